@@ -1,8 +1,9 @@
 """Makes existing graph neural networks faster with one line: ``adaptive_gnn.patch()``.
 
-The names in ``__all__`` are the public interface. Every submodule is private.
+The names in ``__all__`` are the public interface. Every other submodule is private.
 """
 
+from adaptive_gnn import sampling
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.api import (
     edge_softmax,
@@ -25,6 +26,7 @@ __all__ = [
     "patch",
     "report",
     "reset_report",
+    "sampling",
     "scatter_reduce",
     "schedules",
     "segment_reduce",

@@ -62,3 +62,11 @@ def operator_geometry(
 def survey_blocks(count: int) -> int:
     """Blocks per row of ids."""
     return min(_ceil(count, BLOCK_THREADS * 8), 1024)
+
+
+def sampling_blocks(batches: int, bound: int, lanes: int = 1) -> int:
+    """The grid that ``my_item`` of sampling.cuh expects."""
+    blocks = batches * _ceil(bound, BLOCK_THREADS // lanes)
+    if blocks > _MAX_BLOCKS:
+        raise ValueError(f"{batches} mini-batches of {bound} items are too many for one launch")
+    return blocks

@@ -103,3 +103,41 @@ def ids_source(name: str, dtype: str) -> Source:
     settings = f"using Id = {_TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
     parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read(f"{name}.cu")]
     return Source(name, "\n".join(parts))
+
+
+class SamplingSettings(NamedTuple):
+    """What a sampling kernel is specialised on."""
+
+    index: str = "int32"
+    weight: str = "float32"
+    algorithm: str = "floyd"
+    lanes: int = 1
+    """Threads per frontier entry: 1, 32 or a block."""
+    second_order: bool = False
+    edge_ids: bool = False
+
+
+_DRAWING = ("philox.cuh", "neighbour_lists.cuh")
+SAMPLING_KERNELS = {
+    **dict.fromkeys(
+        ("find_peaks", "issue_tickets", "split_tickets", "fill_buckets"), ("weight_tables.cu",)
+    ),
+    **dict.fromkeys(("count_picks", "gather_picks"), (*_DRAWING, "hop.cuh", "lay_out_picks.cu")),
+    "pick_edges": (*_DRAWING, "hop.cuh", "team.cuh", "pick_edges.cu"),
+    **dict.fromkeys(("insert_keys", "mark_firsts", "label_keys"), ("relabel.cu",)),
+    "walk": (*_DRAWING, "walk.cu"),
+}
+"""The files of each kernel."""
+
+
+def sampling_source(name: str, chosen: SamplingSettings) -> Source:
+    settings = f"""
+using Index = {_TYPES[chosen.index]};
+using Weight = {_TYPES[chosen.weight]};
+constexpr Algorithm ALGORITHM = Algorithm::{chosen.algorithm};
+constexpr int BLOCK = {BLOCK_THREADS}, LANES = {chosen.lanes};
+constexpr bool SECOND_ORDER = {str(chosen.second_order).lower()};
+constexpr bool EDGE_IDS = {str(chosen.edge_ids).lower()};
+"""
+    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("sampling.cuh")]
+    return Source(name, "\n".join([*parts, *map(_read, SAMPLING_KERNELS[name])]))

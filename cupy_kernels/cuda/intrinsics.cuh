@@ -4,6 +4,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+#define SHARED __shared__
 
 DEVICE float half_to_float(unsigned short bits) {
   float value;
@@ -23,12 +24,20 @@ DEVICE float from_bits(int bits) { return __int_as_float(bits); }
 
 DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
+DEVICE double logarithm(double x) { return log(x); }
+DEVICE double logarithm_1p(double x) { return log1p(x); }
+DEVICE int count_bits(unsigned bits) { return __popc(bits); }
+DEVICE unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
+  return __umul64hi(a, b);
+}
 
 template <class T> DEVICE T shuffle_xor(unsigned mask, T value, int distance) {
   return __shfl_xor_sync(mask, value, distance);
 }
 DEVICE bool any_lane(unsigned mask, bool vote) { return __any_sync(mask, vote); }
+DEVICE unsigned ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
 DEVICE void sync_lanes(unsigned mask) { __syncwarp(mask); }
+DEVICE void sync_block() { __syncthreads(); }
 DEVICE void fence() { __threadfence(); }
 
 // Publishes earlier writes and counts an arrival. Unlike a fence, it leaves L1 as it is.
@@ -47,6 +56,9 @@ DEVICE long long atomic_add(long long* address, long long value) {
 }
 template <class T> DEVICE void atomic_max(T* address, T value) { atomicMax(address, value); }
 template <class T> DEVICE void atomic_min(T* address, T value) { atomicMin(address, value); }
+DEVICE int compare_and_swap(int* address, int expected, int value) {
+  return atomicCAS(address, expected, value);
+}
 
 // The address is aligned to 16 bytes.
 DEVICE void atomic_add4(float* address, const float* values) {

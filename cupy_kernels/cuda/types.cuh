@@ -31,6 +31,7 @@ enum class At { row, col, edge, all };
 enum class Spread { full, head, depth, scalar };
 enum class Reduce { none, dot, sum, mean, max, min };
 enum class Ties { none, first, share };
+enum class Algorithm { floyd, alias, inverse, rejection, reservoir };
 
 template <class T> DEVICE T smaller(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE T larger(T a, T b) { return a > b ? a : b; }

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 from array import array
@@ -34,9 +35,9 @@ def build(text, flags):
 
 @cache
 def run_grid():
-    library = build((HERE / "warps.cpp").read_text(), ["-O2"])
+    library = build((HERE / "warps.cpp").read_text(), ["-O2", "-U_FORTIFY_SOURCE"])
     function = ctypes.PyDLL(library, ctypes.RTLD_GLOBAL).run_grid
-    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_uint] * 3]
     function.restype = ctypes.c_bool
     return function
 
@@ -56,12 +57,13 @@ def load(source, device):
             [*KERNEL_FLAGS, "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic", "-fno-gnu-unique"],
         )
     )
+    together = BLOCK_THREADS if re.search(r"^ +SHARED ", source.text, re.MULTILINE) else 32
 
     def launch(blocks, stream, words):
         assert blocks > 0
         assert library.argument_bytes() == 8 * len(words)
         packed = array("q", words)
-        finished = grid(library.entry, packed.buffer_info()[0], blocks, BLOCK_THREADS)
+        finished = grid(library.entry, packed.buffer_info()[0], blocks, BLOCK_THREADS, together)
         assert finished, "some lanes wait for others that have left"
 
     return launch

@@ -3,6 +3,7 @@
 #define HOST_EMULATION
 #define DEVICE inline
 #define KERNEL extern "C" void
+#define SHARED static
 
 struct Coordinate {
   unsigned x;
@@ -11,6 +12,7 @@ extern "C" Coordinate threadIdx, blockIdx;
 
 // Waits for the lanes in the mask, and returns what each lane of the warp has offered.
 extern "C" const unsigned long long* exchange(unsigned mask, unsigned long long value);
+extern "C" void sync_block();
 
 template <class To, class From> To reinterpret(From value) {
   To result{};
@@ -25,6 +27,12 @@ inline long long to_bits(double value) { return reinterpret<long long>(value); }
 inline float from_bits(int bits) { return reinterpret<float>(bits); }
 inline float exponential(float x) { return __builtin_expf(x); }
 inline double exponential(double x) { return __builtin_exp(x); }
+inline double logarithm(double x) { return __builtin_log(x); }
+inline double logarithm_1p(double x) { return __builtin_log1p(x); }
+inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
 
 template <class T> T shuffle_xor(unsigned mask, T value, int distance) {
   const unsigned partner = threadIdx.x % 32 ^ distance;
@@ -38,6 +46,7 @@ inline bool any_lane(unsigned mask, bool vote) {
   }
   return false;
 }
+extern "C" unsigned ballot(bool vote);
 inline void sync_lanes(unsigned mask) { exchange(mask, 0); }
 inline void fence() {}
 inline int arrive(int* counter) { return (*counter)++; }
@@ -53,6 +62,11 @@ template <class T> void atomic_max(T* address, T value) {
 }
 template <class T> void atomic_min(T* address, T value) {
   if (value < *address) *address = value;
+}
+inline int compare_and_swap(int* address, int expected, int value) {
+  const int old = *address;
+  if (old == expected) *address = value;
+  return old;
 }
 inline void atomic_add4(float* address, const float* values) {
   if ((unsigned long long)address % 16) __builtin_trap();

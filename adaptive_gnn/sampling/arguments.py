@@ -1,0 +1,46 @@
+"""Checks of the arguments that several samplers take."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import checks
+
+
+def fanout(value: Any, name: str = "fanout") -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not -1 <= number < 2**31:
+        raise ValueError(f"{name} must be -1, for all edges, or lie in [0, 2³¹), got {number}")
+    return number
+
+
+def positive(value: Any, name: str) -> int:
+    if (number := checks.size(value, name)) == 0:
+        raise ValueError(f"{name} must be at least 1, got 0")
+    return number
+
+
+def real(value: Any, name: str, lowest: float, highest: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not lowest <= float(value) <= highest:
+        raise ValueError(f"{name} must lie in [{lowest:g}, {highest:g}], got {value}")
+    return float(value)
+
+
+def vector(value: object, name: str, device: torch.device, count: int | None = None) -> Tensor:
+    """Contiguous int64. Its values are not looked at, so this does not wait."""
+    tensor = checks.index(value, name)
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but must be on {device}")
+    if count is not None and len(tensor) != count:
+        raise ValueError(f"{name} must have {count} entries, got {len(tensor)}")
+    return tensor.long().contiguous()

@@ -1,0 +1,167 @@
+"""Samples all hops of many mini-batches together, in buffers sized by bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.backends import backend_for
+from adaptive_gnn.sampling.methods import Method, choose_method, describe
+from adaptive_gnn.sampling.numbering import Numbering
+from adaptive_gnn.sampling.randomness import MAX_HOPS, Key
+from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.sampling.work import Hop, Spans
+
+_BYTES_PER_EDGE = 64
+"""A generous figure for an edge's three ids, its node, its share of the table, and scratch."""
+_GROUP_BYTES = 2**30
+_MAX_GROUP = 256
+
+
+class MiniBatch(NamedTuple):
+    """A sampled subgraph. Its int64 tensors are views of memory that a whole group shares."""
+
+    node_ids: Tensor
+    """The seeds, and then the other nodes in the order in which they were reached."""
+    edge_index: Tensor
+    """``[2, edges]``: places in ``node_ids`` of each neighbour and of the node that drew it."""
+    edge_ids: Tensor
+    num_sampled_nodes: list[int]
+    """The number of seeds, and of new nodes in each hop."""
+    num_sampled_edges: list[int]
+    """The number of edges in each hop. They follow each other, hop by hop."""
+
+    @property
+    def src(self) -> Tensor:
+        return self.edge_index[0]
+
+    @property
+    def dst(self) -> Tensor:
+        return self.edge_index[1]
+
+
+class GroupSampler:
+    """Multi-hop sampling of a square adjacency. ``fanouts[0]`` is the hop next to the seeds."""
+
+    def __init__(
+        self,
+        adjacency: Adjacency,
+        fanouts: Sequence[int],
+        *,
+        weights: Weights | None = None,
+        replace: bool = False,
+        expand: str = "new",
+        method: Method | None = None,
+    ) -> None:
+        adjacency.check_square("sampling several hops")
+        checks.choice(expand, "expand", ("new", "all"))
+        if not hasattr(fanouts, "__len__"):
+            raise TypeError(f"fanouts must hold an integer for each hop, got {fanouts!r}")
+        if len(fanouts) > MAX_HOPS:
+            raise ValueError(f"fanouts may hold {MAX_HOPS} hops, got {len(fanouts)}")
+        self.fanouts = [arguments.fanout(fanout, "each of fanouts") for fanout in fanouts]
+        self.adjacency, self.weights, self.method = adjacency, weights, method
+        self.replace, self.expand = bool(replace), expand
+
+    def _most_edges(self, entries: int, seeds: int, fanout: int) -> int:
+        lists = self.adjacency
+        if self.replace and fanout >= 0:
+            return entries * fanout
+        per_entry = lists.max_degree if fanout < 0 else min(fanout, lists.max_degree)
+        return min(entries * per_entry, lists.num_edges + seeds * per_entry)  # seeds may repeat
+
+    def _bounds(self, seeds: int) -> tuple[int, int]:
+        """On the nodes and the edges of one mini-batch."""
+        entries, nodes, edges, num_rows = seeds, seeds, 0, self.adjacency.num_rows
+        for fanout in self.fanouts:
+            picks = self._most_edges(entries, seeds, fanout)
+            nodes, edges = min(nodes + picks, seeds + num_rows), edges + picks
+            entries = nodes if self.expand == "all" else min(picks, num_rows)
+        return nodes, edges
+
+    def group_size(self, seeds: int) -> int:
+        """How many mini-batches of so many seeds are worth sampling together."""
+        on_host = self.adjacency.device.type == "cpu"
+        most = 2 * torch.get_num_threads() if on_host else _MAX_GROUP
+        batch_bytes = _BYTES_PER_EDGE * max(*self._bounds(seeds), 1)
+        return max(min(_GROUP_BYTES // batch_bytes, most), 1)
+
+    def sample(self, seeds: Tensor, key: Key, sizes: Tensor | None = None) -> list[MiniBatch]:
+        """A mini-batch for each row of ``seeds``, or for the first ``sizes[b]`` ids of row ``b``.
+
+        Every id, padding too, must be in range. There is one wait, at the end, which checks that.
+        A fan-out of -1, or bounds too loose to allocate, add a wait for the sizes of each hop.
+        """
+        lists, (batches, width) = self.adjacency, seeds.shape
+        seeds = arguments.vector(seeds.flatten(), "seeds", lists.device).view(batches, width)
+        hops = len(self.fanouts)
+        ledger = seeds.new_zeros(2 * hops + 5, batches)
+        node_ends, edge_ends = ledger[: hops + 2].unbind(), ledger[hops + 2 : -2].unbind()
+        if sizes is None:
+            node_ends[1].fill_(width)
+        else:
+            node_ends[1].copy_(arguments.vector(sizes, "sizes", lists.device, batches))
+            node_ends[1].clamp_(0, width)
+        if seeds.numel():
+            torch.aminmax(seeds, dim=1, out=(ledger[-2], ledger[-1]))
+            nodes, edges = self._expand(seeds, key, node_ends, edge_ends)
+        else:
+            nodes, edges = seeds, seeds.new_empty(3, batches, 0)
+
+        group, index = [], edges[:2]
+        for b, (*ends, lowest, highest) in enumerate(ledger.t().tolist()):
+            if width and not 0 <= lowest <= highest < lists.num_rows:
+                bad = lowest if lowest < 0 else highest
+                raise IndexError(
+                    f"seeds holds the id {bad}, but ids must lie in [0, {lists.num_rows})"
+                )
+            counts = [after - before for before, after in pairwise(ends)]
+            views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
+            group.append(MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]))
+        return group
+
+    def _expand(
+        self, seeds: Tensor, key: Key, node_ends: Sequence[Tensor], edge_ends: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Fills in the ends. Returns the nodes, and the neighbours, owners and ids of the edges."""
+        lists, backend, (batches, width) = self.adjacency, backend_for(seeds), seeds.shape
+        node_room, edge_room = self._bounds(width)
+        measures = -1 in self.fanouts or _BYTES_PER_EDGE * edge_room > _GROUP_BYTES
+        if measures:
+            node_room, edge_room = width, 0
+        zeros, entries, most_nodes, most_edges = node_ends[0], width, width, 0
+        numbering = Numbering(Spans(seeds, zeros, node_ends[1], width), node_room, lists.num_rows)
+        edges = seeds.new_empty(3, batches, edge_room)
+
+        for number, fanout in enumerate(self.fanouts):
+            begin = zeros if self.expand == "all" else node_ends[number]
+            frontier = Spans(numbering.nodes, begin, numbering.counts, max(entries, 1))
+            problem = describe(lists, self.weights, key, batches * entries, fanout, self.replace)
+            method, hop_key = choose_method(problem, self.method), key._replace(hop=number)
+            hop = Hop(lists, self.weights, method, hop_key, frontier, fanout, self.replace)
+            starts = backend.count_picks(hop)
+            if measures:
+                picks = int(starts[:: frontier.bound].diff().max())
+            else:
+                picks = self._most_edges(entries, width, fanout)
+            known = Spans(numbering.nodes, zeros, numbering.counts, most_nodes)
+            most_nodes = min(most_nodes + picks, width + lists.num_rows)
+            most_edges += picks
+            if measures:
+                numbering = Numbering(known, most_nodes, lists.num_rows)
+                edges, earlier = seeds.new_empty(3, batches, most_edges), edges
+                edges[:, :, : earlier.shape[2]] = earlier
+
+            neighbours, owners, edge_ids = edges
+            picked = Spans(neighbours, edge_ends[number], edge_ends[number + 1], picks)
+            backend.pick_edges(hop, starts, picked, owners, edge_ids)
+            numbering.label(picked, node_ends[number + 2])
+            entries = most_nodes if self.expand == "all" else min(picks, lists.num_rows)
+        return numbering.nodes, edges

@@ -1,0 +1,98 @@
+"""The ways to draw, which of them serve a problem, and the one place where one is chosen."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from adaptive_gnn import devices
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.weights import Weights
+from cupy_kernels.schedule import BLOCK_THREADS
+
+WEIGHTED_ALGORITHMS = ("alias", "inverse", "rejection", "reservoir")
+LANES = {"thread": 1, "warp": 32, "block": BLOCK_THREADS}
+PINNED_ALGORITHM = "alias"
+
+
+class Method(NamedTuple):
+    """All give the same distribution. The granularity does not even change the sample."""
+
+    algorithm: str
+    """``floyd`` for uniform draws, with replacement too; else one of ``WEIGHTED_ALGORITHMS``."""
+    granularity: str = "thread"
+    """What serves one frontier entry: a key of ``LANES``."""
+
+
+class Problem(NamedTuple):
+    """What the host knows of a call."""
+
+    on_host: bool
+    walk: bool
+    replace: bool
+    fanout: int
+    """-1 for all edges, or where it differs between entries."""
+    entries: int
+    """A bound on the frontier entries, or steps of all walkers, in this call."""
+    num_rows: int
+    num_edges: int
+    max_degree: int
+    weighted: bool
+    has_buckets: bool
+    uses: int
+    """The calls over which the building of tables is spread."""
+    pinned: bool
+
+
+def describe(
+    adjacency: Adjacency,
+    weights: Weights | None,
+    key: Key,
+    entries: int,
+    fanout: int = 1,
+    replace: bool = True,
+    walk: bool = False,
+) -> Problem:
+    if weights is not None and weights.adjacency is not adjacency:
+        raise ValueError("the weights were prepared for other neighbour lists")
+    sizes = adjacency.num_rows, adjacency.num_edges, adjacency.max_degree
+    tables = (False, False, 1) if weights is None else (True, weights.has_buckets, weights.uses)
+    on_host = devices.is_on_host(adjacency.offsets)
+    return Problem(on_host, walk, replace, fanout, entries, *sizes, *tables, key.pinned)
+
+
+def valid_methods(problem: Problem) -> list[Method]:
+    algorithms = WEIGHTED_ALGORITHMS if problem.weighted else ("floyd",)
+    granularities = ["thread"] if problem.on_host or problem.walk else list(LANES)
+    return [Method(algorithm, team) for algorithm in algorithms for team in granularities]
+
+
+def _algorithm(problem: Problem) -> str:
+    if not problem.weighted:
+        return "floyd"
+    if problem.pinned:
+        return PINNED_ALGORITHM
+    if problem.has_buckets or problem.entries * problem.uses >= problem.num_rows:
+        return "alias"
+    return "rejection" if problem.replace else "reservoir"
+
+
+def _granularity(problem: Problem, algorithm: str) -> str:
+    if problem.on_host or problem.walk:
+        return "thread"
+    if problem.fanout < 0 or algorithm == "reservoir":
+        few_hubs = problem.entries <= 4096 <= problem.max_degree
+        return "block" if few_hubs or problem.num_edges >= 1024 * problem.num_rows else "warp"
+    if problem.fanout > 32 or (problem.weighted and not problem.replace):
+        return "warp"
+    return "thread"
+
+
+def choose_method(problem: Problem, forced: Method | None = None) -> Method:
+    """A rule of thumb. Whatever replaces it must keep ``PINNED_ALGORITHM`` for pinned problems."""
+    if forced is None:
+        algorithm = _algorithm(problem)
+        return Method(algorithm, _granularity(problem, algorithm))
+    if forced not in (valid := valid_methods(problem)):
+        raise ValueError(f"{forced} cannot serve this call; these can: {valid}")
+    return forced

@@ -1,0 +1,57 @@
+"""Keys for counter-based randomness. A draw depends on its key, position and number alone."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import torch
+import xxhash
+from torch import Tensor
+
+MAX_HOPS = 2**16
+
+
+class Key(NamedTuple):
+    """Calls that must be independent need keys that differ in seed, batch or hop."""
+
+    seed: int
+    """A signed 64-bit integer."""
+    batch: int = 0
+    """Counted modulo 2³². Row ``i`` of a group is batch ``batch + i * batch_step``."""
+    hop: int = 0
+    """Below ``MAX_HOPS``."""
+    batch_step: int = 1
+    pinned: bool = False
+    """Whether the sample must be reproducible, which fixes the algorithm."""
+
+    def derive(self, *labels: int | str) -> Key:
+        """An independent key, as for an epoch or a relation."""
+        digest = xxhash.xxh64_intdigest(repr((self.seed, *labels)).encode())
+        return self._replace(seed=_signed(digest))
+
+
+def _signed(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def make_key(seed: Any = None) -> Key:
+    """From a user's seed, or else from PyTorch's generator for the CPU."""
+    if seed is None:
+        drawn = int(torch.randint(-(2**63), 2**63 - 1, (), device="cpu"))
+        return Key(drawn, pinned=torch.are_deterministic_algorithms_enabled())
+    try:
+        number = operator.index(seed)
+    except TypeError:
+        raise TypeError(f"seed must be an integer or None, got {seed!r}") from None
+    if not -(2**63) <= number < 2**64:
+        raise ValueError(f"seed must fit in 64 bits, got {number}")
+    return Key(_signed(number), pinned=True)
+
+
+def permutation(count: int, key: Key, device: torch.device) -> Tensor:
+    """The same on every device: it sorts the distinct outputs of SplitMix64."""
+    bits = torch.arange(count, device=device).mul_(_signed(0x9E3779B97F4A7C15)).add_(key.seed)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> shift & 2 ** (64 - shift) - 1)).mul_(_signed(factor))
+    return bits.argsort()

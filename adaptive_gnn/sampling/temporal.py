@@ -1,0 +1,45 @@
+"""Neighbour lists in order of time, and the windows that temporal sampling draws from."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.structure.ids import building
+
+
+class Timeline:
+    """``adjacency`` has the same edges and ids as ``lists``, each row sorted stably by time.
+
+    ``times`` has an entry for each edge id or, with ``per_node``, for each neighbour. It is copied.
+    """
+
+    def __init__(self, lists: Adjacency, times: Tensor, per_node: bool = False) -> None:
+        count = lists.num_cols if per_node else lists.num_edges
+        if times.shape != (count,):
+            raise ValueError(f"times must have the shape [{count}], got {list(times.shape)}")
+        if times.device != lists.device:
+            raise ValueError(f"times is on {times.device}, but the graph is on {lists.device}")
+        if times.is_floating_point() and times.isnan().any():
+            raise ValueError("times must not be NaN")
+        with building(times):
+            self._times, ranks = times.detach().unique(return_inverse=True)
+            ranks = ranks[lists.neighbours] if per_node else lists.by_position(ranks)
+            # One ascending key for all rows lets a single search find any row's window.
+            self._keys, order = ranks.add_(lists.rows, alpha=len(self._times)).sort(stable=True)
+            ids = order if lists.edge_ids is None else lists.edge_ids[order]
+            self.adjacency = Adjacency(lists.offsets, lists.neighbours[order], ids, lists.num_cols)
+
+    def window(self, frontier: Tensor, until: Tensor, last: int = -1) -> tuple[Tensor, Tensor]:
+        """For ``sample_hop``: each entry's edges with ``time <= until``, or the ``last`` of them."""
+        if until.shape != frontier.shape or until.dtype != self._times.dtype:
+            raise ValueError(
+                f"until must be {self._times.dtype} of the shape {list(frontier.shape)}, "
+                f"got {until.dtype} of the shape {list(until.shape)}"
+            )
+        passed = torch.searchsorted(self._times, until.contiguous(), right=True)
+        if until.is_floating_point():
+            passed.masked_fill_(until.isnan(), 0)
+        end = torch.searchsorted(self._keys, passed.add_(frontier, alpha=len(self._times)))
+        return (torch.zeros_like(end) if last < 0 else end - last), end

@@ -1,0 +1,84 @@
+"""Edge weights, prepared for sampling."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.backends import backend_for
+from adaptive_gnn.structure.ids import building
+
+
+class Weights:
+    """A validated copy of one weight per edge id, and the tables built from it on first use.
+
+    Later changes to the caller's tensor are not seen, so only an object that is documented to copy
+    the weights may hold one across calls. A boolean tensor is a mask: uniform over its true edges.
+    ``uses`` is the number of similar calls expected, which decides whether tables pay.
+    Making one costs a pass over the edges and one wait.
+    """
+
+    def __init__(
+        self, adjacency: Adjacency, weights: object, uses: int = 1, name: str = "weights"
+    ) -> None:
+        if isinstance(weights, Tensor) and weights.dtype == torch.bool:
+            weights = weights.float()
+        given = checks.features(weights, name, adjacency.num_edges, "edge", adjacency.device)
+        if given.dim() != 1:
+            raise ValueError(f"{name} must have one dimension, got the shape {list(given.shape)}")
+        self.adjacency, self.uses = adjacency, uses
+        with building(given):
+            values = adjacency.by_position(given.detach())
+            dtype = torch.promote_types(values.dtype, torch.float32)
+            self.values = values.to(dtype, copy=adjacency.edge_ids is None).contiguous()
+            """By position; float32 or float64."""
+        if adjacency.num_edges:
+            for extreme in torch.stack(self.values.aminmax()).tolist():
+                if not 0 <= extreme < math.inf:
+                    raise ValueError(f"{name} must be finite and not negative, got {extreme}")
+
+    @cached_property
+    def positives(self) -> Tensor:
+        """How many edges of each row can be drawn."""
+        lists = self.adjacency
+        with building(self.values):
+            totals = lists.offsets.new_zeros(lists.num_edges + 1)
+            torch.cumsum(self.values > 0, 0, dtype=lists.dtype, out=totals[1:])
+            return totals.index_select(0, lists.offsets).diff()
+
+    @cached_property
+    def peaks(self) -> Tensor:
+        """The largest weight of each row, as float64."""
+        with building(self.values):
+            return backend_for(self.values).find_peaks(self)
+
+    @cached_property
+    def tickets(self) -> Tensor:
+        """For inverse transform: running totals of the weights as integers, modulo 2⁶⁴."""
+        return self._issue_tickets()
+
+    @cached_property
+    def buckets(self) -> Tensor:
+        """The alias tables: a ``Bucket`` of sampling.cuh for each position."""
+        with building(self.values):
+            return backend_for(self.values).fill_buckets(self, self._issue_tickets())
+
+    @property
+    def has_buckets(self) -> bool:
+        return "buckets" in vars(self)
+
+    def _issue_tickets(self) -> Tensor:
+        """A row's largest weight gets as many as leave the total of any row below 2⁶²."""
+        peak_tickets = 2.0 ** (62 - self.adjacency.max_degree.bit_length())
+        with building(self.values):
+            return backend_for(self.values).issue_tickets(self, peak_tickets).cumsum_(0)
+
+    def tables(self, algorithm: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The peaks, and the tickets and buckets if the algorithm reads them."""
+        tickets = self.tickets if algorithm == "inverse" else None
+        return self.peaks, tickets, self.buckets if algorithm == "alias" else None

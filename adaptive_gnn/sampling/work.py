@@ -1,0 +1,67 @@
+"""What the back ends are asked to do."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.methods import Method
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.weights import Weights
+
+
+class Spans(NamedTuple):
+    """``values[b, begin[b]:end[b]]`` for each mini-batch ``b``. Only the device knows the ends.
+
+    All three are int64, with a last stride of 1. No span is longer than ``bound``.
+    """
+
+    values: Tensor
+    begin: Tensor
+    end: Tensor
+    bound: int
+
+    @classmethod
+    def whole(cls, values: Tensor) -> Spans:
+        """One mini-batch: all of a vector."""
+        ends = torch.arange(2, device=values.device).mul_(len(values))
+        return cls(values[None], ends[:1], ends[1:], len(values))
+
+
+class Hop(NamedTuple):
+    """A frontier whose bound is at least 1, and how to pick its edges."""
+
+    adjacency: Adjacency
+    weights: Weights | None
+    method: Method
+    key: Key
+    frontier: Spans
+    fanout: int | Tensor
+    """A tensor here or in ``window`` is contiguous int64, ``[batches, frontier.bound]``."""
+    replace: bool
+    window: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def races(self) -> bool:
+        """Whether the picks need scratch memory for their keys."""
+        return self.weights is not None and not self.replace
+
+
+class Leg(NamedTuple):
+    """Consecutive steps of all walkers along one relation."""
+
+    adjacency: Adjacency
+    weights: Weights | None
+    method: Method
+    key: Key
+    steps: tuple[int, int]
+    stop: float | Tensor
+    """A tensor is float64, with an entry for each step of the whole walk."""
+    restart: float
+    factors: tuple[float, float, float] | None
+    """node2vec's, for going back, staying near and going far. The largest is 1."""
+    reverse_test: bool
+    stay: bool
