@@ -108,7 +108,7 @@ def ids_source(name: str, dtype: str) -> Source:
 class SamplingSettings(NamedTuple):
     """What a sampling kernel is specialised on."""
 
-    index: str = "int32"
+    ids: str = "int32"
     weight: str = "float32"
     algorithm: str = "floyd"
     lanes: int = 1
@@ -132,7 +132,7 @@ SAMPLING_KERNELS = {
 
 def sampling_source(name: str, chosen: SamplingSettings) -> Source:
     settings = f"""
-using Index = {_TYPES[chosen.index]};
+using Index = {_TYPES[chosen.ids]};
 using Weight = {_TYPES[chosen.weight]};
 constexpr Algorithm ALGORITHM = Algorithm::{chosen.algorithm};
 constexpr int BLOCK = {BLOCK_THREADS}, LANES = {chosen.lanes};

@@ -35,9 +35,9 @@ def sample_neighbors(
 ) -> SampledEdges:
     """Draws ``fanout`` in-edges for each of ``seeds``; -1 takes each in-edge once.
 
-    Each draw is proportional to ``weights``, ``[num_edges]``, among the edges that remain. A boolean
-    tensor is a mask. Edges of weight 0 are never taken. Without ``replace``, a node with too few
-    edges gives all that it has. A seed that repeats is sampled anew.
+    Each draw is proportional to ``weights``, ``[num_edges]``, among the edges that remain.
+    Boolean weights are a mask. Edges of weight 0 are never taken. Without ``replace``, a node with
+    too few edges gives all that it has. A seed that repeats is sampled anew.
     """
     lists, fanout = Adjacency.of(g, "in"), arguments.fanout(fanout)
     seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")

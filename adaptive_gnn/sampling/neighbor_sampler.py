@@ -20,8 +20,8 @@ class NeighborSampler:
     """Iterates over mini-batches of ``seeds`` with their sampled in-neighbourhoods.
 
     ``fanouts[0]`` is the hop next to the seeds. ``expand="new"`` samples from newly reached nodes
-    only, as PyG does, and ``"all"`` from every node so far, as DGL does. ``group_size`` mini-batches
-    are sampled together, which does not change them. ``seeds`` and ``weights`` are copied.
+    only, as PyG does, and ``"all"`` from every node so far, as DGL does. Mini-batches are sampled
+    ``group_size`` at a time, which does not change them. ``seeds`` and ``weights`` are copied.
 
     Each iteration is a new epoch. With a ``seed``, its samples depend only on that and on the
     attribute ``epoch``, which counts from 0 and may be set.

@@ -61,7 +61,7 @@ def _lists(work: Hop | Leg) -> Lists:
 
 def _per_row(kernel: Any, weights: Weights, *arguments: Any) -> None:
     offsets = weights.adjacency.offsets.numpy()
-    marks = np.arange(0, offsets[-1], _EDGES_PER_TASK, offsets.dtype)
+    marks = np.arange(0, offsets[-1], _EDGES_PER_TASK, dtype=offsets.dtype)
     cuts = sorted({0, *offsets.searchsorted(marks).tolist(), len(offsets) - 1})
     run_ranges(partial(kernel, offsets, *arguments), list(pairwise(cuts)))
 

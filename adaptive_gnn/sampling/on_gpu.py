@@ -135,11 +135,11 @@ def label_keys(table: Tensor, direct: bool, nodes: Spans, keys: Spans) -> None:
     masks, starts = table.new_empty(batches * tiles), keys.values.new_empty(batches * tiles + 1)
     scratch = slots, ranks, masks, starts
     fields = *_spans(keys), *_spans(nodes), table, table.shape[1], direct, *scratch
-    launch = SamplingSettings(), table, sampling_blocks(batches, keys.bound), *fields
-    _launch("insert_keys", *launch)
-    _launch("mark_firsts", *launch)
+    launch = SamplingSettings(), table, sampling_blocks(batches, keys.bound)
+    _launch("insert_keys", *launch, *fields)
+    _launch("mark_firsts", *launch, *fields)
     starts.cumsum_(0)
-    _launch("label_keys", *launch)
+    _launch("label_keys", *launch, *fields)
 
 
 def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:

@@ -27,12 +27,13 @@ class Timeline:
             self._times, ranks = times.detach().unique(return_inverse=True)
             ranks = ranks[lists.neighbours] if per_node else lists.by_position(ranks)
             # One ascending key for all rows lets a single search find any row's window.
-            self._keys, order = ranks.add_(lists.rows, alpha=len(self._times)).sort(stable=True)
+            keys, order = ranks.add_(lists.rows, alpha=len(self._times)).sort(stable=True)
+            self._keys: Tensor = keys
             ids = order if lists.edge_ids is None else lists.edge_ids[order]
             self.adjacency = Adjacency(lists.offsets, lists.neighbours[order], ids, lists.num_cols)
 
     def window(self, frontier: Tensor, until: Tensor, last: int = -1) -> tuple[Tensor, Tensor]:
-        """For ``sample_hop``: each entry's edges with ``time <= until``, or the ``last`` of them."""
+        """For ``sample_hop``: each entry's edges with ``time <= until``, or their ``last``."""
         if until.shape != frontier.shape or until.dtype != self._times.dtype:
             raise ValueError(
                 f"until must be {self._times.dtype} of the shape {list(frontier.shape)}, "

@@ -79,7 +79,7 @@ def walk(
 
     Before each step a walker ends with ``stop_prob``, which may be a tensor with an entry for each
     step. Otherwise, with ``restart_prob``, the step takes it back to its start. At a node with no
-    edge of positive weight it ends (``pad``) or remains (``stay``). A start out of range ends at once.
+    edge of positive weight it ends (``pad``) or remains (``stay``). A start out of range ends.
 
     node2vec weighs a step by ``1 / p`` if it returns to the previous node, by 1 if an edge leads
     from that node to the next (with ``reverse_test``, from the next to it), and else by ``1 / q``.

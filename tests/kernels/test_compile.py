@@ -5,7 +5,14 @@ import pytest
 from cupy_kernels import runtime
 from cupy_kernels.computation import Computation, Input
 from cupy_kernels.schedule import Schedule, vector_length
-from cupy_kernels.source import Source, ids_source, operator_source
+from cupy_kernels.source import (
+    SAMPLING_KERNELS,
+    SamplingSettings,
+    Source,
+    ids_source,
+    operator_source,
+    sampling_source,
+)
 
 if reason := runtime.missing_requirement():
     pytest.skip(reason, allow_module_level=True)
@@ -52,6 +59,27 @@ def test_operator_kernel(capability, dtype, index, form, reduce, ties):
 @pytest.mark.parametrize("name", ["survey_ids", "bound_ids"])
 def test_ids_kernel(capability, dtype, name):
     assert compile_source(ids_source(name, dtype), capability).startswith(b"\x7fELF")
+
+
+def sampling_variants(name):
+    narrow, wide = ("int32", "float32"), ("int64", "float64")
+    if name not in ("pick_edges", "walk"):
+        return [narrow, wide]
+    teams = [(1,), (32,), (128,)] if name == "pick_edges" else [(1, False, False), (1, True, True)]
+    return [
+        (*(wide if (i + j) % 2 else narrow), algorithm, *team)
+        for i, algorithm in enumerate(["floyd", "alias", "inverse", "rejection", "reservoir"])
+        for j, team in enumerate(teams)
+    ]
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("name", SAMPLING_KERNELS)
+def test_sampling_kernel(capability, name):
+    for variant in sampling_variants(name):
+        binary = compile_source(sampling_source(name, SamplingSettings(*variant)), capability)
+        assert binary.startswith(b"\x7fELF")
+        assert name.encode() in binary
 
 
 def test_a_device_newer_than_the_compiler_gets_ptx():

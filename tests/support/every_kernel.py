@@ -3,15 +3,37 @@
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.sampling import methods
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.groups import GroupSampler
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.structure.bounds import row_bounds
 from cupy_kernels.schedule import Schedule
-from tests.support import oracle
+from tests.support import oracle, sampling
 
 SCHEDULES = [
     Schedule("row", 2, 4, chunk=16, window=64),
     Schedule("row", 4, 1, packs=2, group=2, chunk=32),
     Schedule("edge", 4, 2, group=2),
 ]
+
+
+def sample(device):
+    seeds = torch.arange(12, device=device)
+    for num_nodes in (sampling.NODES, 10**5):  # direct tables, and hashed ones
+        lists = Adjacency.of(ag.Graph.from_edges(*sampling.lumpy_edges(device), num_nodes), "in")
+        prepared = Weights(lists, sampling.lumpy_weights(device))
+        for algorithm in ("floyd", *methods.WEIGHTED_ALGORITHMS):
+            weights = None if algorithm == "floyd" else prepared
+            for method in sampling.methods_of(algorithm, device):
+                for replace in (False, True):
+                    options = {"weights": weights, "replace": replace, "method": method}
+                    GroupSampler(lists, [70, 3], **options).sample(seeds.view(3, 4), Key(0))
+            method = methods.Method(algorithm)
+            walk(weights or lists, seeds, 20, Key(0), p=0.5, edge_ids=True, method=method)
+
 
 if __name__ == "__main__":
     src, dst = oracle.awkward_edges()
@@ -25,5 +47,6 @@ if __name__ == "__main__":
             for reduce in ("mean", "max"):
                 out = ag.gspmm(g, "mul", reduce, x, ag.edge_softmax(g, w), schedule=schedule)
                 out.sum().backward()
+    sample("cuda")
     torch.cuda.synchronize()
     print(f"{ag.report().accelerated} operator calls")
