@@ -26,6 +26,8 @@ class Lists(NamedTuple):
     neighbours: Array
     edge_ids: Array
     weights: Array
+    wide_weights: Array
+    """Takes the place of ``weights`` if they are float64, which saves compiling twice."""
     positives: Array
     peaks: Array
     tickets: Array
@@ -38,6 +40,11 @@ def find_row(offsets: Array, node: int) -> tuple[Any, Any, Any]:
     if node < 0 or node >= len(offsets) - 1:
         return 0, 0, 0
     return np.int64(node), np.int64(offsets[node]), np.int64(offsets[node + 1] - offsets[node])
+
+
+@helper
+def weight_at(lists: Lists, position: int) -> Any:
+    return lists.wide_weights[position] if len(lists.wide_weights) else lists.weights[position]
 
 
 @helper
@@ -65,7 +72,7 @@ def propose(lists: Lists, row: Row, wide: Any, coin: int) -> int:
     elif lists.algorithm == REJECTION:
         if lists.peaks[node] == 0:
             return NO_EDGE
-        if unit(coin) >= lists.weights[position] / lists.peaks[node]:
+        if unit(coin) >= weight_at(lists, position) / lists.peaks[node]:
             return REJECTED
     return position
 
@@ -132,7 +139,7 @@ def draw_one(lists: Lists, row: Row, random: Random, draw: int, bias: Bias, prev
         return NO_EDGE
     kept, total, next_total, attempt = begin, 0.0, 0.0, STREAM_ATTEMPT
     for position in range(begin, begin + degree):
-        weight = 1.0 if lists.algorithm == FLOYD else lists.weights[position] / peak
+        weight = 1.0 if lists.algorithm == FLOYD else weight_at(lists, position) / peak
         if previous >= 0:
             weight *= _factor(lists.offsets, bias, previous, lists.neighbours[position], 0.0)
         total += weight

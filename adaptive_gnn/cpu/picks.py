@@ -15,6 +15,7 @@ from adaptive_gnn.cpu.draws import (
     draw_one,
     find_row,
     propose,
+    weight_at,
 )
 from adaptive_gnn.cpu.jit import helper, kernel
 from adaptive_gnn.cpu.philox import Random, below, random_bits, wide_unit
@@ -58,11 +59,11 @@ def _race(lists: Lists, row: Row, random: Random, taken: int, out: Array, keys: 
     _, begin, degree = row
     slots, filled, worst, limit = len(out) - taken, 0, 0, _NEVER
     for i in range(degree):
-        weight = lists.weights[begin + i]
+        weight = weight_at(lists, begin + i)
         if weight <= 0:
             continue
         variate = wide_unit(random_bits(random, i, 1)[0])
-        if lists.weights.itemsize == 8:
+        if len(lists.wide_weights):
             key = math.log(-math.log1p(-variate)) - math.log(weight)
         else:
             key = _NEVER if variate >= limit * weight else -math.log1p(-variate) / weight
@@ -126,7 +127,7 @@ def pick_edges(
         if takes_all:
             taken = 0
             for position in range(begin, begin + degree):
-                if lists.algorithm == FLOYD or lists.weights[position] > 0:
+                if lists.algorithm == FLOYD or weight_at(lists, position) > 0:
                     out[taken] = position
                     taken += 1
         elif frontier.replace:

@@ -46,11 +46,13 @@ def _lists(work: Hop | Leg) -> Lists:
     if weights is not None:
         values, (peaks, tickets, buckets) = weights.values, weights.tables(work.method.algorithm)
         positives = weights.positives if isinstance(work, Hop) else None
+    wide = values is not None and values.dtype == torch.float64
     return Lists(
         offsets,
         lists.neighbours.numpy(),
         _array(lists.edge_ids, offsets.dtype),
-        _array(values, np.float32),
+        _array(None if wide else values, np.float32),
+        _array(values if wide else None, np.float64),
         _array(positives, offsets.dtype),
         _array(peaks, np.float64),
         _array(tickets, np.int64).view(np.uint64),

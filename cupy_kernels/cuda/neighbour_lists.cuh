@@ -71,6 +71,7 @@ DEVICE Pick stream(const Lists& lists, const Row& row, const Random& random, i64
   i64 kept = row.begin;
   double total = 0, next = 0;
   unsigned attempt = STREAM_ATTEMPT;
+#pragma unroll 1
   for (i64 position = row.begin; position < row.begin + row.degree; ++position) {
     const double weight = WEIGHTED ? lists.weights[position] / peak : 1;
     total += weight * bias(lists.neighbours[position]);
@@ -89,6 +90,7 @@ DEVICE Pick draw_one(const Lists& lists, const Row& row, const Random& random, i
   if (row.degree == 0) return {NO_EDGE, -1};
   if constexpr (ALGORITHM != Algorithm::reservoir) {
     const unsigned attempts = smaller<i64>(row.degree + 4, MAX_ATTEMPTS);
+#pragma unroll 1
     for (unsigned attempt = 0; attempt < attempts; ++attempt) {
       const Bits bits = random(draw, attempt);
       const Pick pick = propose(lists, row, bits);

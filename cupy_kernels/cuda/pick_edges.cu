@@ -5,6 +5,7 @@ constexpr double NEVER = 1e300;
 
 DEVICE bool holds(const i64* values, i64 count, i64 value, int first = 0, int step = 1) {
   bool found = false;
+#pragma unroll 4
   for (i64 i = first; i < count; i += step) found |= values[i] == value;
   return found;
 }
@@ -27,10 +28,12 @@ DEVICE void take_all(const Lists& lists, const Row& row, i64* out) {
 // Draw j is among the first `spare + j + 1` edges. If it repeats another, it is the last of them.
 DEVICE void floyd(const Row& row, const Random& random, i64 count, i64* out) {
   const i64 spare = row.degree - count;
+#pragma unroll 1
   for (i64 j = team_lane(); j < count; j += LANES) {
     out[j] = row.begin + i64(random(j, 0).below(spare + j + 1));
   }
   team_sync();
+#pragma unroll 1
   for (i64 j = 1; j < count; ++j) {
     if (!team_any(holds(out, j, out[j], team_lane(), LANES))) continue;
     team_sync();
@@ -68,11 +71,13 @@ DEVICE double race_key(double unit, double weight, double limit) {
 DEVICE i64 find_worst(const double* keys, i64 count) {
   const bool divided = count > 2 * LANES && LANES > 1;
   i64 worst = 0;
+#pragma unroll 1
   for (i64 i = divided ? team_lane() : 0; i < count; i += divided ? LANES : 1) {
     if (keys[i] > keys[worst]) worst = i;
   }
   if (!divided) return worst;
   const i64* found = team_share(worst);
+#pragma unroll 1
   for (int lane = 0; lane < LANES; ++lane) {
     const i64 i = found[lane];
     if (keys[i] > keys[worst] || (keys[i] == keys[worst] && i < worst)) worst = i;
@@ -93,6 +98,7 @@ DEVICE void race(const Lists& lists, const Row& row, const Random& random, i64 t
     if (key < limit && holds(out, taken, row.begin + i)) key = NEVER;
     if (!team_any(key < limit)) continue;
     const double* offers = team_share(key);
+#pragma unroll 1
     for (int lane = 0; lane < LANES; ++lane) {
       if (offers[lane] >= limit) continue;
       const i64 slot = filled < slots ? filled++ : worst;
@@ -129,6 +135,7 @@ KERNEL pick_edges(const Args args) {
   if (takes_all) {
     take_all(lists, row, out);
   } else if (args.replace) {
+#pragma unroll 1
     for (i64 j = team_lane(); j < count; j += LANES) {
       out[j] = draw_one(lists, row, random, j, Unbiased()).position;
     }
@@ -139,6 +146,7 @@ KERNEL pick_edges(const Args args) {
     if constexpr (ALGORITHM != Algorithm::reservoir) {
       taken = draw_distinct(lists, row, random, count, out);
     }
-    if (taken < count) race(lists, row, random, taken, count, out, args.scratch + starts[item.index]);
+    double* keys = args.scratch + starts[item.index];
+    if (taken < count) race(lists, row, random, taken, count, out, keys);
   }
 }

@@ -65,9 +65,9 @@ struct Walker {
       }
     }
     const Row row = find_row(args.lists, node);
-    Pick pick;
-    if constexpr (SECOND_ORDER) pick = draw_one(args.lists, row, random, step, Node2vec{args, previous});
-    else pick = draw_one(args.lists, row, random, step, Unbiased());
+    const Pick pick = SECOND_ORDER
+                          ? draw_one(args.lists, row, random, step, Node2vec{args, previous})
+                          : draw_one(args.lists, row, random, step, Unbiased());
     previous = node;
     if (pick.position >= 0 || !args.stay) node = pick.neighbour;
     return pick.position;
@@ -97,15 +97,19 @@ KERNEL walk(const Args args) {
   const Random random(args.key, 0, index);
   for (i64 base = args.first_step; base < args.last_step; base += TILE) {
     const int steps = smaller<i64>(args.last_step - base, TILE);
+#pragma unroll 1
     for (int i = 0; i < steps; ++i) {
       const i64 position = walker.advance(args, random, base + i);
       nodes[threadIdx.x][i] = walker.node;
-      if constexpr (EDGE_IDS) edges[threadIdx.x][i] = position < 0 ? -1 : args.lists.edge_id(position);
+      if constexpr (EDGE_IDS) {
+        edges[threadIdx.x][i] = position < 0 ? -1 : args.lists.edge_id(position);
+      }
     }
     sync_lanes(WHOLE_WARP);
     write_tiles(nodes + leader, rows, steps, args.nodes + first * width + base + 1, width);
     if constexpr (EDGE_IDS) {
-      write_tiles(edges + leader, rows, steps, args.edge_ids + first * args.length + base, args.length);
+      i64* out = args.edge_ids + first * args.length + base;
+      write_tiles(edges + leader, rows, steps, out, args.length);
     }
     sync_lanes(WHOLE_WARP);
   }

@@ -40,7 +40,8 @@ struct Share {
 DEVICE Share find_share(const Args& args, i64 edge) {
   const i64 row = args.rows[edge], begin = args.offsets[row], end = args.offsets[row + 1];
   const u64* sums = args.tickets;
-  return {begin, end - begin, sums[edge + 1] - sums[edge], (sums[end] - sums[begin]) / (end - begin)};
+  const u64 capacity = (sums[end] - sums[begin]) / (end - begin);
+  return {begin, end - begin, sums[edge + 1] - sums[edge], capacity};
 }
 
 KERNEL split_tickets(const Args args) {

@@ -10,7 +10,7 @@ from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from tests.support.distributions import assert_follows, fit, subset_probabilities
-from tests.support.sampling import methods_of
+from tests.support.sampling import methods_of, on_cpu_kernels
 
 
 def singles(*weights):
@@ -116,3 +116,15 @@ def test_alias_tables_give_each_edge_its_share(backend):
     totals = torch.zeros(9).double().index_add(0, dst, values.double())
     torch.testing.assert_close(shares, (values / totals[dst])[live], rtol=1e-7, atol=1e-9)
     assert (shares[values[live] == 0] == 0).all()
+
+
+def test_alias_tables_are_the_same_on_every_device(cuda_backend):
+    """Small whole weights make sums tie, and this many edges make several tasks on the CPU."""
+    src, dst = torch.randint(30000, (2, 140000))
+    values = torch.tensor([0.0, 1, 1, 2, 2, 3, 4, 4])[torch.randint(8, dst.shape)]
+
+    def buckets(device):
+        lists = Adjacency.of(ag.Graph.from_edges(src.to(device), dst.to(device)), "in")
+        return Weights(lists, values.to(device)).buckets.cpu()
+
+    assert torch.equal(buckets(cuda_backend), on_cpu_kernels(buckets))
