@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
+import random
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -22,11 +25,15 @@ from adaptive_gnn.selector.tuning import corpus, timings, training
 from adaptive_gnn.selector.tuning.case import Case
 from adaptive_gnn.selector.tuning.laboratory import COLLECTING, THOROUGH, Laboratory
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
+from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.selector.tuning.timings import Measurement
 from benchmarks.selector import contenders, folds, latency, picture, report
+from benchmarks.selector.pantry import Pantry
 from cupy_kernels.schedule import Schedule
 
 _SECONDS_BETWEEN_LINES = 20
+_CORES_LEFT_FOR_TIMING = 3
+_SEEDS_COLLECTED = 4
 
 
 def _read(path: Path, may_be_new: bool = False) -> list[Measurement]:
@@ -48,11 +55,35 @@ def _stopwatch() -> Stopwatch:
     return Stopwatch(torch.device("cuda", 0))
 
 
-def _recipes(options: argparse.Namespace) -> list[corpus.Recipe]:
+def _recipes(options: argparse.Namespace, seeds: int = 1) -> list[corpus.Recipe]:
+    """Each seed adds other members of the generated families, and another turn of the real ones."""
     real = [] if options.generated_only else corpus.real()
     if not real and not options.generated_only:
         raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
-    return corpus.generated() + real
+    return [recipe for seed in range(seeds) for recipe in corpus.generated(seed) + real]
+
+
+def _run(
+    options: argparse.Namespace,
+    stopwatch: Stopwatch,
+    recipes: Sequence[corpus.Recipe],
+    measure: Callable[[Laboratory, Case], Measurement | None],
+    subjects: Callable[[random.Random], Subject] = draw_subject,
+    others: Sequence[Schedule] = (),
+) -> int:
+    """``others`` are the schedules that ``measure`` runs besides those on the menus."""
+    if not options.compilers:
+        laboratory = Laboratory(stopwatch, subjects=subjects)
+        return _fill(options, laboratory, recipes, partial(measure, laboratory))
+    capability = devices.describe(stopwatch.device.index).capability
+    with closing(Pantry(subjects, capability, options.compilers, others)) as pantry:
+        laboratory = Laboratory(stopwatch, subjects=pantry.take)
+
+        def undisturbed(case: Case) -> Measurement | None:
+            with nullcontext() if case.history == "reused" else pantry.paused():
+                return measure(laboratory, case)
+
+        return _fill(options, laboratory, recipes, undisturbed)
 
 
 def _fill(
@@ -92,8 +123,8 @@ def _fill(
 
 def collect(options: argparse.Namespace) -> int:
     """Time schedules on the GPU, and add them to OUT."""
-    laboratory, recipes = Laboratory(_stopwatch()), _recipes(options)
-    return _fill(options, laboratory, recipes, partial(laboratory.measure, effort=COLLECTING))
+    measure = partial(Laboratory.measure, effort=COLLECTING)
+    return _run(options, _stopwatch(), _recipes(options, _SEEDS_COLLECTED), measure)
 
 
 def train(options: argparse.Namespace) -> int:
@@ -124,22 +155,23 @@ def evaluate(options: argparse.Namespace) -> int:
     stopwatch, recipes, measurements = _stopwatch(), _recipes(options), _read(options.timings)
     models = folds.held_out_models(measurements, options.models)
     singles, thrift = contenders.single_schedules(measurements), Thrift()
-    laboratory = Laboratory(stopwatch, subjects=folds.subjects_with_unseen())
-    if laboratory.gpu not in {m.gpu for m in measurements}:
-        print(f"The timings are not from this GPU, {laboratory.gpu.name}.", flush=True)
+    gpu = devices.describe(stopwatch.device.index)
+    if gpu not in {m.gpu for m in measurements}:
+        print(f"The timings are not from this GPU, {gpu.name}.", flush=True)
 
     def choices(family: str, problem: Problem) -> dict[str, Schedule]:
-        model = models[family].best(problem, laboratory.gpu)
-        dispatched = thrift.choose(models[family], problem, laboratory.gpu)
+        model = models[family].best(problem, gpu)
+        dispatched = thrift.choose(models[family], problem, gpu)
         thrift.note(problem, dispatched)
         others = {"rule": rule.choose(problem), **singles[problem.kind], **contenders.BASIC}
         return {"model": model, "dispatch": dispatched, **others}
 
-    def measure(case: Case) -> Measurement | None:
+    def measure(laboratory: Laboratory, case: Case) -> Measurement | None:
         return laboratory.measure(case, THOROUGH, partial(choices, case.family))
 
     recipes = [recipe for recipe in recipes if recipe.family in models]
-    status = _fill(options, laboratory, recipes, measure)
+    fixed = [s for named in (contenders.BASIC, *singles.values()) for s in named.values()]
+    status = _run(options, stopwatch, recipes, measure, folds.subjects_with_unseen(), fixed)
     print(report.summary(_read(options.out)))
     return status
 
@@ -191,6 +223,12 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "--seconds", type=float, default=900 if function is collect else 240
             )
             command.add_argument("--generated-only", action="store_true")
+            command.add_argument(
+                "--compilers",
+                type=int,
+                default=max((os.cpu_count() or 1) - _CORES_LEFT_FOR_TIMING, 0),
+                help="processes that compile ahead; with 0, timing waits for the compiler",
+            )
         if function is train:
             command.add_argument("--folder", type=Path, default=locations.SHIPPED_FOLDER)
     options = parser.parse_args(argv)

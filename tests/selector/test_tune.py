@@ -195,7 +195,9 @@ def test_the_probes_train_on_our_kernels(device, is_new):
         assert ag.report().accelerated > 0
 
 
-def test_from_collection_to_report(made_up, measurements, tmp_path, capsys):
+def test_from_collection_to_report(made_up, measurements, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(commands, "_CORES_LEFT_FOR_TIMING", 2**20)
+
     def command(*arguments):
         assert commands.main(list(map(str, arguments))) == 0
         return capsys.readouterr().out

@@ -21,7 +21,7 @@ def searched_schedules(case: Case) -> list[Schedule]:
     return [rule.choose(problem), *(menu.schedule(i, 0) for i in range(len(menu.shapes)))]
 
 
-def _compile(source: Source, capability: int) -> None:
+def compile_to_disk(source: Source, capability: int) -> None:
     from cupy_kernels.compiler import compile_source
 
     compile_source(source, capability)
@@ -45,7 +45,7 @@ class Kernels:
         began, sources = time.monotonic(), set(sources)
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            list(pool.map(_compile, sources, [self._capability] * len(sources)))
+            list(pool.map(compile_to_disk, sources, [self._capability] * len(sources)))
         finally:
             pool.shutdown(cancel_futures=True)
         self._compiled.update(map(hash, sources))
