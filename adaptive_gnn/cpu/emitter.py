@@ -130,6 +130,9 @@ class Emitter(ir.IRBuilder):
             values[node] = value
         return values[expr]
 
+    def ceil(self, x: Value) -> Value:
+        return self.intrinsic("ceil", x.type, x)
+
     def sigmoid(self, x: Value) -> Value:
         one = splat(x.type, 1.0)
         return self.fdiv(one, self.fadd(one, self.exp(self.fneg(x))))

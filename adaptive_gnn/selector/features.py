@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 
 import numpy as np
 
 from adaptive_gnn.devices import Gpu
+from adaptive_gnn.selector.estimates import add_estimates
 from adaptive_gnn.selector.menu import Menu
 from adaptive_gnn.selector.problem import Problem
+from adaptive_gnn.selector.table import COLUMNS, Layout, Table
 from adaptive_gnn.structure.profile import Profile
 from cupy_kernels.computation import ITEM_BYTES, LEAVES, Computation, nodes
-from cupy_kernels.schedule import vector_length
+from cupy_kernels.schedule import Schedule, vector_length
 
 _OPERATOR = (
     *("col_bytes", "edge_bytes", "row_bytes", "out_bytes", "col_loads", "edge_loads"),
     *("narrow_loads", "arithmetic", "slow_arithmetic", "extreme", "ties", "real_bytes"),
-    *("finishing", "heads", "width", "vector", "loads_per_row"),
+    *("finishing", "dot", "heads", "width", "vector", "loads_per_row"),
 )
 _GRAPH = (
     *("edges_per_sm", "rows_per_sm", "loads_per_sm", "row_loads_per_sm", "degree", "col_degree"),
@@ -27,8 +30,9 @@ _DEVICE = ("capability", "sms", "l2_bytes")
 _SHAPE = ("sorts", "lanes", "split", "packs", "unroll", "team", "tiles", "in_flight", "stride")
 _SETTING = ("group", "chunk", "window")
 
-NAMES = (*_OPERATOR, *_GRAPH, *_DEVICE, *_SHAPE, *_SETTING)
-WIDTHS = (len(NAMES) - len(_SHAPE) - len(_SETTING), len(_SHAPE), len(_SETTING))
+_LAYOUT = Layout((*_OPERATOR, *_GRAPH, *_DEVICE, *_SHAPE, *_SETTING))
+add_estimates(_LAYOUT)
+NAMES = tuple(_LAYOUT.names)
 _NO_PROFILE = Profile(*[0.0] * len(Profile._fields))
 _SLOW = ("div", "exp", "sigmoid")
 
@@ -52,7 +56,7 @@ def _operator_features(computation: Computation, heads: int, depth: int) -> tupl
         ITEM_BYTES[computation.real],
         # The passes that the sort-free form needs after its kernel.
         (computation.reduce != "sum") + (computation.out_dtype != computation.real),
-        *(heads, width, vector, width // vector),
+        *(computation.reduce == "dot", heads, width, vector, width // vector),
     )
 
 
@@ -75,8 +79,9 @@ def problem_features(problem: Problem, gpu: Gpu) -> list[float]:
     ]
 
 
+@cache
 def menu_features(menu: Menu) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each shape, and a row for each setting."""
+    """A column for each shape, and a column for each setting."""
     shapes = [
         (
             *(form == "row", lanes, split, packs, unroll, lanes * split),
@@ -84,4 +89,29 @@ def menu_features(menu: Menu) -> tuple[np.ndarray, np.ndarray]:
         )
         for form, lanes, split, packs, unroll in menu.shapes
     ]
-    return np.array(shapes, dtype=np.float64), np.array(menu.settings, dtype=np.float64)
+    return np.array(shapes, np.float32).T, np.array(menu.settings, np.float32).T
+
+
+class Candidates(Table):
+    """The features of some schedules for one problem."""
+
+    def __init__(self) -> None:
+        super().__init__(_LAYOUT)
+        starts = map(NAMES.index, (_SHAPE[0], _SETTING[0], NAMES[_LAYOUT.num_given]))
+        self._problem, self._shapes, self._settings, _ = np.split(self.values, list(starts))
+
+    def pose(self, problem: Problem, gpu: Gpu) -> None:
+        self._problem[...] = np.array(problem_features(problem, gpu), np.float32)[:, None]
+
+    def offer(self, shapes: np.ndarray, settings: np.ndarray) -> None:
+        """Takes the features of a whole table of cells. One column serves all."""
+        self._shapes[...], self._settings[...] = shapes, settings
+
+    def batches(self, menu: Menu, schedules: Iterable[Schedule]) -> Iterator[int]:
+        """Fills in any number of schedules, as many at a time as fit, and yields that number."""
+        cells = np.array([menu.cells[schedule] for schedule in schedules])
+        shapes, settings = menu_features(menu)
+        for start in range(0, len(cells), COLUMNS):
+            i, j = cells[start : start + COLUMNS].T
+            self._shapes[:, : len(i)], self._settings[:, : len(j)] = shapes[:, i], settings[:, j]
+            yield len(i)

@@ -9,7 +9,7 @@ from adaptive_gnn.devices import Gpu
 from cupy_kernels import disk_cache
 
 SHIPPED_FOLDER = Path(__file__).parent / "models"
-SHIPPED_CAPABILITIES: tuple[int, ...] = ()
+SHIPPED_CAPABILITIES: tuple[int, ...] = (90,)
 """The GPU families with a model in the package. The list tells a lost file from none."""
 
 

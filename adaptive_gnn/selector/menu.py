@@ -79,9 +79,6 @@ class Menu:
         form, lanes, split, packs, unroll = self.shapes[shape]
         return Schedule(form, lanes, split, packs, 16, unroll, *self.settings[setting])
 
-    def lowest(self, scores: np.ndarray) -> Schedule:
-        return self.schedule(*divmod(int(scores.argmin()), scores.shape[1]))
-
     @cached_property
     def cells(self) -> dict[Schedule, tuple[int, int]]:
         """Every schedule on offer, with its place in the grid."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -11,16 +13,20 @@ import numpy as np
 from adaptive_gnn.devices import Gpu
 from adaptive_gnn.selector import records, rule
 from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.features import NAMES, WIDTHS, menu_features, problem_features
-from adaptive_gnn.selector.forest import Forest, Grid, Tree
-from adaptive_gnn.selector.menu import Menu, menu_for, menus
+from adaptive_gnn.selector.descent import descend, forms_of
+from adaptive_gnn.selector.features import NAMES, Candidates
+from adaptive_gnn.selector.forest import Forest, Tree
+from adaptive_gnn.selector.menu import Shape, menu_for, menus
 from adaptive_gnn.selector.problem import Problem
 from cupy_kernels.disk_cache import publish
 from cupy_kernels.schedule import Schedule
 
-VERSION = 1
+VERSION = 2
 """Of models and decisions. Raise it when features, menus or ``Problem.likeness`` change meaning,
 or the kernels change enough to mislead a model."""
+
+_scoring = threading.Lock()
+_candidates = cache(Candidates)
 
 
 class Stale(Exception):
@@ -38,7 +44,7 @@ class Header(NamedTuple):
 
 
 class Model:
-    """Predicts the logarithm of each schedule's time over that of the best."""
+    """Near the best schedule, a difference of scores is the logarithm of a ratio of times."""
 
     def __init__(
         self,
@@ -48,29 +54,46 @@ class Model:
         self.trees = dict(trees)
         self.measured = dict(measured or {})
         """Schedules that won on a user's own problems, by kind and the digest of likeness."""
-        self._grids: dict[Menu, Grid] = {}
-        for kind in trees:
-            forest = Forest(trees[kind], WIDTHS)
-            for menu in menus(kind):
-                self._grids[menu] = Grid(forest, *menu_features(menu), menu.offered)
+        self._forests = {kind: Forest(trees[kind], len(NAMES)) for kind in trees}
+        for kind in trees:  # so that no decision pays for it
+            list(map(forms_of, menus(kind)))
 
     def over(self, other: Model) -> Model:
         """Answers as ``other`` does where this model has nothing."""
         both = Model({}, other.measured | self.measured)
-        both.trees, both._grids = other.trees | self.trees, other._grids | self._grids
+        both.trees, both._forests = other.trees | self.trees, other._forests | self._forests
         return both
 
-    def scores(self, problem: Problem, gpu: Gpu) -> tuple[Menu, np.ndarray]:
-        """By shape and setting; infinite where the menu offers nothing."""
-        menu = menu_for(problem)
-        return menu, self._grids[menu].scores(problem_features(problem, gpu))
+    def scores(self, problem: Problem, gpu: Gpu, schedules: Iterable[Schedule]) -> np.ndarray:
+        """Of schedules on the problem's menu."""
+        forest, candidates = self._forests[problem.kind], _candidates()
+        with _scoring:
+            candidates.pose(problem, gpu)
+            counts = candidates.batches(menu_for(problem), schedules)
+            return np.concatenate([forest.scores(candidates, count) for count in counts])
 
-    def best(self, problem: Problem, gpu: Gpu) -> Schedule:
-        """The rule answers a kind of problem that has no trees."""
-        if problem.kind not in self.trees:
-            return rule.choose(problem)
-        menu, scores = self.scores(problem, gpu)
-        return menu.lowest(scores)
+    def best(
+        self, problem: Problem, gpu: Gpu, favoured: Iterable[Shape] = (), bonus: float = 0.0
+    ) -> Schedule:
+        """``bonus`` is taken off the scores of the ``favoured``. The rule answers a kind of problem
+        that has no trees."""
+        start, forest = rule.choose(problem), self._forests.get(problem.kind)
+        if forest is None:
+            return start
+        menu, candidates = menu_for(problem), _candidates()
+        bonuses = None
+        if bonus:
+            bonuses = np.zeros(len(menu.shapes), np.float32)
+            for shape in filter(menu.shape_numbers.__contains__, favoured):
+                bonuses[menu.shape_numbers[shape]] = bonus
+
+        def score(shapes: np.ndarray, settings: np.ndarray, count: int) -> np.ndarray:
+            candidates.offer(shapes, settings)
+            return forest.scores(candidates, count)
+
+        with _scoring:
+            candidates.pose(problem, gpu)
+            return descend(menu, start, score, bonuses)
 
 
 def write_model(path: Path, model: Model, gpus: Sequence[str], break_even: BreakEven) -> None:

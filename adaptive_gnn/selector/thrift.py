@@ -31,11 +31,6 @@ class Thrift:
 
     def choose(self, model: Model, problem: Problem, gpu: Gpu) -> Schedule:
         in_use, kind = self._in_use(problem), problem.kind
-        if not in_use or kind not in model.trees:
-            return model.best(problem, gpu)
-        menu, scores = model.scores(problem, gpu)
         most = _MOST_IF_REUSED if kind == "reused" else _MOST_OTHERWISE
         smallness = min(max(_EDGES_THAT_COUNT_IN_FULL / problem.num_edges, 1), most)
-        for shape in in_use & menu.shape_numbers.keys():
-            scores[menu.shape_numbers[shape]] -= _GAIN_PER_KERNEL * len(in_use) * smallness
-        return menu.lowest(scores)
+        return model.best(problem, gpu, in_use, _GAIN_PER_KERNEL * len(in_use) * smallness)

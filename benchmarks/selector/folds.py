@@ -61,9 +61,7 @@ def ratios_among_timed(
     times few bad schedules, and the lowest of many times is too low."""
     ratios: dict[str, list[float]] = {}
     for m in measurements:
-        if m.problem.kind in (model := models[m.family]).trees:
-            menu, scores = model.scores(m.problem, m.gpu)
-            if timed := m.on_menu():
-                pick = min(timed, key=lambda schedule: scores[menu.cells[schedule]])
-                ratios.setdefault(m.problem.kind, []).append(timed[pick] / min(timed.values()))
+        if m.problem.kind in (model := models[m.family]).trees and (timed := m.on_menu()):
+            pick = list(timed)[model.scores(m.problem, m.gpu, timed).argmin()]
+            ratios.setdefault(m.problem.kind, []).append(timed[pick] / min(timed.values()))
     return ratios

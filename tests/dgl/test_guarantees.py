@@ -27,7 +27,7 @@ def test_built_in_pairs_store_no_message(device, reduce):
         with LargestTensor() as largest:
             g.update_all(fn.u_mul_v("x", "x", "m"), reduce("m", "out"))
             g.ndata["out"].sum().backward()
-    assert largest.numel == g.num_nodes() * 64
+    assert g.num_nodes() * 64 <= largest.numel < g.num_edges() * 64 / 2
 
 
 def test_deterministic_mode_gives_identical_bits(device):

@@ -15,7 +15,8 @@ LAYERS = {
     "AtomicConv": (lambda: nn.AtomicConv(*torch.rand(3, 2).add(1).double()), "1p"),
     "CFConv": (lambda: nn.CFConv(4, 4, 4, 3), "xe"),
     "ChebConv": (lambda: nn.ChebConv(4, 3, 3), "x2"),
-    "DGNConv": (lambda: nn.DGNConv(4, 4, ["dir1-av", "dir2-dx"], SCALERS, 2.5), "x-x"),
+    # In training, its batch norm leaves the bias a gradient that is all rounding error.
+    "DGNConv": (lambda: nn.DGNConv(4, 4, ["dir1-av", "dir2-dx"], SCALERS, 2.5).eval(), "x-x"),
     "DotGatConv": (lambda: nn.DotGatConv(4, 4, 2), "x"),
     "EGATConv": (lambda: nn.EGATConv(4, 4, 4, 4, 2), "xe"),
     "EGNNConv": (lambda: nn.EGNNConv(4, 4, 4, 4), "xxe"),

@@ -47,7 +47,7 @@ def test_without_any_model_the_rule_answers_in_silence():
 
 
 def test_similar_batches_share_a_decision(shipped, monkeypatch):
-    predictions, selector = count_calls(monkeypatch, Model, "scores"), Selector(GPU)
+    predictions, selector = count_calls(monkeypatch, Model, "best"), Selector(GPU)
     batches = [
         planted.problem(edges, 10, reused=False) for edges in range(700_000, 1_000_000, 9973)
     ]
@@ -105,7 +105,7 @@ def test_decisions_of_another_model_or_gpu_are_ignored(shipped, model, request):
 def test_a_stale_tuned_model_and_stale_decisions_are_ignored(tuned, model, monkeypatch, request):
     assert Selector(GPU).choose(PROBLEM) == tuned
     for module in (model_file, choice):
-        monkeypatch.setattr(module, "VERSION", 2)
+        monkeypatch.setattr(module, "VERSION", module.VERSION + 1)
     assert Selector(GPU).choose(PROBLEM) == rule.choose(PROBLEM)
     request.getfixturevalue("shipped")
     assert Selector(GPU).choose(PROBLEM) == model.best(PROBLEM, GPU)

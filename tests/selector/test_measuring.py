@@ -86,7 +86,9 @@ def test_a_new_graph_pays_for_sorting_in_every_run(cuda_backend, monkeypatch, hi
     monkeypatch.setattr(cuda_plans._DirectPlan, "run", run)
     monkeypatch.setattr(runtime, "load", lambda s, device: loaded.append(s) or load(s, device))
     cuda_plans._kernel.cache_clear()
-    trial = Trial(subject, planted.Stopwatch(cuda_backend))
+    stopwatch = planted.Stopwatch(cuda_backend)
+    stopwatch.seconds = 1  # too slow for extra rounds
+    trial = Trial(subject, stopwatch)
     schedule = rule.choose(trial.problem._replace(reused=True))._replace(window=0)
     assert trial.race([schedule], 2).keys() == {schedule}
     assert len(orders) == sorts

@@ -3,6 +3,7 @@ import random
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,7 @@ from adaptive_gnn.selector.menu import menu_for, menus
 from adaptive_gnn.selector.model import read_model, write_model
 from adaptive_gnn.selector.problem import KINDS
 from adaptive_gnn.selector.tuning import timings, training
+from cupy_kernels.schedule import Schedule
 from tests.support import planted
 from tests.support.planted import GPU
 
@@ -80,16 +82,32 @@ def test_the_menus_are_wide_and_every_schedule_is_sound():
     assert all(s.lanes * s.split <= 32 for schedules in offered.values() for s in schedules)
 
 
-def test_every_feature_has_a_name():
-    for problem in fresh_problems(10):
-        shapes, settings = features.menu_features(menu_for(problem))
-        widths = len(features.problem_features(problem, GPU)), shapes.shape[1], settings.shape[1]
-        assert widths == features.WIDTHS
-    named = dict(
-        zip(features.NAMES, features.problem_features(planted.problem(), GPU), strict=False)
-    )
+def test_features_have_their_names():
+    table, problem = features.Candidates(), planted.problem()
+    table.pose(problem, GPU)
+    schedule = Schedule("row", 4, 2, 2, unroll=4, chunk=256, window=2**16)
+    table.derive(*table.batches(menu_for(problem), [schedule]))
+    named = dict(zip(features.NAMES, table.values[:, 0].tolist(), strict=True))
     assert (named["col_bytes"], named["degree"], named["gathered_over_l2"]) == (256, 16, 1)
-    assert (named["max_degree"], named["l2_bytes"]) == (1000, 2**25)
+    assert (named["max_degree"], named["l2_bytes"], named["chunk"]) == (1000, 2**25, 256)
+    assert (named["whole_tiles"], named["longest_task"], named["ordered_share"]) == (2, 50, 0.5)
+
+
+def test_every_feature_is_finite():
+    table = features.Candidates()
+    for problem in [*fresh_problems(), planted.problem(1, 1), planted.problem(2**36, 2**30)]:
+        table.pose(problem, GPU)
+        for count in table.batches(menu := menu_for(problem), menu.cells):
+            table.derive(count)
+            assert np.isfinite(table.values[:, :count]).all()
+
+
+def test_descent_comes_close_to_the_lowest_score_of_the_whole_menu():
+    model, gaps = read_model(SHIPPED[90])[1], []
+    for problem in fresh_problems(200):
+        (chosen,) = model.scores(problem, GPU, [model.best(problem, GPU)])
+        gaps.append(chosen - model.scores(problem, GPU, menu_for(problem).cells).min())
+    assert min(gaps) == 0 and np.mean(gaps) < 0.005
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _CALLS_ON_A_NEW_GRAPH = 3
 """So many operators share the cost of sorting, as in a model of three layers."""
 _BURST_SECONDS, _LONGEST_BURST = 6e-5, 6
 _SECONDS_OF_REPEATS = 2e-3
+_SECONDS_OF_NOISY_RACE, _MOST_ROUNDS = 0.03, 41
 
 
 def _random_operand(operand: Operand, graph: Graph) -> Tensor:
@@ -93,6 +94,9 @@ class Trial:
         timers = {s: timer for s in dict.fromkeys(schedules) if (timer := self._timer(s))}
         times = {schedule: [timer()] for schedule, timer in timers.items()}
         close = [s for s in timers if times[s][0] < 8 * min(times.values())[0]]
+        if close and self.case.history != "reused":  # the host's speed varies twofold
+            affordable = int(_SECONDS_OF_NOISY_RACE / sum(times[s][0] for s in close))
+            rounds = max(rounds, min(affordable, _MOST_ROUNDS))
         for turn in range(1, rounds):
             for schedule in reversed(close) if turn % 2 else close:
                 times[schedule].append(timers[schedule]())
