@@ -23,23 +23,24 @@ from cupy_kernels.source import operator_source
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
-    from adaptive_gnn.structure.ids import Ids
 
 
-_CALLS_THAT_SHOW_REUSE = 12
+_CALLS_THAT_SHOW_REUSE, _REPEATS_THAT_SHOW_REUSE = 12, 6
+"""Of all aggregations, and of one. A single step of a model with attention passes the first."""
 EDGES_THAT_REPAY_AT_ONCE = 2**24
 
 observers: list[Callable[[Operator, Graph, selector.Problem], None]] = []
 """Told of every problem that is put to the selector."""
 
 
-def _is_reused(graph: Graph, ids: Ids, has_model: bool) -> bool:
+def _is_reused(op: Operator, graph: Graph, has_model: bool) -> bool:
     """The rule prepares a large graph at once, whereas a model can weigh what a new one needs."""
-    ids.calls += 1
+    ids = graph._ids(row_side(op))
+    repeats = ids.calls[op] = ids.calls.get(op, 0) + 1
     ids.reused = (
         graph._dst.reused
         or (graph._src is not None and graph._src.reused)
-        or ids.calls > _CALLS_THAT_SHOW_REUSE
+        or (repeats > _REPEATS_THAT_SHOW_REUSE and sum(ids.calls.values()) > _CALLS_THAT_SHOW_REUSE)
         or graph.num_edges
         >= (EDGES_THAT_REPAY_AT_ONCE if has_model else rule.EDGES_WORTH_PREPARING)
     )
@@ -80,7 +81,7 @@ def plan_cuda(op: Operator, lowered: Lowered, graph: Graph, schedule: Schedule |
         schedule = rule.choose(state_problem(op, lowered, graph, True, False))
     elif schedule is None:
         chooser = selector.for_device(graph._device_index)
-        lasting = per_edge or _is_reused(graph, graph._ids(row_side(op)), "once" in chooser.kinds)
+        lasting = per_edge or _is_reused(op, graph, "once" in chooser.kinds)
         problem = state_problem(op, lowered, graph, lasting, "reused" in chooser.kinds)
         schedule = chooser.choose(problem)
         for observer in observers:

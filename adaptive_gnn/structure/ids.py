@@ -39,8 +39,8 @@ class Ids:
         self.ascending = ascending
         self.reused = False
         """Whether these ids are known to come back, which makes preparing them worthwhile."""
-        self.calls = 0
-        """Aggregations onto these ids until then."""
+        self.calls: dict[Hashable, int] = {}
+        """Of each aggregation onto these ids, until then."""
         self._order: Tensor | None = None
         self._per_row: dict[Hashable, Tensor] = {}
 

@@ -42,12 +42,14 @@ class _Loan:
         self._data = eligibility.unwrap(edge_index)
         self._fingerprint = cache.fingerprint(self._data)
         self._at_rest = _holders(self._data)
+        self.times_lent = 0
 
     def is_intact(self) -> bool:
         was_sent_away = self._data.is_cpu and self._data.is_shared()  # by a DataLoader worker
         return not was_sent_away and cache.fingerprint(self._data) == self._fingerprint
 
     def lend(self) -> Tensor:
+        self.times_lent += 1
         # Edits through an EdgeIndex would not show in our version, so that gets a copy too.
         if self._metadata is None and _holders(self._data) == self._at_rest:
             return self._data.view_as(self._data)
@@ -96,10 +98,13 @@ class Edges:
         loan = self.dst.derived.get((self._key, key))
         if loan is not None and not loan.is_intact():
             self.dst.derived.pop((self._key, key), None)
-        lent: Tensor = self.private(key, lambda: _Loan(make())).lend()
+        loan = self.private(key, lambda: _Loan(make()))
+        # A mini-batch comes back for each layer, and is no more familiar for that.
+        seen = sightings.recall(self.data)
+        count = loan.times_lent + (seen.count if seen and loan.times_lent else 0)
+        lent = loan.lend()
         ends = (self.src.ids, self.dst.ids)
         bounds = [math.inf if ids.lowest < 0 else ids.highest + 1 for ids in ends]
-        count = 0 if loan is None else bypass.FAMILIAR_AFTER
         sightings.vouch(eligibility.unwrap(lent), bounds, loops, count)
         return lent
 

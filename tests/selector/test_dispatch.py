@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 import adaptive_gnn as ag
 from adaptive_gnn import graph, selector
@@ -68,6 +69,18 @@ def test_graphs_seen_once_get_nothing_that_waits(cuda_backend, shipped, problems
         out = ag.scatter_reduce(torch.ones(edges, 4, device=cuda_backend), index, "sum", 50)
         assert torch.equal(out[:, 0].long(), index.bincount(minlength=50))
     assert [problem.kind for problem in problems] == ["once", "once"]
+
+
+@pytest.mark.parametrize("kind", [GCN, GAT, GraphSAGE])
+def test_a_mini_batch_stays_new_from_layer_to_layer(cuda_backend, problems, kind):
+    model, x = kind(4, 4, 4).to(cuda_backend), torch.randn(50, 4, device=cuda_backend)
+    edges = torch.randint(50, (2, 300), device=cuda_backend)
+    with ag.patch(strict=True):
+        model(x, edges).sum().backward()
+        assert {"once"} <= {problem.kind for problem in problems} <= {"once", "map", "dot"}
+        for _ in range(12):
+            model(x, edges)
+    assert "reused" in {problem.kind for problem in problems}
 
 
 def test_a_graph_that_comes_back_is_profiled_once(cuda_backend, shipped, problems):
