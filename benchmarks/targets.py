@@ -114,7 +114,7 @@ def _against_cusparse(records: list[Record]) -> Iterator[Outcome]:
         r for r in records if r["subject"] in ("sum", "weighted-sum") and r["device_type"] == "cuda"
     ]
     ratios = [record["speedup"] for record in _ok(sums)]
-    return _mean("Sum and weighted sum", sums, ratios, "cuSPARSE", 1.4)
+    return _mean("Sum and weighted sum", sums, ratios, "cuSPARSE", 1.6)
 
 
 def _memory(what: str, records: list[Record], target: float | None) -> Iterator[Outcome]:

@@ -220,7 +220,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument(name, type=Path, metavar=name.upper())
         if function in (collect, evaluate):
             command.add_argument(
-                "--seconds", type=float, default=900 if function is collect else 240
+                "--seconds", type=float, default=600 if function is collect else 240
             )
             command.add_argument("--generated-only", action="store_true")
             command.add_argument(

@@ -42,7 +42,9 @@ def draw(measurements: Sequence[Measurement], path: Path) -> None:
         raise ValueError(f"no aggregation was timed on a reused graph of {_FEWEST_EDGES:,} edges")
     features = np.array([problem_features(m.problem, m.gpu) for m in cases])
     columns = dict(zip(NAMES, features.T, strict=False))
-    figure = Figure(figsize=(11, 8.5), layout="constrained")
+    for name in ("width", "edges_per_sm"):  # they take few values, so points would hide each other
+        columns[name] = columns[name] * np.random.default_rng(0).uniform(0.87, 1.15, len(cases))
+    figure = Figure(figsize=(12, 8.5), layout="constrained")
     figure.suptitle(f"The fastest schedule of {len(cases):,} aggregations on {cases[0].gpu.name}")
     for axes, (field, title, x, y) in zip(figure.subplots(2, 2).flat, _PANELS, strict=True):
         winners = np.array([getattr(m.roles["best"], field) for m in cases])
@@ -50,8 +52,8 @@ def draw(measurements: Sequence[Measurement], path: Path) -> None:
         for value, shade in zip(values, np.linspace(0, 0.95, len(values)), strict=True):
             points = (columns[x][winners == value], columns[y][winners == value])
             label = "all" if value >= 2**30 else f"{value:,}"
-            axes.scatter(*points, s=14, alpha=0.8, color=colormaps["viridis"](shade), label=label)
+            axes.scatter(*points, s=9, alpha=0.8, color=colormaps["viridis"](shade), label=label)
         axes.set(title=f"{field}: {title}", xlabel=_AXES[x], ylabel=_AXES[y])
         axes.set(xscale="linear" if x == "far_reuse" else "log", yscale="log")
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(path, dpi=90)

@@ -49,6 +49,9 @@ def summary(measurements: Sequence[Measurement]) -> str:
     parts = {
         "real graphs": [m for m in measurements if m.family not in GENERATED],
         "generated graphs": [m for m in measurements if m.family in GENERATED],
+        "operator classes that it was trained on": [
+            m for m in measurements if m.subject != UNSEEN_SUBJECT
+        ],
         "an unseen expression": [m for m in measurements if m.subject == UNSEEN_SUBJECT],
         **{f"kind `{k}`": [m for m in measurements if m.problem.kind == k] for k in KINDS},
     }

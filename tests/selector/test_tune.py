@@ -160,6 +160,14 @@ def test_mistakes(backend, made_up, script, capsys, monkeypatch):
     assert "cannot write to" in error()
 
 
+def test_a_new_graph_is_timed_in_both_forms(made_up):
+    lab = laboratory.Laboratory(planted.Stopwatch("cpu"))
+    cases = (c for c in lab.cases(corpus.generated()) if c.history != "reused")
+    for case in itertools.islice(cases, 10):
+        measurement = lab.measure(case, laboratory.Effort(probes=0, schedules=1, seconds=1e9))
+        assert {schedule.form for schedule in measurement.seconds} == {"row", "edge"}
+
+
 def test_no_cpu_time_stands_in(capsys, tmp_path, monkeypatch):
     assert run_tune() == 2
     assert "needs an NVIDIA GPU" in capsys.readouterr().err

@@ -20,7 +20,7 @@ from adaptive_gnn.selector.tuning import timings
 from adaptive_gnn.selector.tuning.case import Case
 from adaptive_gnn.selector.tuning.corpus import ORDERS, Recipe
 from adaptive_gnn.selector.tuning.kernels import Kernels, searched_schedules
-from adaptive_gnn.selector.tuning.search import Effort, search
+from adaptive_gnn.selector.tuning.search import Effort, nearest, search
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.selector.tuning.timings import Measurement
@@ -129,8 +129,10 @@ class Laboratory:
         self.kernels.compile(self.kernels.missing(case, wanted))
         seconds: dict[Schedule, float] = {}
         if effort:
-            menu = menu_for(problem)
-            starts = [rule.choose(problem), *(s for s in roles.values() if s in menu.cells)]
+            menu, ruled = menu_for(problem), rule.choose(problem)
+            starts = [ruled, *(s for s in roles.values() if s in menu.cells)]
+            if problem.kind == "once":  # no step leads from one form to the other
+                starts += [nearest(menu, ruled._replace(form=form)) for form in ("row", "edge")]
             seconds = search(menu, trial.time, starts, effort, self.rng)
             # The fastest of many noisy times is too low, so the leaders run again.
             finals = trial.race(sorted(seconds, key=seconds.__getitem__)[:_FINALISTS], _ROUNDS)
