@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.cpu import memory, picks, relabel, walks, weight_tables
+from adaptive_gnn.cpu import memory, picks, relabel, variates, walks, weight_tables
 from adaptive_gnn.cpu.draws import ALGORITHMS, Array, Bias, Lists
 from adaptive_gnn.cpu.pool import run_ranges
 from adaptive_gnn.sampling.randomness import Key
@@ -157,3 +157,8 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
 
     per_task = max(_EDGES_PER_TASK // (leg.steps[1] - leg.steps[0]), walks.ABREAST)
     run_ranges(work, _cut(0, len(nodes), per_task))
+
+
+def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
+    arguments = key[:4], ids.numpy(), _array(batches, np.int64), out.numpy()
+    run_ranges(partial(variates.draw_variates, *arguments), _cut(0, len(ids), _EDGES_PER_TASK))

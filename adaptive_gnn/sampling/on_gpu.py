@@ -13,6 +13,7 @@ from adaptive_gnn import devices
 from adaptive_gnn.ops.operator import dtype_name
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import LANES
+from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Leg, Spans
 from cupy_kernels import runtime
@@ -153,3 +154,8 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
     flags = leg.factors is not None, edge_ids is not None
     settings = _settings(leg.adjacency, leg.weights, leg.method.algorithm, 1, *flags)
     _launch("walk", settings, nodes, sampling_blocks(1, len(nodes)), *fields)
+
+
+def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
+    fields = *key[:4], ids, batches, out, len(ids)
+    _launch("draw_variates", SamplingSettings(), ids, sampling_blocks(1, len(ids)), *fields)

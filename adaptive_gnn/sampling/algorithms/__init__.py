@@ -1,0 +1,1 @@
+"""Published samplers, written on the primitives and as programs."""

@@ -1,0 +1,62 @@
+"""The nodes that short walks visit most, as in PinSAGE (Ying et al., 2018)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.walks import Relation, walk
+
+
+class Visits(NamedTuple):
+    """int64, grouped by owner. The most visited come first, and among equals the larger id."""
+
+    neighbours: Tensor
+    owners: Tensor
+    counts: Tensor
+    offsets: Tensor
+
+
+def top_visits(visits: Tensor, k: int) -> Visits:
+    """The ``k`` most frequent ids of each row of a matrix, with one wait. -1 is no visit."""
+    k = checks.size(k, "k")
+    ordered = visits.long().contiguous().sort(dim=1).values
+    places = torch.arange(ordered.shape[1], device=visits.device)
+    firsts = torch.searchsorted(ordered, ordered)
+    counts = torch.searchsorted(ordered, ordered, right=True).sub_(firsts)
+    counts.masked_fill_((firsts != places) | (ordered < 0), 0)
+    best = (counts * len(places) + places).topk(min(k, len(places)), dim=1).indices
+    counts = counts.gather(1, best)
+    owners, ranks = counts.nonzero().unbind(1)
+    owners = owners.contiguous()
+    offsets = torch.searchsorted(owners, torch.arange(len(visits) + 1, device=visits.device))
+    return Visits(ordered[owners, best[owners, ranks]], owners, counts[owners, ranks], offsets)
+
+
+def most_visited(
+    metapath: Sequence[Relation],
+    starts: Tensor,
+    k: int,
+    key: Key,
+    *,
+    num_walks: int,
+    num_traversals: int,
+    stop_prob: float = 0.0,
+) -> Visits:
+    """Counts where each traversal of ``metapath`` ends, over ``num_walks`` walks from each start.
+
+    A walk ends after each traversal with ``stop_prob``. A start may be among its own neighbours.
+    """
+    num_walks = checks.size(num_walks, "num_walks")
+    num_traversals, hops = checks.size(num_traversals, "num_traversals"), len(metapath)
+    stops = torch.zeros(num_traversals, hops, dtype=torch.float64, device="cpu")
+    stops[1:, :1] = arguments.real(stop_prob, "stop_prob", 0, 1)
+    walkers = starts[:, None].expand(-1, num_walks).flatten()
+    nodes = walk(metapath, walkers, stops.numel(), key, stop_prob=stops.flatten()).nodes
+    return top_visits(nodes[:, hops::hops].reshape(len(starts), num_walks * num_traversals), k)
