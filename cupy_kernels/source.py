@@ -126,6 +126,7 @@ SAMPLING_KERNELS = {
     "pick_edges": (*_DRAWING, "hop.cuh", "team.cuh", "pick_edges.cu"),
     **dict.fromkeys(("insert_keys", "mark_firsts", "label_keys"), ("relabel.cu",)),
     "walk": (*_DRAWING, "walk.cu"),
+    **dict.fromkeys(("mark_neighbours", "find_marked"), ("scan_columns.cu",)),
     "draw_variates": ("philox.cuh", "variates.cu"),
 }
 """The files of each kernel."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -11,7 +12,7 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import make_key
-from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.sampling.walks import relations_of, walk
 from adaptive_gnn.sampling.weights import Weights
 
 
@@ -47,24 +48,31 @@ def sample_neighbors(
 
 
 def random_walk(
-    g: Graph,
+    g: Graph | Sequence[Graph],
     starts: Tensor,
     length: int,
     *,
-    weights: Tensor | None = None,
+    weights: Tensor | Sequence[Tensor | None] | None = None,
     p: float = 1.0,
     q: float = 1.0,
     stop_prob: float = 0.0,
+    restart_prob: float = 0.0,
     seed: int | None = None,
 ) -> Tensor:
     """``[len(starts), length + 1]``: walks along out-edges, padded with -1 after their end.
 
     A step is proportional to ``weights``, ``[num_edges]``, times node2vec's bias: ``1 / p`` back to
     the previous node, 1 to an out-neighbour of that node, and ``1 / q`` to any other. A walk ends
-    where no edge has weight, and before each step with the probability ``stop_prob``.
+    where no edge has weight, and before each step with the probability ``stop_prob``. Otherwise
+    the step leads back to the start with ``restart_prob``.
+
+    A list of graphs is a metapath, repeated as often as needed. ``weights`` is then a list too.
     """
-    lists = Adjacency.of(g, "out")
-    lists.check_square("a random walk")
-    starts = lists.checked_ids(starts, lists.num_rows, "starts")
-    relation = lists if weights is None else Weights(lists, weights)
-    return walk(relation, starts, length, make_key(seed), p=p, q=q, stop_prob=stop_prob).nodes
+    if not isinstance(g, Sequence):
+        Adjacency.of(g, "out").check_square("a random walk")
+    first, path = relations_of(g, weights)
+    starts = first.checked_ids(starts, first.num_rows, "starts")
+    key = make_key(seed)
+    return walk(
+        path, starts, length, key, p=p, q=q, stop_prob=stop_prob, restart_prob=restart_prob
+    ).nodes

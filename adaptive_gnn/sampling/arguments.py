@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.sampling.randomness import MAX_HOPS
 
 
 def fanout(value: Any, name: str = "fanout") -> int:
@@ -20,6 +21,14 @@ def fanout(value: Any, name: str = "fanout") -> int:
     if not -1 <= number < 2**31:
         raise ValueError(f"{name} must be -1, for all edges, or lie in [0, 2³¹), got {number}")
     return number
+
+
+def fanouts(values: Any, name: str = "fanouts") -> list[int]:
+    if not hasattr(values, "__len__"):
+        raise TypeError(f"{name} must hold an integer for each hop, got {values!r}")
+    if len(values) > MAX_HOPS:
+        raise ValueError(f"{name} may hold {MAX_HOPS} hops, got {len(values)}")
+    return [fanout(value, f"each of {name}") for value in values]
 
 
 def positive(value: Any, name: str) -> int:

@@ -15,7 +15,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.numbering import Numbering
-from adaptive_gnn.sampling.randomness import MAX_HOPS, Key
+from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
 
@@ -62,11 +62,7 @@ class GroupSampler:
     ) -> None:
         adjacency.check_square("sampling several hops")
         checks.choice(expand, "expand", ("new", "all"))
-        if not hasattr(fanouts, "__len__"):
-            raise TypeError(f"fanouts must hold an integer for each hop, got {fanouts!r}")
-        if len(fanouts) > MAX_HOPS:
-            raise ValueError(f"fanouts may hold {MAX_HOPS} hops, got {len(fanouts)}")
-        self.fanouts = [arguments.fanout(fanout, "each of fanouts") for fanout in fanouts]
+        self.fanouts = arguments.fanouts(fanouts)
         self.adjacency, self.weights, self.method = adjacency, weights, method
         self.replace, self.expand = bool(replace), expand
 

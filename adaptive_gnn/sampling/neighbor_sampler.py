@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.epochs import SeedEpochs
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
-from adaptive_gnn.sampling.randomness import Key, make_key, permutation
+from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 
 
-class NeighborSampler:
+class NeighborSampler(SeedEpochs[MiniBatch]):
     """Iterates over mini-batches of ``seeds`` with their sampled in-neighbourhoods.
 
     ``fanouts[0]`` is the hop next to the seeds. ``expand="new"`` samples from newly reached nodes
@@ -43,34 +43,18 @@ class NeighborSampler:
         group_size: int | None = None,
     ) -> None:
         lists = Adjacency.of(g, "in")
-        self._seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
-        self._batch_size = arguments.positive(batch_size, "batch_size")
-        self._shuffle, self._drop_last = shuffle, drop_last
-        self._key = None if seed is None else make_key(seed)
+        super().__init__(lists, seeds, batch_size, shuffle, drop_last, seed)
         # Tables last for all epochs, so they are always worth building.
         prepared = None if weights is None else Weights(lists, weights, uses=lists.num_rows)
         self._sampler = GroupSampler(
             lists, fanouts, weights=prepared, replace=replace, expand=expand
         )
-        self._width = max(min(self._batch_size, len(self._seeds)), 1)
         if group_size is None:
             group_size = self._sampler.group_size(self._width)
         self._group_size = arguments.positive(group_size, "group_size")
-        self.epoch = 0
-
-    def __len__(self) -> int:
-        whole, rest = divmod(len(self._seeds), self._batch_size)
-        return whole + (rest > 0 and not self._drop_last)
-
-    def __iter__(self) -> Iterator[MiniBatch]:
-        epoch = checks.size(self.epoch, "epoch")
-        self.epoch = epoch + 1
-        return self._batches(make_key() if self._key is None else self._key.derive("epoch", epoch))
 
     def _batches(self, key: Key) -> Iterator[MiniBatch]:
-        seeds, batches, width = self._seeds, len(self), self._width
-        if self._shuffle:
-            seeds = seeds[permutation(len(seeds), key.derive("shuffle"), seeds.device)]
+        seeds, batches, width = self._ordered_seeds(key), len(self), self._width
         firsts = torch.arange(batches, device=seeds.device) * width
         sizes = (len(seeds) - firsts).clamp_(max=width)
         padded = torch.cat([seeds, seeds.new_zeros(width)])[: batches * width].view(batches, width)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.cpu import memory, picks, relabel, variates, walks, weight_tables
+from adaptive_gnn.cpu import memory, picks, relabel, scans, variates, walks, weight_tables
 from adaptive_gnn.cpu.draws import ALGORITHMS, Array, Bias, Lists
 from adaptive_gnn.cpu.pool import run_ranges
+from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.sampling.work import Hop, Leg, Spans
+from adaptive_gnn.sampling.work import Frontier, Hop, Leg, Spans
 
 _EDGES_PER_TASK = 2**16
 _ENTRIES_PER_TASK = 2**12
@@ -162,3 +163,24 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
 def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
     arguments = key[:4], ids.numpy(), _array(batches, np.int64), out.numpy()
     run_ranges(partial(variates.draw_variates, *arguments), _cut(0, len(ids), _EDGES_PER_TASK))
+
+
+def _columns(lists: Adjacency, frontier: Frontier) -> scans.Columns:
+    entries = frontier.ids.numpy(), frontier.batches.numpy()
+    return lists.offsets.numpy(), lists.neighbours.numpy(), *entries, lists.num_cols
+
+
+def mark_neighbours(
+    lists: Adjacency, frontier: Frontier, marks: Tensor, values: Tensor | None, sums: Tensor | None
+) -> None:
+    tables = marks.numpy(), _array(values, np.float32), _array(sums, np.float64)
+    work = partial(scans.mark_neighbours, _columns(lists, frontier), *tables)
+    run_ranges(work, list(pairwise([0, *accumulate(frontier.counts)])))
+
+
+def find_marked(
+    lists: Adjacency, frontier: Frontier, marks: Tensor, starts: Tensor, out: Tensor | None
+) -> None:
+    tables = marks.numpy(), starts.numpy(), _array(out, np.int64, 0)
+    work = partial(scans.find_marked, _columns(lists, frontier), *tables)
+    run_ranges(work, _cut(0, len(frontier.ids), _ENTRIES_PER_TASK))

@@ -15,7 +15,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import LANES
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.sampling.work import Hop, Leg, Spans
+from adaptive_gnn.sampling.work import Frontier, Hop, Leg, Spans
 from cupy_kernels import runtime
 from cupy_kernels.geometry import sampling_blocks
 from cupy_kernels.source import SamplingSettings, sampling_source
@@ -159,3 +159,31 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
 def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
     fields = *key[:4], ids, batches, out, len(ids)
     _launch("draw_variates", SamplingSettings(), ids, sampling_blocks(1, len(ids)), *fields)
+
+
+def _scan(name: str, lists: Adjacency, frontier: Frontier, weight: str, *fields: Any) -> None:
+    count, settings = len(frontier.ids), SamplingSettings(dtype_name(lists.dtype), weight)
+    columns = lists.offsets, lists.neighbours, frontier.ids, frontier.batches, count, lists.num_cols
+    _launch(name, settings, frontier.ids, sampling_blocks(1, count, 32), *columns, *fields)
+
+
+def mark_neighbours(
+    lists: Adjacency, frontier: Frontier, marks: Tensor, values: Tensor | None, sums: Tensor | None
+) -> None:
+    """Sets the frontier's neighbours in ``marks``, ``[batches * num_cols]``.
+
+    ``values``, by position, are added to ``sums``, which is float64 and laid out like ``marks``.
+    """
+    weight = "float32" if values is None else dtype_name(values.dtype)
+    _scan("mark_neighbours", lists, frontier, weight, marks, values, sums, 0, 0, 0)
+
+
+def find_marked(
+    lists: Adjacency, frontier: Frontier, marks: Tensor, starts: Tensor, out: Tensor | None
+) -> None:
+    """Without ``out``, counts each entry's edges to marked neighbours in ``starts[1:]``.
+
+    Given the running totals, it fills ``out`` with their neighbours, owners and positions.
+    """
+    total = 0 if out is None else out.shape[1]
+    _scan("find_marked", lists, frontier, "float32", marks, 0, 0, starts, out, total)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,21 @@ class Walks(NamedTuple):
     """``[walkers, length + 1]``, with -1 after the end."""
     edge_ids: Tensor | None
     """``[walkers, length]``, with -1 for a step that follows no edge."""
+
+
+def relations_of(graphs: Any, weights: Any) -> tuple[Adjacency, list[Relation]]:
+    """From a user's graph or metapath, and its weights. Also the lists of the first step."""
+    if not isinstance(graphs, list | tuple):
+        graphs, weights = [graphs], [weights]
+    elif weights is None:
+        weights = [None] * len(graphs)
+    if not graphs:
+        raise ValueError("a metapath needs at least one relation")
+    if not isinstance(weights, list | tuple) or len(weights) != len(graphs):
+        raise ValueError(f"weights must hold a tensor or None for each of the {len(graphs)} graphs")
+    path = [Adjacency.of(graph, "out") for graph in graphs]
+    pairs = zip(path, weights, strict=True)
+    return path[0], [lists if given is None else Weights(lists, given) for lists, given in pairs]
 
 
 def _parts(relation: Relation) -> tuple[Adjacency, Weights | None]:

@@ -31,6 +31,25 @@ class Spans(NamedTuple):
         return cls(values[None], ends[:1], ends[1:], len(values))
 
 
+class Frontier(NamedTuple):
+    """The nodes of several mini-batches, one after another. The tensors are contiguous int64."""
+
+    ids: Tensor
+    batches: Tensor
+    """The mini-batch of each entry."""
+    offsets: Tensor
+    """Where each mini-batch starts, and where the last ends."""
+    counts: list[int]
+
+    @classmethod
+    def cut(cls, ids: Tensor, width: int) -> Frontier:
+        """``width`` ids for each mini-batch but the last. No ids make one empty mini-batch."""
+        counts = [min(width, len(ids) - first) for first in range(0, len(ids), width)] or [0]
+        offsets = torch.arange(len(counts) + 1, device=ids.device).mul_(width).clamp_(max=len(ids))
+        batches = torch.arange(len(ids), device=ids.device) // width
+        return cls(ids.contiguous(), batches, offsets, counts)
+
+
 class Hop(NamedTuple):
     """A frontier whose bound is at least 1, and how to pick its edges."""
 

@@ -33,6 +33,8 @@ def sample(device):
                     GroupSampler(lists, [70, 3], **options).sample(seeds.view(3, 4), Key(0))
             method = methods.Method(algorithm)
             walk(weights or lists, seeds, 20, Key(0), p=0.5, edge_ids=True, method=method)
+    for program in ("ladies", "labor"):
+        list(ag.sampling.ProgramSampler(sampling.lumpy_graph(device), seeds, program, [5, 5], 4))
 
 
 if __name__ == "__main__":

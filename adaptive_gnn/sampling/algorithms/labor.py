@@ -13,11 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn import checks
+from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import Picks, sample_hop
-from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.variates import variates
 from adaptive_gnn.sampling.weights import Weights
 
@@ -146,3 +148,38 @@ def _subset(edges: Picks, mask: Tensor) -> tuple[Picks, Tensor]:
     kept = mask.nonzero().squeeze(1)
     offsets = torch.searchsorted(kept, edges.offsets)
     return Picks(edges.neighbours[kept], edges.owners[kept], edges.edge_ids[kept], offsets), kept
+
+
+class WeightedEdges(NamedTuple):
+    """The fields of ``SampledEdges``, and a weight for each edge."""
+
+    src: Tensor
+    dst: Tensor
+    edge_ids: Tensor
+    offsets: Tensor
+    weights: Tensor
+
+
+def sample_labor(
+    g: Graph,
+    seeds: Tensor,
+    fanout: int,
+    *,
+    weights: Tensor | None = None,
+    iterations: int = 0,
+    seed: int | None = None,
+) -> WeightedEdges:
+    """In-edges with the variance of ``fanout`` uniform draws for each seed, from few sources.
+
+    Summing the sources' features times the returned weights estimates their mean, weighted by
+    ``weights``, without bias. ``iterations`` rounds reduce the sources further; -1 runs to
+    convergence. Calls with one ``seed`` give each source the same random number.
+    """
+    lists = Adjacency.of(g, "in")
+    seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
+    iterations = -1 if iterations == -1 else checks.size(iterations, "iterations, if not -1,")
+    prepared = None if weights is None else Weights(lists, weights)
+    picks = labor_hop(lists, seeds, fanout, make_key(seed), weights=prepared, iterations=iterations)
+    values = picks.weights.to(torch.float32 if prepared is None else prepared.values.dtype)
+    ends = picks.neighbours, seeds[picks.owners]
+    return WeightedEdges(*ends, picks.edge_ids, picks.offsets, values)

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
-from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.walks import Relation, walk
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.walks import Relation, relations_of, walk
 
 
 class Visits(NamedTuple):
@@ -60,3 +62,44 @@ def most_visited(
     walkers = starts[:, None].expand(-1, num_walks).flatten()
     nodes = walk(metapath, walkers, stops.numel(), key, stop_prob=stops.flatten()).nodes
     return top_visits(nodes[:, hops::hops].reshape(len(starts), num_walks * num_traversals), k)
+
+
+class VisitedNodes(NamedTuple):
+    """int64. Those of ``seeds[i]`` are ``offsets[i]:offsets[i + 1]``, the most visited first."""
+
+    src: Tensor
+    """The visited nodes."""
+    dst: Tensor
+    counts: Tensor
+    offsets: Tensor
+
+
+def sample_visited(
+    g: Graph | Sequence[Graph],
+    seeds: Tensor,
+    k: int,
+    *,
+    num_walks: int,
+    length: int,
+    weights: Tensor | Sequence[Tensor | None] | None = None,
+    stop_prob: float = 0.0,
+    seed: int | None = None,
+) -> VisitedNodes:
+    """The ``k`` nodes that ``num_walks`` walks along out-edges from each seed visit most.
+
+    A walk makes up to ``length`` steps, and ends after each with ``stop_prob``. For a list of
+    graphs, a step traverses all of them, and must end among the nodes where it began.
+    """
+    first, path = relations_of(g, weights)
+    last = Adjacency.of(g[-1], "out") if isinstance(g, Sequence) else first
+    if last.num_cols != first.num_rows:
+        raise ValueError(
+            f"a step must end among the {first.num_rows} nodes where it began, "
+            f"but ends among {last.num_cols}"
+        )
+    seeds, length = first.checked_ids(seeds, first.num_rows, "seeds"), checks.size(length, "length")
+    key = make_key(seed)
+    visits = most_visited(
+        path, seeds, k, key, num_walks=num_walks, num_traversals=length, stop_prob=stop_prob
+    )
+    return VisitedNodes(visits.neighbours, seeds[visits.owners], visits.counts, visits.offsets)

@@ -1,0 +1,57 @@
+"""What the iterable samplers share: a key for each epoch, and seeds cut into mini-batches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.randomness import Key, make_key, permutation
+
+Batch = TypeVar("Batch")
+
+
+class Epochs(ABC, Generic[Batch]):
+    def __init__(self, seed: int | None) -> None:
+        self._key = None if seed is None else make_key(seed)
+        self.epoch = 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        epoch = checks.size(self.epoch, "epoch")
+        self.epoch = epoch + 1
+        return self._batches(make_key() if self._key is None else self._key.derive("epoch", epoch))
+
+    @abstractmethod
+    def _batches(self, key: Key) -> Iterator[Batch]: ...
+
+
+class SeedEpochs(Epochs[Batch]):
+    def __init__(
+        self,
+        lists: Adjacency,
+        seeds: Tensor,
+        batch_size: int,
+        shuffle: bool,
+        drop_last: bool,
+        seed: int | None,
+    ) -> None:
+        super().__init__(seed)
+        self._seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
+        self._batch_size = arguments.positive(batch_size, "batch_size")
+        self._shuffle, self._drop_last = shuffle, drop_last
+        self._width = max(min(self._batch_size, len(self._seeds)), 1)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self._seeds), self._batch_size)
+        return whole + (rest > 0 and not self._drop_last)
+
+    def _ordered_seeds(self, key: Key) -> Tensor:
+        seeds = self._seeds
+        if self._shuffle:
+            return seeds[permutation(len(seeds), key.derive("shuffle"), seeds.device)]
+        return seeds

@@ -1,0 +1,1 @@
+"""Samplers written as Python functions over the adjacency matrix: tracing, passes and running."""

@@ -1,0 +1,62 @@
+"""A plan as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.fx import Node
+
+from adaptive_gnn.sampling.programs import blocks, compute, nodes, select
+from adaptive_gnn.sampling.programs.plan import Plan
+
+_TEXTS: dict[Any, str] = {
+    compute.dense: "{0}({1})",
+    compute.ones: "1 per {1} of {0}",
+    compute.given: "{2}, per {1} of {0}",
+    compute.read: "{2} at each {1} of {0}",
+    compute.restrict: "{2} at each {1} of {0}",
+    compute.random: "a random number per {1} of {0}",
+    compute.apply: "{2}({4}) per {1} of {0}",
+    compute.reduce: "{2}({3}) per {1} of {0} [gspmm]",
+    compute.aggregate: "{2}({3}({5})) per {1} of {0} [gspmm]",
+    compute.sum_columns: "sum({2}) per {1} of {0} [fused with the extraction]",
+    select.extract: "{0}[:, {1}] [{2}]",
+    select.keep_edges: "the edges of {0} where {1}",
+    select.prepare: "sampling tables of {1}",
+    select.pick_edges: "{2} edges per dst of {0}, probs={1}, replace={3} [{6}]",
+    select.pick_in_place: "{2} edges per dst of {0}, probs={1}, replace={3} "
+    "[{6}; fused with the extraction]",
+    select.fill_urn: "sampling tables of {1}",
+    select.draw_from_urn: "{3} sources for {0}, probs={1}, replace=True [inverse]",
+    select.draw_by_race: "{3} sources for {0}, probs={1}, replace=False [reservoir]",
+    select.keep_sources: "the edges of {0} from {1}",
+    select.importance: "the importance of {2}",
+    blocks.finalise: "block of {0} with the weights {1}",
+    blocks.next_frontier: "the nodes of {0}",
+}
+
+
+def _runs_on_gsddmm(step: Node) -> bool:
+    if step.target is not compute.apply:
+        return False
+    _, _, name, sides, operands, _ = nodes.args_of(step)
+    dtypes = [nodes.form_of(other).dtype for other in operands if nodes.is_attached(other)]
+    return len(set(sides)) > 1 and compute.is_message(name, sides, dtypes)
+
+
+def explain(plan: Plan) -> str:
+    names = {step: f"%{i}" for i, step in enumerate([*plan.once.steps, *plan.each.steps])}
+
+    def text(argument: Any) -> str:
+        if isinstance(argument, Node):
+            return names.get(argument) or str(argument.target)
+        if isinstance(argument, tuple | list):
+            return ", ".join(map(text, argument))
+        return str(argument)
+
+    def line(step: Node) -> str:
+        words = _TEXTS[step.target].format(*map(text, step.args))
+        return f"  {names[step]} = {words}{' [gsddmm]' * _runs_on_gsddmm(step)}"
+
+    lines = ["once:", *map(line, plan.once.steps)] if plan.once.steps else []
+    return "\n".join([*lines, "for each group of mini-batches:", *map(line, plan.each.steps)])

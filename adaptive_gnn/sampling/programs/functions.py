@@ -1,0 +1,46 @@
+"""The PyTorch functions that a program may call. None is random or changes its arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_OPERATORS = "add sub mul pow neg lt le gt ge eq ne and_ or_ invert matmul"
+_OF_TORCH = """abs sqrt rsqrt square reciprocal exp expm1 log log1p sigmoid tanh relu clamp
+    maximum minimum where"""
+
+ROWWISE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in _OPERATORS.split()},
+    **{name: getattr(torch, name) for name in _OF_TORCH.split()},
+    "div": operator.truediv,
+    "leaky_relu": functional.leaky_relu,
+    "softplus": functional.softplus,
+    "float": lambda value: value.float(),
+    "double": lambda value: value.double(),
+    "detach": lambda value: value.detach(),
+    "dot": lambda left, right: (left * right).sum(-1),
+    "copy": lambda value: value,
+}
+"""A row of the result depends on that row alone, so mini-batches can share a call."""
+
+DENSE: dict[str, Callable[..., Any]] = {
+    **ROWWISE,
+    **{name: getattr(torch, name) for name in ("sum", "mean", "norm", "t")},
+    "softmax": functional.softmax,
+    "getitem": operator.getitem,
+}
+"""For constants and parameters that are not attached to a matrix."""
+
+
+def call(function: Callable[..., Any], operands: list[Any], keywords: tuple[str, ...]) -> Tensor:
+    """``keywords`` names the last operands."""
+    split = len(operands) - len(keywords)
+    result: Tensor = function(
+        *operands[:split], **dict(zip(keywords, operands[split:], strict=True))
+    )
+    return result

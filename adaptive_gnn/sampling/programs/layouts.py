@@ -1,0 +1,94 @@
+"""The pass that chooses the layout of each extraction together with the methods that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from torch import fx
+from torch.fx import Node
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.methods import choose_method, describe
+from adaptive_gnn.sampling.programs import compute, nodes, select
+from adaptive_gnn.sampling.programs.blocks import Block
+from adaptive_gnn.sampling.programs.frames import IN_PLACE, SORTED, TABLE
+from adaptive_gnn.sampling.programs.nodes import args_of
+from adaptive_gnn.sampling.randomness import Key
+
+_SLOTS_PER_EDGE = 128
+"""Clearing and scanning a table with so many slots for each edge is taken to cost as a sort."""
+_HOST_BYTES, _GPU_BYTES, _MAX_GROUP = 2**25, 2**30, 256
+_BYTES_PER_ITEM, _BYTES_PER_SLOT = 128, 12
+
+
+class Workload(NamedTuple):
+    lists: Adjacency
+    seeds: int
+    """In a mini-batch."""
+    pinned: bool
+
+
+def _needs(user: Node) -> str | None:
+    """What a step reads of an extraction: ``edge``, ``src``, or at most its frontier."""
+    if user.target is select.pick_in_place:
+        return None
+    if user.target in (select.keep_sources, select.draw_from_urn, select.draw_by_race):
+        return "src"
+    if user.target in (select.fill_urn, compute.sum_columns):
+        return "src"
+    if not nodes.is_attached(user) or user.target is compute.aggregate:
+        return "edge"
+    side = args_of(user)[4 if user.target is compute.reduce else 1]
+    return side if side in ("edge", "src") else None
+
+
+def choose_layouts(graph: fx.Graph, workload: Workload) -> None:
+    lists, entries = workload.lists, workload.seeds
+    degree = lists.num_edges / max(lists.num_rows, 1)
+    for node in graph.nodes:
+        if node.target is select.extract:
+            needs = {_needs(user) for user in node.users}
+            table_pays = lists.num_cols <= _SLOTS_PER_EDGE * entries * degree
+            if "edge" not in needs and (table_pays or "src" not in needs):
+                node.update_arg(2, IN_PLACE)
+            else:
+                node.update_arg(2, TABLE if table_pays else SORTED)
+        elif node.target in (select.pick_edges, select.pick_in_place):
+            _, probs, fanout, replace, *_ = args_of(node)
+            problem = describe(
+                lists, None, Key(0, pinned=workload.pinned), entries, fanout, replace
+            )
+            # Tables on the graph's own lists serve every mini-batch. Those on a copy would not.
+            uses = lists.num_rows if node.target is select.pick_in_place else 0
+            node.update_arg(6, choose_method(problem._replace(weighted=bool(probs), uses=uses)))
+            entries = min(
+                entries * (1 + (fanout if fanout >= 0 else round(degree))), lists.num_rows
+            )
+        elif node.target in (select.draw_from_urn, select.draw_by_race):
+            entries = min(entries + args_of(node)[3], lists.num_rows)
+
+
+def group_size_for(steps: Sequence[Node], lists: Adjacency, blocks: Sequence[Block]) -> int:
+    """How many mini-batches like this one fit in a group's memory. It costs one wait."""
+    frontier = blocks[0].node_ids[: blocks[0].num_dst]
+    edges = int((lists.offsets[frontier + 1] - lists.offsets[frontier]).sum())
+    items = sum(len(b.edge_ids) + len(b.node_ids) for b in blocks)
+    scratch = slots = width = 0
+    for step in steps:
+        if step.target is select.extract:
+            needs, layout = {_needs(user) for user in step.users}, step.args[2]
+            if layout != IN_PLACE:
+                scratch = max(scratch, edges)
+            elif "src" in needs:
+                scratch = max(scratch, min(edges, lists.num_cols))
+            if layout == TABLE or (layout == IN_PLACE and "src" in needs):
+                slots = lists.num_cols
+        elif step.target is select.draw_by_race and step.args[2]:
+            scratch = max(scratch, lists.num_cols)
+        elif nodes.is_attached(step):
+            width = max(width, prod(nodes.form_of(step).shape))
+    needed = (items + scratch) * (_BYTES_PER_ITEM + 8 * width) + slots * _BYTES_PER_SLOT
+    budget = _HOST_BYTES if lists.device.type == "cpu" else _GPU_BYTES
+    return max(min(budget // max(needed, 1), _MAX_GROUP), 1)
