@@ -12,6 +12,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key, make_key, permutation
+from adaptive_gnn.structure.ids import building
 
 Batch = TypeVar("Batch")
 
@@ -41,7 +42,8 @@ class SeedEpochs(Epochs[Batch]):
         seed: int | None,
     ) -> None:
         super().__init__(seed)
-        self._seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
+        with building(lists.offsets):
+            self._seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
         self._batch_size = arguments.positive(batch_size, "batch_size")
         self._shuffle, self._drop_last = shuffle, drop_last
         self._width = max(min(self._batch_size, len(self._seeds)), 1)

@@ -64,7 +64,7 @@ def pass_(A: Traced, frontier: Traced, fanout: int, *, x: Traced, w: Traced, a: 
     """
     sub, mix = A[:, frontier], a.softmax(0)
     similarity = (sub.src(x) @ w).dot(sub.dst(x) @ w)
-    scores = (mix[0] * similarity + mix[1] / sub.count("dst")).relu() + 1e-9
+    scores = (mix[0] * similarity + mix[1] / sub.count("dst").clamp(min=1)).relu() + 1e-9
     policy = scores / scores.sum("dst")
     return policy.select_neighbors(fanout, probs=policy, replace=True)
 

@@ -40,6 +40,8 @@ def _refuse(reason: str) -> NoReturn:
 
 
 class _Value(fx.Proxy):
+    __array_ufunc__ = None  # so that a NumPy number on the left defers to this
+
     def _to_python(self, *_: Any, **__: Any) -> NoReturn:
         _refuse(_BRANCH)
 
