@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -37,26 +36,31 @@ class Layer(NamedTuple):
     sources: Frontier
 
 
-def _counts(offsets: list[int]) -> list[int]:
-    return [after - before for before, after in pairwise(offsets)]
-
-
 def finalise(frame: Part, values: Tensor) -> Layer:
-    frontier, stride = frame.frontier, frame.stride
+    frontier, stride, count = frame.frontier, frame.stride, frame.size("layer")
     known = frontier.ids.add(frontier.batches, alpha=stride)
-    keys, numbers = relabel(frame.edge_keys(), known, frame.size("layer") * stride)
-    batches, order = (keys // stride).sort(stable=True)
-    offsets = torch.searchsorted(batches, torch.arange(len(frontier.offsets), device=keys.device))
-    places = torch.arange(len(keys), device=keys.device).sub_(offsets.index_select(0, batches))
-    src = torch.empty_like(places).index_copy_(0, order, places).index_select(0, numbers)
-    dst = frame.edges.owners - frontier.offsets.index_select(0, frame.links("edge", "layer"))
-    node_ids = keys.index_select(0, order) % stride
-    nodes, edges = map(_counts, torch.stack([offsets, frame.offsets("edge", "layer")]).tolist())
+    keys, numbers = relabel(frame.edge_keys(), known, count * stride)
+    # The destinations come by mini-batch, and then so do the new nodes. The two runs are merged.
+    batches, marks = keys // stride, torch.arange(count + 1, device=keys.device)
+    news = torch.searchsorted(batches[len(known) :], marks)
+    offsets, slots = frontier.offsets + news, torch.arange(len(keys), device=keys.device)
+    slots[: len(known)].add_(news.index_select(0, frontier.batches))
+    shifts = frontier.offsets[1:] - len(known)
+    slots[len(known) :].add_(shifts.index_select(0, batches[len(known) :]))
+    merged = torch.empty_like(keys).index_copy_(0, slots, keys)
+
+    homes = frame.links("edge", "layer")
+    edge_index = keys.new_empty(2, len(homes))
+    torch.sub(slots.index_select(0, numbers), offsets.index_select(0, homes), out=edge_index[0])
+    torch.sub(frame.edges.owners, frontier.offsets.index_select(0, homes), out=edge_index[1])
+    ends = torch.stack([offsets, torch.searchsorted(homes, marks)])
+    nodes, edges = ends.diff().tolist()
+    sources = Frontier(merged % stride, merged // stride, offsets, nodes)
     fields = (
-        *(node_ids.split(nodes), frontier.counts, torch.stack([src, dst]).split(edges, 1)),
+        *(sources.ids.split(nodes), frontier.counts, edge_index.split(edges, 1)),
         *(frame.ids("edge").split(edges), values.contiguous().split(edges)),
     )
-    return Layer(list(map(Block, *fields)), Frontier(node_ids, batches, offsets, nodes))
+    return Layer(list(map(Block, *fields)), sources)
 
 
 def next_frontier(layer: Layer) -> Frontier:
