@@ -1,35 +1,18 @@
 """On a simulated GPU, where mixing devices raises and waits are counted."""
 
-import inspect
-
 import pytest
 import torch
 
 from adaptive_gnn import sampling
-from adaptive_gnn.sampling import on_cpu
-from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.weights import Weights
 from tests.support.programs import NAMES, assert_same_blocks, sampler_of
 from tests.support.sampling import lumpy_graph, lumpy_weights
-from tests.support.simulated_gpu import mark_of, resolve, simulated_gpu, tensors_in
+from tests.support.simulated_gpu import simulated_gpu, tensors_in
+from tests.support.simulated_sampling import simulated_sampling
 
 
 @pytest.fixture
-def gpu(monkeypatch):
-    def as_kernel(function):
-        def run(*args):
-            owned = [a.offsets for a in args if isinstance(a, Adjacency)]
-            owned += [a.values for a in args if isinstance(a, Weights)]
-            assert all(map(mark_of, tensors_in([*args, *owned]))), function
-            with torch._C.DisableTorchFunction():
-                return simulation.marked(function(*args), resolve("cuda"))
-
-        return run
-
-    for name, function in inspect.getmembers(on_cpu, inspect.isfunction):
-        if function.__module__ == on_cpu.__name__ and not name.startswith("_"):
-            monkeypatch.setattr(on_cpu, name, as_kernel(function))
-    with simulated_gpu() as simulation:
+def gpu():
+    with simulated_gpu() as simulation, simulated_sampling(simulation):
         yield simulation
 
 
