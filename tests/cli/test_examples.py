@@ -8,12 +8,12 @@ import adaptive_gnn as ag
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRINTS = {
+    "sampler_program.py": r"fused with the extraction(.|\n)*test accuracy: (9\d|100)\.\d%",
     "attention.py": r"output \(20000, 4, 16\)",
     "custom_layer.py": "patched and stock agree",
     "dgl_gat.py": r"test accuracy: (7\d|8\d|9\d|100)\.\d%\nadaptive-gnn: [1-9]",
     "dgl_gcn.py": r"test accuracy: (9\d|100)\.\d%\nadaptive-gnn: [1-9]",
     "dgl_rgcn.py": r"test accuracy: (9\d|100)\.\d%\nadaptive-gnn: [1-9]",
-    "sampler_program.py": r"fused with the extraction(.|\n)*test accuracy: (9\d|100)\.\d%",
     "train_gcn.py": r"test accuracy: (9\d|100)\.\d%",
 }
 
