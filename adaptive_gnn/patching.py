@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 import threading
 from types import ModuleType
+from typing import Any
+
+import torch
 
 from adaptive_gnn import import_hook, reporting
 from adaptive_gnn.structure import cache
@@ -22,23 +26,38 @@ _installed: dict[str, ModuleType] = {}
 _ever_installed: set[ModuleType] = set()
 """An integration may keep what live objects depend on, and gives it up at a later call."""
 _active = False
+_sample_on: torch.device | None = None
 
 
 class _Patch:
     """As a context manager, returns on exit to the state before the call that made it."""
 
-    def __init__(self, was_active: bool, was_strict: bool) -> None:
-        self._before = (was_active, was_strict)
+    def __init__(self, before: dict[str, Any] | None) -> None:
+        self._before = before
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, *exception: object) -> None:
-        was_active, was_strict = self._before
-        if was_active:
-            patch(strict=was_strict)
-        else:
+        if self._before is None:
             unpatch()
+        else:
+            patch(**self._before)
+
+
+def options() -> dict[str, Any] | None:
+    """The arguments of the ``patch()`` that is in force, if one is."""
+    return {"strict": reporting.strict, "sample_on": _sample_on} if _active else None
+
+
+def _device(sample_on: Any) -> torch.device | None:
+    if sample_on is None:
+        return None
+    if not isinstance(sample_on, (str, torch.device)):
+        raise TypeError(f"sample_on must be a device, its name or None, got {sample_on!r}")
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(sample_on)):
+        raise ValueError(f"sample_on must be 'cpu', 'cuda' or 'cuda:N', got {sample_on!r}")
+    return torch.device(sample_on)
 
 
 def _install(framework: str) -> None:
@@ -55,20 +74,22 @@ def _rescue(module: ModuleType, error: Exception) -> None:
     importlib.import_module(_REPAIRS[module.__name__]).rescue(module, error)
 
 
-def patch(*, strict: bool = False) -> _Patch:
-    """Runs PyG's and DGL's message passing on our kernels.
+def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) -> _Patch:
+    """Runs PyG's and DGL's message passing and sampling on our kernels.
 
     It acts on the whole process, at once, and also works as ``with patch():``. Either framework
     may be imported before or after, but on a current PyTorch DGL imports only afterwards.
 
     Args:
         strict: serve small inputs too, and raise :class:`Unsupported` instead of falling back.
+        sample_on: a GPU on which PyG's loaders sample data that is on the host. The edges are
+            copied there, and features are read from pinned host memory.
     """
-    global _active
+    global _active, _sample_on
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, got {strict!r}")
-    before = _Patch(_active, reporting.strict)
-    _active, reporting.strict = True, strict
+    before = _Patch(options())
+    _active, reporting.strict, _sample_on = True, strict, _device(sample_on)
     for name in _REPAIRS:
         import_hook.on_failure(name, _rescue)
     for framework in _INTEGRATIONS:

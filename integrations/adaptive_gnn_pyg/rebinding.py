@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import update_wrapper
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,12 +17,30 @@ _DATA_PREPARATION = tuple(
 )
 """These see each graph once, so there is nothing to gain."""
 
+_lending = threading.RLock()
+
+
+@contextmanager
+def lent(owner: Any, **values: Any) -> Iterator[None]:
+    """Binds names in a module for a while, so that one of PyG's constructors gets through."""
+    with _lending:
+        names = vars(owner)
+        before = {name: names[name] for name in values if name in names}
+        names.update(values)
+        try:
+            yield
+        finally:
+            for name in values.keys() - before.keys():
+                del names[name]
+            names.update(before)
+
 
 class Seam:
     """A function of a module or class, and ours, which gets the same arguments."""
 
     def __init__(self, owner: Any, name: str, serve: Callable[..., Any]) -> None:
         self.owner, self.name, self.active = owner, name, False
+        self.inherited = name not in vars(owner)
         self.original = original = getattr(owner, name)
         is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
 
@@ -60,8 +80,10 @@ class Bindings:
         for seam in self._seams:
             seam.active = active
             # A method that somebody else has replaced since then is theirs to restore.
-            is_method = isinstance(seam.owner, type)
-            if is_method and vars(seam.owner)[seam.name] in (seam.original, seam.replacement):
+            current = vars(seam.owner).get(seam.name, seam.original)
+            if isinstance(seam.owner, type) and current in (seam.original, seam.replacement):
                 setattr(seam.owner, seam.name, seam.replacement if active else seam.original)
+                if seam.inherited and not active:
+                    delattr(seam.owner, seam.name)
         for names, key, seam in self._places:
             names[key] = seam.replacement if active else seam.original

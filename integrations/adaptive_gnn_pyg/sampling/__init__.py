@@ -1,0 +1,1 @@
+"""PyG's loaders and samplers on our kernels, with none of its compiled extensions."""

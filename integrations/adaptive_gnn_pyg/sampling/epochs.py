@@ -1,0 +1,172 @@
+"""Iterates over a node or link loader in this process, many mini-batches to a launch."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import data as torch_data
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader import LinkLoader
+from torch_geometric.sampler import SamplerOutput
+from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
+
+from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
+from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling.features import Features
+from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
+from adaptive_gnn_pyg.sampling.placement import Place
+from adaptive_gnn_pyg.sampling.topology import Prepared
+
+_GROWTH = 4
+"""Groups start with one mini-batch, so that ``next(iter(loader))`` draws no others."""
+_FIXED_ORDERS = (
+    torch_data.SequentialSampler,
+    torch_data.RandomSampler,
+    torch_data.SubsetRandomSampler,
+    torch_data.WeightedRandomSampler,
+    torch_data.DistributedSampler,
+    list,
+    range,
+)
+
+
+def sampler_name(loader: Any) -> str:
+    return "link_sampler" if isinstance(loader, LinkLoader) else "node_sampler"
+
+
+def may_read_ahead(loader: Any) -> bool:
+    """A user's own sampler may choose the next seeds by what training has seen so far."""
+    batches = loader.batch_sampler
+    return type(batches) is torch_data.BatchSampler and type(batches.sampler) in _FIXED_ORDERS
+
+
+def _each(field: Any, function: Any) -> Any:
+    """Applies ``function(type, tensor)`` to a field of either kind of sampler output."""
+    if isinstance(field, dict):
+        return {k: v if v is None else function(k, v) for k, v in field.items()}
+    return field if field is None else function(None, field)
+
+
+class Request(NamedTuple):
+    seeds: Seeds
+    metadata: Any
+    links: int
+    """The number of positive links, for a link loader."""
+
+
+class Stages:
+    """The steps from a loader's indices to its mini-batch. The first and last are PyG's code."""
+
+    def __init__(self, loader: Any, place: Place) -> None:
+        self.loader, self.sampler = loader, getattr(loader, sampler_name(loader))
+        self.neighborhoods = Neighborhoods(self.sampler, place.device)
+        prepared = Prepared.of(self.sampler)
+        if prepared.features is None or prepared.features.place != place:
+            prepared.features = Features(place)
+        self._features = prepared.features
+
+        self._negatives = copy.copy(getattr(loader, "neg_sampling", None))
+        for name, value in vars(self._negatives).items() if self._negatives else ():
+            if isinstance(value, Tensor):
+                setattr(self._negatives, name, value.cpu())
+
+        # This copy gathers by edge id, so it needs no permutation, which PyG keeps on the host.
+        self._gatherer, by_id = copy.copy(loader), copy.copy(self.sampler)
+        by_id.perm = None
+        setattr(self._gatherer, sampler_name(loader), by_id)
+        self._gatherer.transform = self._gatherer.transform_sampler_output = None
+
+    def request(self, index: Any) -> Request:
+        """PyG forms the seeds and labels around a sampler that only notes what it is asked."""
+        inputs, asked = self.loader.input_data[index], []
+
+        def note(seed: Any, seed_time: Any) -> Any:
+            asked.append(self.neighborhoods.seeds(seed, seed_time))
+            return SamplerOutput(None, None, None, None, {} if isinstance(seed, dict) else seed[:0])
+
+        if not isinstance(self.loader, LinkLoader):
+            metadata = node_sample(inputs, note).metadata
+            return Request(asked[0], metadata, 0)
+        topology = self.neighborhoods.topology
+        sizes, times = topology.num_nodes, topology.node_time or None
+        graph = (sizes, times) if topology.hetero else (sizes[None], times and times[None])
+        blank = edge_sample(
+            inputs, note, graph[0], self.sampler.disjoint, graph[1], self._negatives
+        )
+        return Request(asked[0], blank.metadata, len(inputs.row))
+
+    def finish(self, request: Request, sample: Neighbourhood) -> Any:
+        loader, topology = self.loader, self.neighborhoods.topology
+        out = self.neighborhoods.output(sample, bool(loader.transform_sampler_output))
+        placement.count(OPERATOR, topology.device)
+        out.metadata = request.metadata
+        if request.links:
+            out.batch = _each(out.batch, lambda _, roots: roots % request.links)
+        if self.sampler.subgraph_type.value == "bidirectional":
+            keep = getattr(self.sampler, "keep_orig_edges", False)
+            out = out.to_bidirectional(keep_orig_edges=True) if keep else out.to_bidirectional()
+        if loader.transform_sampler_output:
+            out = loader.transform_sampler_output(out)
+        out.edge = _each(out.edge, self._edge_ids)
+        if isinstance(loader.data, (Data, HeteroData)):
+            self._gatherer.data = self._features.of(loader.data)
+        else:
+            out.node = _each(out.node, lambda _, ids: ids.cpu())  # as a FeatureStore expects
+        batch = self._features.deliver(self._gatherer.filter_fn(out))
+        return batch if loader.transform is None else loader.transform(batch)
+
+    def _edge_ids(self, name: Any, positions: Tensor) -> Tensor:
+        perm = self.neighborhoods.topology.perm.get(name)
+        return positions.to(torch.int64, copy=True) if perm is None else perm[positions]
+
+    def one(self, index: Any) -> Any:
+        request = self.request(index)
+        return self.finish(request, self.neighborhoods.draw([request.seeds], make_key())[0])
+
+
+def _unchanged(index: Any) -> Any:
+    return index
+
+
+class Epoch:
+    """Stands in for a DataLoader's iterator. Features are gathered when a mini-batch is due."""
+
+    def __init__(self, loader: Any, place: Place) -> None:
+        self._place = place
+        self._reset(loader)
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        """DataLoader calls this for each further epoch under ``persistent_workers``."""
+        self._stages = Stages(loader, self._place)
+        self._indices = workers.without_workers(loader, collate_fn=_unchanged)
+        self._reads_ahead, self._size = may_read_ahead(loader), 1
+        self._ready: deque[tuple[Request, Neighbourhood]] = deque()
+        self._key: Key | None = None
+
+    def __iter__(self) -> Epoch:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __next__(self) -> Any:
+        if not self._ready:
+            self._draw_group()
+        return self._stages.finish(*self._ready.popleft())
+
+    def _draw_group(self) -> None:
+        requests = [self._stages.request(index) for index in islice(self._indices, self._size)]
+        if not requests:
+            raise StopIteration
+        neighborhoods, key = self._stages.neighborhoods, self._key or make_key()
+        samples = neighborhoods.draw([request.seeds for request in requests], key)
+        self._ready.extend(zip(requests, samples, strict=True))
+        self._key = key._replace(batch=key.batch + len(requests))
+        if self._reads_ahead:
+            self._size = min(_GROWTH * self._size, neighborhoods.group_size(requests[0].seeds))

@@ -1,0 +1,91 @@
+"""``NodeLoader`` and ``LinkLoader``, and so ``NeighborLoader`` and ``LinkNeighborLoader``."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.sampler import NeighborSampler
+
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.relational import Seeds
+from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling.epochs import Epoch, Stages, may_read_ahead, sampler_name
+from adaptive_gnn_pyg.sampling.neighbor_sampler import is_left_to_pyg_lib, place_of
+from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
+from adaptive_gnn_pyg.sampling.placement import HOST, Place
+
+
+def _base(loader: Any) -> Any:
+    return LinkLoader if isinstance(loader, LinkLoader) else NodeLoader
+
+
+def _customisation(loader: Any, sampler: Any) -> str | None:
+    """A user's code that ``Stages`` would pass over, and that expects host tensors."""
+    if type(sampler) is not NeighborSampler:
+        return f"the sampler is a {type(sampler).__name__}"
+    for owner, base, names in (
+        (loader, _base(loader), ("collate_fn", "filter_fn")),
+        (sampler, NeighborSampler, ("sample_from_nodes", "sample_from_edges", "_sample")),
+    ):
+        for name in names:
+            if getattr(getattr(owner, name), "__func__", None) is not getattr(base, name):
+                return f"{name} is overridden"
+    return None
+
+
+def _place(loader: Any, sampler: Any) -> Place:
+    place = place_of(sampler, loader.data)
+    if not place.on_host and (reason := _customisation(loader, sampler)):
+        place = Place(HOST, obstacle=reason)
+    place.note_obstacle(type(loader).__name__)
+    return place
+
+
+def _warm_up(sampler: Any) -> None:
+    """Loads the kernels and builds the tables here, or each worker would in each epoch."""
+    if not hasattr(sampler, "perm"):  # it only holds other samplers
+        return
+    neighborhoods = Neighborhoods(sampler, HOST)
+    topology, first = neighborhoods.topology, torch.zeros(1, dtype=torch.int64, device=HOST)
+    nodes = {kind: first for kind, size in topology.num_nodes.items() if size}
+    if nodes:
+        times = dict.fromkeys(nodes, first.to(topology.time_dtype or first.dtype))
+        neighborhoods.draw([Seeds(nodes, times)], Key(0))
+    for relation in topology.relations.values():
+        if relation.weights is not None and relation.lists.num_edges:
+            relation.weights.tables("alias")
+
+
+def get_iterator(self: Any) -> Any:
+    stock, sampler = _ITERATORS[_base(self)].original, getattr(self, sampler_name(self), None)
+    if not isinstance(sampler, NeighborSampler):
+        return stock(self)
+    place = _place(self, sampler)
+    if not place.on_host:
+        return Epoch(self, place)
+    if is_left_to_pyg_lib(sampler, place):
+        note = partial(placement.note_left, "NeighborSampler", "pyg-lib")
+        return workers.noting(stock(self), note)
+    if self.num_workers:
+        _warm_up(sampler)
+        return workers.noting(stock(self), partial(placement.count, OPERATOR, HOST))
+    is_plain = not self.pin_memory and may_read_ahead(self) and not _customisation(self, sampler)
+    if is_plain and Neighborhoods(sampler, HOST).gains_by_groups:
+        return Epoch(self, place)
+    return stock(self)
+
+
+def call(self: Any, index: Any) -> Any:
+    sampler = getattr(self, sampler_name(self), None)
+    if isinstance(sampler, NeighborSampler) and not (place := _place(self, sampler)).on_host:
+        return Stages(self, place).one(index)
+    return _CALLS[_base(self)].original(self, index)
+
+
+_ITERATORS = {cls: Seam(cls, "_get_iterator", get_iterator) for cls in (NodeLoader, LinkLoader)}
+_CALLS = {cls: Seam(cls, "__call__", call) for cls in (NodeLoader, LinkLoader)}
+SEAMS = (*_ITERATORS.values(), *_CALLS.values())

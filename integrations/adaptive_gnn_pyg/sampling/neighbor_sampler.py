@@ -1,0 +1,114 @@
+"""``sampler.NeighborSampler``, which works on the host. loaders.py takes it to a GPU."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import typing
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import NeighborSampler, utils
+
+from adaptive_gnn.sampling.randomness import make_key
+from adaptive_gnn_pyg.rebinding import Seam, lent
+from adaptive_gnn_pyg.sampling import placement
+from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
+from adaptive_gnn_pyg.sampling.placement import HOST, Place
+from adaptive_gnn_pyg.sampling.topology import by_type
+from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_edges
+
+_ABILITIES = {"WITH_EDGE_TIME_NEIGHBOR_SAMPLE": True, "WITH_WEIGHTED_NEIGHBOR_SAMPLE": True}
+
+
+def _edge_stores(data: Any) -> list[Any]:
+    stores = data.edge_stores if isinstance(data, (Data, HeteroData)) else []
+    return [store for store in stores if "edge_index" in store]
+
+
+def place_of(sampler: Any, data: Any) -> Place:
+    edges = [store.edge_index for store in _edge_stores(data)]
+    edges += by_type(getattr(sampler, "row_dict", getattr(sampler, "row", None))).values()
+    return placement.place_for(next((ids.device for ids in edges if not ids.is_cpu), HOST))
+
+
+def is_left_to_pyg_lib(sampler: Any, place: Place) -> bool:
+    if not placement.leaves_to(typing.WITH_PYG_LIB, place):
+        return False
+    times, weights = getattr(sampler, "edge_time", None), getattr(sampler, "edge_weight", None)
+    arrays = (getattr(sampler, "node_time", None), times, weights)
+    return (
+        getattr(sampler.subgraph_type, "value", sampler.subgraph_type) != "induced"
+        and (times is None or typing.WITH_EDGE_TIME_NEIGHBOR_SAMPLE)
+        and (weights is None or typing.WITH_WEIGHTED_NEIGHBOR_SAMPLE)
+        and not any(getattr(t, "is_cuda", False) for a in arrays for t in by_type(a).values())
+    )
+
+
+def _check(data: Any, options: dict[str, Any]) -> None:
+    name = options.get("weight_attr")
+    for store in _edge_stores(data):
+        edges = checked_edges(store.edge_index, store.size())
+        targets = edges[0 if options.get("sample_direction") == "backward" else 1]
+        if options.get("is_sorted") and (targets[:-1] > targets[1:]).any():
+            raise BadArgument("is_sorted is set, but edge_index is not sorted by destination")
+        if name in store and len(store[name]) != len(targets):
+            raise BadArgument(f"'{name}' must hold {len(targets)} weights, got {len(store[name])}")
+    stores = data.edge_stores if isinstance(data, (Data, HeteroData)) else []
+    if name is not None and stores and not any(name in store for store in stores):
+        raise KeyError(f"weight_attr is '{name}', but the edges have no such attribute")
+
+
+def _reversed_weights(sampler: Any, weights: dict[Any, Tensor]) -> dict[str, Tensor]:
+    """PyG reverses the edge types for backward sampling, but not those of the weights."""
+    perms = {name: sampler.perm[name[::-1]] for name in weights}
+    return {
+        sampler.to_rel_type[name[::-1]]: values if perms[name] is None else values[perms[name]]
+        for name, values in weights.items()
+    }
+
+
+def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
+    options = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs).arguments
+    _check(data, options)
+    with lent(typing, **_ABILITIES), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
+        _INIT.original(self, data, *args, **kwargs)
+    if options.get("sample_direction") == "backward" and self.is_hetero and self.edge_weight:
+        self.edge_weight = _reversed_weights(self, data.collect(options["weight_attr"]))
+    place = place_of(self, data)
+    if not is_left_to_pyg_lib(self, place):
+        Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch
+
+
+def sample(self: Any, seed: Any, seed_time: Any = None, **kwargs: Any) -> Any:
+    if is_left_to_pyg_lib(self, Place(HOST)):
+        placement.note_left("NeighborSampler", "pyg-lib")
+        return _SAMPLE.original(self, seed, seed_time, **kwargs)
+    neighborhoods = Neighborhoods(self, HOST)
+    (found,) = neighborhoods.draw([neighborhoods.seeds(seed, seed_time)], make_key())
+    placement.count(OPERATOR, HOST)
+    return neighborhoods.output(found)
+
+
+def to_bidirectional(
+    row: Tensor,
+    col: Tensor,
+    rev_row: Tensor,
+    rev_col: Tensor,
+    edge_id: Any = None,
+    rev_edge_id: Any = None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Stock code merges repeats with a ``scatter`` that the patch would report as a fallback."""
+    row, col = torch.cat([row, rev_col]), torch.cat([col, rev_row])
+    pairs, order = (col.long() << 32 | row).sort(stable=True)
+    kept = order[pairs.diff(append=pairs[-1:] + 1) != 0]
+    ids = None if edge_id is None else torch.cat([edge_id, rev_edge_id])[kept]
+    return row[kept], col[kept], ids
+
+
+_INIT = Seam(NeighborSampler, "__init__", initialise)
+_SAMPLE = Seam(NeighborSampler, "_sample", sample)
+SEAMS = (_INIT, _SAMPLE, Seam(utils, "to_bidirectional", to_bidirectional))

@@ -1,0 +1,124 @@
+"""``nn.Node2Vec``. A model made under the patch keeps our walks afterwards."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torch.utils.weak import WeakTensorKeyDictionary
+from torch_geometric import typing
+from torch_geometric.nn import Node2Vec
+
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn_pyg.eligibility import unwrap
+from adaptive_gnn_pyg.rebinding import Seam, lent
+from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling.placement import HOST
+from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
+
+OPERATOR = "node2vec walks"
+
+_homes: WeakKeyDictionary[Any, torch.device] = WeakKeyDictionary()
+"""Where each model's ``edge_index`` was. PyG keeps only a copy on the host."""
+_prepared = WeakTensorKeyDictionary()
+
+
+def _lists(rowptr: Tensor, col: Tensor, device: torch.device) -> Adjacency:
+    versions = [0 if ids.is_inference() else ids._version for ids in (rowptr, col)]
+    offsets, known, by_device = _prepared.get(col, (None, None, {}))
+    if offsets is not rowptr or known != versions:
+        by_device = {}
+        _prepared[col] = rowptr, versions, by_device
+    if device not in by_device:
+        arrays = unwrap(rowptr).to(device, col.dtype), unwrap(col).to(device)
+        by_device[device] = Adjacency.from_compressed(*arrays)
+    return by_device[device]
+
+
+def _walk(lists: Adjacency, starts: Tensor, length: int, p: float, q: float, key: Key) -> Tensor:
+    return walk(lists, starts, length, key, p=p, q=q, reverse_test=True, dead_end="stay").nodes
+
+
+@torch.jit.ignore
+def _serve(rowptr: Tensor, col: Tensor, seed: Tensor, length: int, p: float, q: float) -> Tensor:
+    lists = _lists(rowptr, col, seed.device)
+    starts = checked_seeds(seed, lists.num_rows, "batch")
+    placement.count(OPERATOR, seed.device)
+    return _walk(lists, starts, length, p, q, make_key()).to(seed.dtype)
+
+
+def random_walk(
+    rowptr: Tensor, col: Tensor, seed: Tensor, length: int, p: float, q: float
+) -> Tensor:
+    """Walks on the device of ``seed``. TorchScript compiles this and calls back into Python."""
+    return _serve(rowptr, col, seed, length, p, q)
+
+
+def initialise(
+    self: Any,
+    edge_index: Any,
+    embedding_dim: int,
+    walk_length: int,
+    context_size: int,
+    walks_per_node: int = 1,
+    p: float = 1.0,
+    q: float = 1.0,
+    num_negative_samples: int = 1,
+    num_nodes: int | None = None,
+    sparse: bool = False,
+) -> None:
+    home = checked_edges(edge_index, (num_nodes, num_nodes)).device
+    p, q = arguments.real(p, "p", 1e-100, 1e100), arguments.real(q, "q", 1e-100, 1e100)
+    first = edge_index, embedding_dim, walk_length, context_size, walks_per_node
+    build = partial(_INIT.original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)
+    if placement.leaves_to(typing.WITH_PYG_LIB and p == q == 1, placement.place_for(home)):
+        placement.note_left("Node2Vec", "pyg-lib")
+        return build()
+    with (
+        lent(sys.modules[Node2Vec.__module__], WITH_PYG_LIB=True),
+        lent(torch.ops.pyg, random_walk=random_walk),
+    ):
+        build()
+    self.p, self.q, _homes[self] = p, q, home
+
+
+class WalkLoader(DataLoader):
+    """Its ``collate_fn`` is a model's ``sample``."""
+
+    def _get_iterator(self) -> Any:
+        sample: Any = self.collate_fn
+        model = getattr(sample, "__self__", None)
+        if not isinstance(model, Node2Vec):
+            return super()._get_iterator()
+        place = placement.place_for(_homes.get(model, HOST))
+        place.note_obstacle("Node2Vec")
+        if not place.on_host:
+
+            def on_gpu(batch: list[int]) -> Any:
+                return sample(placement.moved(torch.tensor(batch, device=HOST), place.device))
+
+            return workers.without_workers(self, collate_fn=on_gpu)
+        if self.num_workers and model.num_nodes:  # or each worker would prepare, in each epoch
+            first = torch.zeros(1, dtype=torch.int64, device=HOST)
+            _walk(_lists(model.rowptr, model.col, HOST), first, 1, model.p, model.q, Key(0))
+        return workers.noting(super()._get_iterator(), partial(placement.count, OPERATOR, HOST))
+
+
+def loader(self: Any, **kwargs: Any) -> DataLoader:
+    if self.random_walk_fn is not random_walk:
+        return _LOADER.original(self, **kwargs)
+    nodes: Any = range(self.num_nodes)
+    return WalkLoader(nodes, collate_fn=self.sample, **kwargs)
+
+
+_INIT = Seam(Node2Vec, "__init__", initialise)
+_LOADER = Seam(Node2Vec, "loader", loader)
+SEAMS = (_INIT, _LOADER)

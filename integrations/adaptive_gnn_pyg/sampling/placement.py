@@ -1,0 +1,63 @@
+"""Decides where a graph is sampled, and counts the calls."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import devices, patching, reporting
+
+HOST = torch.device("cpu")
+
+
+class Place(NamedTuple):
+    device: torch.device
+    pinned: bool = False
+    """Whether ``sample_on`` asks for host features to be read from pinned memory."""
+    obstacle: str | None = None
+    """Why the host stands in for the GPU, if it does."""
+
+    @property
+    def on_host(self) -> bool:
+        return self.device.type == "cpu"
+
+    def note_obstacle(self, where: str) -> None:
+        if self.obstacle:
+            reporting.fall_back(where, f"sampled on the host: {self.obstacle}")
+
+
+def place_for(home: torch.device) -> Place:
+    """For a graph whose edges are on ``home``."""
+    asked = (patching.options() or {}).get("sample_on") or HOST
+    device = asked if home.type == "cpu" else home
+    if device.type == "cpu":
+        return Place(HOST)
+    if home.type == "cpu" and not torch.cuda.is_available():
+        raise reporting.Unsupported(f"sample_on is '{asked}', but PyTorch finds no CUDA device")
+    if reason := devices.obstacle(device.type):
+        if device.type == "cuda" and not reporting.strict:
+            devices.warn_once_of_missing_kernels()
+        return Place(HOST, obstacle=reason)
+    if device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return Place(device, pinned=asked.type != "cpu")
+
+
+def leaves_to(installed: bool, place: Place) -> bool:
+    """An extension that the user has installed keeps the work on the host, unless strict."""
+    return installed and place.on_host and not reporting.strict
+
+
+def note_left(where: str, package: str) -> None:
+    reporting.fallback_calls[where, f"{package} is installed, and samples on the host"] += 1
+
+
+def count(operator: str, device: torch.device) -> None:
+    reporting.operator_calls[operator, device.type] += 1
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """An upload does not wait for the device. A download must."""
+    return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_cpu)

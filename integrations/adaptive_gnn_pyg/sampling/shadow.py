@@ -1,0 +1,132 @@
+"""``loader.ShaDowKHopSampler``: a subgraph for each root, all of a mini-batch at once."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torch_geometric import typing
+from torch_geometric.data import Batch
+from torch_geometric.loader import ShaDowKHopSampler
+
+from adaptive_gnn import checks, reporting
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.one_hop import sample_hop
+from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.subgraphs import induced_by_sets
+from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling.features import Features, sliced, take
+from adaptive_gnn_pyg.sampling.placement import HOST, Place
+from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
+
+OPERATOR = "ShaDow subgraphs"
+
+
+class _Egos:
+    """Kept on a sampler, in place of its ``adj_t``."""
+
+    def __init__(self, edges: Tensor, num_nodes: int, place: Place) -> None:
+        src, dst = edges.to(place.device)
+        self.lists = Adjacency.of(Graph.from_edges(src, dst, num_nodes), "in")
+        self.features, self.carrier = Features(place), workers.PatchCarrier()
+
+    def reach(self, roots: Tensor, depth: int, fanout: int, replace: bool, key: Key) -> Tensor:
+        """Sorted keys, ``place of the root * num_nodes + node``.
+
+        As in torch-sparse, a node is sampled each time that it is reached, and one with no more
+        edges than the fan-out gives each of them once.
+        """
+        lists, size = self.lists, self.lists.num_rows
+        found = [torch.arange(len(roots), device=roots.device) * size + roots]
+        for hop in range(depth):
+            keys = found[-1].unique() if fanout >= lists.max_degree or fanout < 0 else found[-1]
+            nodes = keys % size
+            counts: int | Tensor = fanout
+            if replace:
+                degrees = lists.offsets[nodes + 1] - lists.offsets[nodes]
+                counts = torch.where(degrees > fanout, fanout, -1)
+            picks = sample_hop(lists, nodes, counts, key._replace(hop=hop), replace=replace)
+            found.append((keys - nodes)[picks.owners] + picks.neighbours)
+        return torch.cat(found).unique()
+
+
+def initialise(
+    self: Any,
+    data: Any,
+    depth: int,
+    num_neighbors: int,
+    node_idx: Any = None,
+    replace: bool = False,
+    **kwargs: Any,
+) -> None:
+    stock = partial(_INIT.original, self, data, depth, num_neighbors, node_idx, replace, **kwargs)
+    if data.edge_index is None:
+        reporting.fall_back("ShaDowKHopSampler", "the data has no edge_index")
+        return stock()
+    place, size = placement.place_for(data.edge_index.device), data.num_nodes
+    if placement.leaves_to(typing.WITH_TORCH_SPARSE, place):
+        placement.note_left("ShaDowKHopSampler", "torch-sparse")
+        return stock()
+    place.note_obstacle("ShaDowKHopSampler")
+    self.depth = checks.size(depth, "depth")
+    self.num_neighbors = arguments.fanout(num_neighbors, "num_neighbors")
+    self.data, self.replace, self.is_sparse_tensor = copy.copy(data), replace, False
+    self._egos = _Egos(checked_edges(data.edge_index, (size, size)), size, place)
+    roots = torch.arange(size) if node_idx is None else torch.as_tensor(node_idx)
+    roots = roots.flatten().nonzero()[:, 0] if roots.dtype == torch.bool else roots
+    self.node_idx = checked_seeds(roots, size, "node_idx")
+    # Bound to our function where possible, so that the sampler outlives the patch.
+    is_stock = type(self).__collate__ is _COLLATE.replacement
+    function = partial(collate, self) if is_stock else self.__collate__
+    indices: Any = self.node_idx.tolist()
+    DataLoader.__init__(self, indices, collate_fn=function, **kwargs)
+
+
+def collate(self: Any, n_id: Any) -> Any:
+    if not hasattr(self, "_egos"):
+        return _COLLATE.original(self, n_id)
+    egos = self._egos
+    lists, size, device = egos.lists, egos.lists.num_rows, egos.lists.device
+    roots = placement.moved(checked_seeds(torch.as_tensor(n_id), size, "node_idx"), device)
+    keys = egos.reach(roots, self.depth, self.num_neighbors, bool(self.replace), make_key())
+    nodes, sets = keys % size, keys // size
+    edges = induced_by_sets(lists, nodes, sets)
+    sources, order = edges.neighbours.sort(stable=True)
+    placement.count(OPERATOR, device)
+
+    bases = torch.arange(len(roots) + 1, device=device) * size
+    batch = Batch(batch=sets, ptr=torch.searchsorted(keys, bases))
+    batch.root_n_id = torch.searchsorted(keys, bases[:-1] + roots)
+    batch.edge_index = torch.stack([sources, edges.owners[order]])
+    data, skip = egos.features.of(self.data), ["edge_index", "adj_t", "num_nodes", "batch", "ptr"]
+    if isinstance(data.y, Tensor) and data.y.shape[:1] == (size,):
+        batch.y = take(data.y, roots)
+        skip.append("y")
+    for key, value in sliced(data, (size, lists.num_edges), nodes, edges.edge_ids[order], skip):
+        batch[key] = value
+    return egos.features.deliver(batch)
+
+
+def get_iterator(self: Any) -> Any:
+    if not hasattr(self, "_egos"):
+        return _ITERATOR.original(self)
+    lists = self._egos.lists
+    if lists.device.type != "cpu":
+        return workers.without_workers(self)
+    if self.num_workers:  # loads the kernels here, or each worker would in each epoch
+        busiest = lists.offsets.diff().argmax()[None] if lists.num_rows else self.node_idx.cpu()
+        induced_by_sets(lists, busiest, busiest)
+    return workers.noting(_ITERATOR.original(self), partial(placement.count, OPERATOR, HOST))
+
+
+_INIT = Seam(ShaDowKHopSampler, "__init__", initialise)
+_COLLATE = Seam(ShaDowKHopSampler, "__collate__", collate)
+_ITERATOR = Seam(ShaDowKHopSampler, "_get_iterator", get_iterator)
+SEAMS = (_INIT, _COLLATE, _ITERATOR)

@@ -1,0 +1,91 @@
+"""The part of ``torch_sparse.SparseTensor`` that GraphSAINT samplers use as ``self.adj``."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.randomness import make_key
+from adaptive_gnn.sampling.subgraphs import induced
+from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn_pyg.sampling import placement
+from adaptive_gnn_pyg.sampling.validation import checked_seeds
+
+OPERATOR = "GraphSAINT subgraph"
+
+
+class SortedEdges:
+    """A square matrix whose int64 entries are sorted by row and then by column."""
+
+    def __init__(self, row: Tensor, col: Tensor, value: Tensor, size: int) -> None:
+        self._row, self._col, self._value, self._size = row, col, value, size
+        self.storage = _Storage(row, col, value, size)
+
+    @classmethod
+    def of(cls, edges: Tensor, size: int) -> SortedEdges:
+        """From ids that are in range. An entry's value is the id of its edge."""
+        row, col = edges.long()
+        order = col.argsort(stable=True)
+        order = order[row[order].argsort(stable=True)]
+        return cls(row[order], col[order], order, size)
+
+    @cached_property
+    def lists(self) -> Adjacency:
+        return Adjacency(self.storage.rowptr(), self._col, None, self._size)
+
+    @cached_property
+    def tickets(self) -> tuple[Tensor, int]:
+        """Running totals of PyG's edge weights, the source's in- plus the target's out-degree."""
+        weights = self.storage.colcount()[self._row] + self.storage.rowcount()[self._col]
+        totals = (weights if weights.any() else weights + 1).cumsum(0)
+        return totals, int(totals[-1])
+
+    def coo(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._row, self._col, self._value
+
+    def csr(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.lists.offsets, self._col, self._value
+
+    def nnz(self) -> int:
+        return len(self._row)
+
+    def sparse_sizes(self) -> tuple[int, int]:
+        return self._size, self._size
+
+    def _nodes(self, ids: Tensor) -> Tensor:
+        return placement.moved(checked_seeds(ids, self._size, "the sample"), self._row.device)
+
+    def random_walk(self, start: Tensor, walk_length: int) -> Tensor:
+        return walk(self.lists, self._nodes(start), walk_length, make_key(), dead_end="stay").nodes
+
+    def saint_subgraph(self, node_idx: Tensor) -> tuple[SortedEdges, Tensor]:
+        """Among ascending nodes: the subgraph, and the positions of its entries in this one."""
+        col, row, positions = induced(self.lists, self._nodes(node_idx))
+        placement.count(OPERATOR, row.device)
+        return SortedEdges(row, col, self._value[positions], len(node_idx)), positions
+
+
+class _Storage:
+    def __init__(self, row: Tensor, col: Tensor, value: Tensor, size: int) -> None:
+        self._row, self._col, self._value, self._size = row, col, value, size
+
+    def row(self) -> Tensor:
+        return self._row
+
+    def col(self) -> Tensor:
+        return self._col
+
+    def value(self) -> Tensor:
+        return self._value
+
+    def rowptr(self) -> Tensor:
+        return torch.searchsorted(self._row, torch.arange(self._size + 1, device=self._row.device))
+
+    def rowcount(self) -> Tensor:
+        return self.rowptr().diff()
+
+    def colcount(self) -> Tensor:
+        return self._col.bincount(minlength=self._size)

@@ -1,0 +1,173 @@
+"""The arrays of a ``NeighborSampler``, validated and prepared on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.relational import Relation
+from adaptive_gnn.sampling.temporal import Timeline
+from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn_pyg.eligibility import unwrap
+from adaptive_gnn_pyg.sampling.features import Features
+from adaptive_gnn_pyg.sampling.validation import BadArgument, check_ids
+from adaptive_gnn_pyg.sampling.workers import PatchCarrier, is_spawning
+
+_ARRAYS = ("colptr", "row", "colptr_dict", "row_dict", "node_time", "edge_time", "edge_weight")
+
+
+def by_type(value: Any) -> dict[Any, Any]:
+    """A homogeneous graph has one node type and one edge type, both named None."""
+    return value if isinstance(value, dict) else {} if value is None else {None: value}
+
+
+def _widened(times: Any, name: str) -> Tensor:
+    times = torch.as_tensor(times).detach()
+    if times.dim() != 1:
+        raise BadArgument(f"{name} must have one dimension, got the shape {list(times.shape)}")
+    return times.double() if times.is_floating_point() else times.long()
+
+
+def _weights(lists: Adjacency, given: Tensor, replace: bool) -> Weights:
+    """Without replacement, PyG fills the fan-out with edges of weight 0 once others run out."""
+    values = given.detach().to(lists.device)
+    values = values if values.is_floating_point() else values.double()
+    weights = Weights(lists, values, uses=lists.num_rows, name="weight_attr")
+    zero = weights.values == 0
+    if replace or not zero.any():
+        return weights
+    values = weights.values.double()
+    least = values.masked_fill(zero, 1.0).min() * 2.0**-64
+    values = torch.where(zero, least.clamp(min=torch.finfo(torch.float64).tiny), values)
+    return Weights(lists, values, uses=lists.num_rows)
+
+
+class Topology:
+    """An edge's id is its position in the sampler's CSC arrays, as in PyG."""
+
+    def __init__(self, sampler: Any, device: torch.device) -> None:
+        self.device, self.hetero = device, sampler.is_hetero
+        arrays = self._arrays(sampler)
+        self.dtype = next((row.dtype for *_, row in arrays.values()), torch.int64)
+        self.num_nodes = self._sizes(sampler, arrays)
+        self.node_time = {
+            kind: _widened(times, "time_attr").cpu()
+            for kind, times in by_type(sampler.node_time).items()
+        }
+        edge_time = {k: _widened(v, "time_attr") for k, v in by_type(sampler.edge_time).items()}
+        dtypes = {times.dtype for times in (*self.node_time.values(), *edge_time.values())}
+        if len(dtypes) > 1:
+            raise BadArgument("time_attr must be an integer for all types, or a float for all")
+        self.time_dtype = dtypes.pop() if dtypes else None
+        edge_weight = by_type(sampler.edge_weight)
+        if edge_weight and self.time_dtype:
+            raise BadArgument("weight_attr cannot be combined with time_attr")
+
+        self.relations: dict[Any, Relation] = {}
+        for name, (source, target, colptr, row) in arrays.items():
+            lists, weights, timeline = self._lists(source, target, colptr, row), None, None
+            label = name and "__".join(name)
+            if label in edge_weight:
+                weights = _weights(lists, edge_weight[label], sampler.replace)
+            elif label in edge_time:
+                timeline = Timeline(lists, edge_time[label].to(device))
+            elif source in self.node_time:
+                timeline = Timeline(lists, self.node_time[source].to(device), per_node=True)
+            self.relations[name] = Relation(source, target, lists, (), weights, timeline)
+        self.perm = {k: v.to(device) for k, v in by_type(sampler.perm).items() if v is not None}
+        """The id of the edge at each position, where they differ."""
+
+    def _arrays(self, sampler: Any) -> dict[Any, tuple[Any, Any, Tensor, Tensor]]:
+        if not self.hetero:
+            return {None: (None, None, unwrap(sampler.colptr), unwrap(sampler.row))}
+        names = sampler.edge_types
+        if sampler.data_type.value == "remote":
+            names = sorted(names)  # they come from a set, whose order differs between runs
+        labels = {name: sampler.to_rel_type[name] for name in names}
+        return {
+            name: (name[0], name[-1], unwrap(sampler.colptr_dict[k]), unwrap(sampler.row_dict[k]))
+            for name, k in labels.items()
+        }
+
+    def _sizes(self, sampler: Any, arrays: dict[Any, Any]) -> dict[Any, int]:
+        """A type whose size PyG does not know has as many nodes as its edges show."""
+        declared = {k: n for k, n in by_type(sampler.num_nodes).items() if n is not None}
+        sizes = dict.fromkeys(sampler.node_types if self.hetero else [None], 0) | declared
+        for source, target, colptr, row in arrays.values():
+            sizes[target] = max(sizes.get(target, 0), len(colptr) - 1)
+            if source not in declared:
+                sizes[source] = max(sizes.get(source, 0), int(row.max()) + 1 if len(row) else 0)
+        return sizes
+
+    def _lists(self, source: Any, target: Any, colptr: Tensor, row: Tensor) -> Adjacency:
+        colptr, row = colptr.to(self.device, row.dtype), row.to(self.device)
+        check_ids(row, self.num_nodes[source], "edge_index")
+        padding = colptr[-1:].expand(self.num_nodes[target] + 1 - len(colptr))
+        return Adjacency.from_compressed(torch.cat([colptr, padding]), row, self.num_nodes[source])
+
+    def seed_times(self, seeds: dict[Any, Tensor], given: Any) -> dict[Any, Tensor] | None:
+        if self.time_dtype is None:
+            return None
+        times = {}
+        for kind, ids in seeds.items():
+            if given is not None:
+                found = _widened(by_type(given)[kind], "the seeds' time").cpu()
+            elif kind in self.node_time:
+                found = self.node_time[kind][ids]
+            else:
+                raise BadArgument("the seeds have no time of their own: give input_time")
+            if found.shape != ids.shape:
+                raise BadArgument(f"{len(ids)} seeds need as many times, got {len(found)}")
+            if found.is_floating_point() and not self.time_dtype.is_floating_point:
+                raise BadArgument("the seeds' time is a float, but time_attr holds integers")
+            times[kind] = found.to(self.time_dtype)
+        return times
+
+
+def _sources(sampler: Any) -> Iterator[Any]:
+    for name in _ARRAYS:
+        yield from by_type(getattr(sampler, name, None)).values()
+
+
+def _versions(sources: list[Any]) -> list[int]:
+    return [t._version for t in sources if isinstance(t, Tensor) and not t.is_inference()]
+
+
+class Prepared:
+    """Kept on a sampler. It starts anew when one of the sampler's arrays is replaced or edited."""
+
+    def __init__(self) -> None:
+        self.carrier = PatchCarrier()
+        self.features: Features | None = None
+        self._topologies: dict[tuple[torch.device, bool], Topology] = {}
+        self._sources: list[Any] = []
+        self._versions: list[int] = []
+
+    @classmethod
+    def of(cls, sampler: Any) -> Prepared:
+        if "_adaptive_gnn" not in vars(sampler):
+            sampler._adaptive_gnn = cls()
+        return sampler._adaptive_gnn
+
+    def topology(self, sampler: Any, device: torch.device) -> Topology:
+        sources = list(_sources(sampler))
+        versions = _versions(sources)
+        if versions != self._versions or [*map(id, sources)] != [*map(id, self._sources)]:
+            self._topologies, self._sources, self._versions = {}, sources, versions
+        key = device, bool(sampler.replace)
+        if key not in self._topologies:
+            self._topologies[key] = Topology(sampler, device)
+        return self._topologies[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker shares what is on the host. Any other copy prepares its own."""
+        kept = self._topologies.items() if is_spawning() else {}.items()
+        on_host = {key: topology for key, topology in kept if topology.device.type == "cpu"}
+        return vars(self) | {"features": None, "_topologies": on_host}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _versions=_versions(state["_sources"]))
