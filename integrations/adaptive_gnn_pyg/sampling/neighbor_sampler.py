@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,7 +74,8 @@ def _reversed_weights(sampler: Any, weights: dict[Any, Tensor]) -> dict[str, Ten
 def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
     options = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs).arguments
     _check(data, options)
-    with lent(typing, **_ABILITIES), warnings.catch_warnings():
+    stable_sort = partial(utils.index_sort, stable=True)  # gives one order on every device
+    with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
         _INIT.original(self, data, *args, **kwargs)
     if options.get("sample_direction") == "backward" and self.is_hetero and self.edge_weight:

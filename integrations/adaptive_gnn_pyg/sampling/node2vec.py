@@ -1,7 +1,6 @@
 """``nn.Node2Vec``. A model made under the patch keeps our walks afterwards."""
 
-from __future__ import annotations
-
+# TorchScript cannot read the postponed annotations of an ignored function.
 import sys
 from functools import partial
 from typing import Any

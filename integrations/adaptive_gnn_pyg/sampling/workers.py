@@ -12,8 +12,6 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from adaptive_gnn import patching
 
-_stock_iterator = DataLoader._get_iterator
-
 
 def is_spawning() -> bool:
     """Whether what is being pickled goes to a process that is about to start."""
@@ -56,4 +54,4 @@ def without_workers(loader: Any, **changes: Any) -> Any:
     """An iterator in this process, since a forked worker cannot use the GPU."""
     alone = copy.copy(loader)
     vars(alone).update(num_workers=0, timeout=0, pin_memory=False, **changes)
-    return _stock_iterator(alone)
+    return DataLoader._get_iterator(alone)
