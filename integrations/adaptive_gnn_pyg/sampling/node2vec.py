@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 from torch.utils.weak import WeakTensorKeyDictionary
-from torch_geometric import typing
+from torch_geometric import EdgeIndex, typing
 from torch_geometric.nn import Node2Vec
 
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn_pyg.eligibility import unwrap
 from adaptive_gnn_pyg.rebinding import Seam, lent
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.placement import HOST
@@ -37,7 +36,7 @@ def _lists(rowptr: Tensor, col: Tensor, device: torch.device) -> Adjacency:
         by_device = {}
         _prepared[col] = rowptr, versions, by_device
     if device not in by_device:
-        arrays = unwrap(rowptr).to(device, col.dtype), unwrap(col).to(device)
+        arrays = rowptr.to(device, col.dtype), col.to(device)
         by_device[device] = Adjacency.from_compressed(*arrays)
     return by_device[device]
 
@@ -74,7 +73,10 @@ def initialise(
     num_nodes: int | None = None,
     sparse: bool = False,
 ) -> None:
-    home = checked_edges(edge_index, (num_nodes, num_nodes)).device
+    if num_nodes is None and isinstance(edge_index, EdgeIndex):
+        num_nodes = max(edge_index.get_sparse_size())
+    edge_index = checked_edges(edge_index, (num_nodes, num_nodes))
+    home = edge_index.device
     p, q = arguments.real(p, "p", 1e-100, 1e100), arguments.real(q, "q", 1e-100, 1e100)
     first = edge_index, embedding_dim, walk_length, context_size, walks_per_node
     build = partial(_INIT.original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)

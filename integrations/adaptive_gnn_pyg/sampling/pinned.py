@@ -24,11 +24,12 @@ def _runtime() -> Any:
     return runtime
 
 
-def _release(address: int, device: torch.device, process: int, storage: object) -> None:
-    """``storage`` is an argument so that the memory outlives its registration."""
+def _release(registered: int, device: torch.device, process: int, storage: object) -> None:
+    """``storage`` is an argument so that the memory outlives the kernels that read it."""
     if os.getpid() == process:
         torch.cuda.synchronize(device)
-        _runtime().hostUnregister(address)
+        if registered:
+            _runtime().hostUnregister(registered)
 
 
 class _Region:
@@ -37,14 +38,13 @@ class _Region:
     def __init__(self, tensor: Tensor, device: torch.device) -> None:
         runtime, self.storage = _runtime(), tensor.untyped_storage()
         self.address, size = self.storage.data_ptr(), self.storage.nbytes()
-        self.release: Any = None
         torch.cuda.synchronize(device)  # makes its context current for CuPy's runtime
         try:
-            if not tensor.is_pinned():
-                runtime.hostRegister(self.address, size, _PORTABLE_AND_MAPPED)
-                arguments = self.address, device, os.getpid(), self.storage
-                self.release = weakref.finalize(self, _release, *arguments)
-                self.release.atexit = False
+            if registered := 0 if tensor.is_pinned() else self.address:
+                runtime.hostRegister(registered, size, _PORTABLE_AND_MAPPED)
+            arguments = registered, device, os.getpid(), self.storage
+            self.release: Any = weakref.finalize(self, _release, *arguments)
+            self.release.atexit = False
             self.pointer = runtime.pointerGetAttributes(self.address).devicePointer
         except runtime.CUDARuntimeError as error:
             raise CannotPin(str(error)) from None
@@ -57,8 +57,7 @@ def _release_moved() -> None:
     for address, region in list(_regions.items()):
         if region.storage.data_ptr() != address:
             del _regions[address]
-            if region.release is not None:
-                region.release()
+            region.release()
 
 
 def device_view(tensor: Tensor, device: torch.device) -> Tensor:

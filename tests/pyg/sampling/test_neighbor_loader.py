@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch_geometric import __version__
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 from torch_geometric.testing import MyFeatureStore, MyGraphStore
@@ -180,6 +181,7 @@ def test_int32_ids_stay_int32(site):
     assert site.calls(NEIGHBORS) == 1
 
 
+@pytest.mark.skipif(__version__.startswith("2.6."), reason="PyG 2.6 samples only forward")
 def test_backward_sampling_follows_the_weights_of_its_own_edge_type(host):
     data = heterogeneous()
     del data["a", "to", "b"]
