@@ -1,9 +1,12 @@
 """Graphs for PyG's loaders, whose features give away their ids, and a sampler in plain Python."""
 
+import sys
+
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
 
+from adaptive_gnn import patching
 from tests.support.sampling import NODES, lumpy_edges
 
 NEIGHBORS = "sample neighbors"
@@ -107,3 +110,9 @@ def assert_equals(batch, expected, links=None):
             list(zip(*store.edge_index.tolist(), store.e_id.tolist(), strict=True)) == edges[name]
         )
         assert sum(store.num_sampled_edges) == len(edges[name])
+
+
+def assert_patched_without_kernels(worker):
+    """For a spawned worker, before it samples."""
+    assert patching.options()["strict"]
+    assert "adaptive_gnn.cpu.picks" not in sys.modules

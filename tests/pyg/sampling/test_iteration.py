@@ -16,12 +16,12 @@ from tests.support.loader_graphs import (
     NEIGHBORS,
     PINNED_TOO,
     assert_consistent,
+    assert_patched_without_kernels,
     heterogeneous,
     homogeneous,
     star,
 )
 from tests.support.patched import reasons
-from tests.test_patching import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -51,7 +51,9 @@ def test_a_spawned_worker_needs_no_patch_of_its_own_and_draws_as_a_forked_one(ho
     for method in ("fork", "spawn"):
         torch.manual_seed(5)
         loader = hub_loader(num_workers=1, multiprocessing_context=method, persistent_workers=True)
+        loader.worker_init_fn = assert_patched_without_kernels if method == "spawn" else None
         runs.append(epoch(loader) + epoch(loader))
+        loader._iterator._shutdown_workers()  # left to the garbage collector, this takes seconds
     assert runs[0] == runs[1]
     assert len(set(runs[0])) == 8
     assert host.calls(NEIGHBORS) == 16
@@ -190,18 +192,6 @@ def test_unpatch_restores_classes_and_flags():
         assert state() != before
     assert state() == before
     assert patching.options() is None
-
-
-def test_kernels_load_only_when_a_sampler_runs():
-    code = """
-import torch, torch_geometric as pyg, adaptive_gnn as ag
-ag.patch()
-data = pyg.data.Data(edge_index=torch.tensor([[1, 0], [0, 1]]), num_nodes=2)
-loader = pyg.loader.NeighborLoader(data, [1])
-kernels = "adaptive_gnn.cpu.picks"
-print(kernels in sys.modules, len(list(loader)), kernels in sys.modules)
-"""
-    assert run_python(code) == "False 2 True"
 
 
 @pytest.mark.gpu

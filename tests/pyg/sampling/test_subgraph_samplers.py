@@ -11,6 +11,7 @@ from torch_geometric.loader import (
     ShaDowKHopSampler,
 )
 
+import adaptive_gnn as ag
 from tests.support.distributions import assert_follows, subset_probabilities
 from tests.support.loader_graphs import PINNED_TOO, by_hand, homogeneous, star
 
@@ -127,3 +128,12 @@ def test_shadow_subsets(site, replace):
         exact[(0, *sorted({pick + 1 for pick in picks}))] += chance
     assert_follows(list(map(tuple, found)), exact)
     assert site.calls(SHADOW) == 1
+
+
+def test_samplers_outlive_the_patch():
+    data = homogeneous()
+    with ag.patch(strict=True):
+        samplers = GraphSAINTEdgeSampler(data, 6), ShaDowKHopSampler(data, 2, 3)
+    for batch in (next(iter(sampler)) for sampler in samplers):
+        assert triples(batch) == among(data, batch.x[:, 0].long().tolist()) != []
+    assert ag.report().accelerated == 2
