@@ -4,6 +4,8 @@ An array or graph "on a GPU" is host memory with a label that names the device. 
 to the host on their way into the library, whatever it computes from labelled arguments takes their
 label, and a labelled array is copied to its device on the way out. DGL's Python code, which decides
 where everything else goes, sees only the labels and runs unchanged.
+
+A graph that was sampled on the GPU owes the host its edges until the library first reads them.
 """
 
 from __future__ import annotations
@@ -21,9 +23,10 @@ from dgl._ffi.function import Function
 from dgl._ffi.object import ObjectBase
 from torch import Tensor
 
+from adaptive_gnn import devices
 from adaptive_gnn_dgl.replacing import Override, module
 
-_LABEL, _STAGED = "_adaptive_gnn_device", "_adaptive_gnn_staged"
+_LABEL, _STAGED, _OWED = "_adaptive_gnn_device", "_adaptive_gnn_staged", "_adaptive_gnn_owed"
 _CARRIERS = frozenset(
     {
         ndarray.NDArray,
@@ -38,6 +41,14 @@ _CARRIERS = frozenset(
 )
 """Graphs and arrays, and what DGL returns them in."""
 _HOST_RESULTS = ("_CAPI_DGLHeteroCopyTo", "_CAPI_DGLHeteroCopyToSharedMem")
+_VIEWS = frozenset({"_CAPI_DGLHeteroGetRelationGraph", "_CAPI_DGLHeteroReverse"})
+_READ_NO_EDGES = _VIEWS | {
+    f"_CAPI_DGLHetero{query}"
+    for query in (
+        *("NumVertices", "NumEdges", "DataType", "Context", "IsPinned"),
+        *("GetMetaGraph", "IsMetaGraphUniBipartite", "GetAllowedFormats", "GetCreatedFormats"),
+    )
+}
 _GPU = ndarray.gpu().device_type
 
 _labelled_graphs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -58,6 +69,20 @@ def labelled(value: Any, device: torch.device | None) -> Any:
     return value
 
 
+def owing(gidx: Any, device: torch.device, copies: list[tuple[Tensor, Tensor]]) -> Any:
+    """Labels a graph whose host arrays are blank. Each is listed with the tensor that fills it."""
+    gidx.__dict__[_OWED] = copies
+    return labelled(gidx, device)
+
+
+def _pay(copies: list[tuple[Tensor, Tensor]]) -> None:
+    with torch.inference_mode():  # in which the arrays may have been made
+        for blank, ids in copies.copy():
+            devices.current_stream(ids.get_device())
+            blank.copy_(ids.cpu())
+    copies.clear()
+
+
 def _carriers(arguments: Iterable[Any]) -> Iterator[Any]:
     for argument in arguments:
         kind = type(argument)
@@ -71,7 +96,9 @@ def _common_device(function: Any, arguments: tuple[Any, ...]) -> torch.device | 
     """Arrays of settings, such as fan-outs, stay on the host in a CUDA build too."""
     device, others = function.__dict__.get(_LABEL), []
     for carrier in _carriers(arguments):
-        label = carrier.__dict__.get(_LABEL)
+        label, owed = carrier.__dict__.get(_LABEL), carrier.__dict__.get(_OWED)
+        if owed and _name(function) not in _READ_NO_EDGES:
+            _pay(owed)
         if device is None and label is not None:
             device = label
         elif label != device or label is None:
@@ -117,6 +144,8 @@ def _call(function: Any, *arguments: Any) -> Any:
         _copy_back(function, arguments)
     elif type(result) in _CARRIERS and _name(function) not in _HOST_RESULTS:
         labelled(result, device)
+        if _name(function) in _VIEWS:
+            result.__dict__[_OWED] = arguments[0].__dict__.get(_OWED)
     return result
 
 

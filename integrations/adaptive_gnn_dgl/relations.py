@@ -7,7 +7,7 @@ a new index. DGL makes a view of the index for every call, so views share their 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,7 +18,7 @@ from dgl import heterograph_index as indices
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.structure.ids import Ids, building
+from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.survey import survey
 from adaptive_gnn_dgl.replacing import Override, Seam
 
@@ -41,6 +41,18 @@ class _Home(NamedTuple):
     reversed: bool
 
 
+class Ends(NamedTuple):
+    """Edges that we made ourselves, and so know to be in range."""
+
+    src: Tensor
+    dst: Tensor
+    ascending: str = ""
+    """The side, ``u`` or ``v``, whose ids never decrease, if there is one."""
+
+    def reversed(self) -> Ends:
+        return Ends(self.dst, self.src, {"u": "v", "v": "u", "": ""}[self.ascending])
+
+
 _stores: weakref.WeakSet[_Store] = weakref.WeakSet()
 
 
@@ -51,10 +63,12 @@ def check_range(ids: Ids, size: int, name: str) -> None:
 class Relation:
     """One edge type. Everything but its sizes is worked out on first use."""
 
-    def __init__(self, gidx: GraphIndex, etype: int, reverse: Relation | None) -> None:
+    def __init__(
+        self, gidx: GraphIndex, etype: int, reverse: Relation | None, ends: Ends | None
+    ) -> None:
         # A view that has no store, since one that had would form a cycle with this object.
         self._index = _RELATION_GRAPH.original(gidx, etype)
-        self._reverse = reverse
+        self._reverse, self._ends = reverse, ends
         self._flipped: Graph | None = None
         src_type, dst_type = gidx.metagraph.find_edge(etype)
         self.rows: dict[str, int] = {
@@ -75,6 +89,8 @@ class Relation:
     def graph(self) -> Graph:
         if self._reverse is not None:
             return self._reverse.reversed_graph
+        if self._ends is not None:
+            return self._trusted_graph(self._ends)
         formats = self._index.formats()["created"]
         # Asking for the order of ids would make DGL build and keep a COO form.
         ends = indices._CAPI_DGLHeteroEdges(self._index, 0, "eid" if "coo" in formats else "")
@@ -90,6 +106,25 @@ class Relation:
             sources.values, destinations.values = src, dst
         graph = Graph._from_ids(sources, destinations, self.rows["u"], self.rows["v"])
         return graph._reused() if len(formats) == 3 else graph
+
+    def _trusted_graph(self, ends: Ends) -> Graph:
+        dtype = torch.int32 if max(self.rows.values()) < NARROW_LIMIT else torch.int64
+        with building(ends.src):
+            sources, destinations = (
+                Ids(
+                    ids.to(dtype, copy=ids.is_inference()),
+                    0,
+                    self.rows[side] - 1 if self.rows["e"] else -1,
+                    side == ends.ascending,
+                )
+                for side, ids in (("u", ends.src), ("v", ends.dst))
+            )
+        return Graph._from_ids(sources, destinations, self.rows["u"], self.rows["v"])
+
+    @property
+    def ends(self) -> Ends:
+        """In the order of their ids. The tensors must not be edited."""
+        return self._ends or Ends(self.graph._ids("u").values, self.graph._dst.values)
 
     @property
     def reversed_graph(self) -> Graph:
@@ -143,9 +178,16 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
     store, first, reverse = _home(gidx)
     relation: Relation | None = store.entries.get((first + etype, reverse))
     if relation is None:
-        relation = Relation(gidx, etype, store.entries.get((first + etype, not reverse)))
+        ends: Ends | None = store.entries.get(first + etype)
+        other = store.entries.get((first + etype, not reverse))
+        relation = Relation(gidx, etype, other, ends.reversed() if ends and reverse else ends)
         store.entries[first + etype, reverse] = relation
     return relation
+
+
+def vouch_for(gidx: GraphIndex, edges: Sequence[Ends]) -> None:
+    """Gives a new index the edges of each type, which are then neither read back nor checked."""
+    _home(gidx).store.entries.update(enumerate(edges))
 
 
 def kept(gidx: GraphIndex, name: str, make: Callable[[], T]) -> T:

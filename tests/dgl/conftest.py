@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.support.simulated_gpu import simulated_gpu
+from tests.support.simulated_sampling import simulated_sampling
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -14,7 +15,7 @@ def _device(kind):
 
     if HAS_CUDA or torch.cuda.is_available():
         pytest.skip("the simulation stands in for a GPU and a DGL without CUDA")
-    with simulated_gpu():
+    with simulated_gpu() as gpu, simulated_sampling(gpu):
         yield "cuda"
 
 

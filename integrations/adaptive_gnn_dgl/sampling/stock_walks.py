@@ -1,59 +1,19 @@
-"""Keeps DGL's own samplers from crashing, or from silently drawing what was not asked for."""
+"""Keeps DGL's own walks from following edges of weight zero, or edges that do not exist."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from dgl import DGLError, DGLGraph, sampling
 from torch import Tensor
 
-from adaptive_gnn_dgl.guards import check_ids
-from adaptive_gnn_dgl.replacing import Seam, module
-
 _NEGLIGIBLE = 2.0**-100
-
-
-def _check_seeds(g: Any, nodes: Any) -> None:
-    if isinstance(nodes, Mapping):
-        for ntype in g.ntypes:
-            if ntype in nodes:
-                check_ids(nodes[ntype], g.num_nodes(ntype), f"nodes[{ntype!r}]")
-    elif len(g.ntypes) == 1:
-        check_ids(nodes, g.num_nodes(), "nodes")
-
-
-def _check_weights_exist(g: Any, prob: Any) -> None:
-    """Edge types that lack the feature are sampled uniformly, but one must have it."""
-    if isinstance(prob, str) and not any(prob in frame for frame in g._edge_frames):
-        names = sorted({name for frame in g._edge_frames for name in frame})
-        raise DGLError(f"prob names the edge feature {prob!r}, but the graph has only {names}")
-
-
-def _neighbours(original: Callable[..., Any], g: Any, nodes: Any, *args: Any, **kw: Any) -> Any:
-    _check_seeds(g, nodes)
-    _check_weights_exist(g, kw.get("prob"))
-    return original(g, nodes, *args, **kw)
-
-
-def _select_topk(
-    original: Callable[..., Any],
-    g: Any,
-    k: Any,
-    weight: str,
-    nodes: Any = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    _check_seeds(g, nodes)
-    return original(g, k, weight, nodes, *args, **kwargs)
 
 
 def _without_zero_weights(g: Any, prob: Any) -> Any:
     """At a node whose weights are all zero, DGL would read past its edges. A negligible weight is
     drawn only there, and :func:`_cut` then ends the walk."""
-    _check_weights_exist(g, prob)
     safe = g
     for etype, frame in enumerate(g._edge_frames):
         if prob in frame and (weights := frame[prob]).count_nonzero() < weights.numel():
@@ -80,7 +40,7 @@ def _cut(traces: Tensor, eids: Tensor, g: Any, prob: str, metapath: Any = None) 
     traces[:, 1:].masked_fill_(ended, -1)
 
 
-def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
+def random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
     safe = _without_zero_weights(g, options.get("prob"))
     if safe is g:
         return original(g, nodes, **options)
@@ -89,7 +49,7 @@ def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: An
     return (traces, eids, types) if options.get("return_eids") else (traces, types)
 
 
-def _node2vec(
+def node2vec(
     original: Callable[..., Any],
     g: Any,
     nodes: Any,
@@ -108,16 +68,3 @@ def _node2vec(
     if safe is not host:
         _cut(traces, eids, host, prob)
     return (traces.to(g.device), eids.to(g.device)) if return_eids else traces.to(g.device)
-
-
-_NEIGHBOR = module("sampling.neighbor")
-SEAMS = [
-    Seam(_NEIGHBOR, "_sample_neighbors", _neighbours),
-    Seam(module("sampling.labor"), "_sample_labors", _neighbours),
-    Seam(_NEIGHBOR, "sample_neighbors_biased", _neighbours, also=(sampling,)),
-    Seam(DGLGraph, "sample_neighbors_biased", _neighbours),
-    Seam(_NEIGHBOR, "select_topk", _select_topk, also=(sampling,)),
-    Seam(DGLGraph, "select_topk", _select_topk),
-    Seam(module("sampling.randomwalks"), "random_walk", _random_walk, also=(sampling,)),
-    Seam(module("sampling.node2vec_randomwalk"), "node2vec_random_walk", _node2vec, (sampling,)),
-]

@@ -1,0 +1,127 @@
+"""Reads the arguments that DGL's samplers share, raising the errors that DGL raises."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from dgl import DGLError, ndarray, utils
+from dgl import backend as F
+from torch import Tensor
+
+from adaptive_gnn.sampling import arguments
+from adaptive_gnn_dgl.guards import check_ids
+from adaptive_gnn_dgl.sampling.layout import layout_of
+
+_MASKS = (torch.bool, torch.uint8, torch.int8)
+
+
+@contextmanager
+def dgl_errors() -> Iterator[None]:
+    """Turns what our primitives say of bad input into DGL's one exception."""
+    try:
+        yield
+    except (IndexError, TypeError, ValueError) as error:
+        raise DGLError(str(error)) from error
+
+
+def check_seeds(g: Any, nodes: Any) -> None:
+    if isinstance(nodes, Mapping):
+        for ntype, size in zip(g.ntypes, layout_of(g).num_nodes, strict=True):
+            if ntype in nodes:
+                check_ids(nodes[ntype], size, f"nodes[{ntype!r}]")
+    elif len(g.ntypes) == 1:
+        check_ids(nodes, layout_of(g).num_nodes[0], "nodes")
+
+
+def seeds(g: Any, nodes: Any) -> list[Tensor]:
+    """Of each node type. Their range is not checked."""
+    if not isinstance(nodes, Mapping):
+        if len(g.ntypes) > 1:
+            raise DGLError("nodes must be a dict by node type, since the graph has several")
+        return [utils.prepare_tensor(g, nodes, "nodes")]
+    if not nodes:
+        raise ValueError("nodes is an empty dict; give an empty tensor for some node type instead")
+    given = utils.prepare_tensor_dict(g, nodes, "nodes")
+    return [given[ntype] if ntype in given else layout_of(g).no_ids() for ntype in g.ntypes]
+
+
+def direction(edge_dir: Any) -> str:
+    if edge_dir not in ("in", "out"):
+        raise DGLError(f"edge_dir must be 'in' or 'out', got {edge_dir!r}")
+    return str(edge_dir)
+
+
+def fanouts(g: Any, fanout: Any) -> list[int]:
+    """Of each edge type."""
+    count = len(g.etypes)
+    if isinstance(fanout, ndarray.NDArray):
+        given = dict(enumerate(fanout.asnumpy().tolist()))
+    elif isinstance(fanout, Mapping):
+        given = {g.get_etype_id(etype): int(value) for etype, value in fanout.items()}
+    else:
+        given = dict.fromkeys(range(count), int(fanout))
+    if len(given) != count:
+        raise DGLError(f"fanout must name each of {count} edge types, got {len(given)}")
+    with dgl_errors():
+        return [arguments.fanout(given[etype]) for etype in range(count)]
+
+
+def weights(g: Any, prob: Any) -> list[Tensor | None]:
+    """Of each edge type. Those that lack the feature are sampled uniformly, but one must have it.
+
+    The values are not looked at, nor copied.
+    """
+    frames, layout = g._edge_frames, layout_of(g)
+    if prob is None:
+        return [None] * len(frames)
+    if isinstance(prob, list):
+        arrays = [F.from_dgl_nd(p) if isinstance(p, ndarray.NDArray) else p for p in prob]
+        found = [p if isinstance(p, Tensor) and p.numel() else None for p in arrays]
+        if len(found) != len(frames):
+            raise DGLError(f"prob must list each of {len(frames)} edge types, got {len(found)}")
+    else:
+        found = [frame.get(prob) for frame in frames]
+        if all(values is None for values in found):
+            names = sorted({name for frame in frames for name in frame})
+            raise DGLError(f"prob names the edge feature {prob!r}, but the graph has only {names}")
+    for values, count in zip(found, layout.num_edges, strict=True):
+        if values is not None and (
+            values.numel() != count or not (values.is_floating_point() or values.dtype in _MASKS)
+        ):
+            raise DGLError(
+                f"prob must be one float, or a mask, for each of {count} edges, "
+                f"got {values.dtype} of the shape {list(values.shape)}"
+            )
+    return [None if values is None else values.detach().reshape(-1) for values in found]
+
+
+def as_floats(values: Tensor) -> Tensor:
+    return values.float() if values.dtype in _MASKS else values
+
+
+def check_values(found: list[Tensor | None]) -> None:
+    """For DGL's own samplers; ours check the weights that they read."""
+    for values in found:
+        if values is not None and values.is_floating_point() and len(values):
+            for extreme in map(float, values.aminmax()):
+                if not 0 <= extreme < math.inf:
+                    raise DGLError(f"prob must be finite and not negative, got {extreme}")
+
+
+def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
+    """Of each edge type. As in DGL, they may be on the host while the graph is not."""
+    found: list[Tensor | None] = [None] * len(g.etypes)
+    if edges is None:
+        return found
+    if not isinstance(edges, Mapping):
+        if len(found) > 1:
+            raise DGLError("exclude_edges must be a dict by edge type, since the graph has several")
+        edges = {None: edges}
+    for etype, ids in edges.items():
+        ids = ids.to(layout_of(g).device) if isinstance(ids, Tensor) else ids
+        found[g.get_etype_id(etype)] = utils.prepare_tensor(g, ids, "exclude_edges")
+    return found

@@ -1,0 +1,146 @@
+"""An epoch of a ``DataLoader`` with a ``NeighborSampler``, many mini-batches at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from dgl import DGLGraph, utils
+from dgl.dataloading import BlockSampler
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn_dgl.replacing import module
+from adaptive_gnn_dgl.sampling import arguments, routing
+from adaptive_gnn_dgl.sampling.layout import layout_of
+from adaptive_gnn_dgl.sampling.neighbor_sampler import (
+    SAMPLE_BLOCKS,
+    blocks_of,
+    group_sampler,
+    has_own_sampling,
+)
+from adaptive_gnn_dgl.sampling.seeding import draw_key
+
+_LOADER = module("dataloading.dataloader")
+_DATASETS = (_LOADER.TensorizedDataset, _LOADER.DDPTensorizedDataset)
+
+
+def _runs(bound_method: Any, function: Any) -> bool:
+    return getattr(bound_method, "__func__", None) is function
+
+
+def _weights_pay(sampler: Any, g: Any, seeds: int) -> bool:
+    """Whether to copy all weights for the epoch. An optimiser changes a parameter unseen."""
+    column = g._edge_frames[0].get(sampler.prob) if isinstance(sampler.prob, str) else None
+    if column is None or column.requires_grad or column.is_inference():
+        return False
+    layout = layout_of(g)
+    degree = layout.num_edges[0] / max(layout.num_nodes[0], 1)
+    fanouts = [arguments.fanouts(g, fanout)[0] for fanout in sampler.fanouts[1:]]
+    entries = seeds * math.prod(1 + (degree if k < 0 else min(k, degree)) for k in fanouts)
+    return bool(entries >= layout.num_nodes[0])
+
+
+def can_group(loader: Any) -> bool:
+    """Only where all that would run for a mini-batch is DGL's own code, which we know."""
+    g, sampler, collate, dataset = (
+        loader.graph,
+        loader.graph_sampler,
+        loader.collate_fn,
+        loader.dataset,
+    )
+    return (
+        loader.num_workers == 0
+        and isinstance(g, DGLGraph)
+        and type(dataset) in _DATASETS
+        and dataset._mapping_keys is None
+        and type(collate) is _LOADER.CollateWrapper
+        and collate.g is g
+        and _runs(collate.sample_func, BlockSampler.sample)
+        and collate.sample_func.__self__ is sampler
+        and _runs(sampler.sample_blocks, SAMPLE_BLOCKS.replacement)
+        and _runs(sampler.assign_lazy_features, BlockSampler.assign_lazy_features)
+        and sampler.edge_dir == "in"
+        and len(sampler.fanouts) > 0
+        and sampler.output_device is None
+        and not has_own_sampling(g)
+        and routing.would_take(g)
+        and layout_of(g).is_homogeneous
+        and (sampler.prob is None or _weights_pay(sampler, g, len(dataset) * dataset.batch_size))
+    )
+
+
+def _settings(sampler: Any, g: Any) -> tuple[Any, tuple[Any, ...]]:
+    """What must stay the same while we sample ahead, and the objects whose ids are part of it."""
+    weights = None if sampler.prob is None else g._edge_frames[0].get(sampler.prob)
+    version = None if weights is None or weights.is_inference() else weights._version
+    state = SAMPLE_BLOCKS.active, id(g._graph), id(weights), version, sampler.replace
+    fanouts = [dict(k) if isinstance(k, dict) else int(k) for k in sampler.fanouts]
+    return (state, fanouts), (g._graph, weights)
+
+
+def _mini_batches(groups: GroupSampler, ids: Tensor, width: int, key: Key) -> Iterator[MiniBatch]:
+    count, step = -(-len(ids) // width), groups.group_size(width)
+    sizes = (len(ids) - torch.arange(count, device=ids.device) * width).clamp_(max=width)
+    padded = torch.cat([ids, ids.new_zeros(count * width - len(ids))]).view(count, width)
+    for first in range(0, count, step):
+        rows = slice(first, first + step)
+        with arguments.dgl_errors():
+            group = groups.sample(padded[rows], key._replace(batch=first), sizes[rows])
+        while group:
+            yield group.pop(0)
+
+
+def _is_delivered_as_sampled(loader: Any) -> bool:
+    """Whether DGL's prefetcher would have nothing to move, and only tensors to index."""
+    sampler, g = loader.graph_sampler, loader.graph
+    names = sampler.prefetch_node_feats, sampler.prefetch_labels, sampler.prefetch_edge_feats
+    return (
+        loader.device == layout_of(g).device
+        and type(g) is DGLGraph
+        and not any(isinstance(listed, Mapping) for listed in names)
+        and not any(getattr(g, "_gpu_caches", {}).values())
+    )
+
+
+def _gather_features(sampler: Any, batch: Any) -> Any:
+    blocks = batch[2]
+    wanted = [
+        (blocks[0]._node_frames[0], sampler.prefetch_node_feats),
+        (blocks[-1]._node_frames[1], sampler.prefetch_labels),
+        *((block._edge_frames[0], sampler.prefetch_edge_feats) for block in blocks),
+    ]
+    for frame, names in wanted:
+        for name in names or ():
+            frame[name]  # reading a column gathers it
+    return batch
+
+
+def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
+    """``source`` is DGL's iterator over the seeds. It takes over if the settings change."""
+    g, sampler, size, count = loader.graph, loader.graph_sampler, source.batch_size, len(loader)
+    ids = utils.prepare_tensor(g, source.dataset[: count * size], "nodes")
+    settings, _alive = _settings(sampler, g)
+    groups = group_sampler(sampler, g, uses=layout_of(g).num_nodes[0])
+    batches = _mini_batches(groups, ids, max(min(size, len(ids)), 1), key)
+    label = "NeighborSampler", f"{ids.device.type}, in groups"
+    while source.index < count * size and _settings(sampler, g)[0] == settings:
+        batch = blocks_of(g, next(batches))
+        source.index += size
+        reporting.operator_calls[label] += 1
+        yield _gather_features(sampler, batch) if is_final else sampler.assign_lazy_features(batch)
+    del batches, groups
+    rest = map(loader.collate_fn, source)
+    yield from _LOADER._PrefetchingIter(loader, rest) if is_final else rest
+
+
+def grouped(loader: Any) -> Iterator[Any]:
+    if loader.shuffle:
+        loader.dataset.shuffle()
+    is_final = _is_delivered_as_sampled(loader)
+    epoch = _epoch(loader, iter(loader.dataset), draw_key(), is_final)
+    return epoch if is_final else _LOADER._PrefetchingIter(loader, epoch)

@@ -1,0 +1,106 @@
+"""Makes DGL's graphs and blocks from sampled edges, without waiting for the device.
+
+The tensors are not copied and not checked: they must be in range, and nobody else's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from dgl import DGLGraph, utils
+from dgl import heterograph_index as indices
+from torch import Tensor
+
+from adaptive_gnn import devices
+from adaptive_gnn_dgl import boundary
+from adaptive_gnn_dgl.build import HAS_CUDA
+from adaptive_gnn_dgl.relations import Ends, GraphIndex, vouch_for
+from adaptive_gnn_dgl.replacing import module
+from adaptive_gnn_dgl.sampling.layout import Layout, layout_of
+
+_FORMATS = ["coo", "csr", "csc"]
+_Block = module("heterograph").DGLBlock
+
+
+def is_mirrored(layout: Layout) -> bool:
+    """Whether DGL holds the graph on the host although it is on a GPU."""
+    return not HAS_CUDA and layout.device.type != "cpu"
+
+
+def _index(
+    layout: Layout, is_block: bool, sizes: list[int], edges: Sequence[Ends], turned: bool = False
+) -> GraphIndex:
+    units, handed, owed, dtype = [], [], [], layout.dtype
+    for (u, v), ends in zip(layout.block_types if is_block else layout.types, edges, strict=True):
+        if is_mirrored(layout):
+            src, dst = torch.empty((2, ends.src.shape[0]), dtype=dtype, device="cpu").unbind()
+            owed += [(src, ends.src), (dst, ends.dst)]
+        else:
+            src, dst = ends.src.to(dtype), ends.dst.to(dtype)
+            ends = Ends(src, dst, ends.ascending)
+        if turned:
+            u, v = u + len(layout.num_nodes), v - len(layout.num_nodes)
+        kinds = 1 if u == v else 2
+        units.append(
+            indices.create_unitgraph_from_coo(kinds, sizes[u], sizes[v], src, dst, _FORMATS)
+        )
+        handed.append(ends)
+    if layout.is_homogeneous and not turned:
+        (gidx,) = units
+    else:
+        metagraph = layout.block_metagraph if is_block else layout.metagraph
+        gidx = indices.create_heterograph_from_relations(metagraph, units, utils.toindex(sizes))
+    devices.begin_building(edges[0].src.get_device())
+    if not turned:
+        vouch_for(gidx, handed)
+    return boundary.owing(gidx, layout.device, owed) if owed else gidx
+
+
+def _ids(layout: Layout, ids: Sequence[Tensor]) -> list[Tensor]:
+    return [values.to(layout.dtype) for values in ids]
+
+
+def frontier(
+    g: Any, edges: Sequence[Ends], edge_ids: Sequence[Tensor] | None, copy_ndata: bool = True
+) -> Any:
+    """All nodes of ``g``. With ``edge_ids``, the edges get those and their features."""
+    layout = layout_of(g)
+    node_frames = utils.extract_node_subframes(g, None) if copy_ndata else None
+    edge_frames = edge_ids and utils.extract_edge_subframes(g, _ids(layout, edge_ids))
+    gidx = _index(layout, False, layout.num_nodes, edges)
+    return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
+
+
+def subgraph(
+    g: Any, nodes: Sequence[Tensor], edges: Sequence[Ends], edge_ids: Sequence[Tensor]
+) -> Any:
+    """``edges`` join places in ``nodes``."""
+    layout = layout_of(g)
+    node_frames = utils.extract_node_subframes(g, _ids(layout, nodes))
+    edge_frames = utils.extract_edge_subframes(g, _ids(layout, edge_ids))
+    gidx = _index(layout, False, [ids.shape[0] for ids in nodes], edges)
+    return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
+
+
+def block(
+    g: Any,
+    sources: Sequence[Tensor],
+    destinations: Sequence[Tensor],
+    edges: Sequence[Ends],
+    edge_ids: Sequence[Tensor] | None,
+    copy_ndata: bool = True,
+    turned: bool = False,
+) -> Any:
+    """``edges`` run from places in ``sources`` to places in ``destinations``.
+
+    If ``turned`` they run the other way, which is how DGL's fused sampler returns out-edges.
+    """
+    layout, node_frames = layout_of(g), None
+    if copy_ndata:
+        nodes = _ids(layout, sources), _ids(layout, destinations)
+        node_frames = utils.extract_node_subframes_for_block(g, *nodes)
+    edge_frames = edge_ids and utils.extract_edge_subframes(g, _ids(layout, edge_ids))
+    gidx = _index(layout, True, [ids.shape[0] for ids in (*sources, *destinations)], edges, turned)
+    return _Block(gidx, (g.ntypes, g.ntypes), g.etypes, node_frames, edge_frames)

@@ -1,0 +1,77 @@
+"""What the samplers need to know of a graph, asked of DGL once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from dgl import backend as F
+from dgl import graph_index
+
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.structure.ids import building
+from adaptive_gnn_dgl.guards import check_ids
+from adaptive_gnn_dgl.relations import GraphIndex, kept, relation_of
+
+_KEY = "adaptive_gnn_layout"
+
+
+class Layout:
+    """Node and edge types are known by their numbers."""
+
+    def __init__(self, gidx: GraphIndex) -> None:
+        self.dtype: torch.dtype = getattr(torch, gidx.dtype)
+        self.device: torch.device = F.to_backend_ctx(gidx.ctx)
+        self.metagraph = metagraph = gidx.metagraph
+        self.types: list[tuple[int, int]] = [
+            metagraph.find_edge(etype) for etype in range(metagraph.num_edges())
+        ]
+        """Of the sources and the destinations of each edge type."""
+        self.num_nodes: list[int] = [gidx.num_nodes(n) for n in range(metagraph.num_nodes())]
+        self.num_edges: list[int] = [gidx.num_edges(e) for e in range(len(self.types))]
+        self.is_homogeneous = len(self.num_nodes) == len(self.types) == 1
+
+    def sides(self, direction: str) -> list[tuple[int, int]]:
+        """For each edge type, the type of the nodes that are sampled from and of those reached."""
+        return [(v, u) for u, v in self.types] if direction == "in" else self.types
+
+    def no_ids(self) -> torch.Tensor:
+        return torch.empty(0, dtype=self.dtype, device=self.device)
+
+    @cached_property
+    def block_types(self) -> list[tuple[int, int]]:
+        """A block has each node type twice: first as sources, then as destinations."""
+        return [(u, v + len(self.num_nodes)) for u, v in self.types]
+
+    @cached_property
+    def block_metagraph(self) -> Any:
+        sources, destinations = map(list, zip(*self.block_types, strict=True))
+        return graph_index.from_coo(2 * len(self.num_nodes), sources, destinations, True)
+
+
+def layout_of(g: Any) -> Layout:
+    cache = g._graph._cache
+    layout: Layout | None = cache.get(_KEY)
+    if layout is None:
+        layout = cache[_KEY] = Layout(g._graph)
+    return layout
+
+
+def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
+    """On the CPU these are DGL's own arrays, which a loader's workers share."""
+
+    def make() -> Adjacency:
+        layout, gidx = layout_of(g), g._graph
+        formats, form = gidx.formats(), "csc" if direction == "in" else "csr"
+        is_allowed = form in formats["created"] + formats["not created"]
+        if layout.device.type != "cpu" or not is_allowed or not layout.num_edges[etype]:
+            return Adjacency.of(relation_of(gidx, etype).graph, direction)
+        with building(layout.no_ids()):
+            _, cols, offsets, neighbours, ids = gidx.adjacency_matrix_tensors(
+                etype, direction == "in", "csr"
+            )
+        check_ids(neighbours, cols, "the graph's list of neighbours")
+        return Adjacency(offsets, neighbours, ids if len(ids) else None, cols)
+
+    return kept(g._graph, f"{direction} lists of {etype}", make)

@@ -1,0 +1,57 @@
+"""Decides whether a sampling call takes our kernels, and counts it either way.
+
+The choice never depends on earlier calls, or ``dgl.seed`` would not repeat a sample.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dgl import DGLGraph
+
+from adaptive_gnn import reporting
+from adaptive_gnn_dgl import operands
+from adaptive_gnn_dgl.build import HAS_CUDA
+from adaptive_gnn_dgl.sampling.layout import layout_of
+
+SMALL_GRAPH = 2**16
+"""With fewer edges, a run on the CPU seldom earns back the loading of Numba."""
+_HYPERSPARSE_NODES = 2**31
+
+
+def obstacle(g: Any) -> str | None:
+    if not isinstance(g, DGLGraph):
+        return f"the graph is a {type(g).__name__}"
+    if g.is_block:
+        return "the graph is a block"
+    if HAS_CUDA and g.is_pinned():
+        return "the graph is pinned"
+    layout = layout_of(g)
+    if max(layout.num_nodes) > max(_HYPERSPARSE_NODES, sum(layout.num_edges)):
+        return "over 2³¹ nodes and fewer edges"
+    return operands.obstacle(layout.device)
+
+
+def may_bypass(g: Any) -> bool:
+    return not reporting.strict and layout_of(g).device.type == "cpu"
+
+
+def is_small(g: Any) -> bool:
+    return may_bypass(g) and sum(layout_of(g).num_edges) < SMALL_GRAPH
+
+
+def would_take(g: Any) -> bool:
+    return obstacle(g) is None and not is_small(g)
+
+
+def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:
+    """``slower`` says why DGL's own code would be faster for this call, if it were on the CPU.
+    ``must`` is for a call that DGL gets wrong."""
+    if reason := obstacle(g):
+        reporting.fall_back(where, reason)
+        return False
+    if not must and (is_small(g) or (slower and may_bypass(g))):
+        reporting.fallback_calls[where, slower or "small input"] += 1
+        return False
+    reporting.operator_calls[where, layout_of(g).device.type] += 1
+    return True

@@ -1,0 +1,135 @@
+"""The samplers that return an induced subgraph: ShaDow and GraphSAINT."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from dgl import NID, DGLError, dataloading
+from dgl.dataloading import SAINTSampler, ShaDowKHopSampler
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.one_hop import sample_hop
+from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.subgraphs import induced
+from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.structure.ids import building
+from adaptive_gnn_dgl.relations import Ends, kept, relation_of
+from adaptive_gnn_dgl.replacing import Seam
+from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
+from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
+from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
+from adaptive_gnn_dgl.sampling.seeding import draw_key
+
+
+def _induce(g: Any, nodes: Sequence[Tensor], excluded: Sequence[Tensor | None]) -> Any:
+    layout, found = layout_of(g), []
+    for etype, (u, v) in enumerate(layout.types):
+        if layout.num_edges[etype] and len(nodes[u]) and len(nodes[v]):
+            edges = hops.Drawn(*induced(lists_of(g, etype, "out"), nodes[u], nodes[v]))
+            found.append(edges.without(excluded[etype]))
+        else:
+            found.append(hops.Drawn.nothing(layout))
+    ends = [Ends(edges.owners, edges.neighbours, "u") for edges in found]
+    return graphs.subgraph(g, nodes, ends, [edges.edge_ids for edges in found])
+
+
+def _deliver(subgraph: Any, device: Any, node_features: Any, edge_features: Any) -> Any:
+    subgraph = subgraph.to(device)
+    dataloading.set_node_lazy_features(subgraph, node_features)
+    dataloading.set_edge_lazy_features(subgraph, edge_features)
+    return subgraph
+
+
+def _shadow(
+    original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
+) -> Any:
+    if has_own_sampling(g) or not routing.takes(g, "ShaDowKHopSampler"):
+        return original(sampler, g, seed_nodes, exclude_eids)
+    arguments.check_seeds(g, seed_nodes)
+    nodes, key = arguments.seeds(g, seed_nodes), draw_key()
+    weights, excluded = arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids)
+    for number, fanout in enumerate(reversed(sampler.fanouts)):
+        fanouts, hop_key = arguments.fanouts(g, fanout), key._replace(hop=number)
+        hop = hops.draw(g, nodes, fanouts, hop_key, "in", weights, sampler.replace, excluded)
+        nodes, _ = hops.reach(g, nodes, hop)
+    features = sampler.prefetch_node_feats, sampler.prefetch_edge_feats
+    subgraph = _deliver(_induce(g, nodes, excluded), sampler.output_device, *features)
+    return subgraph.ndata[NID], seed_nodes, subgraph
+
+
+def _urn(weights: Tensor) -> Weights:
+    """All items in one list, from which each draw takes one."""
+    count, device = len(weights), weights.device
+    items = torch.arange(count, device=device)
+    lists = Adjacency(torch.tensor([0, count], device=device), items, None, count)
+    return Weights(lists, weights, uses=count)
+
+
+def _draw_items(g: Any, name: str, weigh: Callable[[], Tensor], budget: Any, key: Key) -> Tensor:
+    """The weights follow from the degrees alone, so they are kept with the graph."""
+
+    def make() -> Weights:
+        with building(layout_of(g).no_ids()):
+            return _urn(weigh())
+
+    with arguments.dgl_errors():
+        budget = checks.size(budget, "budget")
+    urn = kept(g._graph, name, make)
+    rows = urn.adjacency.offsets.new_zeros(budget)
+    return sample_hop(urn.adjacency, rows, 1, key, weights=urn, replace=True).neighbours
+
+
+def _degrees(g: Any, direction: str) -> Tensor:
+    return lists_of(g, 0, direction).offsets.diff().clamp(min=1).float()
+
+
+def _by_node(g: Any, budget: Any, key: Key) -> Tensor:
+    return _draw_items(g, "SAINT's nodes", lambda: _degrees(g, "out"), budget, key)
+
+
+def _by_edge(g: Any, budget: Any, key: Key) -> Tensor:
+    src, dst, _ = relation_of(g._graph).ends
+
+    def weigh() -> Tensor:
+        return _degrees(g, "out").reciprocal()[src] + _degrees(g, "in").reciprocal()[dst]
+
+    edges = _draw_items(g, "SAINT's edges", weigh, budget, key)
+    return torch.cat([src[edges], dst[edges]])
+
+
+def _by_walk(g: Any, budget: Any, key: Key) -> Tensor:
+    (num_roots, length), lists = budget, lists_of(g, 0, "out")
+    generator = torch.Generator().manual_seed(key.derive("roots").seed)
+    with arguments.dgl_errors():
+        shape = (checks.size(num_roots, "the number of roots"),)
+        roots = torch.randint(lists.num_rows, shape, generator=generator, device="cpu")
+        traces = walk(lists, roots.to(lists.device), length, key).nodes
+    return torch.where(traces < 0, traces[:, :1], traces)
+
+
+_MODES = {
+    SAINTSampler.node_sampler: _by_node,
+    SAINTSampler.edge_sampler: _by_edge,
+    SAINTSampler.walk_sampler: _by_walk,
+}
+
+
+def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
+    if not routing.takes(g, "SAINTSampler"):
+        return original(sampler, g, indices)
+    if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
+        raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")
+    mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
+    if mode is None or (sampler.cache and sampler.prob is not None):  # the user's own choice
+        subgraph = g.subgraph(sampler.sampler(g))
+    else:
+        subgraph = _induce(g, [mode(g, sampler.budget, draw_key()).unique()], [None])
+    return _deliver(subgraph, sampler.output_device, sampler.prefetch_ndata, sampler.prefetch_edata)
+
+
+SEAMS = [Seam(ShaDowKHopSampler, "sample", _shadow), Seam(SAINTSampler, "sample", _saint)]
