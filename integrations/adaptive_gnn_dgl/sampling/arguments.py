@@ -103,13 +103,18 @@ def as_floats(values: Tensor) -> Tensor:
     return values.float() if values.dtype in _MASKS else values
 
 
-def check_values(found: list[Tensor | None]) -> None:
-    """For DGL's own samplers; ours check the weights that they read."""
-    for values in found:
-        if values is not None and values.is_floating_point() and len(values):
-            for extreme in map(float, values.aminmax()):
-                if not 0 <= extreme < math.inf:
-                    raise DGLError(f"prob must be finite and not negative, got {extreme}")
+def check_values(found: list[Tensor | None]) -> bool:
+    """For DGL's own samplers; ours check the weights that they read. True if none is zero."""
+    extremes = [
+        float(extreme)
+        for values in found
+        if values is not None and len(values)
+        for extreme in values.aminmax()
+    ]
+    for extreme in extremes:
+        if not 0 <= extreme < math.inf:
+            raise DGLError(f"prob must be finite and not negative, got {extreme}")
+    return all(extremes)
 
 
 def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
@@ -123,5 +128,6 @@ def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
         edges = {None: edges}
     for etype, ids in edges.items():
         ids = ids.to(layout_of(g).device) if isinstance(ids, Tensor) else ids
-        found[g.get_etype_id(etype)] = utils.prepare_tensor(g, ids, "exclude_edges")
+        number, ids = g.get_etype_id(etype), utils.prepare_tensor(g, ids, "exclude_edges")
+        found[number] = ids if len(ids) else None
     return found

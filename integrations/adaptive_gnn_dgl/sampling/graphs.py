@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from dgl import DGLGraph, utils
+from dgl import EID, NID, DGLGraph, utils
 from dgl import heterograph_index as indices
+from dgl._ffi.object_generic import convert_to_object
+from dgl.frame import Column, Frame, Scheme
 from torch import Tensor
 
 from adaptive_gnn import devices
@@ -20,13 +22,17 @@ from adaptive_gnn_dgl.relations import Ends, GraphIndex, vouch_for
 from adaptive_gnn_dgl.replacing import module
 from adaptive_gnn_dgl.sampling.layout import Layout, layout_of
 
-_FORMATS = ["coo", "csr", "csc"]
+_FORMATS = convert_to_object(["coo", "csr", "csc"])
 _Block = module("heterograph").DGLBlock
 
 
 def is_mirrored(layout: Layout) -> bool:
     """Whether DGL holds the graph on the host although it is on a GPU."""
     return not HAS_CUDA and layout.device.type != "cpu"
+
+
+def _typed(ids: Tensor, dtype: torch.dtype) -> Tensor:
+    return ids if ids.dtype is dtype else ids.to(dtype)
 
 
 def _index(
@@ -38,7 +44,7 @@ def _index(
             src, dst = torch.empty((2, ends.src.shape[0]), dtype=dtype, device="cpu").unbind()
             owed += [(src, ends.src), (dst, ends.dst)]
         else:
-            src, dst = ends.src.to(dtype), ends.dst.to(dtype)
+            src, dst = _typed(ends.src, dtype), _typed(ends.dst, dtype)
             ends = Ends(src, dst, ends.ascending)
         if turned:
             u, v = u + len(layout.num_nodes), v - len(layout.num_nodes)
@@ -58,8 +64,21 @@ def _index(
     return boundary.owing(gidx, layout.device, owed) if owed else gidx
 
 
-def _ids(layout: Layout, ids: Sequence[Tensor]) -> list[Tensor]:
-    return [values.to(layout.dtype) for values in ids]
+def _frames(layout: Layout, parents: list[Any], rows: Sequence[Tensor], name: str) -> list[Any]:
+    """The features at these rows, gathered when first read, and the rows under ``name``.
+
+    DGL's helpers for this take longer than all the rest of making a block.
+    """
+    frames, scheme = [], Scheme((), layout.dtype)
+    for parent, ids in zip(parents, rows, strict=True):
+        ids = _typed(ids, layout.dtype)
+        frame = Frame(num_rows=ids.shape[0])
+        frame._columns = {key: column.subcolumn(ids) for key, column in parent._columns.items()}
+        frame._columns[name] = Column(ids, scheme)
+        frame._initializers = parent._initializers
+        frame._default_initializer = parent._default_initializer
+        frames.append(frame)
+    return frames
 
 
 def frontier(
@@ -68,7 +87,7 @@ def frontier(
     """All nodes of ``g``. With ``edge_ids``, the edges get those and their features."""
     layout = layout_of(g)
     node_frames = utils.extract_node_subframes(g, None) if copy_ndata else None
-    edge_frames = edge_ids and utils.extract_edge_subframes(g, _ids(layout, edge_ids))
+    edge_frames = edge_ids and _frames(layout, g._edge_frames, edge_ids, EID)
     gidx = _index(layout, False, layout.num_nodes, edges)
     return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
 
@@ -78,8 +97,8 @@ def subgraph(
 ) -> Any:
     """``edges`` join places in ``nodes``."""
     layout = layout_of(g)
-    node_frames = utils.extract_node_subframes(g, _ids(layout, nodes))
-    edge_frames = utils.extract_edge_subframes(g, _ids(layout, edge_ids))
+    node_frames = _frames(layout, g._node_frames, nodes, NID)
+    edge_frames = _frames(layout, g._edge_frames, edge_ids, EID)
     gidx = _index(layout, False, [ids.shape[0] for ids in nodes], edges)
     return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
 
@@ -97,10 +116,8 @@ def block(
 
     If ``turned`` they run the other way, which is how DGL's fused sampler returns out-edges.
     """
-    layout, node_frames = layout_of(g), None
-    if copy_ndata:
-        nodes = _ids(layout, sources), _ids(layout, destinations)
-        node_frames = utils.extract_node_subframes_for_block(g, *nodes)
-    edge_frames = edge_ids and utils.extract_edge_subframes(g, _ids(layout, edge_ids))
-    gidx = _index(layout, True, [ids.shape[0] for ids in (*sources, *destinations)], edges, turned)
+    layout, nodes = layout_of(g), (*sources, *destinations)
+    node_frames = _frames(layout, 2 * g._node_frames, nodes, NID) if copy_ndata else None
+    edge_frames = edge_ids and _frames(layout, g._edge_frames, edge_ids, EID)
+    gidx = _index(layout, True, [ids.shape[0] for ids in nodes], edges, turned)
     return _Block(gidx, (g.ntypes, g.ntypes), g.etypes, node_frames, edge_frames)

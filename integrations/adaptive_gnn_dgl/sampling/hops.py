@@ -35,7 +35,10 @@ class Drawn(NamedTuple):
         return Drawn(*(ids.index_select(0, places) for ids in self))
 
     def allowed(self, excluded: Tensor) -> Tensor:
-        return torch.isin(self.edge_ids, excluded, invert=True).nonzero().squeeze(1)
+        """The places of the edges whose ids are not among ``excluded``, which is not empty."""
+        ordered = excluded.sort().values.to(self.edge_ids.dtype)
+        places = torch.searchsorted(ordered[:-1], self.edge_ids)
+        return (ordered.index_select(0, places) != self.edge_ids).nonzero().squeeze(1)
 
     def without(self, excluded: Tensor | None) -> Drawn:
         return self if excluded is None else self.at(self.allowed(excluded))

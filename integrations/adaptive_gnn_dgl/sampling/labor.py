@@ -65,7 +65,7 @@ def _sample_labors(
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
     excluded = arguments.exclusions(g, exclude_edges)
     # DGL reads weights by an edge's place in its list, and not by its id.
-    if not routing.takes(g, "sample_labors", "DGL's LABOR is faster", must=prob is not None):
+    if not routing.takes(g, "sample_labors", routing.FASTER, must=prob is not None):
         options = edge_dir, prob, importance_sampling, random_seed, seed2_contribution
         copies = copy_ndata, copy_edata
         frontier, found = original(g, nodes, fanout, *options, *copies, guard(g, weights, excluded))

@@ -15,6 +15,8 @@ from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 _NEIGHBOR = module("sampling.neighbor")
+_SEEDS = 2**14
+"""From so many on, one hop on the CPU is faster on our kernels."""
 
 
 def guard(g: Any, weights: list[Tensor | None], excluded: list[Tensor | None]) -> Any:
@@ -44,10 +46,10 @@ def _sample_neighbors(
     arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
     excluded = arguments.exclusions(g, exclude_edges)
-    if not routing.takes(g, "sample_neighbors"):
+    seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
+    if not routing.takes(g, "sample_neighbors", routing.if_few(sum(map(len, seeds)), _SEEDS)):
         options = edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training
         return original(g, nodes, fanout, *options, guard(g, weights, excluded), fused, mapping)
-    seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
     hop = hops.draw(g, seeds, fanouts, draw_key(), direction, weights, replace, excluded)
     if _dist_training:
         frontier = hops.as_frontier(g, seeds, hop, direction, False, False)

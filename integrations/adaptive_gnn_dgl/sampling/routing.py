@@ -16,6 +16,7 @@ from adaptive_gnn_dgl.sampling.layout import layout_of
 
 SMALL_GRAPH = 2**16
 """With fewer edges, a run on the CPU seldom earns back the loading of Numba."""
+FASTER = "DGL is faster on the CPU"
 _HYPERSPARSE_NODES = 2**31
 
 
@@ -44,6 +45,10 @@ def would_take(g: Any) -> bool:
     return obstacle(g) is None and not is_small(g)
 
 
+def if_few(count: int, limit: int) -> str | None:
+    return "small input" if count < limit else None
+
+
 def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:
     """``slower`` says why DGL's own code would be faster for this call, if it were on the CPU.
     ``must`` is for a call that DGL gets wrong."""
@@ -51,7 +56,7 @@ def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> 
         reporting.fall_back(where, reason)
         return False
     if not must and (is_small(g) or (slower and may_bypass(g))):
-        reporting.fallback_calls[where, slower or "small input"] += 1
+        reporting.fallback_calls[where, "small input" if is_small(g) else str(slower)] += 1
         return False
     reporting.operator_calls[where, layout_of(g).device.type] += 1
     return True

@@ -10,7 +10,7 @@ from dgl import NID, DGLError, dataloading
 from dgl.dataloading import SAINTSampler, ShaDowKHopSampler
 from torch import Tensor
 
-from adaptive_gnn import checks
+from adaptive_gnn import checks, reporting
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key
@@ -28,6 +28,9 @@ from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 def _induce(g: Any, nodes: Sequence[Tensor], excluded: Sequence[Tensor | None]) -> Any:
     layout, found = layout_of(g), []
+    if routing.may_bypass(g) and all(ids is None for ids in excluded):
+        reporting.fallback_calls["induced subgraph", routing.FASTER] += 1
+        return g.subgraph({n: ids.to(layout.dtype) for n, ids in zip(g.ntypes, nodes, strict=True)})
     for etype, (u, v) in enumerate(layout.types):
         if layout.num_edges[etype] and len(nodes[u]) and len(nodes[v]):
             edges = hops.Drawn(*induced(lists_of(g, etype, "out"), nodes[u], nodes[v]))

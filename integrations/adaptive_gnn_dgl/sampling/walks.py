@@ -19,6 +19,8 @@ from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
+_STEPS, _EDGES_PER_STEP = 2**11, 32
+
 
 def edge_types(g: Any, metapath: Any, length: Any) -> list[int]:
     """Of each step."""
@@ -46,8 +48,9 @@ def starts_of(g: Any, nodes: Any, etype: int) -> Tensor:
 def _weights(g: Any, prob: Any) -> list[Tensor | None]:
     weights = arguments.weights(g, prob)
     for values in (frame[prob] for frame in g._edge_frames if prob in frame):
-        if values.dim() != 1:
-            raise DGLError(f"prob must have one dimension, got the shape {list(values.shape)}")
+        if values.dim() != 1 or not values.is_floating_point():
+            shape = list(values.shape)
+            raise DGLError(f"a walk's prob must be 1-D floats, got {values.dtype} {shape}")
     return weights
 
 
@@ -76,9 +79,9 @@ def stops_of(restart_prob: Any, length: int) -> float | Tensor:
 
 
 def _slower(g: Any, prob: Any, steps: int) -> str | None:
-    """We read every weight of the graph on each call; DGL reads those of the nodes it visits."""
-    is_short = prob is not None and 4 * steps < sum(layout_of(g).num_nodes)
-    return "few weighted steps" if is_short else None
+    """We prepare every weight of the graph on each call; DGL reads those that it comes across."""
+    fewest = 0 if prob is None else sum(layout_of(g).num_edges) // _EDGES_PER_STEP
+    return routing.if_few(steps, max(fewest, _STEPS))
 
 
 def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
@@ -92,7 +95,8 @@ def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: An
     stops = stops_of(options.get("restart_prob"), len(etypes))
     slower = _slower(g, prob, len(starts) * len(etypes))
     if not routing.takes(g, "random_walk", slower, must=not etypes):
-        arguments.check_values(weights)
+        if arguments.check_values(weights):
+            return original(g, starts, **options)
         return stock_walks.random_walk(original, g, starts, **options)
     layout, relations = layout_of(g), path(g, etypes or [0], weights)
     wants_ids = bool(options.get("return_eids"))
@@ -124,7 +128,8 @@ def _node2vec(
         length = checks.size(walk_length, "walk_length")
         p, q = real(p, "p", 1e-100, 1e100), real(q, "q", 1e-100, 1e100)
     if not routing.takes(g, "node2vec_random_walk", _slower(g, prob, len(starts) * length)):
-        arguments.check_values(weights)
+        if arguments.check_values(weights) and layout.device.type == "cpu":
+            return original(g, starts, p, q, length, prob, return_eids)
         return stock_walks.node2vec(original, g, starts, p, q, length, prob, return_eids)
     traces, edge_ids = walk(
         path(g, [0], weights),
