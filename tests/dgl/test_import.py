@@ -30,6 +30,7 @@ except (ImportError, OSError):
     import dgl
 import torch
 
+assert "numba" not in sys.modules
 g = dgl.graph(([0, 1], [1, 0]))
 out = dgl.nn.GraphConv(2, 3)(g, torch.ones(2, 2))
 print(out.shape[1], dgl.data.__name__, ag.report().accelerated)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from dgl import DGLError, ndarray, utils
 from dgl import backend as F
@@ -28,13 +29,29 @@ def dgl_errors() -> Iterator[None]:
         raise DGLError(str(error)) from error
 
 
-def check_seeds(g: Any, nodes: Any) -> None:
-    if isinstance(nodes, Mapping):
-        for ntype, size in zip(g.ntypes, layout_of(g).num_nodes, strict=True):
+def check_range(ids: Any, size: int, name: str) -> None:
+    """Small calls on the CPU pay for this check, so it takes one pass of NumPy's where it can."""
+    is_plain = type(ids) is Tensor and ids.is_cpu and ids.dtype is torch.int64
+    if not is_plain or int(ids.numpy().view(np.uint64).max(initial=0)) >= size:
+        check_ids(ids, size, name)
+
+
+def check_seeds(g: Any, nodes: Any) -> int:
+    """Returns how many there are."""
+    sizes, count = layout_of(g).num_nodes, 0
+    if not isinstance(nodes, Tensor) and isinstance(nodes, Mapping):
+        for ntype, size in zip(g.ntypes, sizes, strict=True):
             if ntype in nodes:
-                check_ids(nodes[ntype], size, f"nodes[{ntype!r}]")
-    elif len(g.ntypes) == 1:
-        check_ids(nodes, layout_of(g).num_nodes[0], "nodes")
+                check_range(nodes[ntype], size, f"nodes[{ntype!r}]")
+                count += _count(nodes[ntype])
+    elif len(sizes) == 1:
+        check_range(nodes, sizes[0], "nodes")
+        count = _count(nodes)
+    return count
+
+
+def _count(ids: Any) -> int:
+    return ids.numel() if isinstance(ids, Tensor) else int(np.size(ids))
 
 
 def seeds(g: Any, nodes: Any) -> list[Tensor]:
@@ -58,6 +75,8 @@ def direction(edge_dir: Any) -> str:
 def fanouts(g: Any, fanout: Any) -> list[int]:
     """Of each edge type."""
     count = len(g.etypes)
+    if type(fanout) is int and -1 <= fanout < 2**31:
+        return [fanout] * count
     if isinstance(fanout, ndarray.NDArray):
         given = dict(enumerate(fanout.asnumpy().tolist()))
     elif isinstance(fanout, Mapping):
@@ -75,7 +94,7 @@ def weights(g: Any, prob: Any) -> list[Tensor | None]:
 
     The values are not looked at, nor copied.
     """
-    frames, layout = g._edge_frames, layout_of(g)
+    frames = g._edge_frames
     if prob is None:
         return [None] * len(frames)
     if isinstance(prob, list):
@@ -88,7 +107,7 @@ def weights(g: Any, prob: Any) -> list[Tensor | None]:
         if all(values is None for values in found):
             names = sorted({name for frame in frames for name in frame})
             raise DGLError(f"prob names the edge feature {prob!r}, but the graph has only {names}")
-    for values, count in zip(found, layout.num_edges, strict=True):
+    for values, count in zip(found, layout_of(g).num_edges, strict=True):
         if values is not None and (
             values.numel() != count or not (values.is_floating_point() or values.dtype in _MASKS)
         ):
@@ -96,11 +115,18 @@ def weights(g: Any, prob: Any) -> list[Tensor | None]:
                 f"prob must be one float, or a mask, for each of {count} edges, "
                 f"got {values.dtype} of the shape {list(values.shape)}"
             )
-    return [None if values is None else values.detach().reshape(-1) for values in found]
+    return [None if values is None else values.detach().flatten() for values in found]
 
 
 def as_floats(values: Tensor) -> Tensor:
     return values.float() if values.dtype in _MASKS else values
+
+
+def _extremes(values: Tensor) -> tuple[Any, Any]:
+    if values.is_cpu and values.dtype in (torch.float32, torch.float64):
+        array = values.numpy()
+        return array.min(), array.max()
+    return values.aminmax()
 
 
 def check_values(found: list[Tensor | None]) -> bool:
@@ -109,7 +135,7 @@ def check_values(found: list[Tensor | None]) -> bool:
         float(extreme)
         for values in found
         if values is not None and len(values)
-        for extreme in values.aminmax()
+        for extreme in _extremes(values)
     ]
     for extreme in extremes:
         if not 0 <= extreme < math.inf:

@@ -8,12 +8,14 @@ from typing import Any
 import dgl
 import torch
 from dgl import DGLError, utils
+from dgl import backend as F
+from dgl import heterograph_index as indices
 from torch import Tensor
 
-from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import graphs, hops, routing
+from adaptive_gnn_dgl.sampling.arguments import check_range
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 
@@ -29,7 +31,7 @@ def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
         if isinstance(ids, Tensor):
             ids = ids.to(layout.device, layout.dtype if name == "src_nodes" else ids.dtype)
         found.append(utils.prepare_tensor(g, ids, name))
-        check_ids(found[-1], size, name)
+        check_range(found[-1], size, name)
     return found
 
 
@@ -47,13 +49,12 @@ def _check_complete(given: list[Tensor], needed: list[Tensor], name: str, role: 
             raise DGLError(f"{name} must hold every {role}, but lacks {int(nodes[len(known)])}")
 
 
-def _check_stock(g: Any, block: Any) -> Any:
+def _check_stock(g: Any, block: Any) -> None:
     """DGL numbers a destination that ``dst_nodes`` lacks out of range."""
-    layout = layout_of(g)
-    for etype, (_, ntype) in enumerate(layout.block_types):
-        dst, size = block._graph.edges(etype)[1], block._node_frames[ntype].num_rows
-        check_ids(dst, size, "dst_nodes must hold every node with an in-edge; the block")
-    return block
+    name = "dst_nodes must hold every node with an in-edge; the block"
+    for etype, (_, ntype) in enumerate(layout_of(g).block_types):
+        dst = F.from_dgl_nd(indices._CAPI_DGLHeteroEdges(block._graph, etype, "")(1))
+        check_range(dst, block._node_frames[ntype].num_rows, name)
 
 
 def _to_block(
@@ -63,9 +64,14 @@ def _to_block(
     include_dst_in_src: bool = True,
     src_nodes: Any = None,
 ) -> Any:
+    if routing.is_checked.get():
+        return original(g, dst_nodes, include_dst_in_src, src_nodes)
+    # DGL overlooks src_nodes if that is a dict.
     if not routing.takes(g, "to_block", must=src_nodes is not None):
         block = original(g, dst_nodes, include_dst_in_src, src_nodes)
-        return _check_stock(g, block) if routing.is_small(g) and dst_nodes is not None else block
+        if dst_nodes is not None:
+            _check_stock(g, block)
+        return block
     layout = layout_of(g)
     edges = [relation_of(g._graph, etype).ends for etype in range(len(layout.types))]
     destinations = _reached(g, edges) if dst_nodes is None else _nodes(g, dst_nodes, "dst_nodes")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from dgl import DGLGraph, utils
+from dgl import EID, NID, DGLGraph, utils
 from dgl.dataloading import BlockSampler
 from torch import Tensor
 
@@ -47,12 +47,8 @@ def _weights_pay(sampler: Any, g: Any, seeds: int) -> bool:
 
 def can_group(loader: Any) -> bool:
     """Only where all that would run for a mini-batch is DGL's own code, which we know."""
-    g, sampler, collate, dataset = (
-        loader.graph,
-        loader.graph_sampler,
-        loader.collate_fn,
-        loader.dataset,
-    )
+    g, sampler = loader.graph, loader.graph_sampler
+    collate, dataset = loader.collate_fn, loader.dataset
     return (
         loader.num_workers == 0
         and isinstance(g, DGLGraph)
@@ -107,16 +103,18 @@ def _is_delivered_as_sampled(loader: Any) -> bool:
     )
 
 
-def _gather_features(sampler: Any, batch: Any) -> Any:
-    blocks = batch[2]
+def _gather_features(sampler: Any, g: Any, batch: Any) -> Any:
+    """Reading a column of ``g`` completes its move to the device, as DGL's prefetcher does."""
+    (nodes,), (edges,), blocks = g._node_frames, g._edge_frames, batch[2]
     wanted = [
-        (blocks[0]._node_frames[0], sampler.prefetch_node_feats),
-        (blocks[-1]._node_frames[1], sampler.prefetch_labels),
-        *((block._edge_frames[0], sampler.prefetch_edge_feats) for block in blocks),
+        (nodes, blocks[0]._node_frames[0], NID, sampler.prefetch_node_feats),
+        (nodes, blocks[-1]._node_frames[1], NID, sampler.prefetch_labels),
+        *((edges, block._edge_frames[0], EID, sampler.prefetch_edge_feats) for block in blocks),
     ]
-    for frame, names in wanted:
+    for parent, frame, key, names in wanted:
+        ids = frame[key]
         for name in names or ():
-            frame[name]  # reading a column gathers it
+            frame[name] = parent[name].index_select(0, ids)
     return batch
 
 
@@ -132,7 +130,10 @@ def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
         batch = blocks_of(g, next(batches))
         source.index += size
         reporting.operator_calls[label] += 1
-        yield _gather_features(sampler, batch) if is_final else sampler.assign_lazy_features(batch)
+        if is_final:
+            yield _gather_features(sampler, g, batch)
+        else:
+            yield sampler.assign_lazy_features(batch)
     del batches, groups
     rest = map(loader.collate_fn, source)
     yield from _LOADER._PrefetchingIter(loader, rest) if is_final else rest

@@ -28,7 +28,7 @@ _Block = module("heterograph").DGLBlock
 
 def is_mirrored(layout: Layout) -> bool:
     """Whether DGL holds the graph on the host although it is on a GPU."""
-    return not HAS_CUDA and layout.device.type != "cpu"
+    return not HAS_CUDA and not layout.is_on_host
 
 
 def _typed(ids: Tensor, dtype: torch.dtype) -> Tensor:

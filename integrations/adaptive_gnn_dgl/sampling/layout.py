@@ -30,6 +30,7 @@ class Layout:
         """Of the sources and the destinations of each edge type."""
         self.num_nodes: list[int] = [gidx.num_nodes(n) for n in range(metagraph.num_nodes())]
         self.num_edges: list[int] = [gidx.num_edges(e) for e in range(len(self.types))]
+        self.total_edges, self.is_on_host = sum(self.num_edges), self.device.type == "cpu"
         self.is_homogeneous = len(self.num_nodes) == len(self.types) == 1
 
     def sides(self, direction: str) -> list[tuple[int, int]]:
@@ -65,7 +66,7 @@ def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
         layout, gidx = layout_of(g), g._graph
         formats, form = gidx.formats(), "csc" if direction == "in" else "csr"
         is_allowed = form in formats["created"] + formats["not created"]
-        if layout.device.type != "cpu" or not is_allowed or not layout.num_edges[etype]:
+        if not layout.is_on_host or not is_allowed or not layout.num_edges[etype]:
             return Adjacency.of(relation_of(gidx, etype).graph, direction)
         with building(layout.no_ids()):
             _, cols, offsets, neighbours, ids = gidx.adjacency_matrix_tensors(

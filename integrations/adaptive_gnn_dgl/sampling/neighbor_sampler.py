@@ -16,6 +16,7 @@ from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import Seam
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
+from adaptive_gnn_dgl.sampling.neighbors import leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -65,8 +66,10 @@ def _sample_blocks(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
 ) -> Any:
     is_plain = sampler.edge_dir == "in" and len(sampler.fanouts) and not has_own_sampling(g)
-    if not is_plain or not routing.takes(g, "NeighborSampler"):
+    if not is_plain:
         return original(sampler, g, seed_nodes, exclude_eids)
+    if not routing.takes(g, "NeighborSampler"):
+        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
     if layout_of(g).is_homogeneous and sampler.prob is None and exclude_eids is None:
         groups = group_sampler(sampler, g)

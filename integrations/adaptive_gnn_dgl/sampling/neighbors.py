@@ -28,6 +28,21 @@ def guard(g: Any, weights: list[Tensor | None], excluded: list[Tensor | None]) -
     return {etype: ids.clone() for etype, ids in named if ids is not None} or None
 
 
+def leave_whole(
+    original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any
+) -> Any:
+    """Runs DGL's own code for a sampler of several hops, with one check for all of them."""
+    if not routing.is_small(g):
+        return original(sampler, g, seed_nodes, exclude_eids)
+    arguments.check_seeds(g, seed_nodes)
+    for fanout in sampler.fanouts:
+        arguments.fanouts(g, fanout)
+    excluded = guard(g, arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids))
+    if excluded and len(g.etypes) == 1:
+        (excluded,) = excluded.values()
+    return routing.checked(original, sampler, g, seed_nodes, excluded)
+
+
 def _sample_neighbors(
     original: Callable[..., Any],
     g: Any,
@@ -43,13 +58,15 @@ def _sample_neighbors(
     fused: bool = False,
     mapping: Any = None,
 ) -> Any:
-    arguments.check_seeds(g, nodes)
+    options = g, nodes, fanout, edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training
+    if routing.is_checked.get():
+        return original(*options, exclude_edges, fused, mapping)
+    count = arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
     excluded = arguments.exclusions(g, exclude_edges)
+    if not routing.takes(g, "sample_neighbors", routing.if_few(count, _SEEDS)):
+        return original(*options, guard(g, weights, excluded), fused, mapping)
     seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
-    if not routing.takes(g, "sample_neighbors", routing.if_few(sum(map(len, seeds)), _SEEDS)):
-        options = edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training
-        return original(g, nodes, fanout, *options, guard(g, weights, excluded), fused, mapping)
     hop = hops.draw(g, seeds, fanouts, draw_key(), direction, weights, replace, excluded)
     if _dist_training:
         frontier = hops.as_frontier(g, seeds, hop, direction, False, False)

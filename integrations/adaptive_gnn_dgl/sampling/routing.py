@@ -5,6 +5,8 @@ The choice never depends on earlier calls, or ``dgl.seed`` would not repeat a sa
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from dgl import DGLGraph
@@ -19,6 +21,17 @@ SMALL_GRAPH = 2**16
 FASTER = "DGL is faster on the CPU"
 _HYPERSPARSE_NODES = 2**31
 
+is_checked: ContextVar[bool] = ContextVar("is_checked", default=False)
+"""True inside a whole sampler that was left to DGL: its hops get ids that DGL has made."""
+
+
+def checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    token = is_checked.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        is_checked.reset(token)
+
 
 def obstacle(g: Any) -> str | None:
     if not isinstance(g, DGLGraph):
@@ -28,17 +41,17 @@ def obstacle(g: Any) -> str | None:
     if HAS_CUDA and g.is_pinned():
         return "the graph is pinned"
     layout = layout_of(g)
-    if max(layout.num_nodes) > max(_HYPERSPARSE_NODES, sum(layout.num_edges)):
+    if max(layout.num_nodes) > max(_HYPERSPARSE_NODES, layout.total_edges):
         return "over 2³¹ nodes and fewer edges"
     return operands.obstacle(layout.device)
 
 
 def may_bypass(g: Any) -> bool:
-    return not reporting.strict and layout_of(g).device.type == "cpu"
+    return not reporting.strict and layout_of(g).is_on_host
 
 
 def is_small(g: Any) -> bool:
-    return may_bypass(g) and sum(layout_of(g).num_edges) < SMALL_GRAPH
+    return isinstance(g, DGLGraph) and may_bypass(g) and layout_of(g).total_edges < SMALL_GRAPH
 
 
 def would_take(g: Any) -> bool:
@@ -55,8 +68,10 @@ def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> 
     if reason := obstacle(g):
         reporting.fall_back(where, reason)
         return False
-    if not must and (is_small(g) or (slower and may_bypass(g))):
-        reporting.fallback_calls[where, "small input" if is_small(g) else str(slower)] += 1
+    layout = layout_of(g)
+    reason = "small input" if layout.total_edges < SMALL_GRAPH else slower
+    if reason and layout.is_on_host and not must and not reporting.strict:
+        reporting.fallback_calls[where, reason] += 1
         return False
-    reporting.operator_calls[where, layout_of(g).device.type] += 1
+    reporting.operator_calls[where, layout.device.type] += 1
     return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from adaptive_gnn_dgl.replacing import Seam
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
+from adaptive_gnn_dgl.sampling.neighbors import leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -51,8 +53,10 @@ def _deliver(subgraph: Any, device: Any, node_features: Any, edge_features: Any)
 def _shadow(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
 ) -> Any:
-    if has_own_sampling(g) or not routing.takes(g, "ShaDowKHopSampler"):
+    if has_own_sampling(g):
         return original(sampler, g, seed_nodes, exclude_eids)
+    if not routing.takes(g, "ShaDowKHopSampler"):
+        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     arguments.check_seeds(g, seed_nodes)
     nodes, key = arguments.seeds(g, seed_nodes), draw_key()
     weights, excluded = arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids)
@@ -135,4 +139,7 @@ def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> 
     return _deliver(subgraph, sampler.output_device, sampler.prefetch_ndata, sampler.prefetch_edata)
 
 
-SEAMS = [Seam(ShaDowKHopSampler, "sample", _shadow), Seam(SAINTSampler, "sample", _saint)]
+_SHADOW = Seam(ShaDowKHopSampler, "sample", _shadow)
+# Edge prediction counts the arguments of this method, and does not look through a wrapper.
+_SHADOW.replacement.__signature__ = inspect.signature(_SHADOW.original)
+SEAMS = [_SHADOW, Seam(SAINTSampler, "sample", _saint)]

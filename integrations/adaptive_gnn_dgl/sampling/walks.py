@@ -13,7 +13,6 @@ from torch import Tensor
 from adaptive_gnn import checks
 from adaptive_gnn.sampling.arguments import real
 from adaptive_gnn.sampling.walks import Relation, walk
-from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
@@ -41,7 +40,7 @@ def edge_types(g: Any, metapath: Any, length: Any) -> list[int]:
 
 def starts_of(g: Any, nodes: Any, etype: int) -> Tensor:
     layout, starts = layout_of(g), utils.prepare_tensor(g, nodes, "nodes")
-    check_ids(starts, layout.num_nodes[layout.types[etype][0]], "nodes")
+    arguments.check_range(starts, layout.num_nodes[layout.types[etype][0]], "nodes")
     return starts
 
 
@@ -80,7 +79,7 @@ def stops_of(restart_prob: Any, length: int) -> float | Tensor:
 
 def _slower(g: Any, prob: Any, steps: int) -> str | None:
     """We prepare every weight of the graph on each call; DGL reads those that it comes across."""
-    fewest = 0 if prob is None else sum(layout_of(g).num_edges) // _EDGES_PER_STEP
+    fewest = 0 if prob is None else layout_of(g).total_edges // _EDGES_PER_STEP
     return routing.if_few(steps, max(fewest, _STEPS))
 
 
@@ -120,7 +119,7 @@ def _node2vec(
     return_eids: bool = False,
 ) -> Any:
     layout = layout_of(g)
-    if len(layout.num_nodes) > 1 or len(layout.types) > 1:
+    if not layout.is_homogeneous:
         raise DGLError(f"node2vec needs a homogeneous graph, got the types {g.canonical_etypes}")
     nodes = nodes.to(layout.device) if isinstance(nodes, Tensor) else nodes
     starts, weights = starts_of(g, nodes, 0), _weights(g, prob)
@@ -128,7 +127,7 @@ def _node2vec(
         length = checks.size(walk_length, "walk_length")
         p, q = real(p, "p", 1e-100, 1e100), real(q, "q", 1e-100, 1e100)
     if not routing.takes(g, "node2vec_random_walk", _slower(g, prob, len(starts) * length)):
-        if arguments.check_values(weights) and layout.device.type == "cpu":
+        if arguments.check_values(weights) and layout.is_on_host:
             return original(g, starts, p, q, length, prob, return_eids)
         return stock_walks.node2vec(original, g, starts, p, q, length, prob, return_eids)
     traces, edge_ids = walk(
