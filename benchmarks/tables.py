@@ -132,6 +132,20 @@ def _dgl_operator_figures(record: Record) -> Row:
     }
 
 
+def _sampling_figures(record: Record) -> Row:
+    job = f"{record['batches']} batches" if "batches" in record else f"{record['walkers']:,} walks"
+    if "dgl_walkers" in record:
+        job += f"; DGL scaled from {record['dgl_walkers']:,} on {record['dgl_threads']} threads"
+    return {
+        "Job": job,
+        "DGL, ms": _time(record["dgl"]),
+        "Ours, ms": _time(record["ours"]),
+        "Speed-up": _number(record["speedup"], "x"),
+        "Rounds": str(record["dgl"]["samples"]),
+        "Bypassed": f"{record['bypassed']:.0%}" if "bypassed" in record else "",
+    }
+
+
 def _accuracy_figures(record: Record) -> Row:
     def percent(values: list[float]) -> str:
         return f"{100 * fmean(values):.1f} ±{100 * pstdev(values):.1f}"
@@ -148,6 +162,9 @@ _FIGURES = {
     "accuracy": _accuracy_figures,
     "dgl-operators": _dgl_operator_figures,
     "dgl-accuracy": _accuracy_figures,
+    "sampling": _sampling_figures,
+    "sampling-cpu": _sampling_figures,
+    "sampling-accuracy": _accuracy_figures,
 }
 
 if __name__ == "__main__":

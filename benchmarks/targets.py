@@ -9,6 +9,17 @@ from statistics import fmean, geometric_mean
 from benchmarks.case import Record
 
 _DENSE_DEGREE = 20
+_SAMPLING = {
+    "neighbors": ("an epoch of neighbours", 8),
+    "neighbors-weighted": ("an epoch of weighted neighbours", 8),
+    "loader": ("DGL's DataLoader", 3),
+    "loader-weighted": ("DGL's DataLoader, weighted", 3),
+    "ladies": ("LADIES", 5),
+    "walks": ("uniform walks", 4),
+    "walks-weighted": ("weighted walks, with their tables", 12),
+    "node2vec": ("node2vec, against all CPU cores", 50),
+    "training": ("a training epoch", None),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ def outcomes(records: list[Record]) -> Iterator[Outcome]:
     yield from _against_cusparse(suite("operators"))
     yield from _mean_speedup("Training step on the CPU", suite("cpu"), "train", 8)
     yield from _against_dgl(suite)
+    yield from _sampling(suite)
 
 
 def _against_dgl(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
@@ -67,6 +79,20 @@ def _against_dgl(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
     for name, label in (("small", "small"), ("minibatch", "mini-batch"), ("cpu", "CPU")):
         for step, words in (("train", "training step"), ("infer", "inference")):
             yield from _worst_case(f"DGL: {label} suite, {words}", suite(f"dgl-{name}"), step)
+
+
+def _sampling(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
+    on_gpu = [record for record in suite("sampling") if record["device_type"] == "cuda"]
+    for where, records in (("", on_gpu), (" on the CPU", suite("sampling-cpu"))):
+        for subject, (what, target) in _SAMPLING.items():
+            chosen = [record for record in records if record["subject"] == subject]
+            ratios = [record["speedup"] for record in _ok(chosen)]
+            yield from _mean(
+                f"Sampling{where}: {what}", chosen, ratios, "DGL", 1 if where else target
+            )
+    for subject, name in (("pyg-loader", "PyG"), ("dgl-loader", "DGL")):
+        chosen = [record for record in suite("sampling-accuracy") if record["subject"] == subject]
+        yield from _accuracy(f"Sampling: accuracy with {name}'s loader", chosen)
 
 
 def _is_dense(record: Record) -> bool:

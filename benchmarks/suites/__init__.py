@@ -8,7 +8,7 @@ from adaptive_gnn.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Suite
 
-from . import accuracy, dgl_peer, operators, steps
+from . import accuracy, dgl_peer, operators, sampling, steps
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SMALL = (*_CITATIONS, "amazon-photo", "PROTEINS_full", "as-caida")
@@ -63,4 +63,30 @@ SUITES |= {
         _CITATIONS, ("gcn", "gat"), (64,), dgl_peer.measure_accuracy, seconds_per_case=12
     ),
     "dgl-cpu": replace(SUITES["cpu"], subjects=MODELS, measure=dgl_peer.timed(steps.measure_small)),
+}
+
+SUITES |= {
+    "sampling": Suite(
+        _LARGE,
+        sampling.SUBJECTS,
+        (1024,),
+        partial(sampling.measure, 0.5),
+        seconds_per_case=2,
+        fixed_widths=tuple((subject, 80) for subject in sampling.WALKS),
+    ),
+    "sampling-cpu": Suite(
+        (*_LARGE[:5], "synthetic-arxiv"),
+        sampling.EPOCHS,
+        (1024,),
+        partial(sampling.measure, 5),
+        seconds_per_case=8,
+        cpu_only=True,
+    ),
+    "sampling-accuracy": Suite(
+        ("pubmed", "amazon-photo"),
+        ("pyg-loader", "dgl-loader"),
+        (64,),
+        sampling.measure_accuracy,
+        seconds_per_case=30,
+    ),
 }

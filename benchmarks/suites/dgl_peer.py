@@ -33,19 +33,19 @@ _FUNCTIONS = {
 _CALLS_TO_SETTLE = 16
 
 
-def _framework() -> Framework:
-    framework: Framework = importlib.import_module("adaptive_gnn_dgl.workloads").FRAMEWORK
-    return framework
+def framework() -> Framework:
+    loaded: Framework = importlib.import_module("adaptive_gnn_dgl.workloads").FRAMEWORK
+    return loaded
 
 
-def _peer(device: torch.device) -> Framework:
-    if _framework().stock_device(device) != device:
+def peer(device: torch.device) -> Framework:
+    if framework().stock_device(device) != device:
         raise RuntimeError("this suite needs DGL's CUDA build as its peer, or --device cpu")
-    return _framework()
+    return framework()
 
 
-def _versions(device: torch.device) -> Record:
-    build = "with" if _framework().stock_has_gpu else "without"
+def versions(device: torch.device) -> Record:
+    build = "with" if framework().stock_has_gpu else "without"
     release = f"{importlib.import_module('dgl').__version__} {build} CUDA"
     return {"versions": environment.describe(device)["versions"] | {"dgl": release}}
 
@@ -53,16 +53,16 @@ def _versions(device: torch.device) -> Record:
 def timed(measure: Callable[..., Record]) -> Callable[[Case, Workbench, float], Record]:
     def with_dgl(case: Case, bench: Workbench, effort: float) -> Record:
         device = bench.graph.device
-        return measure(_peer(device), case, bench, effort) | _versions(device)
+        return measure(peer(device), case, bench, effort) | versions(device)
 
     return with_dgl
 
 
 def measure_accuracy(case: Case, bench: Workbench, effort: float) -> Record:
     """A DGL without CUDA trains on the CPU, so both sides draw their dropout there."""
-    framework = _framework()
-    portable = replace(framework, model=partial(framework.model, portable=True))  # type: ignore[call-arg]
-    return accuracy.measure(portable, case, bench, effort) | _versions(bench.graph.device)
+    stock = framework()
+    portable = replace(stock, model=partial(stock.model, portable=True))  # type: ignore[call-arg]
+    return accuracy.measure(portable, case, bench, effort) | versions(bench.graph.device)
 
 
 def _graph(data: GraphData) -> Any:
@@ -75,7 +75,7 @@ def _graph(data: GraphData) -> Any:
 def measure_operator(case: Case, bench: Workbench, effort: float) -> Record:
     """The same call to ``dgl.ops`` on the same graph, stock and then patched."""
     device, seconds = bench.graph.device, 0.03 * effort
-    _peer(device)
+    peer(device)
     torch.manual_seed(0)
     problem = operators.pose(case.subject, case.width, bench.derived(operators.Structure))
     ops, graph = importlib.import_module("dgl.ops"), bench.derived(_graph)
@@ -106,5 +106,5 @@ def measure_operator(case: Case, bench: Workbench, effort: float) -> Record:
         "ours": asdict(ours),
         "speedup": stock.ms / ours.ms,
         "first_call_ms": first_call * 1e3,
-        **_versions(device),
+        **versions(device),
     }

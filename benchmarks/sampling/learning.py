@@ -1,0 +1,98 @@
+"""One mini-batch training of SAGE, in plain PyTorch, so that only the loader differs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import dgl
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+
+from adaptive_gnn.datasets import GraphData
+from benchmarks.sampling import layers
+from benchmarks.sampling.reference import Layer, Reference
+
+EPOCHS, FANOUTS, BATCH_SIZE = 30, (5, 5), 32
+
+
+class Batch(NamedTuple):
+    nodes: Tensor
+    hops: Sequence[tuple[Tensor, Tensor, int]]
+    """For each layer of the model: sources, destinations, and the number of rows that it gives."""
+    layers: Callable[[], list[Layer]]
+
+
+Loader = Callable[[GraphData, Tensor], Callable[[], Iterator[Batch]]]
+
+
+def dgl_loader(data: GraphData, seeds: Tensor) -> Callable[[], Iterator[Batch]]:
+    g = dgl.graph(tuple(data.edge_index), num_nodes=data.num_nodes)
+    sampler = dgl.dataloading.NeighborSampler(list(FANOUTS))
+    loader = dgl.dataloading.DataLoader(g, seeds, sampler, batch_size=BATCH_SIZE, shuffle=True)
+
+    def convert(nodes: Tensor, _: Tensor, blocks: list) -> Batch:
+        hops = [(*block.edges(), block.num_dst_nodes()) for block in blocks]
+        return Batch(nodes, hops, lambda: layers.of_dgl(blocks))
+
+    return lambda: (convert(*triple) for triple in loader)
+
+
+def pyg_loader(data: GraphData, seeds: Tensor) -> Callable[[], Iterator[Batch]]:
+    graph = Data(edge_index=data.edge_index, num_nodes=data.num_nodes)
+    loader = NeighborLoader(graph, list(FANOUTS), seeds, batch_size=BATCH_SIZE, shuffle=True)
+
+    def convert(batch: Data) -> Batch:
+        (src, dst), first = batch.edge_index, batch.num_sampled_edges[0]
+        hops = [(src, dst, len(batch.n_id)), (src[:first], dst[:first], batch.batch_size)]
+        return Batch(batch.n_id, hops, lambda: layers.of_subgraph(batch, "new"))
+
+    return lambda: map(convert, loader)
+
+
+class _Sage(nn.Module):
+    def __init__(self, inputs: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(inputs, 2 * width), nn.Linear(width, 2 * classes)])
+
+    def forward(self, x: Tensor, hops: Sequence[tuple[Tensor, Tensor, int]]) -> Tensor:
+        for number, (layer, (src, dst, rows)) in enumerate(zip(self.layers, hops, strict=True)):
+            own, sent = layer(torch.dropout(x.relu(), 0.5, self.training) if number else x).chunk(
+                2, 1
+            )
+            sums = own.new_zeros(rows, own.size(1)).index_add(0, dst, sent.index_select(0, src))
+            counts = own.new_zeros(rows).index_add_(0, dst, own.new_ones(len(dst)))
+            x = own[:rows] + sums / counts.clamp(min=1)[:, None]
+        return x
+
+
+def accuracies(data: GraphData, loader: Loader, width: int, runs: int) -> list[float]:
+    """On the test nodes after the last epoch, with whole neighbourhoods. One for each seed."""
+    x, y, train, test = data.x, data.y, data.train_mask, data.test_mask
+    if x is None or y is None or train is None or test is None:
+        raise ValueError(f"{data.name} lacks features, labels, or training and test nodes")
+    (src, dst), scores = data.edge_index, []
+    epoch = loader(data, train.nonzero().squeeze(1))
+    sampled = next(epoch()).layers()
+    seeds = sampled[0].nodes[sampled[0].frontier]
+    Reference(dst, src, data.num_nodes).check_layers(seeds, sampled, FANOUTS)
+    for seed in range(runs):
+        torch.manual_seed(seed)
+        np.random.seed(seed)  # DGL shuffles with it
+        dgl.seed(seed)
+        model = _Sage(x.size(1), width, int(y.max()) + 1).to(data.device)
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+        for _ in range(EPOCHS):
+            for nodes, hops, _ in epoch():
+                logits = model(x[nodes], hops)
+                optimizer.zero_grad()
+                cross_entropy(logits, y[nodes[: len(logits)]]).backward()
+                optimizer.step()
+        with torch.no_grad():
+            predicted = model.eval()(x, [(src, dst, data.num_nodes)] * 2).argmax(1)
+        scores.append(float((predicted == y)[test].float().mean()))
+    return scores
