@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from adaptive_gnn import devices
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.sampling.weights import WeightProfile, Weights
 from cupy_kernels.schedule import BLOCK_THREADS
+
+if TYPE_CHECKING:
+    from adaptive_gnn.sampling.selection.choice import Selector
 
 WEIGHTED_ALGORITHMS = ("alias", "inverse", "rejection", "reservoir")
 LANES = {"thread": 1, "warp": 32, "block": BLOCK_THREADS}
@@ -42,6 +46,9 @@ class Problem(NamedTuple):
     uses: int
     """The calls over which the building of tables is spread."""
     pinned: bool
+    profile: WeightProfile | None = None
+    """None on the host, and where the weights are not known yet."""
+    device: int = -1
 
 
 def describe(
@@ -58,7 +65,9 @@ def describe(
     sizes = adjacency.num_rows, adjacency.num_edges, adjacency.max_degree
     tables = (False, False, 1) if weights is None else (True, weights.has_buckets, weights.uses)
     on_host = devices.is_on_host(adjacency.offsets)
-    return Problem(on_host, walk, replace, fanout, entries, *sizes, *tables, key.pinned)
+    profile = None if weights is None or on_host else weights.profile
+    rest = key.pinned, profile, adjacency.offsets.get_device()
+    return Problem(on_host, walk, replace, fanout, entries, *sizes, *tables, *rest)
 
 
 def valid_methods(problem: Problem) -> list[Method]:
@@ -88,11 +97,23 @@ def _granularity(problem: Problem, algorithm: str) -> str:
     return "thread"
 
 
+def by_rule(problem: Problem) -> Method:
+    algorithm = _algorithm(problem)
+    return Method(algorithm, _granularity(problem, algorithm))
+
+
+@cache
+def selector_for(device: int) -> Selector | None:
+    from adaptive_gnn.sampling.selection import choice
+
+    return choice.for_gpu(devices.describe(device))
+
+
 def choose_method(problem: Problem, forced: Method | None = None) -> Method:
-    """A rule of thumb. Whatever replaces it must keep ``PINNED_ALGORITHM`` for pinned problems."""
+    """By the shipped model, else by the rule. A pinned problem keeps ``PINNED_ALGORITHM``."""
     if forced is None:
-        algorithm = _algorithm(problem)
-        return Method(algorithm, _granularity(problem, algorithm))
+        selector = None if problem.on_host else selector_for(problem.device)
+        return (selector and selector.choose(problem)) or by_rule(problem)
     if forced not in (valid := valid_methods(problem)):
         raise ValueError(f"{forced} cannot serve this call; these can: {valid}")
     return forced

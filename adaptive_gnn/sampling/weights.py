@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +14,19 @@ from adaptive_gnn import checks
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.structure.ids import building
+
+_SAMPLED = 256
+
+
+class WeightProfile(NamedTuple):
+    """Of some evenly spaced weights. It is rounded, and does not depend on their scale."""
+
+    drawable: float
+    """The share that is not 0."""
+    spread: float
+    """The standard deviation of the base-2 logarithms of those."""
+    tries: float
+    """The largest over the mean, to a power of two: what rejection needs on a long row."""
 
 
 class Weights:
@@ -37,10 +52,25 @@ class Weights:
             dtype = torch.promote_types(values.dtype, torch.float32)
             self.values = values.to(dtype, copy=adjacency.edge_ids is None).contiguous()
             """By position; float32 or float64."""
+        self._sample: list[float] = []
         if adjacency.num_edges:
-            for extreme in torch.stack(self.values.aminmax()).tolist():
+            stride = adjacency.num_edges // _SAMPLED | 1  # odd, as degrees are often even
+            parts = *(extreme[None] for extreme in self.values.aminmax()), self.values[::stride]
+            lowest, highest, *self._sample = torch.cat(parts).tolist()
+            for extreme in (lowest, highest):
                 if not 0 <= extreme < math.inf:
                     raise ValueError(f"{name} must be finite and not negative, got {extreme}")
+
+    @cached_property
+    def profile(self) -> WeightProfile:
+        """From what validation brought to the host, so it costs no wait."""
+        sample = np.array(self._sample)
+        logs = np.log2(sample[sample > 0])
+        if not len(logs):
+            return WeightProfile(0.0, 0.0, _SAMPLED)
+        tries = len(sample) / np.exp2(logs - logs.max()).sum()
+        drawable, spread = round(16 * len(logs) / len(sample)) / 16, round(2 * logs.std()) / 2
+        return WeightProfile(drawable, spread, 2.0 ** round(math.log2(tries)))
 
     @cached_property
     def positives(self) -> Tensor:

@@ -1,0 +1,1 @@
+"""Chooses a sampling method with trees that were trained on GPU timings."""

@@ -1,0 +1,87 @@
+"""``python -m benchmarks.sampling COMMAND``; docs/sampling.md gives the order."""
+
+from __future__ import annotations
+
+import argparse
+import lzma
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from adaptive_gnn.sampling.selection import choice
+from adaptive_gnn.sampling.selection.model import write_model
+from adaptive_gnn.selector.locations import shipped_name
+from adaptive_gnn.selector.tuning import corpus
+from benchmarks.sampling import collection, report, timings, training
+from benchmarks.selector.__main__ import _stopwatch
+
+
+def collect(options: argparse.Namespace) -> int:
+    """Time every method on the GPU, and add the times to OUT."""
+    stopwatch, real = _stopwatch(), [] if options.generated_only else corpus.real()
+    if not real and not options.generated_only:
+        raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
+    turns = collection.EVALUATION_TURNS if options.for_evaluation else collection.TRAINING_TURNS
+    return collection.fill(options.out, stopwatch, collection.graphs(real, turns), options.seconds)
+
+
+def train(options: argparse.Namespace) -> int:
+    """Build the shipped model of each GPU family in TIMINGS."""
+    measurements = timings.read(options.timings)
+    for capability in sorted({m.gpu.capability for m in measurements}):
+        own = [m for m in measurements if m.gpu.capability == capability]
+        path, model = options.folder / shipped_name(capability), training.train(own)
+        if not model.trees:
+            raise ValueError(f"{len(own)} cases are too few for {path.name}")
+        write_model(path, model, list({m.gpu.name for m in own}))
+        print(f"{path}: {len(own)} cases, with trees for {', '.join(model.trees)}")
+    return 0
+
+
+def hold_out(options: argparse.Namespace) -> int:
+    """Judge models that leave out families by TIMINGS alone, to compare features."""
+    measurements = timings.read(options.timings)
+    print(report.summary(measurements, training.held_out_models(measurements, measurements)))
+    return 0
+
+
+def evaluate(options: argparse.Namespace) -> int:
+    """Time new cases into OUT, and judge those models by them. `--seconds 0` needs no GPU."""
+    measurements = timings.read(options.timings)
+    if options.out.resolve() == options.timings.resolve():
+        raise ValueError("OUT must be another file than TIMINGS")
+    if options.seconds:
+        collect(options)
+    fresh = timings.read(options.out)
+    if shared := {m.case for m in fresh} & {m.case for m in measurements}:
+        raise ValueError(f"{options.out} is not new: {min(shared)} is also among the timings")
+    print(report.summary(fresh, training.held_out_models(measurements, fresh)))
+    return int(any(m.wrong for m in fresh))
+
+
+_COMMANDS = {collect: "out", train: "timings", hold_out: "timings", evaluate: "timings out"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sampling")
+    commands, adders = parser.add_subparsers(required=True, metavar="COMMAND"), {}
+    for function, paths in _COMMANDS.items():
+        command = commands.add_parser(function.__name__.replace("_", "-"), help=function.__doc__)
+        command.set_defaults(function=function, for_evaluation=function is evaluate)
+        adders[function] = command.add_argument
+        for name in paths.split():
+            command.add_argument(name, type=Path, metavar=name.upper())
+    for function, seconds in ((collect, 120), (evaluate, 40)):
+        adders[function]("--seconds", type=float, default=seconds)
+        adders[function]("--generated-only", action="store_true")
+    adders[collect]("--for-evaluation", action="store_true", help="time the cases of `evaluate`")
+    adders[train]("--folder", type=Path, default=choice.SHIPPED_FOLDER)
+    options = parser.parse_args(argv)
+    try:
+        return int(options.function(options))
+    except (OSError, ValueError, lzma.LZMAError) as error:
+        parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
