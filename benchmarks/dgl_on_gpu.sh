@@ -11,32 +11,15 @@ fi
 activate=$(realpath "$1")
 results=$(realpath -m "$2")
 shift 2
-cd "$(dirname "$0")/.." || exit
-export PYTHONPATH=$PWD:$PWD/integrations${PYTHONPATH:+:$PYTHONPATH} DGLBACKEND=pytorch
-python=${PYTHON:-python3}
-status=0
-
-expect_build() {
-    "$python" -c "
-import sys, torch
-from adaptive_gnn_dgl.workloads import FRAMEWORK
-torch.cuda.is_available() or sys.exit('PyTorch sees no GPU')
-FRAMEWORK.stock_has_gpu == $1 or sys.exit('expected to find ' + sys.argv[1])" "$2" || exit
-}
-
-run_tests() {
-    [[ -n ${SKIP_TESTS:-} ]] || "$python" -m pytest -q -m gpu tests/dgl || status=1
-}
+# shellcheck source=benchmarks/on_gpu.sh
+source "$(dirname "$0")/on_gpu.sh"
 
 expect_build False "PyPI's DGL"
-run_tests
+run_tests tests/dgl
 "$python" -m benchmarks.run dgl-accuracy --out "$results" "$@" || status=1
 
-set +u
-# shellcheck disable=SC1090
-source "$activate"
-expect_build True "DGL's CUDA build"
-run_tests
+use_cuda_build "$activate"
+run_tests tests/dgl
 "$python" -m benchmarks.run dgl-operators dgl-large dgl-small dgl-minibatch \
     --out "$results" "$@" || status=1
 

@@ -9,7 +9,7 @@ import dgl
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 
@@ -71,13 +71,16 @@ class _Sage(nn.Module):
 
 
 def accuracies(data: GraphData, loader: Loader, width: int, runs: int) -> list[float]:
-    """On the test nodes after the last epoch, with whole neighbourhoods. One for each seed."""
+    """On the test nodes after the last epoch, with whole neighbourhoods. One for each seed.
+
+    Without unit features and a decaying rate, seeds differ by far more than samplers could.
+    """
     x, y, train, test = data.x, data.y, data.train_mask, data.test_mask
     if x is None or y is None or train is None or test is None:
         raise ValueError(f"{data.name} lacks features, labels, or training and test nodes")
     (src, dst), scores = data.edge_index, []
-    epoch = loader(data, train.nonzero().squeeze(1))
-    sampled = next(epoch()).layers()
+    x, labelled = normalize(x), train.nonzero().squeeze(1)
+    sampled = next(loader(data, labelled)()).layers()
     seeds = sampled[0].nodes[sampled[0].frontier]
     Reference(dst, src, data.num_nodes).check_layers(seeds, sampled, FANOUTS)
     for seed in range(runs):
@@ -86,12 +89,15 @@ def accuracies(data: GraphData, loader: Loader, width: int, runs: int) -> list[f
         dgl.seed(seed)
         model = _Sage(x.size(1), width, int(y.max()) + 1).to(data.device)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, EPOCHS)
+        epoch = loader(data, labelled)
         for _ in range(EPOCHS):
             for nodes, hops, _ in epoch():
                 logits = model(x[nodes], hops)
                 optimizer.zero_grad()
                 cross_entropy(logits, y[nodes[: len(logits)]]).backward()
                 optimizer.step()
+            decay.step()
         with torch.no_grad():
             predicted = model.eval()(x, [(src, dst, data.num_nodes)] * 2).argmax(1)
         scores.append(float((predicted == y)[test].float().mean()))
