@@ -251,6 +251,20 @@ def test_workers_draw_their_own_samples_and_dgl_seed_repeats_them(strict):
         assert_blocks(g, seeds, blocks, [5])
 
 
+@pytest.mark.parametrize("kind", ["NeighborSampler", "LaborSampler", "Counting"])
+def test_dgl_seed_reaches_a_prefetching_thread(kind):
+    def epoch(seed):
+        dgl.seed(seed)
+        sampler = (Counting if kind == "Counting" else getattr(loading, kind))([5])
+        loader = loading.DataLoader(g, ids(g, 1, 2), sampler)
+        loader.use_prefetch_thread = True  # as for a GPU
+        return edge_ids(loader)
+
+    g = dgl.rand_graph(50, 2000)
+    with served("sample_labors" if kind == "LaborSampler" else "NeighborSampler"):
+        assert epoch(1) == epoch(1) != epoch(2)
+
+
 def test_mini_batches_and_epochs_differ_and_dgl_seed_repeats_them(place):
     with served("NeighborSampler"):
         g = dgl.rand_graph(50, 2000).to(place)
@@ -273,6 +287,6 @@ def test_a_small_graph_on_the_cpu_is_left_to_dgl_and_loads_no_kernels(monkeypatc
 def test_a_larger_one_is_served_but_dgl_induces_its_subgraphs():
     g = dgl.rand_graph(2**12, 2**16)
     with ag.patch():
-        _, _, subgraph = loading.ShaDowKHopSampler([2]).sample(g, ids(g, 1, 2))
+        _, _, subgraph = loading.ShaDowKHopSampler([9]).sample(g, g.nodes()[::2])
     assert edges_of(subgraph) == edges_of(g.subgraph(subgraph.ndata[dgl.NID]))
     assert ag.report().accelerated == 1 and reasons() == "DGL is faster on the CPU"

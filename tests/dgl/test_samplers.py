@@ -317,6 +317,16 @@ def test_bad_input_is_a_dgl_error(place, strict):
             S.random_walk(g, [1], length=2, restart_prob=1)
 
 
+def test_a_bad_weight_is_found_after_an_edit_where_dgl_samples():
+    g = weighted(dgl.rand_graph(2**10, 2**13), 1.0)
+    with ag.patch():
+        g.sample_neighbors([1], 2, prob="w")
+        g.edata["w"][7] = -2
+        with pytest.raises(dgl.DGLError, match="got -2"):
+            g.sample_neighbors([1], 2, prob="w")
+    assert reasons() == "small input"
+
+
 def test_every_call_that_is_left_to_dgl_has_a_reason():
     large, huge = dgl.rand_graph(2**14, 2**16), dgl.graph(([0], [1]), num_nodes=2**40)
     with ag.patch():

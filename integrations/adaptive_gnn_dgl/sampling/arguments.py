@@ -36,22 +36,20 @@ def check_range(ids: Any, size: int, name: str) -> None:
         check_ids(ids, size, name)
 
 
-def check_seeds(g: Any, nodes: Any) -> int:
-    """Returns how many there are."""
-    sizes, count = layout_of(g).num_nodes, 0
-    if not isinstance(nodes, Tensor) and isinstance(nodes, Mapping):
+def check_seeds(g: Any, nodes: Any) -> None:
+    sizes = layout_of(g).num_nodes
+    if isinstance(nodes, Mapping):
         for ntype, size in zip(g.ntypes, sizes, strict=True):
             if ntype in nodes:
                 check_range(nodes[ntype], size, f"nodes[{ntype!r}]")
-                count += _count(nodes[ntype])
     elif len(sizes) == 1:
         check_range(nodes, sizes[0], "nodes")
-        count = _count(nodes)
-    return count
 
 
-def _count(ids: Any) -> int:
-    return ids.numel() if isinstance(ids, Tensor) else int(np.size(ids))
+def count(nodes: Any) -> int:
+    if isinstance(nodes, Tensor):
+        return nodes.numel()
+    return sum(map(count, nodes.values())) if isinstance(nodes, Mapping) else int(np.size(nodes))
 
 
 def seeds(g: Any, nodes: Any) -> list[Tensor]:
@@ -74,19 +72,19 @@ def direction(edge_dir: Any) -> str:
 
 def fanouts(g: Any, fanout: Any) -> list[int]:
     """Of each edge type."""
-    count = len(g.etypes)
+    size = len(g.etypes)
     if type(fanout) is int and -1 <= fanout < 2**31:
-        return [fanout] * count
+        return [fanout] * size
     if isinstance(fanout, ndarray.NDArray):
         given = dict(enumerate(fanout.asnumpy().tolist()))
     elif isinstance(fanout, Mapping):
         given = {g.get_etype_id(etype): int(value) for etype, value in fanout.items()}
     else:
-        given = dict.fromkeys(range(count), int(fanout))
-    if len(given) != count:
-        raise DGLError(f"fanout must name each of {count} edge types, got {len(given)}")
+        given = dict.fromkeys(range(size), int(fanout))
+    if len(given) != size:
+        raise DGLError(f"fanout must name each of {size} edge types, got {len(given)}")
     with dgl_errors():
-        return [arguments.fanout(given[etype]) for etype in range(count)]
+        return [arguments.fanout(given[etype]) for etype in range(size)]
 
 
 def weights(g: Any, prob: Any) -> list[Tensor | None]:
@@ -107,12 +105,12 @@ def weights(g: Any, prob: Any) -> list[Tensor | None]:
         if all(values is None for values in found):
             names = sorted({name for frame in frames for name in frame})
             raise DGLError(f"prob names the edge feature {prob!r}, but the graph has only {names}")
-    for values, count in zip(found, layout_of(g).num_edges, strict=True):
+    for values, size in zip(found, layout_of(g).num_edges, strict=True):
         if values is not None and (
-            values.numel() != count or not (values.is_floating_point() or values.dtype in _MASKS)
+            values.numel() != size or not (values.is_floating_point() or values.dtype in _MASKS)
         ):
             raise DGLError(
-                f"prob must be one float, or a mask, for each of {count} edges, "
+                f"prob must be one float, or a mask, for each of {size} edges, "
                 f"got {values.dtype} of the shape {list(values.shape)}"
             )
     return [None if values is None else values.detach().flatten() for values in found]
@@ -141,6 +139,17 @@ def check_values(found: list[Tensor | None]) -> bool:
         if not 0 <= extreme < math.inf:
             raise DGLError(f"prob must be finite and not negative, got {extreme}")
     return all(extremes)
+
+
+def check_values_once(g: Any, found: list[Tensor | None]) -> None:
+    """Again only after a visible edit. A bad value that slips past is treated as DGL treats it."""
+    states = [
+        None if values is None else (values.data_ptr(), values.is_inference() or values._version)
+        for values in found
+    ]
+    if any(states) and states != (layout := layout_of(g)).checked_weights:
+        check_values(found)
+        layout.checked_weights = states
 
 
 def exclusions(g: Any, edges: Any) -> list[Tensor | None]:

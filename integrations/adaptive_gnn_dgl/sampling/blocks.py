@@ -18,6 +18,9 @@ from adaptive_gnn_dgl.sampling import graphs, hops, routing
 from adaptive_gnn_dgl.sampling.arguments import check_range
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
+_EDGES = 2**16
+"""From so many on, a block is made faster on our CPU kernels."""
+
 
 def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
     """Of each type. Unlike DGL's samplers, this function moves them to the graph's device."""
@@ -66,8 +69,9 @@ def _to_block(
 ) -> Any:
     if routing.is_checked.get():
         return original(g, dst_nodes, include_dst_in_src, src_nodes)
+    slower = routing.if_few(layout_of(g).total_edges, _EDGES)
     # DGL overlooks src_nodes if that is a dict.
-    if not routing.takes(g, "to_block", must=src_nodes is not None):
+    if not routing.takes(g, "to_block", slower, must=src_nodes is not None):
         block = original(g, dst_nodes, include_dst_in_src, src_nodes)
         if dst_nodes is not None:
             _check_stock(g, block)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -38,11 +37,7 @@ def _weights_pay(sampler: Any, g: Any, seeds: int) -> bool:
     column = g._edge_frames[0].get(sampler.prob) if isinstance(sampler.prob, str) else None
     if column is None or column.requires_grad or column.is_inference():
         return False
-    layout = layout_of(g)
-    degree = layout.num_edges[0] / max(layout.num_nodes[0], 1)
-    fanouts = [arguments.fanouts(g, fanout)[0] for fanout in sampler.fanouts[1:]]
-    entries = seeds * math.prod(1 + (degree if k < 0 else min(k, degree)) for k in fanouts)
-    return bool(entries >= layout.num_nodes[0])
+    return routing.expected_reach(g, seeds, sampler.fanouts[1:]) >= layout_of(g).num_nodes[0]
 
 
 def can_group(loader: Any) -> bool:

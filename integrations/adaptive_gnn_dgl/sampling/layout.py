@@ -31,6 +31,7 @@ class Layout:
         self.num_nodes: list[int] = [gidx.num_nodes(n) for n in range(metagraph.num_nodes())]
         self.num_edges: list[int] = [gidx.num_edges(e) for e in range(len(self.types))]
         self.total_edges, self.is_on_host = sum(self.num_edges), self.device.type == "cpu"
+        self.checked_weights: object = None
         self.is_homogeneous = len(self.num_nodes) == len(self.types) == 1
 
     def sides(self, direction: str) -> list[tuple[int, int]]:

@@ -2,63 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import dgl
-import torch
+from dgl import dataloading, utils
 
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn_dgl.relations import kept
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import epochs, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.seeding import draw_key
+from adaptive_gnn_dgl.sampling.seeding import draw_key, reseed
 
 _LOADER = module("dataloading.dataloader")
+_SERVED = (dataloading.BlockSampler, dataloading.ShaDowKHopSampler, dataloading.SAINTSampler)
 
 
-def _prepare_for_workers(g: Any, sampler: Any) -> None:
-    """What is loaded before the fork is not loaded again by each worker in each epoch."""
-    sampler = getattr(sampler, "sampler", None) if isinstance(sampler, _EDGES) else sampler
-    if not isinstance(sampler, _SERVED) or not routing.would_take(g):
-        return
-    seed, key = torch.zeros(1, dtype=torch.int64, device="cpu"), Key(0)
+def _load_kernels(g: Any, walks: bool) -> bool:
+    key = Key(0)
     for etype, count in enumerate(layout_of(g).num_edges):
-        for direction in ("in", "out") if count else ():
-            lists = lists_of(g, etype, direction)
+        if count:
+            lists = lists_of(g, etype, "out" if walks else "in")
             node = lists.offsets.diff().argmax()[None]
-            sample_hop(lists, node, 1, key)
-            if isinstance(sampler, dgl.dataloading.SAINTSampler):
+            relabel(sample_hop(lists, node, 1, key).neighbours, node)
+            if walks:
                 walk(lists, node, 1, key)
-    relabel(seed, seed)
+    return True
+
+
+def _prepare(g: Any, sampler: Any) -> None:
+    """Or each worker would load Numba in each epoch, and a prefetcher could time out compiling."""
+    if isinstance(sampler, dataloading.EdgePredictionSampler):
+        sampler = sampler.sampler
+    if isinstance(sampler, _SERVED) and routing.would_take(g):
+        walks = isinstance(sampler, dataloading.SAINTSampler)
+        kept(g._graph, f"kernels, walks={walks}", lambda: _load_kernels(g, walks))
 
 
 def _iterate(original: Callable[..., Any], loader: Any) -> Any:
+    if loader.num_workers or loader.use_prefetch_thread:
+        _prepare(loader.graph, loader.graph_sampler)
     if epochs.can_group(loader):
         return epochs.grouped(loader)
     if loader.num_workers:
-        _prepare_for_workers(loader.graph, loader.graph_sampler)
         draw_key()  # so that the workers of each epoch inherit another state
     return original(loader)
 
 
+def _seeded(batches: Iterator[Any], key: Key) -> Iterator[Any]:
+    reseed(key)
+    yield from batches
+
+
+def _start_prefetcher(
+    original: Callable[..., None], prefetcher: Any, loader: Any, batches: Any, *args: Any, **kw: Any
+) -> None:
+    """DGL's generator belongs to a thread, so ``dgl.seed`` would not reach the one that samples."""
+    if loader.use_prefetch_thread and not loader.num_workers:
+        batches = _seeded(batches, draw_key())
+    original(prefetcher, loader, batches, *args, **kw)
+
+
 def _start_worker(original: Callable[..., None], wrapper: Any, worker_id: int) -> None:
     """Forked workers would all draw the same numbers from DGL's generator."""
-    dgl.utils.set_num_threads(1)
-    dgl.seed(draw_key().seed % 2**31)
+    utils.set_num_threads(1)
+    reseed(draw_key())
     original(wrapper, worker_id)
 
 
-_EDGES = dgl.dataloading.EdgePredictionSampler
-_SERVED = (
-    dgl.dataloading.BlockSampler,
-    dgl.dataloading.ShaDowKHopSampler,
-    dgl.dataloading.SAINTSampler,
-)
 SEAMS = [
     Seam(_LOADER.DataLoader, "__iter__", _iterate),
+    Seam(_LOADER._PrefetchingIter, "__init__", _start_prefetcher),
     Seam(_LOADER.WorkerInitWrapper, "__call__", _start_worker),
 ]

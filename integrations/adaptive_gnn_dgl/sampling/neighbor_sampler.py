@@ -22,7 +22,7 @@ from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 def has_own_sampling(g: Any) -> bool:
     """Such a graph gets its hops one by one. Those that reach DGL's function are served there."""
-    return getattr(type(g), "sample_neighbors", None) is not DGLGraph.sample_neighbors
+    return not isinstance(g, DGLGraph) or type(g).sample_neighbors is not DGLGraph.sample_neighbors
 
 
 def group_sampler(sampler: Any, g: Any, uses: int = 1) -> GroupSampler:
@@ -68,10 +68,12 @@ def _sample_blocks(
     is_plain = sampler.edge_dir == "in" and len(sampler.fanouts) and not has_own_sampling(g)
     if not is_plain:
         return original(sampler, g, seed_nodes, exclude_eids)
-    if not routing.takes(g, "NeighborSampler"):
+    is_simple = sampler.prob is None and exclude_eids is None and layout_of(g).is_homogeneous
+    slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes)
+    if not routing.takes(g, "NeighborSampler", slower):
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
-    if layout_of(g).is_homogeneous and sampler.prob is None and exclude_eids is None:
+    if is_simple:
         groups = group_sampler(sampler, g)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dgl import EID, DGLGraph, sampling
+from dgl import EID, DGLGraph, sampling, utils
 from torch import Tensor
 
 from adaptive_gnn_dgl.replacing import Seam, module
@@ -15,6 +16,8 @@ from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 _NEIGHBOR = module("sampling.neighbor")
+_EXCLUDE_EDGES = 8
+"""No earlier argument after the graph is ``exclude_edges``."""
 _SEEDS = 2**14
 """From so many on, one hop on the CPU is faster on our kernels."""
 
@@ -22,8 +25,7 @@ _SEEDS = 2**14
 def guard(g: Any, weights: list[Tensor | None], excluded: list[Tensor | None]) -> Any:
     """Checks what DGL's own sampler does not. Returns ``exclude_edges`` for it, since it overlooks
     an edge type that is not named in full, and sorts the ids in place."""
-    if routing.is_small(g):
-        arguments.check_values(weights)
+    arguments.check_values_once(g, weights)
     named = zip(g.canonical_etypes, excluded, strict=True)
     return {etype: ids.clone() for etype, ids in named if ids is not None} or None
 
@@ -32,7 +34,7 @@ def leave_whole(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any
 ) -> Any:
     """Runs DGL's own code for a sampler of several hops, with one check for all of them."""
-    if not routing.is_small(g):
+    if routing.obstacle(g):
         return original(sampler, g, seed_nodes, exclude_eids)
     arguments.check_seeds(g, seed_nodes)
     for fanout in sampler.fanouts:
@@ -61,10 +63,10 @@ def _sample_neighbors(
     options = g, nodes, fanout, edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training
     if routing.is_checked.get():
         return original(*options, exclude_edges, fused, mapping)
-    count = arguments.check_seeds(g, nodes)
+    arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
     excluded = arguments.exclusions(g, exclude_edges)
-    if not routing.takes(g, "sample_neighbors", routing.if_few(count, _SEEDS)):
+    if not routing.takes(g, "sample_neighbors", routing.if_few(arguments.count(nodes), _SEEDS)):
         return original(*options, guard(g, weights, excluded), fused, mapping)
     seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
     hop = hops.draw(g, seeds, fanouts, draw_key(), direction, weights, replace, excluded)
@@ -82,11 +84,14 @@ def exclude_on_device(
     inner: Seam, original: Callable[..., Any], g: Any, *args: Any, **options: Any
 ) -> Any:
     """On a GPU, DGL's public function would keep ``exclude_edges`` from the one that we serve."""
-    is_kept_back = options.get("exclude_edges") is not None and g.device.type != "cpu"
-    if not is_kept_back or options.get("output_device") is not None or not routing.would_take(g):
+    may_exclude = options.get("exclude_edges") is not None or len(args) > _EXCLUDE_EDGES
+    if not may_exclude or layout_of(g).is_on_host or routing.obstacle(g):
         return original(g, *args, **options)
-    options.pop("output_device", None)
-    return inner.replacement(g, *args, **options)
+    options = inspect.signature(original).bind(g, *args, **options).arguments
+    device = options.pop("output_device", None)
+    options.pop("_dist_training", None)
+    result = inner.replacement(**options)
+    return result if device is None else utils.recursive_apply(result, lambda x: x.to(device))
 
 
 _INNER = Seam(_NEIGHBOR, "_sample_neighbors", _sample_neighbors)

@@ -5,7 +5,7 @@ The choice never depends on earlier calls, or ``dgl.seed`` would not repeat a sa
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,11 +14,13 @@ from dgl import DGLGraph
 from adaptive_gnn import reporting
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.build import HAS_CUDA
+from adaptive_gnn_dgl.sampling import arguments
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
-SMALL_GRAPH = 2**16
+SMALL_GRAPH = 2**12
 """With fewer edges, a run on the CPU seldom earns back the loading of Numba."""
 FASTER = "DGL is faster on the CPU"
+_REACH, _WEIGHTED_REACH = 2**14, 2**16
 _HYPERSPARSE_NODES = 2**31
 
 is_checked: ContextVar[bool] = ContextVar("is_checked", default=False)
@@ -50,16 +52,33 @@ def may_bypass(g: Any) -> bool:
     return not reporting.strict and layout_of(g).is_on_host
 
 
-def is_small(g: Any) -> bool:
-    return isinstance(g, DGLGraph) and may_bypass(g) and layout_of(g).total_edges < SMALL_GRAPH
-
-
 def would_take(g: Any) -> bool:
-    return obstacle(g) is None and not is_small(g)
+    return obstacle(g) is None and not (may_bypass(g) and layout_of(g).total_edges < SMALL_GRAPH)
 
 
-def if_few(count: int, limit: int) -> str | None:
+def if_few(count: float, limit: int) -> str | None:
     return "small input" if count < limit else None
+
+
+def expected_reach(g: Any, seeds: int, fanouts: Iterable[Any]) -> float:
+    """The seeds and the edges that they lead to, if every node had the mean degree."""
+    layout, reach = layout_of(g), float(seeds)
+    degrees = [
+        count / max(layout.num_nodes[v], 1)
+        for count, (_, v) in zip(layout.num_edges, layout.types, strict=True)
+    ]
+    for fanout in fanouts:
+        pairs = zip(arguments.fanouts(g, fanout), degrees, strict=True)
+        reach *= 1 + sum(d if k < 0 else min(k, d) for k, d in pairs) / len(layout.num_nodes)
+    return reach
+
+
+def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any) -> str | None:
+    """Hop by hop, each edge type costs us some Python that DGL spends in C++."""
+    if obstacle(g) or not may_bypass(g):
+        return None
+    reach = expected_reach(g, arguments.count(seed_nodes), sampler.fanouts) / len(g.etypes)
+    return if_few(reach, _REACH if sampler.prob is None else _WEIGHTED_REACH)
 
 
 def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:

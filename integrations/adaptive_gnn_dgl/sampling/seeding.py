@@ -15,3 +15,8 @@ def draw_key() -> Key:
     key = Key(drawn, pinned=torch.are_deterministic_algorithms_enabled())
     worker = get_worker_info()
     return key if worker is None else key.derive("worker", worker.id)
+
+
+def reseed(key: Key) -> None:
+    """Sets the generator of this thread."""
+    dgl.seed(key.seed % 2**31)

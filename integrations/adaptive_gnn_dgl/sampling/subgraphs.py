@@ -55,7 +55,7 @@ def _shadow(
 ) -> Any:
     if has_own_sampling(g):
         return original(sampler, g, seed_nodes, exclude_eids)
-    if not routing.takes(g, "ShaDowKHopSampler"):
+    if not routing.takes(g, "ShaDowKHopSampler", routing.if_few_per_type(g, sampler, seed_nodes)):
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     arguments.check_seeds(g, seed_nodes)
     nodes, key = arguments.seeds(g, seed_nodes), draw_key()
@@ -127,11 +127,12 @@ _MODES = {
 
 
 def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
-    if not routing.takes(g, "SAINTSampler"):
+    mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
+    slower = routing.if_few(g.num_edges(), 2**16 if mode is _by_edge else 2**22)
+    if not routing.takes(g, "SAINTSampler", slower):
         return original(sampler, g, indices)
     if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
         raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")
-    mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
     if mode is None or (sampler.cache and sampler.prob is not None):  # the user's own choice
         subgraph = g.subgraph(sampler.sampler(g))
     else:
