@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import dgl
 from dgl import dataloading, utils
 
 from adaptive_gnn.sampling.numbering import relabel
@@ -15,7 +16,7 @@ from adaptive_gnn_dgl.relations import kept
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import epochs, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.seeding import draw_key, reseed
+from adaptive_gnn_dgl.sampling.seeding import draw_from, draw_key
 
 _LOADER = module("dataloading.dataloader")
 _SERVED = (dataloading.BlockSampler, dataloading.ShaDowKHopSampler, dataloading.SAINTSampler)
@@ -53,7 +54,7 @@ def _iterate(original: Callable[..., Any], loader: Any) -> Any:
 
 
 def _seeded(batches: Iterator[Any], key: Key) -> Iterator[Any]:
-    reseed(key)
+    draw_from(key)
     yield from batches
 
 
@@ -69,7 +70,7 @@ def _start_prefetcher(
 def _start_worker(original: Callable[..., None], wrapper: Any, worker_id: int) -> None:
     """Forked workers would all draw the same numbers from DGL's generator."""
     utils.set_num_threads(1)
-    reseed(draw_key())
+    dgl.seed(draw_key().seed % 2**31)
     original(wrapper, worker_id)
 
 

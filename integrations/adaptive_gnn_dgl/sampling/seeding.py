@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
+from collections.abc import Iterator
+
 import dgl
 import torch
 from torch.utils.data import get_worker_info
 
 from adaptive_gnn.sampling.randomness import Key
 
+_thread = threading.local()
+
 
 def draw_key() -> Key:
     """Forked workers inherit one state of the generator, so their number counts too."""
+    keys: Iterator[Key] | None = getattr(_thread, "keys", None)
+    if keys is not None:
+        return next(keys)
     drawn = int(dgl.random.choice(2**62, 1))
     key = Key(drawn, pinned=torch.are_deterministic_algorithms_enabled())
     worker = get_worker_info()
     return key if worker is None else key.derive("worker", worker.id)
 
 
-def reseed(key: Key) -> None:
-    """Sets the generator of this thread."""
-    dgl.seed(key.seed % 2**31)
+def draw_from(key: Key) -> None:
+    """For a thread of DGL's, whose generator no seed repeats: its keys follow from this one."""
+    _thread.keys = (key.derive("call", number) for number in itertools.count())
