@@ -228,6 +228,20 @@ def test_labor_blocks_carry_their_weights(place):
             assert all(block.edata["edge_weights"].min() > 0 for block in blocks)
 
 
+@pytest.mark.parametrize("prob", [None, "p"])
+@pytest.mark.parametrize("seeds", [(), (3,), (3, 3)])
+def test_no_seeds_and_seeds_without_edges(place, prob, seeds):
+    kinds = loading.NeighborSampler, loading.LaborSampler, loading.ShaDowKHopSampler
+    with served("NeighborSampler", "sample_labors", "ShaDowKHopSampler"):
+        g = featured(dgl.graph(([0, 1], [1, 2]), num_nodes=4)).to(place)
+        for sampler in (kind([2, 2], prob=prob) for kind in kinds):
+            epoch = list(loading.DataLoader(g, ids(g, *seeds), sampler, batch_size=2))
+            assert len(epoch) == bool(seeds)
+            for inputs, _, parts in (*epoch, sampler.sample(g, ids(g, *seeds))):
+                assert inputs.tolist() == list(seeds)
+                assert (parts[0] if isinstance(parts, list) else parts).num_edges() == 0
+
+
 class Counting(loading.NeighborSampler):
     """Tells the parent how many calls a worker has served."""
 
