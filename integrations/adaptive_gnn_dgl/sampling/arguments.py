@@ -29,21 +29,14 @@ def dgl_errors() -> Iterator[None]:
         raise DGLError(str(error)) from error
 
 
-def check_range(ids: Any, size: int, name: str) -> None:
-    """Small calls on the CPU pay for this check, so it takes one pass of NumPy's where it can."""
-    is_plain = type(ids) is Tensor and ids.is_cpu and ids.dtype is torch.int64
-    if not is_plain or int(ids.numpy().view(np.uint64).max(initial=0)) >= size:
-        check_ids(ids, size, name)
-
-
 def check_seeds(g: Any, nodes: Any) -> None:
     sizes = layout_of(g).num_nodes
     if isinstance(nodes, Mapping):
         for ntype, size in zip(g.ntypes, sizes, strict=True):
             if ntype in nodes:
-                check_range(nodes[ntype], size, f"nodes[{ntype!r}]")
+                check_ids(nodes[ntype], size, f"nodes[{ntype!r}]")
     elif len(sizes) == 1:
-        check_range(nodes, sizes[0], "nodes")
+        check_ids(nodes, sizes[0], "nodes")
 
 
 def count(nodes: Any) -> int:
@@ -120,20 +113,13 @@ def as_floats(values: Tensor) -> Tensor:
     return values.float() if values.dtype in _MASKS else values
 
 
-def _extremes(values: Tensor) -> tuple[Any, Any]:
-    if values.is_cpu and values.dtype in (torch.float32, torch.float64):
-        array = values.numpy()
-        return array.min(), array.max()
-    return values.aminmax()
-
-
 def check_values(found: list[Tensor | None]) -> bool:
     """For DGL's own samplers; ours check the weights that they read. True if none is zero."""
     extremes = [
         float(extreme)
         for values in found
         if values is not None and len(values)
-        for extreme in _extremes(values)
+        for extreme in values.aminmax()
     ]
     for extreme in extremes:
         if not 0 <= extreme < math.inf:

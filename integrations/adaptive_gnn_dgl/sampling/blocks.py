@@ -12,10 +12,10 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
+from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import graphs, hops, routing
-from adaptive_gnn_dgl.sampling.arguments import check_range
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 _EDGES = 2**16
@@ -34,7 +34,7 @@ def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
         if isinstance(ids, Tensor):
             ids = ids.to(layout.device, layout.dtype if name == "src_nodes" else ids.dtype)
         found.append(utils.prepare_tensor(g, ids, name))
-        check_range(found[-1], size, name)
+        check_ids(found[-1], size, name)
     return found
 
 
@@ -57,7 +57,7 @@ def _check_stock(g: Any, block: Any) -> None:
     name = "dst_nodes must hold every node with an in-edge; the block"
     for etype, (_, ntype) in enumerate(layout_of(g).block_types):
         dst = F.from_dgl_nd(indices._CAPI_DGLHeteroEdges(block._graph, etype, "")(1))
-        check_range(dst, block._node_frames[ntype].num_rows, name)
+        check_ids(dst, block._node_frames[ntype].num_rows, name)
 
 
 def _to_block(

@@ -77,8 +77,9 @@ def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any) -> str | None:
     """Hop by hop, each edge type costs us some Python that DGL spends in C++."""
     if obstacle(g) or not may_bypass(g):
         return None
-    reach = expected_reach(g, arguments.count(seed_nodes), sampler.fanouts) / len(g.etypes)
-    return if_few(reach, _REACH if sampler.prob is None else _WEIGHTED_REACH)
+    reach = expected_reach(g, arguments.count(seed_nodes), sampler.fanouts)
+    per_type = min(reach, layout_of(g).total_edges) / len(g.etypes)
+    return if_few(per_type, _REACH if sampler.prob is None else _WEIGHTED_REACH)
 
 
 def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:

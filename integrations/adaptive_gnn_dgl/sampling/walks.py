@@ -13,6 +13,7 @@ from torch import Tensor
 from adaptive_gnn import checks
 from adaptive_gnn.sampling.arguments import real
 from adaptive_gnn.sampling.walks import Relation, walk
+from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
@@ -40,7 +41,7 @@ def edge_types(g: Any, metapath: Any, length: Any) -> list[int]:
 
 def starts_of(g: Any, nodes: Any, etype: int) -> Tensor:
     layout, starts = layout_of(g), utils.prepare_tensor(g, nodes, "nodes")
-    arguments.check_range(starts, layout.num_nodes[layout.types[etype][0]], "nodes")
+    check_ids(starts, layout.num_nodes[layout.types[etype][0]], "nodes")
     return starts
 
 
