@@ -160,6 +160,14 @@ def test_mistakes(backend, made_up, script, capsys, monkeypatch):
     assert "cannot write to" in error()
 
 
+def test_a_new_graph_is_timed_in_both_forms(made_up):
+    lab = laboratory.Laboratory(planted.Stopwatch("cpu"))
+    cases = (c for c in lab.cases(corpus.generated()) if c.history != "reused")
+    for case in itertools.islice(cases, 10):
+        measurement = lab.measure(case, laboratory.Effort(probes=0, schedules=1, seconds=1e9))
+        assert {schedule.form for schedule in measurement.seconds} == {"row", "edge"}
+
+
 def test_no_cpu_time_stands_in(capsys, tmp_path, monkeypatch):
     assert run_tune() == 2
     assert "needs an NVIDIA GPU" in capsys.readouterr().err
@@ -195,7 +203,9 @@ def test_the_probes_train_on_our_kernels(device, is_new):
         assert ag.report().accelerated > 0
 
 
-def test_from_collection_to_report(made_up, measurements, tmp_path, capsys):
+def test_from_collection_to_report(made_up, measurements, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(commands, "_CORES_LEFT_FOR_TIMING", 2**20)
+
     def command(*arguments):
         assert commands.main(list(map(str, arguments))) == 0
         return capsys.readouterr().out
