@@ -47,12 +47,14 @@ class Pantry:
         self._compile = partial(compile_to_disk, capability=capability)
         strangers = multiprocessing.active_children()
         self._pool = multiprocessing.get_context("fork").Pool(processes, os.nice, (10,))
-        self._workers = [p.pid for p in multiprocessing.active_children() if p not in strangers]
+        self._workers = [p for p in multiprocessing.active_children() if p not in strangers]
         self._ordered: set[int] = set()
         self._coming: deque[tuple[Subject, AsyncResult]] = deque()
         self._ready: list[Subject] = []
 
     def take(self, rng: random.Random) -> Subject:
+        if not all(worker.is_alive() for worker in self._workers):
+            raise OSError("a compiler process died; run again, with fewer --compilers")
         while len(self._coming) < _AHEAD:
             subject = self._draw(rng)
             sources = [s for s in sources_of(subject, self._others) if hash(s) not in self._ordered]
@@ -76,8 +78,9 @@ class Pantry:
             self._signal(signal.SIGCONT)
 
     def _signal(self, number: int) -> None:
-        for worker in filter(None, self._workers):
-            os.kill(worker, number)
+        for worker in self._workers:
+            if worker.pid and worker.is_alive():
+                os.kill(worker.pid, number)
 
     def close(self) -> None:
         self._pool.terminate()

@@ -1,3 +1,4 @@
+import multiprocessing
 import random
 from contextlib import closing
 from pathlib import Path
@@ -36,5 +37,13 @@ def test_only_compiled_operators_are_handed_out_and_a_pause_ends(monkeypatch):
             assert all(disk_cache.read(s.text) for s in pantry.sources_of(stock.take(rng), ()))
         with pytest.raises(KeyError), stock.paused():
             raise KeyError
-        states = [Path(f"/proc/{pid}/stat").read_text().split()[2] for pid in stock._workers]
+        states = [Path(f"/proc/{p.pid}/stat").read_text().split()[2] for p in stock._workers]
     assert len(states) == 2 and "T" not in states
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_dead_compiler_is_an_error():
+    with closing(pantry.Pantry(draw_subject, 90, 1)) as stock:
+        stock._workers.append(multiprocessing.Process())  # not alive
+        with stock.paused(), pytest.raises(OSError, match="compiler process died"):
+            stock.take(random.Random(0))
