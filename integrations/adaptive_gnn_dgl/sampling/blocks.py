@@ -12,11 +12,14 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
+from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import graphs, hops, routing
-from adaptive_gnn_dgl.sampling.arguments import check_range
 from adaptive_gnn_dgl.sampling.layout import layout_of
+
+_EDGES = 2**16
+"""From so many on, a block is made faster on our CPU kernels."""
 
 
 def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
@@ -31,7 +34,7 @@ def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
         if isinstance(ids, Tensor):
             ids = ids.to(layout.device, layout.dtype if name == "src_nodes" else ids.dtype)
         found.append(utils.prepare_tensor(g, ids, name))
-        check_range(found[-1], size, name)
+        check_ids(found[-1], size, name)
     return found
 
 
@@ -54,7 +57,7 @@ def _check_stock(g: Any, block: Any) -> None:
     name = "dst_nodes must hold every node with an in-edge; the block"
     for etype, (_, ntype) in enumerate(layout_of(g).block_types):
         dst = F.from_dgl_nd(indices._CAPI_DGLHeteroEdges(block._graph, etype, "")(1))
-        check_range(dst, block._node_frames[ntype].num_rows, name)
+        check_ids(dst, block._node_frames[ntype].num_rows, name)
 
 
 def _to_block(
@@ -66,8 +69,9 @@ def _to_block(
 ) -> Any:
     if routing.is_checked.get():
         return original(g, dst_nodes, include_dst_in_src, src_nodes)
+    slower = routing.if_few(layout_of(g).total_edges, _EDGES)
     # DGL overlooks src_nodes if that is a dict.
-    if not routing.takes(g, "to_block", must=src_nodes is not None):
+    if not routing.takes(g, "to_block", slower, must=src_nodes is not None):
         block = original(g, dst_nodes, include_dst_in_src, src_nodes)
         if dst_nodes is not None:
             _check_stock(g, block)
