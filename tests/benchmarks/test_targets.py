@@ -40,10 +40,10 @@ def test_only_the_two_sums_are_held_against_cusparse():
     common = {"suite": "operators", "status": "ok", "device_type": "cuda"}
     judged = judge(
         common | {"subject": "sum", "speedup": 1.0},
-        common | {"subject": "weighted-sum", "speedup": 2.25},
+        common | {"subject": "weighted-sum", "speedup": 2.89},
         common | {"subject": "max"},
     )
-    assert judged == {"Sum and weighted sum": ("1.50x cuSPARSE", True, "2")}
+    assert judged == {"Sum and weighted sum": ("1.70x cuSPARSE", True, "2")}
 
 
 def test_accuracy_is_judged_by_its_largest_gap():
