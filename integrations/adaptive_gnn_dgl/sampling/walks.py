@@ -15,7 +15,7 @@ from adaptive_gnn.sampling.arguments import real
 from adaptive_gnn.sampling.walks import Relation, walk
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import Seam, module
-from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks
+from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks, stray_walks
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
@@ -95,6 +95,11 @@ def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: An
     stops = stops_of(options.get("restart_prob"), len(etypes))
     slower = _slower(g, prob, len(starts) * len(etypes))
     if not routing.takes(g, "random_walk", slower, must=not etypes):
+        if prob is not None and stray_walks.stay_in_bounds(g, weights):
+            arguments.check_values_once(g, weights)
+            traces, eids, types = original(g, starts, **options | {"return_eids": True})
+            stray_walks.cut(g, etypes, traces, eids)
+            return (traces, eids, types) if options.get("return_eids") else (traces, types)
         if arguments.check_values(weights):
             return original(g, starts, **options)
         return stock_walks.random_walk(original, g, starts, **options)
@@ -128,6 +133,11 @@ def _node2vec(
         length = checks.size(walk_length, "walk_length")
         p, q = real(p, "p", 1e-100, 1e100), real(q, "q", 1e-100, 1e100)
     if not routing.takes(g, "node2vec_random_walk", _slower(g, prob, len(starts) * length)):
+        if prob is not None and stray_walks.stay_in_bounds(g, weights):
+            arguments.check_values_once(g, weights)
+            traces, eids = original(g, starts, p, q, length, prob, True)
+            stray_walks.cut(g, [0] * length, traces, eids)
+            return (traces, eids) if return_eids else traces
         if arguments.check_values(weights) and layout.is_on_host:
             return original(g, starts, p, q, length, prob, return_eids)
         return stock_walks.node2vec(original, g, starts, p, q, length, prob, return_eids)
