@@ -83,13 +83,16 @@ def test_training_on_whole_neighbourhoods_equals_stock(place):
 
 
 def test_a_block_shares_no_memory_with_its_group_or_the_seeds():
+    from adaptive_gnn_dgl.relations import relation_of
+
     g = featured(graph())
     with served("NeighborSampler"):
         loader = loading.DataLoader(g, g.nodes(), loading.NeighborSampler([2, 2]), batch_size=4)
         inputs, seeds, blocks = next(iter(loader))
         inputs.zero_()
         assert_blocks(g, seeds, blocks[1:], [2])
-        for tensor in (inputs, seeds, blocks[0].edata[dgl.EID]):
+        ends = relation_of(blocks[0]._graph).ends
+        for tensor in (inputs, seeds, blocks[0].edata[dgl.EID], ends.src, ends.dst):
             assert tensor.untyped_storage().nbytes() == tensor.nbytes
     assert edges_of(pickle.loads(pickle.dumps(blocks[1]))) == edges_of(blocks[1])
 
@@ -116,6 +119,44 @@ def test_a_change_within_an_epoch_reaches_the_next_mini_batch(place, change):
             seeds = torch.cat([seeds, later])
         assert torch.equal(seeds, g.nodes())
     assert schedules()[f"{place}, in groups"] == 1
+
+
+@pytest.fixture
+def two_threads():
+    """With these, DGL's ``NeighborSampler`` fuses."""
+    before = dgl.utils.get_num_threads()
+    dgl.utils.set_num_threads(2)
+    yield
+    dgl.utils.set_num_threads(before)
+
+
+@pytest.mark.parametrize(
+    ("make", "fanouts"), [(lambda: graph(torch.int32), [9, 9]), (hetero, [2, 2]), (graph, [2, 0])]
+)
+def test_blocks_are_right_where_dgls_fused_sampler_is_wrong(two_threads, make, fanouts):
+    g, sampler, mapping = featured(make()), loading.NeighborSampler(fanouts), {}
+    with ag.patch():
+        for batch in ((1, 2), (3, 0)):
+            seeds = {g.ntypes[-1]: ids(g, *batch)}
+            assert_blocks(g, seeds, sampler.sample(g, seeds)[2], fanouts)
+            block = g.sample_neighbors_fused(seeds, fanouts[1], mapping=mapping)
+            assert_blocks(g, seeds, [block], fanouts[1:])
+    assert sampler.fused and (ag.report().accelerated, ag.report().fallbacks) == (2, 2)
+
+
+@pytest.mark.parametrize("kind", ["NeighborSampler", "ShaDowKHopSampler"])
+def test_each_place_of_a_repeated_seed_gets_its_in_edges(place, kind):
+    host = featured(graph())
+    seeds = host.in_degrees().topk(2).indices[[0, 1, 0]]
+    expected = dgl.ops.copy_u_sum(host, host.ndata["x"])[seeds]
+    with ag.patch():
+        g = host.to(place)
+        part = getattr(loading, kind)([-1]).sample(g, seeds.to(place))[2]
+        assert (ag.report().accelerated, ag.report().fallbacks) == (1, 0)
+        part = part[0] if isinstance(part, list) else part
+        assert_part_of(g, part)
+        found = dgl.ops.copy_u_sum(part, part.srcdata["x"])[:3].cpu()
+    torch.testing.assert_close(found, expected)
 
 
 def test_an_epoch_goes_on_after_unpatch():
@@ -166,6 +207,7 @@ def test_edge_prediction_leaves_out_the_edges_to_predict(place, kind, strict):
         loader = loading.DataLoader(g, g.edges("eid")[:20], sampler, batch_size=10)
         for _, pairs, negatives, parts in loader:
             assert negatives.num_edges() == 2 * pairs.num_edges() == 20
+            assert_part_of(g, pairs)
             seeds, hidden = pairs.ndata[dgl.NID], pairs.edata[dgl.EID]
             hidden = set(torch.cat([hidden, reverse[hidden]]).tolist())
             if isinstance(parts, list):
@@ -203,6 +245,7 @@ SAINT = {
 def test_saint_draws_nodes_as_dgl_documents(mode):
     (budget, expected), g = SAINT[mode], dgl.graph(([0, 0, 1], [1, 2, 2]), num_nodes=4)
     dgl.seed(0)
+    torch.manual_seed(0)
     with served("SAINTSampler"):
         sampler = loading.SAINTSampler(mode, budget)
         drawn = [tuple(sampler.sample(g, None).ndata[dgl.NID].tolist()) for _ in range(250)]
@@ -217,6 +260,17 @@ def test_saint_returns_induced_subgraphs(place, mode, budget):
         for subgraph in loading.DataLoader(g, ids(g, 0, 1), sampler):
             assert_part_of(g, subgraph)
             assert edges_of(subgraph) == edges_of(g.subgraph(subgraph.ndata[dgl.NID]))
+
+
+@pytest.mark.parametrize(("mode", "budget"), [("node", 5), ("walk", (5, 1))])
+def test_saints_nodes_and_roots_follow_pytorchs_seed(mode, budget):
+    def nodes(seed):
+        torch.manual_seed(seed)
+        return loading.SAINTSampler(mode, budget).sample(g, None).ndata[dgl.NID].tolist()
+
+    g = dgl.graph(([], []), num_nodes=1000)
+    with served("SAINTSampler"):
+        assert nodes(1) == nodes(1) != nodes(2)
 
 
 def test_labor_blocks_carry_their_weights(place):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 import torch
@@ -85,6 +86,17 @@ def test_an_excluded_type_may_be_named_in_short_and_its_ids_stay_in_order(place,
         assert (frontier.num_edges("ab"), frontier.num_edges("cb")) == (0, g.num_edges("cb"))
         assert excluded[0] == g.num_edges("ab") - 1
         assert (ag.report().accelerated > 0) == (strict or place != "cpu")
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_parallel_edges_huge_fanouts_and_a_type_excluded_under_two_names(strict):
+    g = dgl.graph(([1] * 50, [0] * 50))
+    excluded = {"_E": ids(g, 0), g.canonical_etypes[0]: ids(g, 1)}
+    with ag.patch(strict=strict):
+        for fanout in (-1, sys.maxsize):
+            assert g.sample_neighbors([0], fanout, exclude_edges=excluded).num_edges() == 48
+            assert all(g.sample_labors([0], fanout)[0].num_edges() == 50 for _ in range(5))
+    assert ag.report().accelerated == 12 * strict
 
 
 def test_features_and_ids_are_copied_only_if_asked(place):
@@ -213,6 +225,39 @@ def test_weighted_walks_follow_their_probabilities(place, restart):
             walked(place), [0] * 4000, length=3, prob="p", restart_prob=restart
         )
     assert_follows(list(map(tuple, traces.tolist())), walk_probabilities(EDGES, 0, 3, stop=stop))
+
+
+@pytest.mark.parametrize("dead", [0, 5])
+@pytest.mark.parametrize(("idtype", "turn"), [(torch.int32, 0), (torch.int64, 3)])
+def test_few_walks_on_a_large_graph_end_at_zero_weights_without_reading_all(
+    monkeypatch, dead, idtype, turn
+):
+    """A ring, whose weights change unseen. DGL cannot be left to stray from the first list."""
+    from adaptive_gnn_dgl.sampling import arguments
+
+    size, reads, check = 2**16, [], arguments.check_values
+    monkeypatch.setattr(arguments, "check_values", lambda w: reads.append(1) or check(w))
+    ring = torch.arange(size, dtype=idtype).roll(turn)
+    edges = ring, (ring + 1) % size
+    g, two = dgl.graph(edges), dgl.heterograph({("a", "ab", "b"): edges, ("b", "ba", "a"): edges})
+    g.edata["p"] = two.edges["ab"].data["p"] = weights = torch.ones(size)
+    starts, options = [(dead - 2) % size, 9], {"prob": "p", "return_eids": True}
+    calls = [
+        lambda: S.random_walk(g, starts, length=4, **options),
+        lambda: S.node2vec_random_walk(g, starts, 2, 0.5, 4, **options),
+        lambda: S.random_walk(two, starts, metapath=["ab", "ba"] * 2, **options),
+    ]
+    with ag.patch():
+        assert all(call()[0].min() >= 0 for call in calls)
+        weights.data[dead + turn] = 0
+        reads.clear()
+        for traces, eids, *_ in (call() for call in calls):
+            assert traces.tolist() == [[starts[0], starts[0] + 1, dead, -1, -1], [*range(9, 14)]]
+            assert torch.equal(eids < 0, traces[:, 1:] < 0)
+        assert len(reads) == (0 if dead else 3) and ag.report().fallbacks == 6
+        weights[99] = -1
+        with pytest.raises(dgl.DGLError, match="got -1"):
+            calls[0]()
 
 
 def test_node2vec_tests_the_edge_back_as_dgl_does(place):

@@ -17,6 +17,7 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
+MAX_FANOUT = 2**31 - 1
 _MASKS = (torch.bool, torch.uint8, torch.int8)
 
 
@@ -45,6 +46,14 @@ def count(nodes: Any) -> int:
     return sum(map(count, nodes.values())) if isinstance(nodes, Mapping) else int(np.size(nodes))
 
 
+def repeat(nodes: Any) -> bool:
+    """Whether some node is named twice."""
+    if isinstance(nodes, Mapping):
+        return any(map(repeat, nodes.values()))
+    ids = np.sort(nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes, axis=None)
+    return bool((ids[1:] == ids[:-1]).any())
+
+
 def seeds(g: Any, nodes: Any) -> list[Tensor]:
     """Of each node type. Their range is not checked."""
     if not isinstance(nodes, Mapping):
@@ -64,9 +73,9 @@ def direction(edge_dir: Any) -> str:
 
 
 def fanouts(g: Any, fanout: Any) -> list[int]:
-    """Of each edge type."""
+    """Of each edge type. A huge one, such as ``sys.maxsize``, takes every edge."""
     size = len(g.etypes)
-    if type(fanout) is int and -1 <= fanout < 2**31:
+    if type(fanout) is int and -1 <= fanout <= MAX_FANOUT:
         return [fanout] * size
     if isinstance(fanout, ndarray.NDArray):
         given = dict(enumerate(fanout.asnumpy().tolist()))
@@ -77,7 +86,7 @@ def fanouts(g: Any, fanout: Any) -> list[int]:
     if len(given) != size:
         raise DGLError(f"fanout must name each of {size} edge types, got {len(given)}")
     with dgl_errors():
-        return [arguments.fanout(given[etype]) for etype in range(size)]
+        return [arguments.fanout(min(given[etype], MAX_FANOUT)) for etype in range(size)]
 
 
 def weights(g: Any, prob: Any) -> list[Tensor | None]:
@@ -150,5 +159,7 @@ def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
     for etype, ids in edges.items():
         ids = ids.to(layout_of(g).device) if isinstance(ids, Tensor) else ids
         number, ids = g.get_etype_id(etype), utils.prepare_tensor(g, ids, "exclude_edges")
-        found[number] = ids if len(ids) else None
+        if len(ids):
+            earlier = found[number]
+            found[number] = ids if earlier is None else torch.cat([earlier, ids])
     return found

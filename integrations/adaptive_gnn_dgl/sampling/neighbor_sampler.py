@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import Seam
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.neighbors import leave_whole
+from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -44,7 +45,11 @@ def blocks_of(g: Any, batch: MiniBatch) -> tuple[Tensor, Tensor, list[Any]]:
     for new, num_edges in zip(new_nodes, batch.num_sampled_edges, strict=True):
         num_nodes, end, destinations = num_nodes + new, begin + num_edges, nodes
         nodes = batch.node_ids[:num_nodes].to(dtype, copy=True)
-        src, dst = batch.edge_index[:, begin:end].to(ends_dtype, copy=True).unbind()
+        ends = batch.edge_index[:, begin:end]
+        if graphs.is_mirrored(layout):
+            src, dst = ends.to(ends_dtype, copy=True).unbind()
+        else:  # DGL's record_stream looks an array up by the address of its allocation
+            src, dst = (side.to(dtype, copy=True) for side in ends.unbind())
         edge_ids = batch.edge_ids[begin:end].to(dtype, copy=True)
         blocks.append(graphs.block(g, [nodes], [destinations], [Ends(src, dst, "v")], [edge_ids]))
         begin = end
@@ -70,7 +75,10 @@ def _sample_blocks(
         return original(sampler, g, seed_nodes, exclude_eids)
     is_simple = sampler.prob is None and exclude_eids is None and layout_of(g).is_homogeneous
     slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes)
-    if not routing.takes(g, "NeighborSampler", slower):
+    if not routing.takes(g, "NeighborSampler", slower, routing.has_repeats(g, seed_nodes, slower)):
+        if sampler.fused and fuses_wrongly(g, sampler.fanouts):
+            sampler = copy.copy(sampler)
+            sampler.fused = False
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
     if is_simple:

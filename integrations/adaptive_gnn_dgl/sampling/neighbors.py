@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import torch
 from dgl import EID, DGLGraph, sampling, utils
 from torch import Tensor
 
@@ -28,6 +29,14 @@ def guard(g: Any, weights: list[Tensor | None], excluded: list[Tensor | None]) -
     arguments.check_values_once(g, weights)
     named = zip(g.canonical_etypes, excluded, strict=True)
     return {etype: ids.clone() for etype, ids in named if ids is not None} or None
+
+
+def fuses_wrongly(g: Any, fanouts: Iterable[Any]) -> bool:
+    """DGL's fused sampler leaves the seeds of a type out of a block's sources unless it samples an
+    edge type from there, and it does not clear its table of nodes for int32 ids."""
+    layout = layout_of(g)
+    is_plain = layout.is_homogeneous and layout.dtype is torch.int64 and layout.total_edges
+    return not is_plain or any(0 in arguments.fanouts(g, fanout) for fanout in fanouts)
 
 
 def leave_whole(
@@ -66,7 +75,9 @@ def _sample_neighbors(
     arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
     excluded = arguments.exclusions(g, exclude_edges)
-    if not routing.takes(g, "sample_neighbors", routing.if_few(arguments.count(nodes), _SEEDS)):
+    slower = routing.if_few(arguments.count(nodes), _SEEDS)
+    must = fused and edge_dir == "in" and fuses_wrongly(g, [fanout])
+    if not routing.takes(g, "sample_neighbors", slower, must):
         return original(*options, guard(g, weights, excluded), fused, mapping)
     seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
     hop = hops.draw(g, seeds, fanouts, draw_key(), direction, weights, replace, excluded)

@@ -82,6 +82,12 @@ def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any) -> str | None:
     return if_few(per_type, _REACH if sampler.prob is None else _WEIGHTED_REACH)
 
 
+def has_repeats(g: Any, seed_nodes: Any, slower: str | None) -> bool:
+    """DGL gives a repeated seed the wrong edges. Only a call that it could get is looked at."""
+    may_be_left = may_bypass(g) and (slower or layout_of(g).total_edges < SMALL_GRAPH)
+    return bool(may_be_left) and arguments.repeat(seed_nodes)
+
+
 def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:
     """``slower`` says why DGL's own code would be faster for this call, if it were on the CPU.
     ``must`` is for a call that DGL gets wrong."""

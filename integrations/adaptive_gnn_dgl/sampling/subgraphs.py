@@ -14,7 +14,7 @@ from torch import Tensor
 from adaptive_gnn import checks, reporting
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
-from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
@@ -28,18 +28,29 @@ from adaptive_gnn_dgl.sampling.neighbors import leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
-def _induce(g: Any, nodes: Sequence[Tensor], excluded: Sequence[Tensor | None]) -> Any:
+def _induce(
+    g: Any,
+    nodes: Sequence[Tensor],
+    excluded: Sequence[Tensor | None],
+    direction: str,
+    seeds: Any = (),
+) -> Any:
+    """Reads the lists of this ``direction``. Only ``seeds`` may repeat among ``nodes``: then each
+    place has the node's own list, whereas DGL would make up edges."""
     layout, found = layout_of(g), []
-    if routing.may_bypass(g) and all(ids is None for ids in excluded):
+    may_be_left = routing.may_bypass(g) and all(ids is None for ids in excluded)
+    if may_be_left and not arguments.repeat(seeds):
         reporting.fallback_calls["induced subgraph", routing.FASTER] += 1
         return g.subgraph({n: ids.to(layout.dtype) for n, ids in zip(g.ntypes, nodes, strict=True)})
-    for etype, (u, v) in enumerate(layout.types):
-        if layout.num_edges[etype] and len(nodes[u]) and len(nodes[v]):
-            edges = hops.Drawn(*induced(lists_of(g, etype, "out"), nodes[u], nodes[v]))
+    for etype, (own, other) in enumerate(layout.sides(direction)):
+        if layout.num_edges[etype] and len(nodes[own]) and len(nodes[other]):
+            edges = hops.Drawn(*induced(lists_of(g, etype, direction), nodes[own], nodes[other]))
             found.append(edges.without(excluded[etype]))
         else:
             found.append(hops.Drawn.nothing(layout))
     ends = [Ends(edges.owners, edges.neighbours, "u") for edges in found]
+    if direction == "in":
+        ends = [pair.reversed() for pair in ends]
     return graphs.subgraph(g, nodes, ends, [edges.edge_ids for edges in found])
 
 
@@ -55,7 +66,9 @@ def _shadow(
 ) -> Any:
     if has_own_sampling(g):
         return original(sampler, g, seed_nodes, exclude_eids)
-    if not routing.takes(g, "ShaDowKHopSampler", routing.if_few_per_type(g, sampler, seed_nodes)):
+    slower = routing.if_few_per_type(g, sampler, seed_nodes)
+    must = routing.has_repeats(g, seed_nodes, slower)
+    if not routing.takes(g, "ShaDowKHopSampler", slower, must):
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     arguments.check_seeds(g, seed_nodes)
     nodes, key = arguments.seeds(g, seed_nodes), draw_key()
@@ -65,7 +78,8 @@ def _shadow(
         hop = hops.draw(g, nodes, fanouts, hop_key, "in", weights, sampler.replace, excluded)
         nodes, _ = hops.reach(g, nodes, hop)
     features = sampler.prefetch_node_feats, sampler.prefetch_edge_feats
-    subgraph = _deliver(_induce(g, nodes, excluded), sampler.output_device, *features)
+    subgraph = _induce(g, nodes, excluded, "in", seed_nodes)
+    subgraph = _deliver(subgraph, sampler.output_device, *features)
     return subgraph.ndata[NID], seed_nodes, subgraph
 
 
@@ -95,27 +109,27 @@ def _degrees(g: Any, direction: str) -> Tensor:
     return lists_of(g, 0, direction).offsets.diff().clamp(min=1).float()
 
 
-def _by_node(g: Any, budget: Any, key: Key) -> Tensor:
-    return _draw_items(g, "SAINT's nodes", lambda: _degrees(g, "out"), budget, key)
+def _by_node(g: Any, budget: Any) -> Tensor:
+    """As in DGL, these nodes and the roots of walks follow PyTorch's generator."""
+    return _draw_items(g, "SAINT's nodes", lambda: _degrees(g, "out"), budget, make_key())
 
 
-def _by_edge(g: Any, budget: Any, key: Key) -> Tensor:
+def _by_edge(g: Any, budget: Any) -> Tensor:
     src, dst, _ = relation_of(g._graph).ends
 
     def weigh() -> Tensor:
         return _degrees(g, "out").reciprocal()[src] + _degrees(g, "in").reciprocal()[dst]
 
-    edges = _draw_items(g, "SAINT's edges", weigh, budget, key)
+    edges = _draw_items(g, "SAINT's edges", weigh, budget, draw_key())
     return torch.cat([src[edges], dst[edges]])
 
 
-def _by_walk(g: Any, budget: Any, key: Key) -> Tensor:
+def _by_walk(g: Any, budget: Any) -> Tensor:
     (num_roots, length), lists = budget, lists_of(g, 0, "out")
-    generator = torch.Generator().manual_seed(key.derive("roots").seed)
     with arguments.dgl_errors():
         shape = (checks.size(num_roots, "the number of roots"),)
-        roots = torch.randint(lists.num_rows, shape, generator=generator, device="cpu")
-        traces = walk(lists, roots.to(lists.device), length, key).nodes
+        roots = torch.randint(lists.num_rows, shape, device="cpu")
+        traces = walk(lists, roots.to(lists.device), length, draw_key()).nodes
     return torch.where(traces < 0, traces[:, :1], traces)
 
 
@@ -136,7 +150,7 @@ def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> 
     if mode is None or (sampler.cache and sampler.prob is not None):  # the user's own choice
         subgraph = g.subgraph(sampler.sampler(g))
     else:
-        subgraph = _induce(g, [mode(g, sampler.budget, draw_key()).unique()], [None])
+        subgraph = _induce(g, [mode(g, sampler.budget).unique()], [None], "out")
     return _deliver(subgraph, sampler.output_device, sampler.prefetch_ndata, sampler.prefetch_edata)
 
 
