@@ -12,15 +12,20 @@ from torch import Tensor
 
 from adaptive_gnn_dgl.replacing import Seam, module
 
+_FEW = 128
+"""So many ids are compared faster in a list."""
+
 
 def check_ids(ids: Any, size: int, name: str) -> None:
     """What is not integers at all is left for DGL to refuse."""
     try:
-        ids = torch.as_tensor(ids)
+        ids = ids if isinstance(ids, Tensor) else torch.as_tensor(ids)
     except (TypeError, ValueError, RuntimeError):
         return
     if ids.dtype in (torch.int32, torch.int64) and ids.numel():
-        lowest, highest = map(int, ids.aminmax())
+        is_few = ids.is_cpu and ids.dim() == 1 and ids.shape[0] <= _FEW
+        values = ids.tolist() if is_few else [int(extreme) for extreme in ids.aminmax()]
+        lowest, highest = min(values), max(values)
         if lowest < 0 or highest >= size:
             bad = lowest if lowest < 0 else highest
             raise DGLError(f"{name} holds the id {bad}, but ids must lie in [0, {size})")

@@ -319,6 +319,16 @@ def test_workers_draw_their_own_samples_and_dgl_seed_repeats_them(strict):
         assert_blocks(g, seeds, blocks, [5])
 
 
+def test_labor_draws_anew_in_each_worker_and_epoch_and_its_seed_repeats_that():
+    g, sampler = dgl.rand_graph(50, 2000), loading.LaborSampler([9])
+    with ag.patch():
+        loader = loading.DataLoader(g, ids(g, 1, 1), sampler, num_workers=2)
+        sampler.set_seed(1)
+        first, second = edge_ids(loader), edge_ids(loader)
+        sampler.set_seed(1)
+        assert edge_ids(loader) == first and len(set(map(str, first + second))) == 4
+
+
 @pytest.mark.parametrize("kind", ["NeighborSampler", "LaborSampler", "Counting"])
 def test_dgl_seed_reaches_a_prefetching_thread(kind):
     def epoch(seed):

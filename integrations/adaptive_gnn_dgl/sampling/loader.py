@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import dgl
@@ -16,10 +17,12 @@ from adaptive_gnn_dgl.relations import kept
 from adaptive_gnn_dgl.replacing import Seam, module
 from adaptive_gnn_dgl.sampling import epochs, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.seeding import draw_from, draw_key
+from adaptive_gnn_dgl.sampling.seeding import advance_labor, draw_from, draw_key
 
 _LOADER = module("dataloading.dataloader")
 _SERVED = (dataloading.BlockSampler, dataloading.ShaDowKHopSampler, dataloading.SAINTSampler)
+_forking: ContextVar[Any] = ContextVar("forking", default=None)
+"""The sampler of the loader that is starting its workers, which inherit this."""
 
 
 def _load_kernels(g: Any, walks: bool) -> bool:
@@ -36,21 +39,34 @@ def _load_kernels(g: Any, walks: bool) -> bool:
 
 def _prepare(g: Any, sampler: Any) -> None:
     """Or each worker would load Numba in each epoch, and a prefetcher could time out compiling."""
-    if isinstance(sampler, dataloading.EdgePredictionSampler):
-        sampler = sampler.sampler
     if isinstance(sampler, _SERVED) and routing.would_take(g):
         walks = isinstance(sampler, dataloading.SAINTSampler)
         kept(g._graph, f"kernels, walks={walks}", lambda: _load_kernels(g, walks))
 
 
+def _batch_dependency(sampler: Any) -> int:
+    """For how many mini-batches LABOR keeps its numbers. 0 means for ever, or another sampler."""
+    return int(sampler.cnt[1]) if isinstance(sampler, dataloading.LaborSampler) else 0
+
+
 def _iterate(original: Callable[..., Any], loader: Any) -> Any:
+    sampler = loader.graph_sampler
+    if isinstance(sampler, dataloading.EdgePredictionSampler):
+        sampler = sampler.sampler
     if loader.num_workers or loader.use_prefetch_thread:
-        _prepare(loader.graph, loader.graph_sampler)
+        _prepare(loader.graph, sampler)
     if epochs.can_group(loader):
         return epochs.grouped(loader)
-    if loader.num_workers:
-        draw_key()  # so that the workers of each epoch inherit another state
-    return original(loader)
+    if not loader.num_workers:
+        return original(loader)
+    draw_key()  # so that the workers of each epoch inherit another state
+    if _batch_dependency(sampler) > 0:
+        advance_labor(sampler, "epoch")
+    token = _forking.set(sampler)
+    try:
+        return original(loader)
+    finally:
+        _forking.reset(token)
 
 
 def _seeded(batches: Iterator[Any], key: Key) -> Iterator[Any]:
@@ -71,6 +87,8 @@ def _start_worker(original: Callable[..., None], wrapper: Any, worker_id: int) -
     """Forked workers would all draw the same numbers from DGL's generator."""
     utils.set_num_threads(1)
     dgl.seed(draw_key().seed % 2**31)
+    if _batch_dependency(sampler := _forking.get()) == 1:
+        advance_labor(sampler, "worker", worker_id)
     original(wrapper, worker_id)
 
 

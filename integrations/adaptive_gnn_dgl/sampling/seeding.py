@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import dgl
 import torch
@@ -29,3 +30,10 @@ def draw_key() -> Key:
 def draw_from(key: Key) -> None:
     """For a thread of DGL's, whose generator no seed repeats: its keys follow from this one."""
     _thread.keys = (key.derive("call", number) for number in itertools.count())
+
+
+def advance_labor(sampler: Any, *labels: int | str) -> None:
+    """A ``LaborSampler`` has a generator of its own, which each worker of each epoch would inherit
+    in one state. Samplers that were given the same seed stay in step."""
+    key = Key(int(sampler.random_seed[0])).derive(*labels)
+    sampler.set_seed(key.seed % 2**63)
