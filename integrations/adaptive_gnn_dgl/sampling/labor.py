@@ -68,7 +68,8 @@ def _sample_labors(
     if not routing.takes(g, "sample_labors", routing.FASTER, must=prob is not None):
         options = edge_dir, prob, importance_sampling, random_seed, seed2_contribution
         copies = copy_ndata, copy_edata
-        if -1 in fanouts:  # DGL reads that as the number of nodes, too few for parallel edges
+        # DGL reads -1 as the number of nodes, which is too few for parallel edges.
+        if -1 in fanouts and not routing.obstacle(g):
             named = zip(g.canonical_etypes, fanouts, strict=True)
             fanout = {etype: arguments.MAX_FANOUT if k < 0 else k for etype, k in named}
         frontier, found = original(g, nodes, fanout, *options, *copies, guard(g, weights, excluded))

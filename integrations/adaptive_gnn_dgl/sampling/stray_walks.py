@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from adaptive_gnn_dgl.relations import kept
@@ -27,7 +28,7 @@ def _first_list(g: Any, etype: int) -> Any:
         lists = lists_of(g, etype, "out")
         offsets = lists.offsets.numpy()
         end = offsets[offsets.searchsorted(1)]
-        return slice(end) if lists.edge_ids is None else lists.edge_ids[:end].long()
+        return slice(end) if lists.edge_ids is None else lists.edge_ids.numpy()[:end]
 
     return kept(g._graph, f"first list of {etype}", make)
 
@@ -39,8 +40,10 @@ def stay_in_bounds(g: Any, weights: Sequence[Tensor | None]) -> bool:
         return False
     for etype, values in enumerate(weights):
         if values is not None and layout.num_edges[etype]:
-            lowest, highest = map(float, values[_first_list(g, etype)].aminmax())
-            if not (lowest >= 0 and highest > 0):
+            if values.dtype not in (torch.float32, torch.float64):
+                return False
+            first = values.numpy()[_first_list(g, etype)].tolist()
+            if not (min(first) >= 0 and sum(first) > 0):
                 return False
     return True
 
