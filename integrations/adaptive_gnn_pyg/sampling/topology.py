@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -23,6 +23,13 @@ _ARRAYS = ("colptr", "row", "colptr_dict", "row_dict", "node_time", "edge_time",
 def by_type(value: Any) -> dict[Any, Any]:
     """A homogeneous graph has one node type and one edge type, both named None."""
     return value if isinstance(value, dict) else {} if value is None else {None: value}
+
+
+def _by_relation(value: Any, names: Iterable[Any]) -> dict[Any, Any]:
+    """PyG joins the three parts of an edge type, but not for the times of a ``FeatureStore``."""
+    given = by_type(value)
+    spellings = ((name, key) for name in names for key in (name, name and "__".join(name)))
+    return {name: given[key] for name, key in spellings if key in given}
 
 
 def _widened(times: Any, name: str) -> Tensor:
@@ -58,23 +65,27 @@ class Topology:
             kind: _widened(times, "time_attr").cpu()
             for kind, times in by_type(sampler.node_time).items()
         }
-        edge_time = {k: _widened(v, "time_attr") for k, v in by_type(sampler.edge_time).items()}
+        edge_time = {
+            name: _widened(times, "time_attr")
+            for name, times in _by_relation(sampler.edge_time, arrays).items()
+        }
         dtypes = {times.dtype for times in (*self.node_time.values(), *edge_time.values())}
+        if sampler.is_temporal and not dtypes:
+            raise BadArgument("time_attr is not an attribute of any node type or edge type")
         if len(dtypes) > 1:
             raise BadArgument("time_attr must be an integer for all types, or a float for all")
         self.time_dtype = dtypes.pop() if dtypes else None
-        edge_weight = by_type(sampler.edge_weight)
+        edge_weight = _by_relation(sampler.edge_weight, arrays)
         if edge_weight and self.time_dtype:
             raise BadArgument("weight_attr cannot be combined with time_attr")
 
         self.relations: dict[Any, Relation] = {}
         for name, (source, target, colptr, row) in arrays.items():
             lists, weights, timeline = self._lists(source, target, colptr, row), None, None
-            label = name and "__".join(name)
-            if label in edge_weight:
-                weights = _weights(lists, edge_weight[label], sampler.replace)
-            elif label in edge_time:
-                timeline = Timeline(lists, edge_time[label].to(device))
+            if name in edge_weight:
+                weights = _weights(lists, edge_weight[name], sampler.replace)
+            elif name in edge_time:
+                timeline = Timeline(lists, edge_time[name].to(device))
             elif source in self.node_time:
                 timeline = Timeline(lists, self.node_time[source].to(device), per_node=True)
             self.relations[name] = Relation(source, target, lists, (), weights, timeline)

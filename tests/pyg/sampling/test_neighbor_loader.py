@@ -172,6 +172,18 @@ def test_feature_and_graph_stores(site):
     assert site.calls(NEIGHBORS) == 4
 
 
+def test_edge_times_of_a_feature_store(site):
+    name, features, graph = ("a", "to", "a"), MyFeatureStore(), MyGraphStore()
+    features.put_tensor(torch.arange(6.0), group_name="a", attr_name="x", index=None)
+    features.put_tensor(torch.tensor([4, 0, 9, 1, 2]), group_name=name, attr_name="t", index=None)
+    graph.put_edge_index(star(5).edge_index.to(site.home), name, "coo", True, (6, 6))
+    arguments = (features, graph), [-1], ("a", torch.tensor([0])), torch.tensor([1])
+    (batch,) = NeighborLoader(*arguments, time_attr="t")
+    assert batch[name].e_id.tolist() == [1, 3]
+    with pytest.raises(ValueError, match="time_attr is not an attribute"):
+        NeighborLoader(*arguments, time_attr="misspelt")
+
+
 def test_int32_ids_stay_int32(site):
     data = homogeneous()
     data.edge_index = data.edge_index.int()
