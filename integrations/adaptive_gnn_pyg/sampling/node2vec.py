@@ -75,7 +75,8 @@ def initialise(
 ) -> None:
     if num_nodes is None and isinstance(edge_index, EdgeIndex):
         num_nodes = max(edge_index.get_sparse_size())
-    edge_index = checked_edges(edge_index, (num_nodes, num_nodes))
+    # PyG sorts by `source * num_nodes + target` in the type of the ids, where int32 overflows.
+    edge_index = checked_edges(edge_index, (num_nodes, num_nodes)).long()
     home = edge_index.device
     p, q = arguments.real(p, "p", 1e-100, 1e100), arguments.real(q, "q", 1e-100, 1e100)
     first = edge_index, embedding_dim, walk_length, context_size, walks_per_node

@@ -34,6 +34,12 @@ def test_dead_ends_repeat_the_node_with_workers_too(site):
     assert site.calls(WALKS) == 2
 
 
+def test_int32_ids_whose_products_overflow(host):
+    cycle = torch.tensor([[0, 70_000, 40_000], [70_000, 40_000, 0]], dtype=torch.int32)
+    walks = Node2Vec(cycle, 1, 4, 4).pos_sample(torch.tensor([0]))
+    assert walks.tolist() == [[0, 70_000, 40_000, 0]]
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_model_outlives_the_patch_and_can_be_pickled_and_scripted():
     with ag.patch(strict=True):
