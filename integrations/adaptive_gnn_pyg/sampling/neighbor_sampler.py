@@ -62,13 +62,19 @@ def _check(data: Any, options: dict[str, Any]) -> None:
         raise KeyError(f"weight_attr is '{name}', but the edges have no such attribute")
 
 
-def _reversed_weights(sampler: Any, weights: dict[Any, Tensor]) -> dict[str, Tensor]:
-    """PyG reverses the edge types for backward sampling, but not those of the weights."""
-    perms = {name: sampler.perm[name[::-1]] for name in weights}
-    return {
-        sampler.to_rel_type[name[::-1]]: values if perms[name] is None else values[perms[name]]
-        for name, values in weights.items()
-    }
+def _mend_backward(sampler: Any, data: Any, weight_attr: str | None) -> None:
+    """For backward sampling, PyG files two things under edge types that their readers do not use.
+
+    Loaders look up a permutation by the data's type, and sampling the weights by the reversed one.
+    """
+    sampler.perm = {name[::-1]: perm for name, perm in sampler.perm.items()}
+    if weight_attr is not None:
+        sampler.edge_weight = {}
+        for name, store in data.edge_items():
+            if weight_attr in store:
+                values, perm = store[weight_attr], sampler.perm[name]
+                label = sampler.to_rel_type[name[::-1]]
+                sampler.edge_weight[label] = values if perm is None else values[perm]
 
 
 def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
@@ -78,8 +84,8 @@ def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
     with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
         _INIT.original(self, data, *args, **kwargs)
-    if options.get("sample_direction") == "backward" and self.is_hetero and self.edge_weight:
-        self.edge_weight = _reversed_weights(self, data.collect(options["weight_attr"]))
+    if options.get("sample_direction") == "backward" and self.is_hetero:
+        _mend_backward(self, data, options.get("weight_attr"))
     place = place_of(self, data)
     if not is_left_to_pyg_lib(self, place):
         Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch

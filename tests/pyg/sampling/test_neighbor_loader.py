@@ -1,11 +1,10 @@
 import pytest
 import torch
 from torch_geometric import __version__
-from torch_geometric.loader import NeighborLoader
-from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
+from torch_geometric.loader import NeighborLoader, NodeLoader
+from torch_geometric.sampler import NeighborSampler
 from torch_geometric.testing import MyFeatureStore, MyGraphStore
 
-import adaptive_gnn as ag
 from tests.support.distributions import assert_follows, subset_probabilities
 from tests.support.loader_graphs import (
     NEIGHBORS,
@@ -194,12 +193,14 @@ def test_int32_ids_stay_int32(site):
 
 
 @pytest.mark.skipif(__version__.startswith("2.6."), reason="PyG 2.6 samples only forward")
-def test_backward_sampling_follows_the_weights_of_its_own_edge_type(host):
+def test_backward_sampling_has_the_weights_and_ids_of_its_own_edge_type(site):
     data = heterogeneous()
-    del data["a", "to", "b"]
-    data["b", "to", "a"].edge_index[0] = 0
-    data["b", "to", "a"].edge_weight = (torch.arange(45) == 31).float()
-    sampler = NeighborSampler(data, [1], weight_attr="edge_weight", sample_direction="backward")
-    out = sampler.sample_from_nodes(NodeSamplerInput(None, torch.zeros(9).long(), None, "b"))
-    assert sampler.perm["a", "to", "b"][out.edge["b", "to", "a"]].tolist() == [31] * 9
-    assert ag.report().accelerated == 1
+    data["b", "to", "a"].edge_index[0] = torch.arange(45) % 2
+    data["b", "to", "a"].edge_weight = (torch.arange(45) == 30).float()
+    data["a"].edge_weight = torch.ones(30)
+    there = data.clone().to(site.home)
+    sampler = NeighborSampler(there, [1, 1], weight_attr="edge_weight", sample_direction="backward")
+    (batch,) = map(site.check, NodeLoader(there, sampler, ("b", [0] * 9), batch_size=9))
+    assert_consistent(batch, data)
+    assert batch["b", "to", "a"].e_id.tolist() == [30] * 9
+    assert site.calls(NEIGHBORS) == 1
