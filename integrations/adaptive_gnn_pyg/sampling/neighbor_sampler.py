@@ -63,9 +63,9 @@ def _check(data: Any, options: dict[str, Any]) -> None:
 
 
 def _mend_backward(sampler: Any, data: Any, weight_attr: str | None) -> None:
-    """For backward sampling, PyG files two things under edge types that their readers do not use.
+    """PyG files the permutations under the reversed edge types, but reads them by the data's.
 
-    Loaders look up a permutation by the data's type, and sampling the weights by the reversed one.
+    It would order the weights by those of another type, so they are set here.
     """
     sampler.perm = {name[::-1]: perm for name, perm in sampler.perm.items()}
     if weight_attr is not None:
@@ -78,14 +78,18 @@ def _mend_backward(sampler: Any, data: Any, weight_attr: str | None) -> None:
 
 
 def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
-    options = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs).arguments
+    call = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs)
+    options, weight_attr = call.arguments, None
     _check(data, options)
+    is_backward = options.get("sample_direction") == "backward"
+    if is_backward and isinstance(data, HeteroData):
+        weight_attr, options["weight_attr"] = options.get("weight_attr"), None
     stable_sort = partial(utils.index_sort, stable=True)  # gives one order on every device
     with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
-        _INIT.original(self, data, *args, **kwargs)
-    if options.get("sample_direction") == "backward" and self.is_hetero:
-        _mend_backward(self, data, options.get("weight_attr"))
+        _INIT.original(*call.args, **call.kwargs)
+    if is_backward and self.is_hetero:
+        _mend_backward(self, data, weight_attr)
     place = place_of(self, data)
     if not is_left_to_pyg_lib(self, place):
         Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch
