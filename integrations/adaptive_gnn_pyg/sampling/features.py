@@ -35,8 +35,9 @@ def _view(value: Any, device: torch.device) -> Tensor:
 
 
 def _identity(value: Any) -> tuple[Any, ...]:
-    if type(value) in PLAIN_TYPES and value.layout is torch.strided:
-        return id(value), value.data_ptr(), value.shape, value.requires_grad
+    plain = unwrap(value)
+    if type(plain) in PLAIN_TYPES and plain.layout is torch.strided:
+        return id(value), plain.data_ptr(), plain.shape, plain.requires_grad
     return (id(value),)
 
 

@@ -15,7 +15,7 @@ from torch_geometric.sampler import NeighborSampler, utils
 
 from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn_pyg.rebinding import Seam, lent
-from adaptive_gnn_pyg.sampling import placement
+from adaptive_gnn_pyg.sampling import pinned, placement
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
 from adaptive_gnn_pyg.sampling.topology import by_type
@@ -88,6 +88,7 @@ def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
     with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
         _INIT.original(*call.args, **call.kwargs)
+    pinned.release_moved()  # for workers, PyG moves a sorted edge_index to shared memory
     if is_backward and self.is_hetero:
         _mend_backward(self, data, weight_attr)
     place = place_of(self, data)

@@ -11,7 +11,7 @@ from torch_geometric.sampler import NeighborSampler
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices, patching
-from adaptive_gnn_pyg.sampling import neighbor_sampler, pinned
+from adaptive_gnn_pyg.sampling import neighbor_sampler
 from tests.support.loader_graphs import (
     NEIGHBORS,
     PINNED_TOO,
@@ -192,14 +192,3 @@ def test_unpatch_restores_classes_and_flags():
         assert state() != before
     assert state() == before
     assert patching.options() is None
-
-
-@pytest.mark.gpu
-def test_pinning_is_in_place_and_ends_with_the_last_view():
-    rows = torch.arange(2.0**20).view(-1, 8).bfloat16()[3:, 1::2]
-    views = [pinned.device_view(rows, torch.device("cuda", 0)) for _ in range(2)]
-    rows[5] = -1
-    assert rows.is_pinned()
-    assert all(view.is_cuda and torch.equal(view.clone().cpu(), rows) for view in views)
-    views.clear()
-    assert not rows.is_pinned()

@@ -1,0 +1,107 @@
+"""Without a GPU, a stand-in for CUDA's runtime keeps the list of pinned addresses."""
+
+import ctypes
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.loader import NeighborLoader
+
+from adaptive_gnn_pyg.sampling import pinned
+from tests.support.loader_graphs import star
+
+
+class Runtime:
+    CUDARuntimeError = OSError
+
+    def __init__(self):
+        self.sizes = {}
+
+    def holds(self, address):
+        return any(start <= address < start + size for start, size in self.sizes.items())
+
+    def hostRegister(self, start, size, flags):
+        if any(other < start + size and start < other + n for other, n in self.sizes.items()):
+            raise OSError("already registered")
+        self.sizes[start] = size
+
+    def hostUnregister(self, start):
+        del self.sizes[start]
+
+    def pointerGetAttributes(self, address):
+        return SimpleNamespace(devicePointer=address if self.holds(address) else 0)
+
+
+def as_tensor(owner, device):
+    layout = owner.__cuda_array_interface__
+    memory = (ctypes.c_uint8 * layout["shape"][0]).from_address(layout["data"][0])
+    memory.owner = owner
+    return torch.frombuffer(memory, dtype=torch.uint8)
+
+
+@pytest.fixture
+def runtime(monkeypatch):
+    fake = Runtime()
+    monkeypatch.setattr(pinned, "_runtime", lambda: fake)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch, "as_tensor", as_tensor)
+    monkeypatch.setattr(
+        torch.Tensor, "is_pinned", lambda tensor: fake.holds(tensor.untyped_storage().data_ptr())
+    )
+    return fake
+
+
+@pytest.fixture
+def view(request, device):
+    if device == "cpu":
+        request.getfixturevalue("runtime")
+    where = torch.empty(0, device=device).device
+    return lambda tensor: pinned.device_view(tensor, where)
+
+
+def test_pinning_is_in_place_and_ends_with_the_last_view(view, device):
+    rows = torch.arange(2.0**20).view(-1, 8).bfloat16()[3:, 1::2]
+    views = [view(rows) for _ in range(2)]
+    rows[5] = -1
+    assert rows.is_pinned()
+    assert all(v.device.type == device and torch.equal(v.clone().cpu(), rows) for v in views)
+    views.clear()
+    assert not rows.is_pinned()
+
+
+def test_a_slice_of_a_pinned_array_keeps_it_pinned(view):
+    table = np.arange(2.0**16).reshape(-1, 8)
+    whole, column = torch.from_numpy(table), torch.from_numpy(table[:, 3])
+    views = [view(whole), view(column)]
+    del views[0]
+    assert column.is_pinned()
+    assert torch.equal(views.pop().clone().cpu(), column)
+    assert not whole.is_pinned()
+
+
+def test_memory_that_is_pinned_in_part_is_refused(view):
+    table = np.arange(2.0**16)
+    views = [view(torch.from_numpy(table[2**14 : 2**15]))]
+    for overlapping in (table, table[2**14 :], table[2**14 + 1 :]):
+        with pytest.raises(pinned.CannotPin, match="only a part"):
+            view(torch.from_numpy(overlapping))
+    assert views.pop()[1].item() == 2**14 + 1
+
+
+def test_memory_that_others_pinned_in_part_is_refused(runtime):
+    rows = torch.ones(64)
+    runtime.hostRegister(rows.data_ptr(), 8, 0)
+    with pytest.raises(pinned.CannotPin, match="only a part"):
+        pinned.device_view(rows, rows.device)
+
+
+def test_edges_that_a_new_loader_moves_are_unpinned(host, runtime):
+    data = star(9)
+    views = [pinned.device_view(data.edge_index, data.edge_index.device)]
+    assert len(runtime.sizes) == len(views)
+    NeighborLoader(data, [1], is_sorted=True, num_workers=1)
+    assert data.edge_index.is_shared()
+    assert not runtime.sizes
