@@ -7,13 +7,9 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.sampling import on_cpu
-from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_pyg.sampling import pinned
 from tests.support.simulated_gpu import simulated_gpu
-
-KERNELS = "find_peaks issue_tickets fill_buckets count_picks pick_edges insert_keys label_keys walk"
+from tests.support.simulated_sampling import simulated_sampling
 
 
 class Site(NamedTuple):
@@ -35,35 +31,14 @@ class Site(NamedTuple):
         return batch.cpu()
 
 
-def operands(value):
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (tuple, Adjacency, Weights)):
-        for part in value if isinstance(value, tuple) else vars(value).values():
-            yield from operands(part)
-
-
 @contextmanager
-def simulated_sampling():
-    with simulated_gpu() as gpu, pytest.MonkeyPatch.context() as patch:
+def simulated_device():
+    """Its view of pinned memory is the host's memory, marked."""
 
-        def on_one_device(kernel):
-            def run(*arguments):
-                if not torch._C._is_torch_function_mode_enabled():  # called by another kernel
-                    return kernel(*arguments)
-                (device,) = {gpu.place(tensor) for tensor in operands(arguments)}
-                with torch._C.DisableTorchFunction():
-                    result = kernel(*arguments)
-                    gpu.marked(list(operands(arguments)), device)  # tables built meanwhile
-                    return gpu.marked(result, device)
+    def device_view(tensor, device):
+        return gpu.marked(torch.from_numpy(tensor.numpy()), device)
 
-            return run
-
-        def device_view(tensor, device):
-            return gpu.marked(torch.from_numpy(tensor.numpy()), device)
-
-        for name in KERNELS.split():
-            patch.setattr(on_cpu, name, on_one_device(getattr(on_cpu, name)))
+    with simulated_gpu() as gpu, simulated_sampling(gpu), pytest.MonkeyPatch.context() as patch:
         patch.setattr(pinned, "device_view", device_view)
         patch.setattr(torch.cuda, "is_available", lambda: True)
         yield gpu
@@ -74,7 +49,7 @@ def open_site(device, mode):
     """Without a GPU, the modes that need one run on a simulated device."""
     with ExitStack() as stack:
         simulates = mode != "host" and device == "cpu"
-        simulation = stack.enter_context(simulated_sampling()) if simulates else None
+        simulation = stack.enter_context(simulated_device()) if simulates else None
         stack.enter_context(ag.patch(strict=True, sample_on="cuda" if mode == "pinned" else None))
         home = "cuda" if mode == "resident" else "cpu"
         yield Site(home, "cpu" if mode == "host" else "cuda", simulation)
