@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
@@ -15,6 +17,12 @@ from adaptive_gnn.sampling.randomness import Key, make_key, permutation
 from adaptive_gnn.structure.ids import building
 
 Batch = TypeVar("Batch")
+
+
+def drawing(group_size: int) -> AbstractContextManager[None]:
+    """Surrounds the drawing of a group, whose later mini-batches outlive an inference mode."""
+    leaves = group_size > 1 and torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if leaves else nullcontext()
 
 
 class Epochs(ABC, Generic[Batch]):

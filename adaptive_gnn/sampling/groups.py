@@ -82,10 +82,10 @@ class GroupSampler:
             entries = nodes if self.expand == "all" else min(picks, num_rows)
         return nodes, edges
 
-    def group_size(self, seeds: int) -> int:
+    def group_size(self, seeds: int, threads: int | None = None) -> int:
         """How many mini-batches of so many seeds are worth sampling together."""
         on_host = self.adjacency.device.type == "cpu"
-        most = 2 * torch.get_num_threads() if on_host else _MAX_GROUP
+        most = 2 * (threads or torch.get_num_threads()) if on_host else _MAX_GROUP
         batch_bytes = _BYTES_PER_EDGE * max(*self._bounds(seeds), 1)
         return max(min(_GROUP_BYTES // batch_bytes, most), 1)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.epochs import SeedEpochs
+from adaptive_gnn.sampling.epochs import SeedEpochs, drawing
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
@@ -60,4 +60,6 @@ class NeighborSampler(SeedEpochs[MiniBatch]):
         padded = torch.cat([seeds, seeds.new_zeros(width)])[: batches * width].view(batches, width)
         for first in range(0, batches, self._group_size):
             group = slice(first, first + self._group_size)
-            yield from self._sampler.sample(padded[group], key._replace(batch=first), sizes[group])
+            with drawing(self._group_size):
+                found = self._sampler.sample(padded[group], key._replace(batch=first), sizes[group])
+            yield from found

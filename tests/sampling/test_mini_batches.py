@@ -152,3 +152,15 @@ def test_a_loaders_worker_samples_alike():
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
     loader = torch.utils.data.DataLoader(["cpu"], None, collate_fn=epoch, **options)
     assert list(loader) == [expected]
+
+
+def test_what_is_drawn_ahead_in_inference_mode_can_be_trained_on(device):
+    g, seeds = lumpy_graph(device), torch.arange(2, device=device)
+    with torch.inference_mode():
+        batches = iter(ag.sampling.NeighborSampler(g, seeds, [2], 1, group_size=2))
+        blocks = iter(ag.sampling.ProgramSampler(g, seeds, "graphsage", [2], 1, group_size=2))
+        next(batches), next(blocks)
+    for ids in (next(batches).node_ids, next(blocks)[0].node_ids):
+        x = torch.ones(NODES, device=device, requires_grad=True)
+        x[ids].sum().backward()
+        assert x.grad.sum() == len(ids)

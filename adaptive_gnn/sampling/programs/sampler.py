@@ -12,7 +12,7 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.layers import PROGRAMS
-from adaptive_gnn.sampling.epochs import SeedEpochs
+from adaptive_gnn.sampling.epochs import SeedEpochs, drawing
 from adaptive_gnn.sampling.programs.blocks import Block
 from adaptive_gnn.sampling.programs.explaining import explain
 from adaptive_gnn.sampling.programs.frames import Whole
@@ -116,7 +116,8 @@ class ProgramSampler(SeedEpochs[list[Block]]):
         while first < len(self):
             last = min(first + (self._group_size or 1), len(self))
             frontier = Frontier.cut(seeds[first * width : last * width], width)
-            group = self._group(frontier, key._replace(batch=first))
+            with drawing(last - first):
+                group = self._group(frontier, key._replace(batch=first))
             if self._group_size is None:  # the first mini-batch shows how large they are
                 self._group_size = group_size_for(self._plan.each.steps, self._lists, group[0])
             yield from group

@@ -15,6 +15,7 @@ from torch_geometric.loader import LinkLoader
 from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
+from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
 from adaptive_gnn_pyg.sampling import placement, workers
@@ -25,6 +26,8 @@ from adaptive_gnn_pyg.sampling.topology import Prepared
 
 _GROWTH = 4
 """Groups start with one mini-batch, so that ``next(iter(loader))`` draws no others."""
+_THREADS_FOR_NEGATIVES = 8
+"""Negatives share PyTorch's generator with the model, so their groups must suit any machine."""
 _FIXED_ORDERS = (
     torch_data.SequentialSampler,
     torch_data.RandomSampler,
@@ -146,6 +149,7 @@ class Epoch:
         self._stages = Stages(loader, self._place)
         self._indices = workers.without_workers(loader, collate_fn=_unchanged)
         self._reads_ahead, self._size = may_read_ahead(loader), 1
+        self._threads = _THREADS_FOR_NEGATIVES if getattr(loader, "neg_sampling", None) else None
         self._ready: deque[tuple[Request, Neighbourhood]] = deque()
         self._key: Key | None = None
 
@@ -157,7 +161,8 @@ class Epoch:
 
     def __next__(self) -> Any:
         if not self._ready:
-            self._draw_group()
+            with drawing(self._size):
+                self._draw_group()
         return self._stages.finish(*self._ready.popleft())
 
     def _draw_group(self) -> None:
@@ -169,4 +174,5 @@ class Epoch:
         self._ready.extend(zip(requests, samples, strict=True))
         self._key = key._replace(batch=key.batch + len(requests))
         if self._reads_ahead:
-            self._size = min(_GROWTH * self._size, neighborhoods.group_size(requests[0].seeds))
+            most = neighborhoods.group_size(requests[0].seeds, self._threads)
+            self._size = min(_GROWTH * self._size, most)

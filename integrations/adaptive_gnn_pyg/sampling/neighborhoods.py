@@ -71,10 +71,10 @@ class Neighborhoods:
     def gains_by_groups(self) -> bool:
         return self._plain is not None or self.topology.device.type != "cpu"
 
-    def group_size(self, seeds: Seeds) -> int:
+    def group_size(self, seeds: Seeds, threads: int | None) -> int:
         """For mini-batches like this one and those drawn so far."""
         if self._plain is not None:
-            return self._plain.group_size(len(seeds.nodes[None]))
+            return self._plain.group_size(len(seeds.nodes[None]), threads)
         return max(min(_GROUP_ITEMS // self._largest, _MAX_GROUP), 1)
 
     def draw(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:

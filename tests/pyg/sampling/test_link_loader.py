@@ -68,3 +68,19 @@ def test_temporal_links_and_their_negatives(site, name, time_attr):
         times = until[store.input_id].tolist() * 4
         expected = by_hand(data, seeds, [-1], True, time_attr, times)
         assert_equals(batch, expected, links=len(store.input_id))
+
+
+def test_negatives_do_not_depend_on_the_number_of_threads(host, monkeypatch):
+    loader, runs = LinkNeighborLoader(homogeneous(), [2], neg_sampling="binary", batch_size=40), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        torch.manual_seed(0)
+        runs.append([(batch.n_id.tolist(), torch.rand(1).item()) for batch in loader])
+    assert runs[0] == runs[1]
+
+
+def test_what_is_drawn_ahead_in_inference_mode_can_be_trained_on(host):
+    batches = iter(LinkNeighborLoader(homogeneous(), [2], neg_sampling="binary"))
+    with torch.inference_mode():
+        next(batches), next(batches)
+    assert not any(torch.is_tensor(value) and value.is_inference() for _, value in next(batches))
