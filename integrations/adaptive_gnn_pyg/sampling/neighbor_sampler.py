@@ -50,13 +50,17 @@ def is_left_to_pyg_lib(sampler: Any, place: Place) -> bool:
 
 def _check(data: Any, options: dict[str, Any]) -> None:
     name = options.get("weight_attr")
+    per_edge = [(name, "weights")]
+    if isinstance(data, HeteroData):  # the one store of a Data may hold times of nodes
+        per_edge.append((options.get("time_attr"), "times"))
     for store in _edge_stores(data):
         edges = checked_edges(store.edge_index, store.size())
         targets = edges[0 if options.get("sample_direction") == "backward" else 1]
         if options.get("is_sorted") and (targets[:-1] > targets[1:]).any():
             raise BadArgument("is_sorted is set, but edge_index is not sorted by destination")
-        if name in store and len(store[name]) != len(targets):
-            raise BadArgument(f"'{name}' must hold {len(targets)} weights, got {len(store[name])}")
+        for key, items in per_edge:
+            if key in store and (count := len(store[key])) != len(targets):
+                raise BadArgument(f"'{key}' must hold {len(targets)} {items}, got {count}")
     stores = data.edge_stores if isinstance(data, (Data, HeteroData)) else []
     if name is not None and stores and not any(name in store for store in stores):
         raise KeyError(f"weight_attr is '{name}', but the edges have no such attribute")

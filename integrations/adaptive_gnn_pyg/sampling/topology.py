@@ -65,6 +65,10 @@ class Topology:
             kind: _widened(times, "time_attr").cpu()
             for kind, times in by_type(sampler.node_time).items()
         }
+        for kind, times in self.node_time.items():
+            if (size := self.num_nodes.get(kind, len(times))) != len(times):
+                nodes = "nodes" if kind is None else f"nodes of type '{kind}'"
+                raise BadArgument(f"time_attr has {len(times)} times for {size} {nodes}")
         edge_time = {
             name: _widened(times, "time_attr")
             for name, times in _by_relation(sampler.edge_time, arrays).items()

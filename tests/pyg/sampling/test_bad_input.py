@@ -62,6 +62,15 @@ def test_bad_edges(site, side, bad):
             run()
 
 
+def test_times_of_the_wrong_length(host):
+    data = heterogeneous()
+    data["alone"].time, data["b", "to", "a"].edge_time = torch.arange(2), torch.arange(50)
+    with pytest.raises(ValueError, match="has 2 times for 3 nodes of type 'alone'"):
+        loader.NeighborLoader(data, [1], "a", time_attr="time")
+    with pytest.raises(ValueError, match="'edge_time' must hold 45 times, got 50"):
+        loader.NeighborLoader(data, [1], "a", time_attr="edge_time")
+
+
 def test_bad_seed_times(host):
     with pytest.raises(RuntimeError, match="give input_time"):
         list(loader.NeighborLoader(homogeneous(), [1], time_attr="edge_time"))
