@@ -122,10 +122,8 @@ class RelationalSampler:
         fanout, lists, window = relation.fanouts[key.hop], relation.lists, None
         frontier = owners = keys
         if sets > 1 or relation.timeline is not None:
-            frontier, owners = (
-                keys % self.sizes[relation.target],
-                keys // self.sizes[relation.target],
-            )
+            size = self.sizes[relation.target]
+            frontier, owners = keys % size, keys // size
         if relation.timeline is not None:
             lists, last = relation.timeline.adjacency, fanout if self.last else -1
             window = relation.timeline.window(frontier, until.index_select(0, owners), last)

@@ -65,10 +65,8 @@ class SaintSampler(Epochs[Subgraph]):
             raise ValueError(f"GraphSAINT has nothing to draw from {g}")
         src, dst = g._ids("u").values, g._ids("v").values
         if kind == "walk":
-            self._out, self._length = (
-                Adjacency.of(g, "out"),
-                checks.size(walk_length, "walk_length"),
-            )
+            self._out = Adjacency.of(g, "out")
+            self._length = checks.size(walk_length, "walk_length")
             if presamples is None:
                 presamples = math.ceil(_COVERAGE * g.num_dst / self._budget / (self._length + 1))
             key = make_key(seed).derive("presamples")

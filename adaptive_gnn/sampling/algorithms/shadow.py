@@ -52,10 +52,8 @@ def sample_shadow(
     for hop, fanout in enumerate(fanouts):
         nodes, hop_key = fresh % stride, key._replace(hop=hop)
         picks = sample_hop(lists, nodes, fanout, hop_key, weights=prepared, replace=replace)
-        known, (keys, _) = (
-            len(keys),
-            relabel((fresh - nodes)[picks.owners] + picks.neighbours, keys),
-        )
+        known = len(keys)
+        keys, _ = relabel((fresh - nodes)[picks.owners] + picks.neighbours, keys)
         fresh = keys[known:]
     nodes, batch = keys % stride, keys // stride
     src, dst, edge_ids = induced_by_sets(lists, nodes, batch)
