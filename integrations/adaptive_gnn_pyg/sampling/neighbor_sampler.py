@@ -15,7 +15,7 @@ from torch_geometric.sampler import NeighborSampler, utils
 
 from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn_pyg.rebinding import Seam, lent
-from adaptive_gnn_pyg.sampling import placement
+from adaptive_gnn_pyg.sampling import pinned, placement
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
 from adaptive_gnn_pyg.sampling.topology import by_type
@@ -50,36 +50,51 @@ def is_left_to_pyg_lib(sampler: Any, place: Place) -> bool:
 
 def _check(data: Any, options: dict[str, Any]) -> None:
     name = options.get("weight_attr")
+    per_edge = [(name, "weights")]
+    if isinstance(data, HeteroData):  # the one store of a Data may hold times of nodes
+        per_edge.append((options.get("time_attr"), "times"))
     for store in _edge_stores(data):
         edges = checked_edges(store.edge_index, store.size())
         targets = edges[0 if options.get("sample_direction") == "backward" else 1]
         if options.get("is_sorted") and (targets[:-1] > targets[1:]).any():
             raise BadArgument("is_sorted is set, but edge_index is not sorted by destination")
-        if name in store and len(store[name]) != len(targets):
-            raise BadArgument(f"'{name}' must hold {len(targets)} weights, got {len(store[name])}")
+        for key, items in per_edge:
+            if key in store and (count := len(store[key])) != len(targets):
+                raise BadArgument(f"'{key}' must hold {len(targets)} {items}, got {count}")
     stores = data.edge_stores if isinstance(data, (Data, HeteroData)) else []
     if name is not None and stores and not any(name in store for store in stores):
         raise KeyError(f"weight_attr is '{name}', but the edges have no such attribute")
 
 
-def _reversed_weights(sampler: Any, weights: dict[Any, Tensor]) -> dict[str, Tensor]:
-    """PyG reverses the edge types for backward sampling, but not those of the weights."""
-    perms = {name: sampler.perm[name[::-1]] for name in weights}
-    return {
-        sampler.to_rel_type[name[::-1]]: values if perms[name] is None else values[perms[name]]
-        for name, values in weights.items()
-    }
+def _mend_backward(sampler: Any, data: Any, weight_attr: str | None) -> None:
+    """PyG files the permutations under the reversed edge types, but reads them by the data's.
+
+    It would order the weights by those of another type, so they are set here.
+    """
+    sampler.perm = {name[::-1]: perm for name, perm in sampler.perm.items()}
+    if weight_attr is not None:
+        sampler.edge_weight = {}
+        for name, store in data.edge_items():
+            if weight_attr in store:
+                values, perm = store[weight_attr], sampler.perm[name]
+                label = sampler.to_rel_type[name[::-1]]
+                sampler.edge_weight[label] = values if perm is None else values[perm]
 
 
 def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
-    options = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs).arguments
+    call = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs)
+    options, weight_attr = call.arguments, None
     _check(data, options)
+    is_backward = options.get("sample_direction") == "backward"
+    if is_backward and isinstance(data, HeteroData):
+        weight_attr, options["weight_attr"] = options.get("weight_attr"), None
     stable_sort = partial(utils.index_sort, stable=True)  # gives one order on every device
     with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
-        _INIT.original(self, data, *args, **kwargs)
-    if options.get("sample_direction") == "backward" and self.is_hetero and self.edge_weight:
-        self.edge_weight = _reversed_weights(self, data.collect(options["weight_attr"]))
+        _INIT.original(*call.args, **call.kwargs)
+    pinned.release_moved()  # for workers, PyG moves a sorted edge_index to shared memory
+    if is_backward and self.is_hetero:
+        _mend_backward(self, data, weight_attr)
     place = place_of(self, data)
     if not is_left_to_pyg_lib(self, place):
         Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch
