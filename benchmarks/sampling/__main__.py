@@ -12,13 +12,13 @@ from adaptive_gnn.sampling.selection import choice
 from adaptive_gnn.sampling.selection.model import write_model
 from adaptive_gnn.selector.locations import shipped_name
 from adaptive_gnn.selector.tuning import corpus
+from benchmarks.gpu import gpu_stopwatch
 from benchmarks.sampling import collection, report, timings, training
-from benchmarks.selector.__main__ import _stopwatch
 
 
 def collect(options: argparse.Namespace) -> int:
     """Time every method on the GPU, and add the times to OUT."""
-    stopwatch, real = _stopwatch(), [] if options.generated_only else corpus.real()
+    stopwatch, real = gpu_stopwatch(), [] if options.generated_only else corpus.real()
     if not real and not options.generated_only:
         raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
     turns = collection.EVALUATION_TURNS if options.for_evaluation else collection.TRAINING_TURNS

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from adaptive_gnn import devices
 from adaptive_gnn.selector import locations, rule
@@ -27,6 +26,7 @@ from adaptive_gnn.selector.tuning.laboratory import COLLECTING, THOROUGH, Labora
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.selector.tuning.timings import Measurement
+from benchmarks.gpu import gpu_stopwatch
 from benchmarks.selector import contenders, folds, latency, picture, report
 from benchmarks.selector.pantry import Pantry
 from cupy_kernels.schedule import Schedule
@@ -45,14 +45,6 @@ def _read(path: Path, may_be_new: bool = False) -> list[Measurement]:
     if not measurements and (skipped or not may_be_new):
         raise ValueError(f"{path} holds no timings")
     return measurements
-
-
-def _stopwatch() -> Stopwatch:
-    if not torch.cuda.is_available():
-        raise ValueError("timings come from a GPU alone, and PyTorch sees none")
-    if missing := devices.obstacle("cuda"):
-        raise ValueError(missing)
-    return Stopwatch(torch.device("cuda", 0))
 
 
 def _recipes(options: argparse.Namespace, seeds: int = 1) -> list[corpus.Recipe]:
@@ -124,7 +116,7 @@ def _fill(
 def collect(options: argparse.Namespace) -> int:
     """Time schedules on the GPU, and add them to OUT."""
     measure = partial(Laboratory.measure, effort=COLLECTING)
-    return _run(options, _stopwatch(), _recipes(options, _SEEDS_COLLECTED), measure)
+    return _run(options, gpu_stopwatch(), _recipes(options, _SEEDS_COLLECTED), measure)
 
 
 def train(options: argparse.Namespace) -> int:
@@ -152,7 +144,7 @@ def hold_out(options: argparse.Namespace) -> int:
 
 def evaluate(options: argparse.Namespace) -> int:
     """Race the held-out models, the rule and fixed schedules against the best, into OUT."""
-    stopwatch, recipes, measurements = _stopwatch(), _recipes(options), _read(options.timings)
+    stopwatch, recipes, measurements = gpu_stopwatch(), _recipes(options), _read(options.timings)
     models = folds.held_out_models(measurements, options.models)
     singles, thrift = contenders.single_schedules(measurements), Thrift()
     gpu = devices.describe(stopwatch.device.index)

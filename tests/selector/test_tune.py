@@ -65,7 +65,7 @@ def made_up(monkeypatch):
     monkeypatch.setattr(tune, "time", SimpleNamespace(monotonic=lambda: 0))
     monkeypatch.setattr(tune, "Stopwatch", planted.Stopwatch)
     monkeypatch.setattr(stock, "measure_break_even", lambda *_: BreakEven(new_edges=4096))
-    monkeypatch.setattr(commands, "_stopwatch", lambda: planted.Stopwatch("cpu"))
+    monkeypatch.setattr(commands, "gpu_stopwatch", lambda: planted.Stopwatch("cpu"))
     return world
 
 
