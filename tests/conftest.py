@@ -20,6 +20,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_warning_recorded(warning_message):
+    """xdist imports a warning's class in its main process, where DGL is not repaired."""
+    if warning_message.category.__module__.partition(".")[0] == "dgl":
+        warning_message.category = UserWarning
+        warning_message.message = UserWarning(str(warning_message.message))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         if not torch.cuda.is_available():
