@@ -1,10 +1,11 @@
-"""The collectors' one source of times."""
+"""What the collectors time with, and on."""
 
 from __future__ import annotations
 
 import torch
 
 from adaptive_gnn import devices
+from adaptive_gnn.selector.tuning import corpus
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 
 
@@ -14,3 +15,10 @@ def gpu_stopwatch() -> Stopwatch:
     if missing := devices.obstacle("cuda"):
         raise ValueError(missing)
     return Stopwatch(torch.device("cuda", 0))
+
+
+def real_graphs(generated_only: bool) -> list[corpus.Recipe]:
+    real = [] if generated_only else corpus.real()
+    if not real and not generated_only:
+        raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
+    return real

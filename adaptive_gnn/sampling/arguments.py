@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -43,6 +45,27 @@ def real(value: Any, name: str, lowest: float, highest: float) -> float:
     if not lowest <= float(value) <= highest:
         raise ValueError(f"{name} must lie in [{lowest:g}, {highest:g}], got {value}")
     return float(value)
+
+
+def node2vec(p: Any, q: Any) -> tuple[float, float]:
+    return real(p, "p", 1e-100, 1e100), real(q, "q", 1e-100, 1e100)
+
+
+def weights(value: object, name: str, count: int, per: str, device: torch.device) -> Tensor:
+    """A float for each of ``count`` items; a mask gives 0 and 1. The values are not looked at."""
+    if isinstance(value, Tensor) and value.dtype == torch.bool:
+        value = value.float()
+    given = checks.features(value, name, count, per, device)
+    if given.dim() != 1:
+        raise ValueError(f"{name} must have one dimension, got the shape {list(given.shape)}")
+    return given
+
+
+def check_weights(extremes: Iterable[float], name: str) -> None:
+    """Takes the lowest and highest, which callers fetch in a wait that they have anyway."""
+    for extreme in extremes:
+        if not 0 <= extreme < math.inf:
+            raise ValueError(f"{name} must be finite and not negative, got {extreme}")
 
 
 def vector(value: object, name: str, device: torch.device, count: int | None = None) -> Tensor:

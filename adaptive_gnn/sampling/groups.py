@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
+from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.numbering import Numbering
 from adaptive_gnn.sampling.randomness import Key
@@ -122,6 +123,19 @@ class GroupSampler:
             views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
             group.append(MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]))
         return group
+
+    def epoch(
+        self, seeds: Tensor, width: int, count: int, key: Key, group_size: int
+    ) -> Iterator[MiniBatch]:
+        """The first ``count`` mini-batches of ``width`` seeds; the last may have fewer."""
+        sizes = (len(seeds) - torch.arange(count, device=seeds.device) * width).clamp_(max=width)
+        padded = torch.cat([seeds, seeds.new_zeros(width)])[: count * width].view(count, width)
+        for first in range(0, count, group_size):
+            rows = slice(first, first + group_size)
+            with drawing(group_size):
+                group = self.sample(padded[rows], key._replace(batch=first), sizes[rows])
+            while group:  # so that this group's memory is free for the next
+                yield group.pop(0)
 
     def _expand(
         self, seeds: Tensor, key: Key, node_ends: Sequence[Tensor], edge_ends: Sequence[Tensor]

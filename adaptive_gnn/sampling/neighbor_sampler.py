@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.epochs import SeedEpochs, drawing
+from adaptive_gnn.sampling.epochs import SeedEpochs
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
@@ -54,12 +53,5 @@ class NeighborSampler(SeedEpochs[MiniBatch]):
         self._group_size = arguments.positive(group_size, "group_size")
 
     def _batches(self, key: Key) -> Iterator[MiniBatch]:
-        seeds, batches, width = self._ordered_seeds(key), len(self), self._width
-        firsts = torch.arange(batches, device=seeds.device) * width
-        sizes = (len(seeds) - firsts).clamp_(max=width)
-        padded = torch.cat([seeds, seeds.new_zeros(width)])[: batches * width].view(batches, width)
-        for first in range(0, batches, self._group_size):
-            group = slice(first, first + self._group_size)
-            with drawing(self._group_size):
-                found = self._sampler.sample(padded[group], key._replace(batch=first), sizes[group])
-            yield from found
+        seeds = self._ordered_seeds(key)
+        yield from self._sampler.epoch(seeds, self._width, len(self), key, self._group_size)

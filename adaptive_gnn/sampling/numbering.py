@@ -53,6 +53,14 @@ class Numbering:
         self.counts = counts
 
 
+def label_in_place(keys: Tensor, known: Tensor, key_range: int | None) -> Numbering:
+    """Replaces the keys of one mini-batch by their numbers, with no wait. Both are int64."""
+    most = len(keys) if key_range is None else min(len(keys), key_range)
+    numbering = Numbering(Spans.whole(known), len(known) + most, key_range)
+    numbering.label(Spans.whole(keys), keys.new_empty(1))
+    return numbering
+
+
 def relabel(
     keys: Tensor, known: Tensor | None = None, key_range: int | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -63,7 +71,5 @@ def relabel(
     """
     numbers = arguments.vector(keys, "keys", keys.device).clone()
     known = numbers[:0] if known is None else arguments.vector(known, "known", keys.device)
-    most = len(keys) if key_range is None else min(len(keys), key_range)
-    numbering = Numbering(Spans.whole(known), len(known) + most, key_range)
-    numbering.label(Spans.whole(numbers), numbers.new_empty(1))
+    numbering = label_in_place(numbers, known, key_range)
     return numbering.nodes[0, : int(numbering.counts)], numbers

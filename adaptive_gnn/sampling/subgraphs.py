@@ -8,10 +8,9 @@ from torch import Tensor
 
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.numbering import Numbering
+from adaptive_gnn.sampling.numbering import label_in_place
 from adaptive_gnn.sampling.one_hop import Picks, sample_hop
 from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.work import Spans
 
 
 class Induced(NamedTuple):
@@ -55,8 +54,6 @@ def _keep_known(picks: Picks, known: Tensor, key_range: int | None) -> Induced:
     places = picks.neighbours
     if not len(places):
         return Induced(places, picks.owners, picks.edge_ids)
-    most = len(places) if key_range is None else min(len(places), key_range)
-    numbering = Numbering(Spans.whole(known), len(known) + most, key_range)
-    numbering.label(Spans.whole(places), places.new_empty(1))
+    label_in_place(places, known, key_range)
     kept = (places < len(known)).nonzero().squeeze(1)
     return Induced(*(ids.index_select(0, kept) for ids in (places, picks.owners, picks.edge_ids)))

@@ -48,7 +48,7 @@ def _parts(relation: Relation) -> tuple[Adjacency, Weights | None]:
 
 
 def _factors(p: float, q: float) -> tuple[float, float, float] | None:
-    p, q = arguments.real(p, "p", 1e-100, 1e100), arguments.real(q, "q", 1e-100, 1e100)
+    p, q = arguments.node2vec(p, q)
     least = min(p, 1.0, q)
     return None if p == q == 1 else (least / p, least, least / q)
 

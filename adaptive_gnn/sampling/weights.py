@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn import checks
+from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.structure.ids import building
@@ -41,11 +41,7 @@ class Weights:
     def __init__(
         self, adjacency: Adjacency, weights: object, uses: int = 1, name: str = "weights"
     ) -> None:
-        if isinstance(weights, Tensor) and weights.dtype == torch.bool:
-            weights = weights.float()
-        given = checks.features(weights, name, adjacency.num_edges, "edge", adjacency.device)
-        if given.dim() != 1:
-            raise ValueError(f"{name} must have one dimension, got the shape {list(given.shape)}")
+        given = arguments.weights(weights, name, adjacency.num_edges, "edge", adjacency.device)
         self.adjacency, self.uses = adjacency, uses
         with building(given):
             values = adjacency.by_position(given.detach())
@@ -57,9 +53,7 @@ class Weights:
             stride = adjacency.num_edges // _SAMPLED | 1  # odd, as degrees are often even
             parts = *(extreme[None] for extreme in self.values.aminmax()), self.values[::stride]
             lowest, highest, *self._sample = torch.cat(parts).tolist()
-            for extreme in (lowest, highest):
-                if not 0 <= extreme < math.inf:
-                    raise ValueError(f"{name} must be finite and not negative, got {extreme}")
+            arguments.check_weights((lowest, highest), name)
 
     @cached_property
     def profile(self) -> WeightProfile:

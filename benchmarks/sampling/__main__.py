@@ -11,16 +11,13 @@ from pathlib import Path
 from adaptive_gnn.sampling.selection import choice
 from adaptive_gnn.sampling.selection.model import write_model
 from adaptive_gnn.selector.locations import shipped_name
-from adaptive_gnn.selector.tuning import corpus
-from benchmarks.gpu import gpu_stopwatch
+from benchmarks.gpu import gpu_stopwatch, real_graphs
 from benchmarks.sampling import collection, report, timings, training
 
 
 def collect(options: argparse.Namespace) -> int:
     """Time every method on the GPU, and add the times to OUT."""
-    stopwatch, real = gpu_stopwatch(), [] if options.generated_only else corpus.real()
-    if not real and not options.generated_only:
-        raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
+    stopwatch, real = gpu_stopwatch(), real_graphs(options.generated_only)
     turns = collection.EVALUATION_TURNS if options.for_evaluation else collection.TRAINING_TURNS
     return collection.fill(options.out, stopwatch, collection.graphs(real, turns), options.seconds)
 

@@ -11,7 +11,7 @@ from adaptive_gnn.sampling.selection.model import Model
 from adaptive_gnn.selector.table import Table
 from adaptive_gnn.selector.tuning import boosting
 from benchmarks.sampling.timings import Measurement
-from benchmarks.selector.folds import FOLDS, GENERATED
+from benchmarks.selector.folds import family_groups
 
 ROUNDS = 150
 _FEWEST_CONTESTS = 60
@@ -42,10 +42,8 @@ def held_out_models(
     measurements: Sequence[Measurement], judged: Sequence[Measurement]
 ) -> dict[str, Model]:
     """For each family among the `judged`, a model that has not seen it."""
-    families = sorted({m.family for m in judged}, key=lambda f: (f in GENERATED, f))
     models: dict[str, Model] = {}
-    for fold in range(min(FOLDS, len(families))):
-        left_out = families[fold::FOLDS]
+    for left_out in family_groups({m.family for m in judged}):
         model = train([m for m in measurements if m.family not in left_out])
         models |= dict.fromkeys(left_out, model)
     return models

@@ -26,7 +26,7 @@ from adaptive_gnn.selector.tuning.laboratory import COLLECTING, THOROUGH, Labora
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.selector.tuning.timings import Measurement
-from benchmarks.gpu import gpu_stopwatch
+from benchmarks.gpu import gpu_stopwatch, real_graphs
 from benchmarks.selector import contenders, folds, latency, picture, report
 from benchmarks.selector.pantry import Pantry
 from cupy_kernels.schedule import Schedule
@@ -49,9 +49,7 @@ def _read(path: Path, may_be_new: bool = False) -> list[Measurement]:
 
 def _recipes(options: argparse.Namespace, seeds: int = 1) -> list[corpus.Recipe]:
     """Each seed adds other members of the generated families, and another turn of the real ones."""
-    real = [] if options.generated_only else corpus.real()
-    if not real and not options.generated_only:
-        raise ValueError("ADAPTIVE_GNN_DATA holds no real graphs; set it, or pass --generated-only")
+    real = real_graphs(options.generated_only)
     return [recipe for seed in range(seeds) for recipe in corpus.generated(seed) + real]
 
 

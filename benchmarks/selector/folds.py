@@ -27,11 +27,16 @@ def _selector_source() -> bytes:
     return b"".join(file.read_bytes() for file in files)
 
 
+def family_groups(families: set[str]) -> list[list[str]]:
+    """Those that are left out together. Real and generated ones are each spread evenly."""
+    ordered = sorted(families, key=lambda family: (family in GENERATED, family))
+    return [ordered[fold::FOLDS] for fold in range(min(FOLDS, len(ordered)))]
+
+
 def held_out_models(measurements: Sequence[Measurement], folder: Path) -> dict[str, Model]:
     """For each family, a model that has not seen it. ``folder`` keeps them until the timings or
     the selector's code change."""
-    families = sorted({m.family for m in measurements}, key=lambda f: (f in GENERATED, f))
-    groups = [families[fold::FOLDS] for fold in range(min(FOLDS, len(families)))]
+    groups = family_groups({m.family for m in measurements})
 
     def without(left_out: list[str]) -> Model:
         kept = [m for m in measurements if m.family not in left_out and m.subject != UNSEEN_SUBJECT]

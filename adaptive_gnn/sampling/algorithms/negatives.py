@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
@@ -22,16 +21,10 @@ def _running_tickets(weights: object, lists: Adjacency) -> Tensor:
     """``[nodes + 1]``: each node owns a stretch of integers in proportion to its weight."""
     if weights is None:
         return torch.arange(lists.num_cols + 1, device=lists.device)
-    if isinstance(weights, Tensor) and weights.dtype == torch.bool:
-        weights = weights.float()
-    given = checks.features(weights, "weights", lists.num_cols, "destination", lists.device)
-    if given.dim() != 1:
-        raise ValueError(f"weights must have one dimension, got the shape {list(given.shape)}")
+    given = arguments.weights(weights, "weights", lists.num_cols, "destination", lists.device)
     values = torch.nn.functional.pad(given.detach().double(), (1, 0))
     lowest, highest = torch.stack(values.aminmax()).tolist()
-    if not 0 <= lowest <= highest < math.inf:
-        bad = highest if lowest >= 0 else lowest
-        raise ValueError(f"weights must be finite and not negative, got {bad}")
+    arguments.check_weights((lowest, highest), "weights")
     shares = values / (highest or 1)
     tickets = shares.mul_(_TICKETS / shares.sum().clamp(min=1)).long()
     return torch.maximum(tickets, (values > 0).long()).cumsum_(0)

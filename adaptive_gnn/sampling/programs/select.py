@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.programs import columns, compute
@@ -135,9 +136,7 @@ def draw_by_race(
     firsts = torch.searchsorted(batches, torch.arange(count, device=keys.device))
     ranks = torch.arange(len(keys), device=keys.device).sub_(firsts.index_select(0, batches))
     *extremes, last = torch.stack([*fixed.aminmax(), ranks.max().double()]).tolist()
-    for extreme in extremes:
-        if not 0 <= extreme < math.inf:
-            raise ValueError(f"probs must be finite and not negative, got {extreme}")
+    arguments.check_weights(extremes, "probs")
 
     noise = variates(keys % frame.stride, key.derive(label), batches).log_().neg_().log_()
     scores, width = fixed.log().sub_(noise), int(last) + 2

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -130,9 +129,8 @@ def check_values(found: list[Tensor | None]) -> bool:
         if values is not None and len(values)
         for extreme in values.aminmax()
     ]
-    for extreme in extremes:
-        if not 0 <= extreme < math.inf:
-            raise DGLError(f"prob must be finite and not negative, got {extreme}")
+    with dgl_errors():
+        arguments.check_weights(extremes, "prob")
     return all(extremes)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 from dgl import EID, NID, DGLGraph, utils
 from dgl.dataloading import BlockSampler
 from torch import Tensor
@@ -75,15 +74,8 @@ def _settings(sampler: Any, g: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _mini_batches(groups: GroupSampler, ids: Tensor, width: int, key: Key) -> Iterator[MiniBatch]:
-    count, step = -(-len(ids) // width), groups.group_size(width)
-    sizes = (len(ids) - torch.arange(count, device=ids.device) * width).clamp_(max=width)
-    padded = torch.cat([ids, ids.new_zeros(count * width - len(ids))]).view(count, width)
-    for first in range(0, count, step):
-        rows = slice(first, first + step)
-        with arguments.dgl_errors():
-            group = groups.sample(padded[rows], key._replace(batch=first), sizes[rows])
-        while group:
-            yield group.pop(0)
+    with arguments.dgl_errors():
+        yield from groups.epoch(ids, width, -(-len(ids) // width), key, groups.group_size(width))
 
 
 def _is_delivered_as_sampled(loader: Any) -> bool:

@@ -11,7 +11,7 @@ from dgl import DGLError, sampling, utils
 from torch import Tensor
 
 from adaptive_gnn import checks
-from adaptive_gnn.sampling.arguments import real
+from adaptive_gnn.sampling.arguments import node2vec, real
 from adaptive_gnn.sampling.walks import Relation, walk
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import Seam, module
@@ -131,7 +131,7 @@ def _node2vec(
     starts, weights = starts_of(g, nodes, 0), _weights(g, prob)
     with arguments.dgl_errors():
         length = checks.size(walk_length, "walk_length")
-        p, q = real(p, "p", 1e-100, 1e100), real(q, "q", 1e-100, 1e100)
+        p, q = node2vec(p, q)
     if not routing.takes(g, "node2vec_random_walk", _slower(g, prob, len(starts) * length)):
         if prob is not None and stray_walks.stay_in_bounds(g, weights):
             arguments.check_values_once(g, weights)

@@ -78,7 +78,7 @@ def initialise(
     # PyG sorts by `source * num_nodes + target` in the type of the ids, where int32 overflows.
     edge_index = checked_edges(edge_index, (num_nodes, num_nodes)).long()
     home = edge_index.device
-    p, q = arguments.real(p, "p", 1e-100, 1e100), arguments.real(q, "q", 1e-100, 1e100)
+    p, q = arguments.node2vec(p, q)
     first = edge_index, embedding_dim, walk_length, context_size, walks_per_node
     build = partial(_INIT.original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)
     if placement.leaves_to(typing.WITH_PYG_LIB and p == q == 1, placement.place_for(home)):
