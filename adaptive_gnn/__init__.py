@@ -3,7 +3,7 @@
 The names in ``__all__`` are the public interface. Every other submodule is private.
 """
 
-from adaptive_gnn import sampling
+from adaptive_gnn import sampling, storage
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.api import (
     edge_softmax,
@@ -30,5 +30,6 @@ __all__ = [
     "scatter_reduce",
     "schedules",
     "segment_reduce",
+    "storage",
     "unpatch",
 ]

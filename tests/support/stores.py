@@ -1,0 +1,49 @@
+"""Small stores, written straight through the writer in a random stored order."""
+
+import numpy as np
+import torch
+
+import adaptive_gnn as ag
+from adaptive_gnn.storage.format.writer import StoreWriter
+
+
+def write_store(path, src, dst, num_nodes, x=None, y=None, names=None, chunk=1000, **options):
+    src, dst = np.asarray(src, np.int64), np.asarray(dst, np.int64)
+    user_ids = np.random.default_rng(0).permutation(num_nodes)
+    stored = user_ids.argsort()
+    order = stored[dst].argsort(kind="stable")
+    with StoreWriter(path, **options) as writer:
+        writer.set_counts(num_nodes, len(src))
+        for first in range(0, len(order), chunk):
+            ids = order[first : first + chunk]
+            writer.add_edges(stored[src[ids]], stored[dst[ids]], ids)
+        for first in range(0, max(num_nodes, 1), chunk):
+            part = slice(first, first + chunk)
+            writer.add_user_ids(user_ids[part])
+            writer.add_stored_ids(stored[part])
+            if x is not None:
+                writer.add_features(x[user_ids[part]])
+            if y is not None:
+                writer.add_labels(y[user_ids[part]])
+            if names is not None:
+                writer.add_names(names[part])
+        writer.publish()
+    return ag.storage.open(path)
+
+
+def skewed_edges(num_nodes, num_edges):
+    """Node 0 is a hub on both sides, and the last nodes have no edges."""
+    generator = torch.Generator().manual_seed(1)
+    return (torch.rand(2, num_edges, generator=generator) ** 4 * (num_nodes - 3)).long().unbind()
+
+
+def table_file(store, name):
+    return next(store.path.glob(f"{name}.*"))
+
+
+def flip_bit(file, offset):
+    with open(file, "r+b") as stream:
+        stream.seek(offset)
+        byte = stream.read(1)[0]
+        stream.seek(offset)
+        stream.write(bytes([byte ^ 1]))
