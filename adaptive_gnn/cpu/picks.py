@@ -55,6 +55,15 @@ def _holds(values: Array, count: int, value: int) -> bool:
 
 
 @helper
+def draw_uniform(begin: int, degree: int, random: Random, out: Array) -> None:
+    """Fills ``out`` with distinct positions, by Floyd's algorithm."""
+    spare = degree - len(out)
+    for j in range(len(out)):
+        position = begin + below(random_bits(random, j, 0)[0], spare + j + 1)
+        out[j] = begin + spare + j if _holds(out, j, position) else position
+
+
+@helper
 def _race(lists: Lists, row: Row, random: Random, taken: int, out: Array, keys: Array) -> None:
     _, begin, degree = row
     slots, filled, worst, limit = len(out) - taken, 0, 0, _NEVER
@@ -134,10 +143,7 @@ def pick_edges(
             for j in range(count):
                 out[j] = draw_one(lists, row, random, j, unbiased, -1)
         elif lists.algorithm == FLOYD:
-            spare = degree - count
-            for j in range(count):
-                position = begin + below(random_bits(random, j, 0)[0], spare + j + 1)
-                out[j] = begin + spare + j if _holds(out, j, position) else position
+            draw_uniform(begin, degree, random, out)
         else:
             taken = 0 if lists.algorithm == RESERVOIR else _draw_distinct(lists, row, random, out)
             if taken < count:

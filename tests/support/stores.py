@@ -47,3 +47,24 @@ def flip_bit(file, offset):
         byte = stream.read(1)[0]
         stream.seek(offset)
         stream.write(bytes([byte ^ 1]))
+
+
+def raw(rows):
+    return rows.cpu().contiguous().view(-1).view(torch.uint8) if rows.numel() else torch.zeros(0)
+
+
+def assert_same_batches(found, expected, x=None, y=None):
+    """Against the in-memory sampler's, bit for bit. It holds one mini-batch at a time."""
+    for batch, wanted in zip(found, expected, strict=True):
+        assert batch.num_sampled_nodes == wanted.num_sampled_nodes
+        assert batch.num_sampled_edges == wanted.num_sampled_edges
+        for name in ("node_ids", "edge_index", "edge_ids"):
+            assert getattr(batch, name).dtype == torch.int64
+            assert torch.equal(getattr(batch, name).cpu(), getattr(wanted, name)), name
+        for rows, table in ((batch.x, x), (batch.y, y)):
+            if table is None:
+                assert rows is None
+                continue
+            assert (rows.dtype, rows.shape[1:]) == (table.dtype, table.shape[1:])
+            assert len(rows) == len(wanted.node_ids)
+            assert torch.equal(raw(rows), raw(table[wanted.node_ids]))

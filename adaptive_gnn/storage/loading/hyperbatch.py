@@ -1,0 +1,164 @@
+"""Samples as many mini-batches as the budgets hold, and gathers their rows in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from adaptive_gnn.storage.format.integers import Array
+from adaptive_gnn.storage.format.manifest import PAGE
+from adaptive_gnn.storage.format.tables import Table
+from adaptive_gnn.storage.kernels import caching
+from adaptive_gnn.storage.loading.crew import Crew
+from adaptive_gnn.storage.loading.memory import carve, mapped, whole_pages
+from adaptive_gnn.storage.loading.meter import Meter
+from adaptive_gnn.storage.loading.requests import Fetch, Pack, Requests, Span
+from adaptive_gnn.storage.loading.row_cache import Choice
+from adaptive_gnn.storage.loading.sampler import Sample, Sampler
+from adaptive_gnn.storage.loading.scanner import Scanner
+from adaptive_gnn.storage.loading.schedule import Schedule
+from adaptive_gnn.storage.loading.setup import Setup
+from adaptive_gnn.storage.loading.spill import Spill
+
+_IN_MEMORY_BATCHES = 16
+"""Where nothing has to be read, a large hyperbatch would only keep training waiting."""
+
+
+class Preparer:
+    def __init__(self, setup: Setup, crews: tuple[Crew, Crew], meter: Meter) -> None:
+        self._setup, self._crew, self._meter = setup, crews[1], meter
+        self._bounds, self._plan, self._cache = setup.bounds, setup.plan, setup.cache
+        self._tables: Mapping[str, Table] = setup.tables
+        self._arena = mapped(self._plan.arena)
+        self._rows = self._arena.view(self._bounds.row_dtype)
+        scanning = self._plan.slots, setup.buffer, crews, meter, setup.reads_blocks
+        self._scanner = Scanner(list(self._tables.values()), *scanning)
+        sampling = self._arena, self._scanner, self._crew, self._plan.labellers
+        self._sampler = Sampler(self._tables, self._bounds, *sampling)
+        self._reserve = self._bounds.spill_bytes()
+        self._spilled_each = self._reserve // 4
+
+    def prepare(
+        self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
+    ) -> list[Sample]:
+        """At least the mini-batch of step ``first``. The last hyperbatch may still be served."""
+        spill.used, before = 0, self._meter["bytes_read"]
+        samples, choice = self._sample(schedule, first, spill, is_serving)
+        free = self._arena[whole_pages(self._rows.itemsize * self._spans(samples)[-1][1]) :]
+        tray = min(len(free) // len(samples) // PAGE * PAGE, self._plan.piece)
+        trays = free[: len(samples) * tray].reshape(-1, tray)
+        for name in self._bounds.columns:
+            if name == "features" and choice is not None:
+                self._gather_features(samples, choice, spill, trays)
+            else:
+                self._gather(name, samples, self._spans(samples), spill, trays)
+        self._meter.add(hyperbatches=1)
+        self._setup.is_warm = self._meter["bytes_read"] == before
+        return samples
+
+    def _spans(self, samples: list[Sample]) -> list[Span]:
+        size = self._rows.itemsize
+        return [(sample.at // size, sample.at // size + sample.size) for sample in samples]
+
+    def _sample(
+        self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
+    ) -> tuple[list[Sample], Choice | None]:
+        left, base, needed = len(schedule) - first, 0, 0
+        most = min(left, self._plan.batches, max(len(self._arena) // (4 * self._bounds.tray), 1))
+        most = min(most, _IN_MEMORY_BATCHES) if self._setup.is_warm else most
+        samples: list[Sample] = []
+        while len(samples) < most and base <= len(self._arena) // 2:
+            fitting = (spill.room - needed) // max(self._spilled_each, 1)
+            count = min(most - len(samples), self._sampler.capacity(base), fitting)
+            is_worthwhile = count > len(samples) // 16 or len(samples) + count == left
+            if samples and (not is_worthwhile or spill.room - spill.used < self._reserve):
+                break
+            self._setup.buffer.next_round()
+            steps = range(first + len(samples), first + len(samples) + max(count, 1))
+            seeds = [schedule.seeds(step) for step in steps]
+            group, base = self._sampler.sample(seeds, schedule.key, base, spill)
+            samples += group
+            needed = self._spill_needed(samples, spill, None)
+            if needed + self._sampler.capacity(base) * needed // len(samples) > spill.room:
+                needed = self._spill_needed(samples, spill, self._choose(samples, is_serving()))
+            self._spilled_each = needed // len(samples)
+        while True:
+            choice = self._choose(samples, is_serving())
+            needed = self._spill_needed(samples, spill, choice)
+            end = whole_pages(self._rows.itemsize * self._spans(samples)[-1][1])
+            count = (len(self._arena) - end) // self._bounds.tray
+            if needed > spill.room:
+                count = min(
+                    count, len(samples) * (spill.room - spill.used) // (needed - spill.used)
+                )
+            if count >= len(samples) or len(samples) == 1:
+                return samples, choice
+            del samples[max(count, 1) :]
+
+    def _choose(self, samples: list[Sample], pin: bool) -> Choice | None:
+        if not self._cache.slots:
+            return None
+        return self._cache.choose(self._rows, self._spans(samples), pin)
+
+    def _spill_needed(self, samples: list[Sample], spill: Spill, choice: Choice | None) -> int:
+        rows, needed = sum(sample.size for sample in samples), spill.used
+        for name, size in self._bounds.columns.items():
+            hits = choice.hits if choice and name == "features" else 0
+            needed += self._bounds.packed_bytes((rows - hits) * size, len(samples))
+        return needed + sum(whole_pages(4 * sample.size) for sample in samples)
+
+    def _gather(
+        self,
+        name: str,
+        samples: list[Sample],
+        spans: list[Span],
+        spill: Spill,
+        trays: Array,
+        *others: Requests,
+    ) -> None:
+        table = self._tables[name]
+        for sample in samples:
+            sample.pieces[name] = []
+
+        def deliver(b: int, tray: Array, rows: int) -> None:
+            samples[b].pieces[name].append(spill.write(tray, rows * table.row_size))
+
+        pack = Pack(self._rows, spans, 0, trays, deliver)
+        self._scanner.scan(table, [pack, *others])
+        pack.finish(self._crew)
+
+    def _gather_features(
+        self, samples: list[Sample], choice: Choice, spill: Spill, trays: Array
+    ) -> None:
+        cache, spans = self._cache, self._spans(samples)
+        to_device, to_ram = cache.admit(self._rows, spans, choice)
+
+        def note_slots(b: int, scratch: Array) -> None:
+            (codes,), (begin, end) = carve(scratch, (samples[b].size, np.int32)), spans[b]
+            spans[b] = begin, begin + caching.keep_misses(self._rows[begin:end], codes)
+            samples[b].pieces["codes"] = [spill.write(scratch, codes.nbytes)]
+
+        self._sampler.with_scratch(note_slots, len(samples))
+        cuts = np.linspace(*to_ram, self._crew.size + 1).astype(np.int64).tolist()
+        shares = list(pairwise(cuts))
+        origins = [-cache.gpu_rows * self._plan.row_size] * len(shares)
+        others: list[Requests] = [Fetch(cache.keys, shares, cache.shift, cache.rows, origins)]
+        upload = None
+        if to_device[0] < to_device[1]:
+            deliver = partial(self._upload, [to_device[0]])
+            upload = Pack(
+                cache.keys, [to_device], cache.shift, mapped(self._plan.piece)[None], deliver
+            )
+            others.append(upload)
+        self._gather("features", samples, spans, spill, trays, *others)
+        if upload is not None:
+            upload.finish(self._crew)
+        cache.commit()
+
+    def _upload(self, cursor: list[int], _: int, tray: Array, rows: int) -> None:
+        assert self._setup.transfers is not None
+        keys, cursor[0] = self._cache.keys[cursor[0] :][:rows], cursor[0] + rows
+        self._setup.transfers.cache_rows(keys & (1 << self._cache.shift) - 1, tray)

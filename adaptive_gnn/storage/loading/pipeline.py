@@ -1,0 +1,140 @@
+"""The threads of one epoch: one prepares the next hyperbatch, and one serves the current."""
+
+from __future__ import annotations
+
+import os
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import Tensor
+
+from adaptive_gnn.storage.loading.assembly import Assembler
+from adaptive_gnn.storage.loading.crew import THREAD_NAME, Crew, Stopped
+from adaptive_gnn.storage.loading.hyperbatch import Preparer
+from adaptive_gnn.storage.loading.meter import Meter
+from adaptive_gnn.storage.loading.sampler import Sample
+from adaptive_gnn.storage.loading.schedule import Schedule
+from adaptive_gnn.storage.loading.setup import Setup
+from adaptive_gnn.storage.loading.spill import Spill
+
+
+class Pipeline:
+    def __init__(self, setup: Setup, schedule: Schedule, meter: Meter) -> None:
+        self._setup, self._schedule, self._meter = setup, schedule, meter
+        self._changed, self._stop = setup.recycler.changed, threading.Event()
+        self._prepared: deque[tuple[list[Sample], Spill]] = deque()
+        """A hyperbatch stays here until the last of its mini-batches is put together."""
+        self._ready: deque[tuple[Sample, dict[str, Tensor], Any]] = deque()
+        self._spills: list[Spill] = []
+        self._threads: list[threading.Thread] = []
+        self._is_awaited = False
+        self._error: BaseException | None = None
+        self._process = os.getpid()
+
+    def start(self) -> None:
+        for work in (self._prepare, self._serve):
+            thread = threading.Thread(None, self._guard, THREAD_NAME, (work,), daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def take(self) -> tuple[Sample, dict[str, Tensor]]:
+        if os.getpid() != self._process:
+            raise RuntimeError("an epoch of a BlockLoader cannot continue in a forked process")
+        with self._meter.timing("wait_seconds"), self._changed:
+            self._is_awaited = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._ready or self._stop.is_set())
+            self._is_awaited = False
+            if not self._ready:
+                error, self._error = self._error, None
+                raise error or RuntimeError("this epoch was ended by a later one of its loader")
+            sample, tensors, event = self._ready.popleft()
+            self._changed.notify_all()
+        if self._setup.transfers is not None:
+            self._setup.transfers.hand_over(event, tensors.values())
+        self._meter.add(batches=1)
+        return sample, tensors
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self._halt(None)
+        if threading.current_thread().name.startswith(THREAD_NAME):
+            return  # the garbage collector got here first, and a thread cannot wait for itself
+        for thread in self._threads:
+            if thread.ident is not None:
+                thread.join()
+        while self._spills:
+            self._spills.pop().close()
+        self._prepared.clear()
+        self._ready.clear()
+        self._setup.recycler.clear()
+
+    def _halt(self, error: BaseException | None) -> None:
+        with self._changed:
+            self._error = self._error or error
+            self._stop.set()
+            self._changed.notify_all()
+
+    def _guard(self, work: Callable[[ExitStack], None]) -> None:
+        try:
+            with ExitStack() as stack:
+                work(stack)
+        except Stopped:
+            pass
+        except BaseException as error:  # noqa: BLE001  (take() raises it in the training loop)
+            traceback.clear_frames(error.__traceback__)
+            self._halt(error)
+
+    def _crew(self, stack: ExitStack, size: int) -> Crew:
+        crew = Crew(size, self._stop)
+        stack.callback(crew.dismiss)
+        return crew
+
+    def _wait_for(self, condition: Callable[[], object]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._stop.is_set() or condition())
+        if self._stop.is_set():
+            raise Stopped
+
+    def _post(self, change: Callable[..., object], *arguments: Any) -> None:
+        with self._changed:
+            change(*arguments)
+            self._changed.notify_all()
+
+    def _prepare(self, stack: ExitStack) -> None:
+        setup, plan, first = self._setup, self._setup.plan, 0
+        crews = self._crew(stack, plan.readers), self._crew(stack, plan.workers)
+        preparer = Preparer(setup, crews, self._meter)
+        for _ in range(2):
+            self._spills.append(Spill(plan.in_memory, plan.on_disk, setup.spill_dir, self._meter))
+        while first < len(self._schedule):
+            self._wait_for(lambda: len(self._prepared) < 2)
+            self._spills.reverse()
+            spill = self._spills[0]
+            samples = preparer.prepare(self._schedule, first, spill, lambda: bool(self._prepared))
+            self._post(self._prepared.append, (samples, spill))
+            first += len(samples)
+
+    def _may_assemble(self) -> bool:
+        """Mini-batches that the user holds count too, but must not stall the epoch."""
+        has_room = len(self._ready) < self._setup.plan.live_batches - 1
+        return has_room and (
+            self._setup.recycler.has_room or (self._is_awaited and not self._ready)
+        )
+
+    def _serve(self, stack: ExitStack) -> None:
+        assembler = Assembler(self._setup, self._crew(stack, self._setup.plan.servers), self._meter)
+        left = len(self._schedule)
+        while left:
+            self._wait_for(lambda: self._prepared)
+            samples, spill = self._prepared[0]
+            for sample in samples:
+                self._wait_for(self._may_assemble)
+                self._post(self._ready.append, (sample, *assembler.assemble(sample, spill)))
+            left -= len(samples)
+            self._post(self._prepared.popleft)

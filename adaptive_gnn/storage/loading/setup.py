@@ -1,0 +1,49 @@
+"""What a loader keeps from one epoch to the next."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+
+from adaptive_gnn.storage.loading.block_buffer import BlockBuffer
+from adaptive_gnn.storage.loading.bounds import Bounds
+from adaptive_gnn.storage.loading.budget import Plan, Wishes, local_processes
+from adaptive_gnn.storage.loading.memory import Recycler
+from adaptive_gnn.storage.loading.row_cache import RowCache
+from adaptive_gnn.storage.loading.transfers import Transfers
+from adaptive_gnn.storage.store import Store
+
+
+def find_spill(store: Store, folder: str | os.PathLike[str] | None) -> tuple[Path, int]:
+    """The folder, and the default budget: this process's share of half the free space."""
+    if folder is None:
+        folder = store.path if os.access(store.path, os.W_OK) else tempfile.gettempdir()
+    path = Path(folder).absolute()
+    if not path.is_dir():
+        raise NotADirectoryError(f"spill_dir must be an existing folder, got {str(path)!r}")
+    if not os.access(path, os.W_OK):
+        raise PermissionError(f"spill_dir must be writable, got {str(path)!r}")
+    return path, shutil.disk_usage(path).free // (2 * local_processes())
+
+
+class Setup:
+    def __init__(
+        self, store: Store, bounds: Bounds, wishes: Wishes, spill_dir: Path, device: torch.device
+    ) -> None:
+        self.tables = {name: t for name, t in store._tables.items() if not name.startswith("name")}
+        self.bounds, self.spill_dir = bounds, spill_dir
+        self.plan = plan = Plan(bounds, list(self.tables.values()), wishes)
+        bounds.check_numbering()
+        self.reads_blocks = "blocks" not in wishes.without
+        self.buffer = BlockBuffer(plan.blocks, bounds.manifest.block_size)
+        self.cache = RowCache(store.num_nodes, plan.row_size, plan.gpu_rows, plan.ram_rows)
+        self.recycler = Recycler(plan.x_bytes or 16 * bounds.edges, plan.live_batches)
+        self.transfers = None
+        if wishes.staged:
+            self.transfers = Transfers(device, plan.stage, plan.row_size, plan.gpu_rows)
+        self.is_warm = False
+        """Whether the last hyperbatch found everything in memory."""
