@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import bench, demo, doctor, run, tune
+from . import bench, convert, demo, doctor, inspect, run, tune, verify
 from .errors import CommandError
 from .installation import version_of
 
@@ -18,6 +18,9 @@ _COMMANDS = {
     "doctor": (doctor, "check the installation and say how to fix what is missing"),
     "bench": (bench, "time training and inference steps with and without the patch"),
     "tune": (tune, "time schedules on this GPU, and train the model that picks them"),
+    "convert": (convert, "turn a graph's files into a store, to train on from disk"),
+    "inspect": (inspect, "say what a store holds"),
+    "verify": (verify, "read a whole store and check it"),
 }
 
 

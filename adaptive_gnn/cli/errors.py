@@ -3,3 +3,10 @@
 
 class CommandError(Exception):
     """A mistake in the arguments or the installation, which the user can put right."""
+
+
+def explain(error: Exception, path: str) -> str:
+    """Without the error's number. ``path`` is blamed where the system names no file."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename or path}"
+    return str(error)

@@ -3,7 +3,8 @@
 The names in ``__all__`` are the public interface. Every submodule is private.
 """
 
+from adaptive_gnn.storage.conversion.api import convert
 from adaptive_gnn.storage.errors import StoreError
 from adaptive_gnn.storage.store import Store, open
 
-__all__ = ["Store", "StoreError", "open"]
+__all__ = ["Store", "StoreError", "convert", "open"]

@@ -1,0 +1,134 @@
+"""``convert``: the steps from the inputs to a published store."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from adaptive_gnn import checks
+from adaptive_gnn.storage.conversion import intake, layout, reversal, writing
+from adaptive_gnn.storage.conversion.nodes import Nodes, find_nodes
+from adaptive_gnn.storage.conversion.workspace import Workspace
+from adaptive_gnn.storage.format.writer import StoreWriter
+from adaptive_gnn.storage.readers.opening import open_inputs
+from adaptive_gnn.storage.readers.sources import Edges, InputError, Rows
+from adaptive_gnn.storage.sizes import parse_size
+from adaptive_gnn.storage.store import Store
+
+
+def convert(
+    path: str | os.PathLike[str],
+    graph: object,
+    features: object = None,
+    labels: object = None,
+    *,
+    num_nodes: int | None = None,
+    undirected: bool = False,
+    memory_budget: int | str = "4GiB",
+    block_size: int | str = "1MiB",
+    reorder: bool = True,
+    overwrite: bool = False,
+    progress: bool = True,
+    options: Mapping[str, object] | None = None,
+) -> Store:
+    """Writes a store at ``path``, and returns it opened.
+
+    ``graph`` is a ``Graph``, a PyG ``Data``, a DGL graph, an array ``[2, edges]`` or
+    ``[edges, 2]``, a tuple ``(src, dst)``, or the path of an edge list, a ``.npy`` or Parquet
+    file, or an OGB folder. ``features`` and ``labels`` are arrays with a row for each node, or
+    the paths of ``.npy``, Parquet or text files. They default to the graph's own.
+
+    ``num_nodes`` counts nodes without edges too. ``undirected`` adds the reverse of each edge
+    that has none. ``memory_budget`` bounds the resident memory that the conversion adds.
+    ``reorder`` places nodes for locality inside the store; the user's ids are the same either
+    way. ``options`` settles how files are read, as in ``{"edges.header": False}``.
+
+    A fault in an input is a ValueError that says where. What is left out is named in a warning.
+    """
+    budget = parse_size(memory_budget, "memory_budget")
+    stated = None if num_nodes is None else checks.size(num_nodes, "num_nodes")
+    with (
+        StoreWriter(path, overwrite=overwrite, block_size=block_size) as writer,
+        Workspace(budget, writer.scratch, progress) as space,
+    ):
+        given = {"features": features, "labels": labels}
+        edges, sources = open_inputs(graph, given, options or {}, undirected, writer.scratch)
+        stated = _plan(space, edges, sources.values(), stated)
+        seen = intake.take_edges(space, edges)
+        tables = {role: intake.take_rows(space, rows, role) for role, rows in sources.items()}
+        nodes = find_nodes(space, edges, seen, tables, stated)
+        ends = _with_reverses(space, nodes.ends, edges, undirected)
+        stored_ids = _write_structure(space, writer, nodes, ends, seen.count, reorder)
+        intake.discard(seen.pieces)
+        for role, table in tables.items():
+            add = writer.add_features if role == "features" else writer.add_labels
+            writing.write_rows(
+                space, add, role, table, nodes.keys.get(role), stored_ids, not reorder
+            )
+        for names in nodes.each_name():
+            writer.add_names(names)
+        writer.publish({"reorder": bool(reorder), "undirected": bool(undirected)})
+    return Store(path)
+
+
+def _plan(space: Workspace, edges: Edges, tables: Iterable[Rows], stated: int | None) -> int | None:
+    """Refuses what can be refused before reading, and returns the number of nodes if stated."""
+    if edges.num_nodes is not None:
+        if stated not in (None, edges.num_nodes):
+            raise InputError(
+                f"num_nodes is {stated:,}, but {edges.name} has {edges.num_nodes:,} nodes"
+            )
+        stated = edges.num_nodes
+    expected, reader_bytes, row_bytes = stated, edges.reader_bytes, 0
+    for rows in tables:
+        if not rows.keyed and rows.count is not None and expected not in (None, rows.count):
+            raise InputError(
+                f"{rows.name} has {rows.count:,} rows, but there are {expected:,} nodes"
+            )
+        if expected is None:
+            expected = rows.count
+        reader_bytes = max(reader_bytes, rows.reader_bytes)
+        row_bytes = max(row_bytes, math.prod(rows.shape) * rows.dtype.itemsize)
+    space.reserve(reader_bytes, row_bytes)
+    space.require(expected)
+    return stated
+
+
+def _with_reverses(
+    space: Workspace, ends: Iterable[np.ndarray], edges: Edges, undirected: bool
+) -> Iterable[np.ndarray]:
+    if edges.implied == "all":
+        return reversal.with_each_reversed(ends)
+    if edges.implied == "links":
+        return reversal.with_links_reversed(ends)
+    return reversal.with_missing_reversed(space, ends) if undirected else ends
+
+
+def _write_structure(
+    space: Workspace,
+    writer: StoreWriter,
+    nodes: Nodes,
+    ends: Iterable[np.ndarray],
+    most_edges: int,
+    reorder: bool,
+) -> np.ndarray:
+    """Writes the edges and the order of the nodes, and returns the stored id of each node."""
+    degrees = np.zeros((2, nodes.count), np.int32 if 2 * most_edges < 2**31 else np.int64)
+    for piece in space.track(ends, "counting degrees", None, lambda piece: len(piece) // 2):
+        for side in range(2):
+            np.add.at(degrees[side], piece[side::2], degrees.dtype.type(1))
+    out_degrees, in_degrees = degrees
+    num_edges = int(in_degrees.sum(dtype=np.int64))
+    if reorder and num_edges:
+        order = layout.choose_order(space, ends, in_degrees, out_degrees)
+    else:
+        order = np.arange(nodes.count, dtype=np.int32)
+    stored_ids = layout.inverse(order)
+    writer.set_counts(nodes.count, num_edges)
+    writer.add_user_ids(order)
+    writer.add_stored_ids(stored_ids)
+    writing.write_edges(space, writer, ends, stored_ids, layout.gather(in_degrees, order))
+    return stored_ids

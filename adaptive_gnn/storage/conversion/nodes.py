@@ -1,0 +1,195 @@
+"""Decides what the nodes are, and checks that every table has exactly one row for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from adaptive_gnn.storage.conversion.intake import SeenIds, SeenRows, Stream, discard
+from adaptive_gnn.storage.conversion.naming import number_names
+from adaptive_gnn.storage.conversion.workspace import STEP, Workspace, spans
+from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
+
+# Ids in an array are positions up to here, however few of them are used.
+_ALWAYS_PLAIN = 1 << 20
+
+
+@dataclass
+class Nodes:
+    """The user's ids run from 0 to ``count``. These streams are in those ids."""
+
+    count: int
+    ends: Iterable[np.ndarray]
+    keys: dict[str, Iterable[np.ndarray]]  # of the tables that name the node of each row
+    names: Iterable[Ids] | None = None
+
+    def each_name(self) -> Iterator[np.ndarray | list[str]]:
+        return map(_listed, self.names or ())
+
+    def name_of(self, node: int) -> str:
+        for names in self.each_name():
+            if node < len(names):
+                return shown(str(names[node]))
+            node -= len(names)
+        return str(node)
+
+
+def _listed(ids: Ids) -> np.ndarray | list[str]:
+    return ids.decode().split("\0") if isinstance(ids, bytes) else ids
+
+
+def find_nodes(
+    space: Workspace, edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
+) -> Nodes:
+    keyed = {role: table for role, table in tables.items() if table.source.keyed}
+    plain = _plain_range(space, edges, ends, tables, stated)
+    if plain is not None:
+        space.require(len(plain))
+        nodes = _from_range(plain, ends, keyed)
+    else:
+        streams = [ends, *(table.keys for table in keyed.values())]
+        as_text = any(stream.has_text for stream in streams)
+        named = number_names(space, [stream.pieces for stream in streams], as_text)
+        discard(ends.pieces)
+        keys = dict(zip(keyed, named.numbers[1:], strict=True))
+        nodes = Nodes(named.num_nodes, named.numbers[0], {**keys}, named.names)
+        if stated not in (None, nodes.count):
+            raise InputError(f"num_nodes is {stated:,}, but {nodes.count:,} nodes are named")
+    for role, table in tables.items():
+        if role in keyed:
+            _check_keys(nodes, table, nodes.keys[role])
+        elif table.count != nodes.count:
+            raise InputError(
+                f"{table.source.name} has {table.count:,} rows, but there are {nodes.count:,} nodes"
+            )
+    if nodes.names is not None:
+        tell(
+            f"{edges.name}: the nodes are numbered from 0 to {nodes.count - 1:,}; "
+            "store.names gives the input's own name for each number"
+        )
+    return nodes
+
+
+def _plain_range(
+    space: Workspace, edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
+) -> range | None:
+    """The nodes, if they are consecutive integers."""
+    positional = next((table for table in tables.values() if not table.source.keyed), None)
+    keyed = [table for table in tables.values() if table.source.keyed]
+    by_name = "give it a column of node names, which the option key= picks"
+    if ends.has_text:
+        if positional:
+            raise InputError(
+                f"the nodes of {edges.name} have names, and {positional.source.name} does not "
+                f"say whose each row is; {by_name}"
+            )
+        return None
+    low, high, first = ends.low[0], int(ends.high[0]), edges.first_id or 0
+
+    if stated is not None:
+        return _holding(range(first, first + stated), edges, ends, f"there are {stated:,} nodes")
+    if positional:
+        count, source = positional.count, positional.source
+        if not edges.is_array and (low, high) == (1, count) and _used(space, ends) == count:
+            return range(1, count + 1)
+        why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {by_name}"
+        nodes = _holding(range(first, first + count), edges, ends, why)
+        if high < nodes.stop - 1:
+            fault = f"{source.name} has {count:,} rows, but the last node with an edge is {high:,}"
+            if not source.is_array:
+                raise InputError(f"{fault}; if the rest have no edges, set num_nodes")
+            tell(f"{fault}; the rest are stored as nodes without edges")
+        if low > first and not edges.is_array:
+            tell(
+                f"{edges.name} has no edge at node {first}, whose row is the first of {source.name}"
+            )
+        return nodes
+    if edges.is_array and low < 0:
+        _holding(range(high + 1), edges, ends, "ids in an array are never negative")
+    if keyed:
+        keys, count = keyed[0].keys, keyed[0].count
+        if edges.first_id is not None:
+            return range(first, max(high + 1, first + count))
+        whole = not keys.has_text and min(low, keys.low[0]) == 0
+        return range(count) if whole and max(high, keys.high[0]) == count - 1 else None
+    if edges.first_id is not None or not ends.count:
+        return range(first, high + 1)
+    if edges.is_array:
+        return range(high + 1) if high < max(_ALWAYS_PLAIN, 2 * ends.count) else None
+    if low != 0 or high >= 2 * ends.count or 2 * (used := _used(space, ends)) <= high:
+        return None
+    if used <= high:
+        tell(
+            f"{edges.name}: {high + 1 - used:,} of the ids up to {high:,} have no edge, and stay nodes"
+        )
+    return range(high + 1)
+
+
+def _holding(nodes: range, edges: Edges, ends: SeenIds, why: str) -> range:
+    for id, position in (ends.low, ends.high) if ends.count else ():
+        if not nodes.start <= id < nodes.stop:
+            raise InputError(f"edge {position // 2:,} of {edges.name} has the id {id}, but {why}")
+    return nodes
+
+
+def _used(space: Workspace, ends: SeenIds) -> int:
+    """How many different ids there are, given that none is negative."""
+    used, window = 0, max(STEP, space.sort_bytes)
+    for first in range(0, int(ends.high[0]) + 1, window):
+        seen = np.zeros(min(window, int(ends.high[0]) + 1 - first), bool)
+        for ids in ends.pieces:
+            seen[ids[(ids >= first) & (ids < first + window)] - first] = True
+        used += int(np.count_nonzero(seen))
+        del seen
+    return used
+
+
+def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:
+    def shifted(seen: SeenIds) -> Iterable[np.ndarray]:
+        return (
+            Stream(lambda: (ids - nodes.start for ids in seen.pieces))
+            if nodes.start
+            else seen.pieces
+        )
+
+    for table in keyed.values():
+        for keys, places in zip(table.keys.pieces, table.places, strict=True):
+            if isinstance(keys, bytes):
+                known = np.array([_spells_one_of(name, nodes) for name in _listed(keys)])
+            else:
+                known = (keys >= nodes.start) & (keys < nodes.stop)
+            if not known.all() or isinstance(keys, bytes):
+                index = int(known.argmin())
+                raise InputError(
+                    f"{table.source.name}, {table.source.place} {places[index]}: there is no node "
+                    f"{shown(str(_listed(keys)[index]))}; the nodes are the integers from "
+                    f"{nodes.start} to {nodes.stop - 1}"
+                )
+    names = Stream(lambda: (np.arange(s.start, s.stop) + nodes.start for s in spans(len(nodes))))
+    keys_of = {role: shifted(table.keys) for role, table in keyed.items()}
+    return Nodes(len(nodes), shifted(ends), keys_of, names if nodes.start else None)
+
+
+def _spells_one_of(name: str, nodes: range) -> bool:
+    return name.isdecimal() and len(name) < 20 and str(int(name)) == name and int(name) in nodes
+
+
+def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> None:
+    source, seen = table.source, np.zeros(nodes.count, bool)
+    for ids, places in zip(keys, table.places, strict=True):
+        again = np.ones(len(ids), bool)
+        again[np.unique(ids, return_index=True)[1]] = False
+        if (again := again | seen[ids]).any():
+            index = int(again.argmax())
+            raise InputError(
+                f"{source.name}, {source.place} {places[index]}: a second row for the node "
+                f"{nodes.name_of(int(ids[index]))}; if that column is not the node, set the option key="
+            )
+        seen[ids] = True
+    if not seen.all():
+        raise InputError(
+            f"{source.name} has no row for {nodes.count - table.count:,} of the {nodes.count:,} "
+            f"nodes, such as {nodes.name_of(int(seen.argmin()))}"
+        )

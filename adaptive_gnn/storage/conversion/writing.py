@@ -1,0 +1,74 @@
+"""Sorts edges and rows into stored order, and hands them to the store's writer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+
+from adaptive_gnn.storage.conversion.intake import SeenRows, discard
+from adaptive_gnn.storage.conversion.sorting import Sorter
+from adaptive_gnn.storage.conversion.workspace import Workspace
+from adaptive_gnn.storage.format.writer import StoreWriter
+
+
+def write_edges(
+    space: Workspace,
+    writer: StoreWriter,
+    ends: Iterable[np.ndarray],
+    stored_ids: np.ndarray,
+    stored_degrees: np.ndarray,
+) -> None:
+    count, done = int(stored_degrees.sum(dtype=np.int64)), 0
+    sorter = Sorter(
+        space, stored_degrees, src=np.int32, id=np.uint32 if count <= 2**32 else np.int64
+    )
+    for piece in space.track(ends, "sorting edges", count, lambda piece: len(piece) // 2):
+        src, dst = stored_ids.take(piece).reshape(-1, 2).T
+        sorter.add(key=dst, src=src, id=np.arange(done, done + len(src)))
+        done += len(src)
+    for records in space.track(sorter, "writing edges", count):
+        writer.add_edges(records["src"], records["key"], records["id"])
+
+
+def write_rows(
+    space: Workspace,
+    add: Callable[[np.ndarray | torch.Tensor], None],
+    role: str,
+    table: SeenRows,
+    keys: Iterable[np.ndarray] | None,
+    stored_ids: np.ndarray,
+    in_order: bool,
+) -> None:
+    def write(rows: np.ndarray) -> None:
+        if table.source.is_bfloat16:
+            add(torch.from_numpy(rows.copy()).view(torch.bfloat16))
+        else:
+            add(rows.astype(table.dtype, copy=False))
+
+    write(np.empty((0, *table.source.shape), table.dtype))
+    pieces = table.values
+    if (keys is not None or not in_order) and math.prod(table.source.shape):
+        pieces = _permuted(space, role, table, keys, stored_ids)
+    for rows in space.track(pieces, f"writing {role}", table.count):
+        write(rows)
+
+
+def _permuted(
+    space: Workspace,
+    role: str,
+    table: SeenRows,
+    keys: Iterable[np.ndarray] | None,
+    stored_ids: np.ndarray,
+) -> Iterator[np.ndarray]:
+    once_each = np.broadcast_to(np.int8(1), table.count)
+    sorter = Sorter(space, once_each, row=(table.dtype, table.source.shape))
+    done, next_keys = 0, None if keys is None else iter(keys)
+    for rows in space.track(table.values, f"sorting {role}", table.count):
+        ids = slice(done, done + len(rows)) if next_keys is None else next(next_keys)
+        sorter.add(key=stored_ids[ids], row=rows)
+        done += len(rows)
+    discard(table.values)
+    return (records["row"] for records in sorter)

@@ -1,0 +1,112 @@
+"""Turns cells of text into node ids and numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adaptive_gnn.storage.readers.fields import is_number
+from adaptive_gnn.storage.readers.lines import matches
+from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
+
+# Makes the error for the cell at a position.
+Blame = Callable[[int, str], InputError]
+
+_INTEGER = "^(0|-?[1-9][0-9]*)$"
+_DIGITS = "^-?[0-9]+$"
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _first(mask: np.ndarray) -> int:
+    return int(mask.argmax())
+
+
+def are_numbers(sample: list[str]) -> bool:
+    """Whether these ids are meant as numbers, so that a word among them is a fault."""
+    plain = (is_number(cell) and not re.match("0[0-9]", cell) for cell in sample)
+    dotted = (cell.count(".") > 1 for cell in sample)  # as an IP address is
+    return 2 * (sum(plain) - sum(dotted)) > len(sample)
+
+
+def to_ids(cells: Any, numbers_only: bool, options: Options, blame: Blame) -> Ids:
+    """Integers if they all read back as written. So 007 is a name, and another node than 7."""
+    if options.ids is None and matches(cells, _INTEGER).all():
+        try:
+            return pc.cast(cells, pa.int64()).to_numpy()
+        except pa.ArrowInvalid:  # beyond 64 bits
+            pass
+    names = cells.to_pylist()
+    if "" in names:
+        raise blame(names.index(""), "a node's name is empty")
+    if numbers_only and options.ids is None and not (digits := matches(cells, _DIGITS)).all():
+        index = _first(~digits)
+        hint = options.hint("ids", "text")
+        raise blame(index, f"{shown(names[index])} is not a whole number; if it is a name, {hint}")
+    return "\0".join(names).encode()
+
+
+def to_ids_in(allowed: range, cells: Any, blame: Blame) -> np.ndarray:
+    ids = _parse(cells, cells, pa.int64(), "is not a node's number", blame)
+    if (outside := (ids < allowed.start) | (ids > allowed.stop - 1)).any():
+        index = _first(outside)
+        raise blame(index, f"{ids[index]} is outside {allowed.start} to {allowed.stop - 1}")
+    return ids
+
+
+def find_decimal(sample: list[str], delimiter: str, source: str, options: Options) -> str:
+    if options.decimal:
+        return options.decimal
+    marked = [cell for cell in sample if is_number(cell) and ("," in cell or "." in cell)]
+    commas = sum("," in cell for cell in marked)
+    mark = "," if 2 * commas > len(marked) else "."
+    if marked and (mark == "," or delimiter == ";") and all(map(_THOUSANDS.fullmatch, marked)):
+        raise InputError(
+            f"{source}: {shown(marked[0])} could be a fraction or a number of thousands; remove "
+            f"thousands separators, or {options.hint('decimal', 'comma' if mark == ',' else 'point')}"
+        )
+    return mark
+
+
+def to_numbers(
+    cells: Any, dtype: str | None, decimal: str, options: Options, blame: Blame
+) -> np.ndarray:
+    """Without a ``dtype``, int64 if all are whole and otherwise float32."""
+    if dtype in (None, "int64") and (dtype or matches(cells, _DIGITS).all()):
+        return _parse(cells, cells, pa.int64(), "is not a whole number of 64 bits", blame)
+    written = cells
+    if decimal == ",":  # swapped, so that a point is a fault as well
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+    why = (
+        f"is not a number with the decimal mark {decimal!r}; write a missing value as nan, "
+        f"or {options.hint('columns', 'A,B')} or {options.role}.decimal"
+    )
+    exact = _parse(cells, written, pa.float64(), why, blame)
+    with np.errstate(over="ignore"):
+        values = exact.astype(dtype or "float32")
+    if (lost := np.isinf(values) & np.isfinite(exact)).any():
+        index, hint = _first(lost), options.hint("dtype", "float64")
+        raise blame(
+            index, f"{shown(written[index].as_py())} is too large for {values.dtype}; {hint}"
+        )
+    return values
+
+
+def _parse(cells: Any, written: Any, kind: Any, why: str, blame: Blame) -> np.ndarray:
+    try:
+        return pc.cast(cells, kind).to_numpy()
+    except pa.ArrowInvalid:
+        begin, end = 0, len(cells)
+    while end - begin > 1:  # Arrow does not say where
+        middle = (begin + end) // 2
+        try:
+            pc.cast(cells[begin:middle], kind)
+            begin = middle
+        except pa.ArrowInvalid:
+            end = middle
+    raise blame(begin, f"{shown(written[begin].as_py())} {why}")

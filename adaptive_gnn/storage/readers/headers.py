@@ -1,0 +1,91 @@
+"""Tells titles and the header from the data, and knows what columns are usually called."""
+
+from __future__ import annotations
+
+import re
+
+from adaptive_gnn.storage.readers.fields import is_number
+from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.sources import InputError, shown
+
+_MOST_TITLES = 30
+_SUFFIX = "(node|vertex)?(id|name|index)?"
+_STEM = "(node|vertex|id|nodeid|user|userid|protein|gene|txid|numericid|v|n)"
+_SOURCE = re.compile(f"(source|src|from|origin|start|head|sender|u){_SUFFIX}|{_STEM}[1a]")
+_TARGET = re.compile(
+    f"(target|tgt|dst|dest|destination|to|end|tail|receiver|recipient|v){_SUFFIX}|{_STEM}[2b]"
+)
+_KEY = re.compile("(node|vertex)(id|name|index|idx)?|id|nid|name|key|index|indexlevel0|unnamed0|")
+_MISSING = re.compile(r"|-|\?|na|n/a|nan|null|none|[-+]?inf(inity)?|#.*", re.IGNORECASE)
+
+
+def _named(pattern: re.Pattern[str], names: list[str]) -> list[int]:
+    plain = (re.sub(r"[\W_]", "", name.lower()) for name in names)
+    return [index for index, name in enumerate(plain) if pattern.fullmatch(name)]
+
+
+def endpoint_columns(names: list[str]) -> list[int] | None:
+    """The source's and the destination's, where the names leave no doubt."""
+    sources, targets = _named(_SOURCE, names), _named(_TARGET, names)
+    return sources + targets if len(sources) == len(targets) == 1 else None
+
+
+def key_columns(names: list[str]) -> list[int]:
+    """Those named like node ids. A data frame's index is, and has no name in a CSV file."""
+    return [index for index in _named(_KEY, names) if names[index] or index == 0]
+
+
+def find_header(
+    rows: list[list[str]], numbers: list[int], width: int, source: str, options: Options
+) -> int | None:
+    """The position of the header among the first rows. Whatever is above it is a title."""
+    if options.header is not None:
+        return 0 if options.header else None
+    full = [row for row in rows if len(row) == width]
+    later = full[max(1, len(full) // 2) :]
+    numeric = [i for i in range(width) if 2 * sum(is_number(row[i]) for row in later) > len(later)]
+
+    def doubt(index: int, what: str, hint: str) -> InputError:
+        text = shown(" ".join(rows[index]))
+        return InputError(f"{source}, line {numbers[index]}: {text} {what}; {hint}")
+
+    def is_known(row: list[str]) -> bool:
+        if options.role == "edges":
+            return endpoint_columns(row) is not None and not any(map(is_number, row))
+        return bool(key_columns(row)) and any(row[1:])
+
+    def is_wordy(row: list[str]) -> bool:
+        cells = [row[i] for i in numeric]
+        return not any(map(is_number, cells)) and not all(map(_MISSING.fullmatch, cells))
+
+    candidates = []
+    for index, row in enumerate(rows[:_MOST_TITLES]):
+        if len(row) == width and (is_known(row) or is_wordy(row)):
+            candidates.append(index)
+        elif is_number(row[0]) or (len(row) == width and all(row[:2])):
+            break
+        elif candidates:
+            break
+    either = options.hint("header", "yes", "no")
+    if not candidates:
+        if options.role == "edges" and _could_be_header(rows, numeric):
+            raise doubt(0, "could be a header or an edge", either)
+        return None
+    header = candidates[-1]
+    if len(candidates) > 1 and not is_known(rows[header]):
+        hint = f"remove it, or {options.hint('skip_rows', str(numbers[header] - 1))}"
+        raise doubt(header, "is a second row of headings", hint)
+    if options.role == "edges" and not {0, 1} <= set(numeric):
+        named = endpoint_columns(rows[header]) or [0, 1][:width]
+        nodes = {row[i] for row in full if row != rows[header] for i in named}
+        if any(rows[header][i] in nodes for i in named):
+            raise doubt(header, "could be a header or an edge", either)
+    return header
+
+
+def _could_be_header(rows: list[list[str]], numeric: list[int]) -> bool:
+    """Among names alone, a first row is known for an edge only if one of its nodes comes again."""
+    first = rows[0][:2]
+    if numeric or any(map(is_number, rows[0])) or len(set(first)) < 2:
+        return False
+    return not any(cell in first for row in rows[1:] for cell in row[:2])

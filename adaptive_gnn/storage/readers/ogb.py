@@ -1,0 +1,106 @@
+"""A dataset of the Open Graph Benchmark, from its ``raw`` folder: csv.gz files, or data.npz."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from adaptive_gnn.storage.readers.arrays import array_edges, array_rows
+from adaptive_gnn.storage.readers.npy import npz_array, npz_keys
+from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.sources import (
+    Dataset,
+    Edges,
+    InputError,
+    Piece,
+    Rows,
+    tell,
+)
+
+# OGB's own loader adds the reverse of every edge of these. Their folders do not say so.
+_BOTH_WAYS = ("products", "proteins", "ppa", "collab", "ddi")
+_ONE_WAY = ("arxiv", "citation2", "wikikg2")
+_HETEROGENEOUS = ("triplet-type-list.csv.gz", "edge_index_dict.npz")
+
+
+def raw_folder(path: Path) -> Path | None:
+    for folder in (path / "raw", path):
+        if any((folder / name).is_file() for name in ("edge.csv.gz", "data.npz", *_HETEROGENEOUS)):
+            return folder
+    return None
+
+
+def ogb_dataset(raw: Path, scratch: Path, undirected: bool) -> Dataset:
+    if any((raw / name).exists() for name in _HETEROGENEOUS):
+        raise InputError(f"{raw} has several types of node or edge, and a store has one")
+    dataset = _binary(raw, scratch) if (raw / "data.npz").exists() else _text(raw, undirected)
+    dataset.others += ["the split"] * (raw.parent / "split").is_dir()
+    return dataset
+
+
+def _single(counts: Iterator[Piece], raw: Path) -> int:
+    first = next(counts, Piece(np.empty(0))).values
+    if first.size != 1 or first.dtype.kind not in "iu" or first.item() < 0:
+        raise InputError(f"{raw} must hold one graph, with one count of nodes and one of edges")
+    return int(first.item())
+
+
+def _binary(raw: Path, scratch: Path) -> Dataset:
+    data = raw / "data.npz"
+
+    def rows(path: Path, key: str) -> Callable[[], Rows]:
+        return lambda: array_rows(npz_array(path, key, scratch))
+
+    num_nodes, count = (
+        _single(rows(data, f"num_{of}_list")().pieces(), raw) for of in ("nodes", "edges")
+    )
+    edges = array_edges(npz_array(data, "edge_index", scratch), is_edge_index=True)
+    if edges.count != count:
+        raise InputError(f"{data} is declared to hold {count:,} edges, but holds {edges.count:,}")
+    keys = npz_keys(data)
+    values = {"features": ("node_feat", rows(data, "node_feat"))} if "node_feat" in keys else {}
+    if (labels := raw / "node-label.npz").exists():
+        values["labels"] = labels.name, rows(labels, "node_label")
+    others = set(keys) - {"edge_index", "num_nodes_list", "num_edges_list", "node_feat"}
+    others |= {file.name for file in raw.iterdir()} - {data.name, labels.name}
+    return Dataset(
+        replace(edges, num_nodes=num_nodes, first_id=0, is_array=False), values, sorted(others)
+    )
+
+
+def _text(raw: Path, undirected: bool) -> Dataset:
+    from adaptive_gnn.storage.readers.edge_lists import numbered_edges
+    from adaptive_gnn.storage.readers.tables import table_rows
+    from adaptive_gnn.storage.readers.text import TextTable
+
+    def rows(name: str) -> Callable[[], Rows]:
+        options = Options("features", delimiter=",", header=False, key="none")
+        return lambda: table_rows(TextTable(raw / name, options, whole_numbers_stay=True))
+
+    lists = "num-node-list.csv.gz", "num-edge-list.csv.gz"
+    num_nodes, count = (_single(rows(name)().pieces(), raw) for name in lists)
+    edges = numbered_edges(
+        raw / "edge.csv.gz", Options("edges"), 0, 0, num_nodes, count, delimiter=","
+    )
+    files = {"features": "node-feat.csv.gz", "labels": "node-label.csv.gz"}
+    values = {role: (name, rows(name)) for role, name in files.items() if (raw / name).exists()}
+    others = {file.name for file in raw.iterdir()} - {"edge.csv.gz", *lists, *files.values()}
+    return Dataset(_directed_as_in_ogb(edges, raw, undirected), values, sorted(others))
+
+
+def _directed_as_in_ogb(edges: Edges, raw: Path, undirected: bool) -> Edges:
+    folder = raw.resolve().parent.name.lower().replace("-", "_")
+    name = (
+        folder.removeprefix("ogbn_").removeprefix("ogbl_").removesuffix("_pyg").removesuffix("_dgl")
+    )
+    if name in _BOTH_WAYS:
+        return replace(edges, implied="all")
+    if name not in _ONE_WAY and not undirected:
+        tell(
+            f"{raw} does not say whether its graph is undirected, so each edge is stored as listed; "
+            "ask for undirected to add the reverse ones"
+        )
+    return edges

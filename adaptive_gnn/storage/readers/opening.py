@@ -1,0 +1,138 @@
+"""Picks the reader for whatever the user passed."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import stat
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.storage.readers import arrays, npy, ogb
+from adaptive_gnn.storage.readers.options import Options, parse_options
+from adaptive_gnn.storage.readers.sources import (
+    Dataset,
+    Edges,
+    InputError,
+    Parts,
+    Rows,
+    tell_left_out,
+)
+
+_INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg", "dgl": "adaptive_gnn_dgl"}
+_KINDS = {
+    rb"\x93NUMPY": "npy",
+    rb"PAR1\x15": "parquet",
+    rb"PK\x03\x04": "a zip archive (.zip, .npz, .xlsx or .pt); save its content as .npy or CSV",
+    rb"\x80[\x02-\x05]": "a pickle, and those are never loaded; save its content as .npy",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+}
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _kind(path: Path) -> str:
+    """By content, since the endings of published files mean little."""
+    if path.is_dir():
+        if any(part.suffix.lower() == ".parquet" for part in path.iterdir()):
+            return "parquet"
+        raise InputError(
+            f"{path} is a folder with neither OGB's raw files nor .parquet files in it"
+        )
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise InputError(f"{path} is a pipe or a device, and inputs are read more than once")
+    with path.open("rb") as file:
+        start = file.read(8)
+    kind = next((kind for magic, kind in _KINDS.items() if re.match(magic, start)), None)
+    if kind not in (None, "npy", "parquet"):
+        raise InputError(f"{path} is {kind}")
+    return kind or {".npy": "npy", ".parquet": "parquet"}.get(path.suffix.lower(), "text")
+
+
+def _array(value: Any, name: str, options: Options) -> arrays.Array:
+    options.allow_only("an array")
+    return npy.npy_array(Path(value)) if is_path(value) else arrays.in_memory(value, name)
+
+
+def _open_rows(value: Any, options: Options) -> Rows:
+    kind = _kind(Path(value)) if is_path(value) else "array"
+    if kind in ("array", "npy"):
+        return arrays.array_rows(_array(value, options.role, options))
+    from adaptive_gnn.storage.readers import parquet, tables, text
+
+    reader = parquet.ParquetTable if kind == "parquet" else text.TextTable
+    return tables.table_rows(reader(Path(value), options))
+
+
+def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
+    if isinstance(graph, tuple) and len(graph) == 2:
+        return arrays.paired_edges(
+            _array(graph[0], "src", options), _array(graph[1], "dst", options), "graph"
+        )
+    kind = _kind(Path(graph)) if is_path(graph) else "array"
+    if kind in ("array", "npy"):
+        return arrays.array_edges(_array(graph, "graph", options))
+    from adaptive_gnn.storage.readers import edge_lists, parquet, tables
+
+    if kind == "parquet":
+        return tables.table_edges(parquet.ParquetTable(Path(graph), options))
+    return edge_lists.text_edges(Path(graph), options, undirected)
+
+
+def _take_apart(graph: object) -> Parts | None:
+    if isinstance(graph, Graph):
+        if graph.num_src != graph.num_dst:
+            raise InputError(f"a store has one set of nodes, got the bipartite {graph}")
+        return Parts(graph._ids("u").values, graph._ids("v").values, graph.num_dst, {}, (), (), [])
+    if hasattr(graph, "shape") and hasattr(graph, "stride"):  # such as PyG's EdgeIndex
+        return None
+    for base in type(graph).__mro__:
+        if integration := _INTEGRATIONS.get(base.__module__.partition(".")[0]):
+            return importlib.import_module(f"{integration}.conversion").take_apart(graph)
+    return None
+
+
+def _open_dataset(graph: Any, options: Options, undirected: bool, scratch: Path) -> Dataset:
+    if is_path(graph) and (raw := ogb.raw_folder(Path(graph))):
+        options.allow_only("an OGB folder")
+        return ogb.ogb_dataset(raw, scratch, undirected)
+    parts = _take_apart(graph)
+    if parts is None:
+        return Dataset(_open_edges(graph, options, undirected))
+    edges = _open_edges((parts.src, parts.dst), options, undirected)
+    dataset = Dataset(replace(edges, num_nodes=parts.num_nodes, first_id=0))
+    unused = dict(parts.node_data)
+    for role, keys in (("features", parts.feature_keys), ("labels", parts.label_keys)):
+        if key := next((key for key in keys if key in unused), None):
+            dataset.values[role] = key, partial(_open_rows, unused.pop(key), Options(role))
+    dataset.others = [*unused, *parts.other_keys]
+    return dataset
+
+
+def open_inputs(
+    graph: object,
+    given: Mapping[str, object],
+    options: Mapping[str, object],
+    undirected: bool,
+    scratch: Path,
+) -> tuple[Edges, dict[str, Rows]]:
+    """The edges, and the rows of each role: those ``given``, or else the graph's own."""
+    parsed = parse_options(options)
+    dataset = _open_dataset(graph, parsed["edges"], undirected, scratch)
+    tables = {}
+    for role, value in given.items():
+        if value is not None:
+            tables[role] = _open_rows(value, parsed[role])
+            continue
+        parsed[role].allow_only(f"this conversion, which was given no {role}")
+        if role in dataset.values:
+            tables[role] = dataset.values[role][1]()
+    tell_left_out(str(graph) if is_path(graph) else "graph", dataset.others)
+    return dataset.edges, tables

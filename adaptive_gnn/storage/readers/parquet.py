@@ -1,0 +1,196 @@
+"""A table in a Parquet file, or in a folder of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from adaptive_gnn.storage.readers.arrays import joined, rows_per_piece
+from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece
+
+# Measured: Arrow's libraries, the pandas that they import, and one batch.
+_READER_BYTES = 128 << 20
+# A column holds a page and a dictionary, packed and unpacked. Writers keep each near 1 MiB.
+_COLUMN_BYTES = 6 << 20
+_SAMPLE_ROWS = 64
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise InputError(f"{path} is damaged, or not a Parquet file: {error}") from None
+
+
+def _is_list(kind: Any) -> bool:
+    return (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+
+
+def _decoded(column: Any) -> Any:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _text(value: object) -> str:
+    return (
+        "[]" if isinstance(value, list) else str(int(value) if isinstance(value, bool) else value)
+    )
+
+
+class ParquetTable:
+    place = "row"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        options.allow_only(str(path), "columns", "key")
+        self.name, self.options = str(path), options
+        self._files = _parts(path) if path.is_dir() else [path]
+        self.count: int | None = 0
+        self.sample: list[list[str]] = []
+        self._list_widths: dict[int, int] = {}
+        self._largest_column = 0
+        with _opened(self._files[0]) as file:
+            self._schema = file.schema_arrow
+        self._names: list[str] = self._schema.names
+        self.header: list[str] | None = self._names
+        self.width = len(self._names)
+        if len(set(self._names)) < self.width:
+            raise InputError(f"{path} has two columns of the same name")
+        for part in self._files:
+            with _opened(part) as file:
+                self._survey(part, file)
+
+    def _survey(self, part: Path, file: Any) -> None:
+        if not file.schema_arrow.equals(self._schema):
+            raise InputError(f"{part} has other columns than {self._files[0]}")
+        metadata = file.metadata
+        self.count += metadata.num_rows
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            sizes = (group.column(i).total_uncompressed_size for i in range(group.num_columns))
+            self._largest_column = max(self._largest_column, *sizes)
+        if metadata.num_rows and not self.sample:
+            columns = []
+            for index, name in enumerate(self._names):
+                batches = file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False)
+                values = next(batches).column(0).to_pylist()
+                if isinstance(values[0], list):
+                    self._list_widths[index] = len(values[0])
+                columns.append(list(map(_text, values)))
+            self.sample = [list(row) for row in zip(*columns, strict=False)]
+        self._check_index(part)
+
+    def _check_index(self, part: Path) -> None:
+        """pandas keeps an index such as 1, 2, 3 ... as a remark, not as a column."""
+        for index in (self._schema.pandas_metadata or {}).get("index_columns", []):
+            shifted = isinstance(index, dict) and (index["start"], index["step"]) != (0, 1)
+            if shifted and self.options.role != "edges" and self.options.key is None:
+                raise InputError(
+                    f"{part} has an index that starts at {index['start']} and is not stored; save "
+                    f"it with index=True, or {self.options.hint('key', 'COLUMN', 'none')}"
+                )
+
+    def reader_bytes(self, columns: Sequence[int]) -> int:
+        return _READER_BYTES + (len(columns) + 1) * min(_COLUMN_BYTES, 4 * self._largest_column)
+
+    def _batches(self, columns: Sequence[int], row_bytes: int) -> Iterator[tuple[list[Any], int]]:
+        """The columns of each batch, and the number of its first row."""
+        names, first = [self._names[column] for column in columns], 1
+        for part in self._files:
+            with _opened(part) as file:
+                step = rows_per_piece(row_bytes)
+                for batch in file.iter_batches(
+                    step, columns=list(dict.fromkeys(names)), use_threads=False
+                ):
+                    arrays = [_decoded(batch.column(name)) for name in names]
+                    for name, array in zip(names, arrays, strict=True):
+                        self._refuse(array.is_null(), first, name, "has no value")
+                    yield arrays, first
+                    first += batch.num_rows
+
+    def _refuse(self, mask: Any, first: int, name: str, why: str, per_row: int = 1) -> None:
+        if (index := pc.index(mask, True).as_py()) >= 0:
+            raise InputError(
+                f"{self.name}, row {first + index // per_row}: the column {name!r} {why}"
+            )
+
+    def _id_bytes(self, columns: Sequence[int]) -> int:
+        """Checks that these columns hold ids, and says about how much a row of them takes."""
+        size = 0
+        for column in columns:
+            field = self._schema.field(column)
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            if not pa.types.is_integer(kind) and "string" not in str(kind).partition("<")[0]:
+                raise InputError(
+                    f"{self.name}: the column {field.name!r} must hold integers or strings, got {kind}"
+                )
+            longest = max((len(row[column]) for row in self.sample), default=0)
+            size += 8 if pa.types.is_integer(kind) else 64 + 2 * longest
+        return size
+
+    def _to_ids(self, arrays: list[Any]) -> Ids:
+        if all(pa.types.is_integer(a.type) and pc.max(a).as_py() < 2**63 for a in arrays):
+            return np.column_stack([a.to_numpy().astype(np.int64) for a in arrays]).ravel()
+        rows = zip(*(array.to_pylist() for array in arrays), strict=True)
+        return joined([str(name) for row in rows for name in row], self.name)
+
+    def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
+        for arrays, _ in self._batches(columns, self._id_bytes(columns)):
+            yield self._to_ids(arrays)
+
+    def value_type(self, columns: Sequence[int]) -> tuple[int, np.dtype]:
+        dtypes = []
+        for field in map(self._schema.field, columns):
+            kind = field.type.value_type if _is_list(field.type) else field.type
+            if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+                raise InputError(
+                    f"{self.name}: the column {field.name!r} must hold numbers, got {field.type}; "
+                    f"to leave it out, {self.options.hint('columns', 'A,B')}"
+                )
+            dtypes.append(np.dtype(kind.to_pandas_dtype()))
+        return sum(self._list_widths.get(column, 1) for column in columns), np.result_type(
+            *set(dtypes)
+        )
+
+    def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
+        width, dtype = self.value_type(columns)
+        keys = [] if key is None else [key]
+        for arrays, first in self._batches([*columns, *keys], 8 * width + self._id_bytes(keys)):
+            parts = [self._numbers(*pair, first) for pair in zip(columns, arrays, strict=False)]
+            values = np.concatenate(parts, axis=1, dtype=dtype)
+            if key is None:
+                yield Piece(values)
+            else:
+                yield Piece(
+                    values, self._to_ids(arrays[-1:]), np.arange(first, first + len(values))
+                )
+
+    def _numbers(self, column: int, array: Any, first: int) -> np.ndarray:
+        name, count, width = self._names[column], len(array), self._list_widths.get(column, 1)
+        if _is_list(array.type):
+            uneven = pc.not_equal(pc.list_value_length(array), width)
+            self._refuse(uneven, first, name, f"does not have {width} values, as in the first row")
+            array = array.flatten()
+            self._refuse(array.is_null(), first, name, "lacks a value", width)
+        return array.to_numpy(zero_copy_only=False).reshape(count, width)
+
+
+def _parts(folder: Path) -> list[Path]:
+    """In the order of their numbers. Spark's and Dask's markers begin with _ or a dot."""
+    parts = [part for part in folder.iterdir() if not part.name.startswith(("_", "."))]
+    for part in parts:
+        if part.is_dir() or part.suffix.lower() != ".parquet":
+            raise InputError(f"{folder} holds {part.name}, which is not a .parquet file")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part.name))

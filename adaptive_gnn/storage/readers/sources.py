@@ -1,0 +1,105 @@
+"""What every reader produces."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+# The size of one piece of binary input. It does not follow the budget, so that the store does not.
+PIECE_BYTES = 1 << 20
+
+# Node ids: int64, or names in UTF-8 with a NUL between each two.
+Ids: TypeAlias = np.ndarray | bytes
+
+
+class InputError(ValueError):
+    """An input that cannot be converted as it is."""
+
+
+class InputNote(UserWarning):
+    """Something in an input was left out, or read in one of several possible ways."""
+
+
+def tell(message: str) -> None:
+    warnings.warn(message, InputNote, stacklevel=2)
+
+
+def tell_left_out(source: str, what: Iterable[str]) -> None:
+    if listed := listing(what):
+        tell(f"{source}: not stored: {listed}")
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    items = list(items)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def shown(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+@dataclass
+class Edges:
+    """``pieces`` yields the source and the destination of each edge in turn."""
+
+    name: str
+    pieces: Callable[[], Iterator[Ids]]
+    count: int | None = None
+    # Known where the input states it. Every id is then an integer from ``first_id`` on.
+    num_nodes: int | None = None
+    first_id: int | None = None
+    # Whether the ids are positions by convention, as in an edge_index, and cheap to read again.
+    is_array: bool = False
+    # Which edges stand for their reverse as well: all but self loops, or all.
+    implied: Literal["none", "links", "all"] = "none"
+    reader_bytes: int = 0
+
+
+class Piece(NamedTuple):
+    values: np.ndarray
+    keys: Ids | None = None
+    places: np.ndarray | None = None  # each row's line, or number, where there are keys
+
+
+@dataclass
+class Rows:
+    """A row of values for each node."""
+
+    name: str
+    pieces: Callable[[], Iterator[Piece]]
+    shape: tuple[int, ...]  # of one row
+    # The type of the values. Pieces of text may come as int64 before one shows that it is float32.
+    dtype: np.dtype
+    count: int | None = None
+    keyed: bool = False
+    is_array: bool = False
+    is_bfloat16: bool = False  # held as int16, since NumPy has no such type
+    place: str = "row"
+    reader_bytes: int = 0
+
+
+@dataclass
+class Dataset:
+    """Edges, and what came with them."""
+
+    edges: Edges
+    # For "features" and "labels": what the input calls them, and how to open them.
+    values: dict[str, tuple[str, Callable[[], Rows]]] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+
+
+class Parts(NamedTuple):
+    """A framework's graph object, taken apart by its integration."""
+
+    src: object
+    dst: object
+    num_nodes: int
+    node_data: dict[str, object]
+    feature_keys: tuple[str, ...]
+    label_keys: tuple[str, ...]
+    other_keys: list[str]

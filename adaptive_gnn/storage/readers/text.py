@@ -1,0 +1,173 @@
+"""A table in delimited text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from adaptive_gnn.storage.readers import cells, fields
+from adaptive_gnn.storage.readers.headers import find_header
+from adaptive_gnn.storage.readers.lines import Lines, read_lines
+from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, tell
+
+# Measured: Arrow's libraries, the pandas that they import, and one batch of lines.
+TEXT_READER_BYTES = 128 << 20
+_SAMPLE_LINES = 1000
+_SAMPLE_CHARACTERS = 1 << 18
+_BLANK = r'^(?:[\s\x{a0},;|]|"")*$'
+_COMMENT = r"^\s*[#%]"
+# As a hashtag or a spreadsheet's #N/A does, these may begin a row of data.
+_DOUBTFUL = r"^\s*[#%][\pL\pN]"
+_CELL_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?])")
+
+
+class TextTable:
+    place = "line"
+    count: int | None = None
+    id_range: range | None = None  # where the format fixes it
+
+    def __init__(self, path: Path, options: Options, whole_numbers_stay: bool = False) -> None:
+        self.name, self.options, self._path = str(path), options, path
+        integers = whole_numbers_stay or options.role == "labels"
+        self._dtype = options.dtype or (None if integers else "float32")
+        self._last_skipped = options.skip_rows or 0
+        self.comments: list[tuple[int, str]] = []  # those above the table
+        numbers, texts = self._first_lines()
+        delimiter = options.delimiter
+        if texts and (declared := re.fullmatch(r"sep=([,;|\t]) *", texts[0])):  # Excel's hint
+            delimiter, self._last_skipped = delimiter or declared[1], numbers.pop(0)
+            del texts[0]
+        if not texts and options.header is not False:
+            raise InputError(f"{path} holds no data")
+        self._delimiter = delimiter or fields.find_delimiter(texts, self.name, options)
+        rows = [fields.split_line(text, self._delimiter) or [text] for text in texts]
+        self.width = fields.usual_width(list(rows))[0] or 2
+        self._first_line = numbers[0] if numbers else 0
+        index = find_header(rows, numbers, self.width, self.name, options)
+        self.header = None if index is None else rows[index]
+        if index is not None:
+            self.width, self._last_skipped = len(rows[index]), numbers[index]
+            if index:
+                tell(f"{path}: the lines above the header in line {numbers[index]} are skipped")
+            if not rows[index + 1 :]:
+                hint = options.hint("header", "no")
+                raise InputError(f"{path} holds a header and no data; if that row is data, {hint}")
+        data = rows if index is None else rows[index + 1 :]
+        self.sample = [row for row in data if len(row) == self.width]
+        named = not cells.are_numbers([row[0] for row in self.sample])
+        for number, text in self.comments:
+            if re.match(r"\s*[#%][^\W_]", text) and (named or _CELL_ERROR.match(text)):
+                self._check_comment(number, text)
+
+    def _first_lines(self) -> tuple[list[int], list[str]]:
+        numbers: list[int] = []
+        texts: list[str] = []
+        size = 0
+        for lines, comments in self._lines():
+            if not texts:
+                above = comments.where(comments.numbers < lines.numbers.min(initial=2**62))
+                self.comments += zip(above.numbers.tolist(), above.text.to_pylist(), strict=True)
+                del self.comments[_SAMPLE_LINES:]
+            for number, text in zip(lines.numbers.tolist(), lines.text, strict=True):
+                numbers.append(number)
+                texts.append(text.as_py())
+                size += len(texts[-1])
+                if len(texts) == _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and len(texts) > 2):
+                    return numbers, texts
+        return numbers, texts
+
+    def _lines(self) -> Iterator[tuple[Lines, Lines]]:
+        """The rows and the comments of each batch."""
+        for lines in read_lines(self._path, self.options):
+            lines = lines.where((lines.numbers > self._last_skipped) & ~lines.matching(_BLANK))
+            is_comment = lines.matching(_COMMENT) & (self.options.comments is not False)
+            yield lines.where(~is_comment), lines.where(is_comment)
+
+    def _check_comment(self, number: int, text: str) -> None:
+        row = fields.split_line(text, self._delimiter)
+        if self.options.comments is None and row and len(row) == self.width:
+            raise InputError(
+                f"{self.name}, line {number}: {shown(text)} could be a comment or a row; "
+                + self.options.hint("comments", "yes", "no")
+            )
+
+    def _batches(self) -> Iterator[tuple[Any, np.ndarray]]:
+        """The cells of each batch, row after row, and the rows' line numbers."""
+        for lines, comments in self._lines():
+            doubtful = comments.where(
+                (comments.numbers > self._first_line) & comments.matching(_DOUBTFUL)
+            )
+            for number, text in zip(doubtful.numbers, doubtful.text.to_pylist(), strict=True):
+                self._check_comment(number, text)
+            if not len(lines.numbers):
+                continue
+            rows = fields.split_lines(lines, self._delimiter, self.name)
+            widths = pc.list_value_length(rows).to_numpy()
+            if (widths != self.width).any():
+                index = int((widths != self.width).argmax())
+                raise self._wrong_width(
+                    lines.numbers[index], lines.text[index].as_py(), widths[index]
+                )
+            yield pc.utf8_trim_whitespace(rows.flatten()), lines.numbers
+
+    def _wrong_width(self, number: int, text: str, width: int) -> InputError:
+        fault = f"{self.name}, line {number}: expected {self.width} fields, got {width} in {shown(text)}"
+        if number == self._first_line:
+            fault += f"; if it is a title, {self.options.hint('skip_rows', str(number))}"
+        return InputError(fault)
+
+    def _take(
+        self, batch: Any, numbers: np.ndarray, columns: Sequence[int]
+    ) -> tuple[Any, cells.Blame]:
+        if list(columns) != list(range(self.width)):
+            batch = batch.take((np.arange(0, len(batch), self.width)[:, None] + columns).ravel())
+        return batch, partial(self._blame, numbers, columns)
+
+    def _blame(
+        self, numbers: np.ndarray, columns: Sequence[int], index: int, why: str
+    ) -> InputError:
+        row, column = divmod(index, len(columns))
+        return InputError(f"{self.name}, line {numbers[row]}, column {columns[column] + 1}: {why}")
+
+    def _sampled(self, columns: Sequence[int]) -> list[str]:
+        return [row[column] for row in self.sample for column in columns]
+
+    def reader_bytes(self, columns: Sequence[int]) -> int:
+        return TEXT_READER_BYTES
+
+    def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
+        numbers_only = all(cells.are_numbers(self._sampled([column])) for column in columns)
+        for batch, numbers in self._batches():
+            ends, blame = self._take(batch, numbers, columns)
+            if self.id_range is not None:
+                yield cells.to_ids_in(self.id_range, ends, blame)
+                continue
+            ids = cells.to_ids(ends, numbers_only, self.options, blame)
+            if self.header and isinstance(ids, bytes):
+                again = [pc.equal(ends[i::2], self.header[columns[i]]) for i in range(2)]
+                if (index := pc.index(pc.and_(*again), True).as_py()) >= 0:
+                    raise blame(2 * index, "the header again, as where two files were joined")
+            yield ids
+
+    def value_type(self, columns: Sequence[int]) -> tuple[int, np.dtype]:
+        return len(columns), np.dtype(self._dtype or "int64")
+
+    def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
+        options = self.options
+        decimal = cells.find_decimal(self._sampled(columns), self._delimiter, self.name, options)
+        numbers_only = key is not None and cells.are_numbers(self._sampled([key]))
+        for batch, numbers in self._batches():
+            chosen, blame = self._take(batch, numbers, columns)
+            values = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
+            if key is None:
+                yield Piece(values)
+                continue
+            keys, blame = self._take(batch, numbers, [key])
+            yield Piece(values, cells.to_ids(keys, numbers_only, options, blame), numbers)
