@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import errno
+import importlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -74,6 +75,11 @@ class Store:
         ``progress`` is called with the number of bytes checked since its last call.
         """
         verification.verify(self._manifest, self._tables, progress)
+
+    def to_pyg(self) -> tuple[Any, Any]:
+        """A read-only ``(FeatureStore, GraphStore)``, which PyG's loaders take as their data."""
+        integration = importlib.import_module("adaptive_gnn_pyg.storage")
+        return integration.StoredFeatures(self), integration.StoredGraph(self)
 
 
 def _reopen(path: Path, store_id: str) -> Store:
