@@ -134,10 +134,33 @@ def find_runs(marks: Array, block: int, gap: int, longest: int, runs: Array) -> 
 
 
 @helper
+def _locate(window: Window, row: int) -> tuple[Any, Any]:
+    begin = np.uint64(row * window[3] - window[1] * PAYLOAD)
+    return np.int64(begin // np.uint64(PAYLOAD)), np.int64(begin % np.uint64(PAYLOAD))
+
+
+@helper
+def _prefetch_row(address: int, size: int) -> None:
+    for at in range(0, min(size, 1024), 64):
+        _prefetch(address + at)
+
+
+@helper
+def _ahead(size: int) -> int:
+    """How many rows early to prefetch."""
+    return 4 if size > 64 else 16
+
+
+@helper
+def _expect_row(window: Window, row: int) -> None:
+    if row < window[2]:
+        page, at = _locate(window, row)
+        _prefetch_row(window[0][page] + at, window[4])
+
+
+@helper
 def _copy_row(window: Window, row: int, target: int) -> None:
-    where, first_page, _, stride, size = window
-    begin = np.uint64(row * stride - first_page * PAYLOAD)
-    page, at = np.int64(begin // np.uint64(PAYLOAD)), np.int64(begin % np.uint64(PAYLOAD))
+    where, size, (page, at) = window[0], window[4], _locate(window, row)
     while size > 0:
         piece = min(size, PAYLOAD - at)
         _copy(target, where[page] + at, piece)
@@ -150,10 +173,14 @@ def fetch_rows(
 ) -> None:
     """The low bits of a key are its row's place, counted from its list's origin in ``out``."""
     keys, cursors, ends, shift = lists
+    mask, size = (1 << shift) - 1, window[4]
     for b in range(first, last):
         i, origin = cursors[b], _address(out) + origins[b]
         while i < ends[b] and keys[i] >> shift < window[2]:
-            _copy_row(window, keys[i] >> shift, origin + (keys[i] & (1 << shift) - 1) * window[4])
+            ahead = keys[min(i + _ahead(size), ends[b] - 1)]
+            _expect_row(window, ahead >> shift)
+            _prefetch_row(origin + (ahead & mask) * size, size)
+            _copy_row(window, keys[i] >> shift, origin + (keys[i] & mask) * size)
             i += 1
         cursors[b] = i
 
@@ -167,6 +194,8 @@ def pack_rows(
     for b in range(first, last):
         i, count, tray = cursors[b], filled[b], _address(trays[b])
         while count < room and i < ends[b] and np.int64(keys[i]) >> shift < window[2]:
+            _expect_row(window, np.int64(keys[min(i + _ahead(window[4]), ends[b] - 1)]) >> shift)
+            _prefetch_row(tray + (count + 2) * window[4], window[4])
             _copy_row(window, np.int64(keys[i]) >> shift, tray + count * window[4])
             i, count = i + 1, count + 1
         cursors[b], filled[b] = i, count
@@ -178,14 +207,12 @@ def pack_rows(
 @kernel
 def move_rows(source: Array, rows: Array, out: Array, places: Array, size: int) -> None:
     """``out[places] = source[rows]``, where an empty index stands for 0, 1, 2 and so on."""
-    count, ahead = max(len(rows), len(places)), 4 if size > 64 else 16
+    count, ahead = max(len(rows), len(places)), _ahead(size)
     for i in range(count):
-        if i + ahead < count:
-            for at in range(0, min(size, 1024), 64):
-                if len(rows):
-                    _prefetch(_address(source) + rows[i + ahead] * size + at)
-                if len(places):
-                    _prefetch(_address(out) + places[i + ahead] * size + at)
+        if i + ahead < len(rows):
+            _prefetch_row(_address(source) + rows[i + ahead] * size, size)
+        if i + ahead < len(places):
+            _prefetch_row(_address(out) + places[i + ahead] * size, size)
         row, place = rows[i] if len(rows) else i, places[i] if len(places) else i
         _copy(_address(out) + place * size, _address(source) + row * size, size)
 

@@ -16,9 +16,9 @@ from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.format.manifest import DTYPES, RowType
 from adaptive_gnn.storage.kernels import caching, hops, pages
 from adaptive_gnn.storage.loading.crew import Crew
+from adaptive_gnn.storage.loading.group import Sample
 from adaptive_gnn.storage.loading.memory import carve, mapped, output, whole_pages
 from adaptive_gnn.storage.loading.meter import Meter
-from adaptive_gnn.storage.loading.sampler import Sample
 from adaptive_gnn.storage.loading.setup import Setup
 from adaptive_gnn.storage.loading.spill import Piece, Spill
 

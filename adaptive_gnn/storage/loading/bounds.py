@@ -90,9 +90,12 @@ class Bounds:
         size = max((8 + self.edge_size) * hop.picks + 8, 8 * (hop.known + hop.picks))
         return -(-size // 8) * 8
 
+    def hop_bytes(self, hop: Hop) -> int:
+        return 8 * hop.known + self.spans_bytes(hop.entries) + self.picks_bytes(hop)
+
     def arena_bytes(self) -> int:
-        needs = [8 * h.known + self.spans_bytes(h.entries) + self.picks_bytes(h) for h in self.hops]
-        return whole_pages(max([16 * self.nodes + 8, *needs])) + self.tray + PAGE
+        most = max([16 * self.width + 8, *map(self.hop_bytes, self.hops)])
+        return whole_pages(most) + self.tray + PAGE
 
     def scratch_bytes(self) -> int:
         """Of a thread that labels a hop: its record, a hash table, the nodes and the picks."""

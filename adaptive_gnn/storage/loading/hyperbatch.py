@@ -13,11 +13,12 @@ from adaptive_gnn.storage.format.manifest import PAGE
 from adaptive_gnn.storage.format.tables import Table
 from adaptive_gnn.storage.kernels import caching
 from adaptive_gnn.storage.loading.crew import Crew
+from adaptive_gnn.storage.loading.group import Sample
 from adaptive_gnn.storage.loading.memory import carve, mapped, whole_pages
 from adaptive_gnn.storage.loading.meter import Meter
 from adaptive_gnn.storage.loading.requests import Fetch, Pack, Requests, Span
 from adaptive_gnn.storage.loading.row_cache import Choice
-from adaptive_gnn.storage.loading.sampler import Sample, Sampler
+from adaptive_gnn.storage.loading.sampler import Sampler
 from adaptive_gnn.storage.loading.scanner import Scanner
 from adaptive_gnn.storage.loading.schedule import Schedule
 from adaptive_gnn.storage.loading.setup import Setup
@@ -38,8 +39,8 @@ class Preparer:
         self._scanner = Scanner(list(self._tables.values()), *scanning)
         sampling = self._arena, self._scanner, self._crew, self._plan.labellers
         self._sampler = Sampler(self._tables, self._bounds, *sampling)
-        self._reserve = self._bounds.spill_bytes()
-        self._spilled_each = self._reserve // 4
+        # For one mini-batch, as last seen. Too low a guess wastes only early hops.
+        self._kept_each, self._spilled_each = self._bounds.nodes, self._bounds.spill_bytes() // 4
 
     def prepare(
         self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
@@ -66,25 +67,28 @@ class Preparer:
     def _sample(
         self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
     ) -> tuple[list[Sample], Choice | None]:
-        left, base, needed = len(schedule) - first, 0, 0
-        most = min(left, self._plan.batches, max(len(self._arena) // (4 * self._bounds.tray), 1))
+        most = min(self._plan.batches, max(len(self._arena) // (4 * self._bounds.tray), 1))
         most = min(most, _IN_MEMORY_BATCHES) if self._setup.is_warm else most
-        samples: list[Sample] = []
-        while len(samples) < most and base <= len(self._arena) // 2:
-            fitting = (spill.room - needed) // max(self._spilled_each, 1)
-            count = min(most - len(samples), self._sampler.capacity(base), fitting)
-            is_worthwhile = count > len(samples) // 16 or len(samples) + count == left
-            if samples and (not is_worthwhile or spill.room - spill.used < self._reserve):
-                break
+        group, needed, samples = self._sampler.new_group(spill), 0, list[Sample]()
+        while True:
+            step = first + len(samples)
+            in_arena = (len(self._arena) // 2 - group.base) // max(self._kept_each, 1)
+            in_spill = (spill.room - needed) // max(self._spilled_each, 1)
+            count = min(most - len(samples), len(schedule) - step, in_arena, in_spill)
+            is_worthwhile = count > len(samples) // 16 or 0 < count == len(schedule) - step
+            if samples and not (is_worthwhile and group.can_go_on):
+                return self._trim(samples, spill, is_serving)
             self._setup.buffer.next_round()
-            steps = range(first + len(samples), first + len(samples) + max(count, 1))
-            seeds = [schedule.seeds(step) for step in steps]
-            group, base = self._sampler.sample(seeds, schedule.key, base, spill)
-            samples += group
+            samples += self._sampler.sample(group, schedule, range(step, step + max(count, 1)))
             needed = self._spill_needed(samples, spill, None)
-            if needed + self._sampler.capacity(base) * needed // len(samples) > spill.room:
+            if needed > spill.room // 2:  # close enough to be worth counting the cache's hits
                 needed = self._spill_needed(samples, spill, self._choose(samples, is_serving()))
-            self._spilled_each = needed // len(samples)
+            self._kept_each, self._spilled_each = group.base // len(samples), needed // len(samples)
+
+    def _trim(
+        self, samples: list[Sample], spill: Spill, is_serving: Callable[[], bool]
+    ) -> tuple[list[Sample], Choice | None]:
+        """To those whose trays fit the arena, and whose rows fit the spill."""
         while True:
             choice = self._choose(samples, is_serving())
             needed = self._spill_needed(samples, spill, choice)
