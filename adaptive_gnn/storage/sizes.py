@@ -24,7 +24,7 @@ def parse_size(value: object, name: str) -> int:
         raise TypeError(expected)
     if not 0 <= float(value) < math.inf:
         raise ValueError(expected)
-    return math.floor(value)
+    return int(float(value))
 
 
 def format_size(size: int) -> str:

@@ -71,6 +71,11 @@ class Bounds:
         if (count := max([self.nodes, *(hop.picks for hop in self.hops)])) > most:
             raise Unsupported(f"a mini-batch may hold {most} nodes or edges a hop, got {count}")
 
+    def batch_bytes(self, nodes: int, edges: int, with_features: bool = True) -> int:
+        """Of the tensors of a finished mini-batch."""
+        row = 8 + self.columns.get("labels", 0) + with_features * self.columns.get("features", 0)
+        return nodes * row + 24 * edges + 8 * PAGE
+
     def record(self, hop: Hop) -> list[tuple[int, Any]]:
         """What is spilled of a hop: the picks of each entry, their places, and their edge ids."""
         return [(hop.entries, np.int32), (hop.picks, np.int32), (hop.picks, self.edge_dtype)]

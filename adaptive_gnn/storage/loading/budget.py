@@ -73,8 +73,8 @@ class Plan:
         self.piece = max(min(longest, _PIECE), bounds.tray)
         self.stage = 1 << (max(min(longest, _STAGE), self.piece) - 1).bit_length()
         self.x_bytes = whole_pages(bounds.nodes * self.row_size)
-        rest = bounds.nodes * (8 + bounds.columns.get("labels", 0)) + 24 * bounds.edges + 8 * PAGE
-        self._batch = 0 if wishes.staged else self.x_bytes + rest
+        rest = bounds.batch_bytes(bounds.nodes, bounds.edges, with_features=False)
+        self._batch = 0 if wishes.staged else bounds.batch_bytes(bounds.nodes, bounds.edges)
         serving = bounds.largest_record() + 24 * bounds.nodes + self.piece + 8 * PAGE
         parts = {
             "mini-batches": rest + 2 * self.stage if wishes.staged else 2 * self._batch,
@@ -96,6 +96,11 @@ class Plan:
         purse.buy(CODE_BYTES, 1, 0.75)
         self._buy_speed(purse, bounds, tables)
         self._buy_room(purse, bounds, tables, wishes)
+
+    def cached_rows(self, largest_batch: int) -> int:
+        """In RAM. The cache borrows what mini-batches leave of the room set aside for them."""
+        unused = self.live_batches * max(self._batch - largest_batch, 0)
+        return min(self._ram_rows + unused // (self.row_size + SLOT_BYTES), self._most_rows)
 
     def _buy_speed(self, purse: _Purse, bounds: Bounds, tables: Sequence[Table]) -> None:
         slot, thread, cores = scanner.slot_size(tables[0]), 2**18, _cores()
@@ -125,10 +130,11 @@ class Plan:
             self.gpu_rows = 0
         self.blocks = purse.buy(blocks, block, 0.25 if blocks * block < purse.left / 4 else 0.1)
         wanted = (self.batches - 1) * (bounds.arena_bytes() + self.piece)
-        arena = purse.buy(wanted, 1, 0.35)
+        arena = purse.buy(min(wanted, (purse.left + self._batch) * 3 // 10), 1, 0.6)
         # Without a disk to spill to, the spills' memory decides the size of a hyperbatch.
         share = 0.5 if self.in_memory else 0.98
-        self.ram_rows = purse.buy(rows - self.gpu_rows, self.row_size + SLOT_BYTES, share)
+        self._most_rows = rows - self.gpu_rows
+        self._ram_rows = purse.buy(self._most_rows, self.row_size + SLOT_BYTES, share)
         self.blocks += purse.buy(blocks - self.blocks, block, share * 0.7)
         self.arena += (arena + purse.buy(wanted - arena, 1, 0.3)) // PAGE * PAGE
         spilled = self.batches * bounds.spill_bytes() - self.in_memory

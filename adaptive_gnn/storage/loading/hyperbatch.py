@@ -29,7 +29,17 @@ _IN_MEMORY_BATCHES = 16
 
 
 class Preparer:
-    def __init__(self, setup: Setup, crews: tuple[Crew, Crew], meter: Meter) -> None:
+    """``is_serving()`` tells if the last hyperbatch is in use, and ``wait()`` outlasts that."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        crews: tuple[Crew, Crew],
+        meter: Meter,
+        is_serving: Callable[[], bool],
+        wait: Callable[[], None],
+    ) -> None:
+        self._is_serving, self._wait = is_serving, wait
         self._setup, self._crew, self._meter = setup, crews[1], meter
         self._bounds, self._plan, self._cache = setup.bounds, setup.plan, setup.cache
         self._tables: Mapping[str, Table] = setup.tables
@@ -42,12 +52,10 @@ class Preparer:
         # For one mini-batch, as last seen. Too low a guess wastes only early hops.
         self._kept_each, self._spilled_each = self._bounds.nodes, self._bounds.spill_bytes() // 4
 
-    def prepare(
-        self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
-    ) -> list[Sample]:
+    def prepare(self, schedule: Schedule, first: int, spill: Spill) -> list[Sample]:
         """At least the mini-batch of step ``first``. The last hyperbatch may still be served."""
         spill.used, before = 0, self._meter["bytes_read"]
-        samples, choice = self._sample(schedule, first, spill, is_serving)
+        samples, choice = self._sample(schedule, first, spill)
         free = self._arena[whole_pages(self._rows.itemsize * self._spans(samples)[-1][1]) :]
         tray = min(len(free) // len(samples) // PAGE * PAGE, self._plan.piece)
         trays = free[: len(samples) * tray].reshape(-1, tray)
@@ -65,7 +73,7 @@ class Preparer:
         return [(sample.at // size, sample.at // size + sample.size) for sample in samples]
 
     def _sample(
-        self, schedule: Schedule, first: int, spill: Spill, is_serving: Callable[[], bool]
+        self, schedule: Schedule, first: int, spill: Spill
     ) -> tuple[list[Sample], Choice | None]:
         most = min(self._plan.batches, max(len(self._arena) // (4 * self._bounds.tray), 1))
         most = min(most, _IN_MEMORY_BATCHES) if self._setup.is_warm else most
@@ -77,20 +85,18 @@ class Preparer:
             count = min(most - len(samples), len(schedule) - step, in_arena, in_spill)
             is_worthwhile = count > len(samples) // 16 or 0 < count == len(schedule) - step
             if samples and not (is_worthwhile and group.can_go_on):
-                return self._trim(samples, spill, is_serving)
+                return self._trim(samples, spill)
             self._setup.buffer.next_round()
             samples += self._sampler.sample(group, schedule, range(step, step + max(count, 1)))
             needed = self._spill_needed(samples, spill, None)
             if needed > spill.room // 2:  # close enough to be worth counting the cache's hits
-                needed = self._spill_needed(samples, spill, self._choose(samples, is_serving()))
+                needed = self._spill_needed(samples, spill, self._choose(samples))
             self._kept_each, self._spilled_each = group.base // len(samples), needed // len(samples)
 
-    def _trim(
-        self, samples: list[Sample], spill: Spill, is_serving: Callable[[], bool]
-    ) -> tuple[list[Sample], Choice | None]:
+    def _trim(self, samples: list[Sample], spill: Spill) -> tuple[list[Sample], Choice | None]:
         """To those whose trays fit the arena, and whose rows fit the spill."""
         while True:
-            choice = self._choose(samples, is_serving())
+            choice = self._choose(samples)
             needed = self._spill_needed(samples, spill, choice)
             end = whole_pages(self._rows.itemsize * self._spans(samples)[-1][1])
             count = (len(self._arena) - end) // self._bounds.tray
@@ -102,10 +108,23 @@ class Preparer:
                 return samples, choice
             del samples[max(count, 1) :]
 
-    def _choose(self, samples: list[Sample], pin: bool) -> Choice | None:
+    def _make_room(self, samples: list[Sample]) -> None:
+        """Takes back from the cache what these mini-batches need, and a margin."""
+        sizes = ((s.size, sum(hop.picks for hop, _ in s.hops)) for s in samples)
+        largest, cache = max(self._bounds.batch_bytes(*size) for size in sizes), self._cache
+        if largest > self._setup.batch_room:
+            room = largest + largest // 16
+            rows = self._plan.cached_rows(room + min(room, 2**21))  # for a huge page
+            if rows < cache.slots - cache.gpu_rows:
+                self._wait()
+                cache.shrink(rows)
+            self._setup.batch_room = room
+
+    def _choose(self, samples: list[Sample]) -> Choice | None:
+        self._make_room(samples)
         if not self._cache.slots:
             return None
-        return self._cache.choose(self._rows, self._spans(samples), pin)
+        return self._cache.choose(self._rows, self._spans(samples), self._is_serving())
 
     def _spill_needed(self, samples: list[Sample], spill: Spill, choice: Choice | None) -> int:
         rows, needed = sum(sample.size for sample in samples), spill.used

@@ -33,6 +33,13 @@ def mapped(count: int, dtype: Any = np.uint8) -> Array:
     return np.frombuffer(_mapping(count * np.dtype(dtype).itemsize), dtype, count)
 
 
+def release(array: Array, kept: int) -> None:
+    """Gives back the memory of a mapped array beyond its first entries."""
+    view: Any = array.base
+    if (begin := whole_pages(kept * array.itemsize)) < array.nbytes:
+        view.obj.madvise(mmap.MADV_DONTNEED, begin)
+
+
 def output(count: int, dtype: Any = np.uint8) -> Array:
     """For a tensor that the user may keep, so that many small ones do not use up the mappings."""
     small = count * np.dtype(dtype).itemsize < _SMALL

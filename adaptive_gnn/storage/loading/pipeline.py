@@ -8,6 +8,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -109,14 +110,15 @@ class Pipeline:
     def _prepare(self, stack: ExitStack) -> None:
         setup, plan, first = self._setup, self._setup.plan, 0
         crews = self._crew(stack, plan.readers), self._crew(stack, plan.workers)
-        preparer = Preparer(setup, crews, self._meter)
+        wait = partial(self._wait_for, lambda: not self._prepared)
+        preparer = Preparer(setup, crews, self._meter, lambda: bool(self._prepared), wait)
         for _ in range(2):
             self._spills.append(Spill(plan.in_memory, plan.on_disk, setup.spill_dir, self._meter))
         while first < len(self._schedule):
             self._wait_for(lambda: len(self._prepared) < 2)
             self._spills.reverse()
             spill = self._spills[0]
-            samples = preparer.prepare(self._schedule, first, spill, lambda: bool(self._prepared))
+            samples = preparer.prepare(self._schedule, first, spill)
             self._post(self._prepared.append, (samples, spill))
             first += len(samples)
 

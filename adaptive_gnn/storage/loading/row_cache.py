@@ -9,7 +9,7 @@ import numpy as np
 
 from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.kernels import caching
-from adaptive_gnn.storage.loading.memory import mapped
+from adaptive_gnn.storage.loading.memory import mapped, release
 from adaptive_gnn.storage.loading.requests import Span, shift_for
 
 _RANGE = _STEP = 2**16
@@ -43,7 +43,7 @@ class RowCache:
 
     def __init__(self, num_nodes: int, row_size: int, gpu_rows: int, ram_rows: int) -> None:
         self.gpu_rows, self.slots, self.shift = gpu_rows, gpu_rows + ram_rows, shift_for(num_nodes)
-        self.rows = mapped(ram_rows * row_size)
+        self.rows, self._row_size = mapped(ram_rows * row_size), row_size
         self.keys = mapped(self.slots, np.int64)
         """Sorted as far as ``_held``, and then those whose rows are still being read."""
         self._held = self._coming = 0
@@ -52,6 +52,19 @@ class RowCache:
         self._in_use = mapped(self.slots, np.bool_)
         self._counts = mapped(_RANGE, np.int32)
 
+    def shrink(self, ram_rows: int) -> None:
+        """Forgets the rows in the last slots, which no mini-batch may still need."""
+        self.slots, kept = self.gpu_rows + ram_rows, 0
+        for first in range(0, self._held, _STEP):
+            keys = self.keys[first : min(first + _STEP, self._held)]
+            keys = keys[keys & (1 << self.shift) - 1 < self.slots]
+            self.keys[kept : kept + len(keys)] = keys
+            kept += len(keys)
+        self._held = kept
+        release(self.rows, ram_rows * self._row_size)
+        for array in (self.keys, self._uses, self._ranks, self._credit, self._taken, self._in_use):
+            release(array, self.slots)
+
     def _wanted(self, rows: Array, spans: Sequence[Span]) -> caching.Wanted:
         cursors, ends = np.array(spans, np.int64).T.copy()
         return rows, cursors, ends
@@ -59,7 +72,7 @@ class RowCache:
     def choose(self, rows: Array, spans: Sequence[Span], pin: bool) -> Choice:
         """Changes no content. With ``pin``, the rows of the last hyperbatch stay."""
         held, newcomers = self.keys[: self._held], np.zeros(caching.MOST_USES + 1, np.int64)
-        self._uses[:] = 0
+        self._uses[: self.slots] = 0
         wanted = self._wanted(rows, spans)
         caching.count_uses(wanted, (held, self.shift), self._counts, self._uses, newcomers)
         contest, hits = np.zeros((_PINNED + 1, 2), np.int64), 0
@@ -79,7 +92,7 @@ class RowCache:
     def admit(self, rows: Array, spans: Sequence[Span], choice: Choice) -> tuple[Span, Span]:
         """Turns cached ``rows`` into complements of slots. Returns the keys whose rows each tier
         now lacks, which do not count as cached until ``commit``."""
-        self._taken[:] = 0
+        self._taken[: self.slots] = 0
         held = self.keys[: self._held], self.shift
         self._held = caching.evict(held, self._ranks, choice.kept, self._taken)
         free = self.gpu_rows - int(np.count_nonzero(self._taken[: self.gpu_rows]))
@@ -92,7 +105,7 @@ class RowCache:
         state = self._counts, wanted[1].copy(), quotas, self._taken, tiers, self.keys
         caching.admit(wanted, held, *state)
         for first in range(0, self.slots, _STEP):
-            part = slice(first, first + _STEP)
+            part = slice(first, min(first + _STEP, self.slots))
             stayed, used, credit = self._taken[part] == 1, self._uses[part] > 0, self._credit[part]
             self._in_use[part] = stayed & used | (self._taken[part] == 2)
             credit[:] = stayed * np.clip(credit + np.where(used, 1, -1), 0, _MOST_CREDIT)

@@ -114,10 +114,8 @@ class Sampler:
         group.fit_spill(records)
 
         def pick(b: int, _: Array) -> None:
-            keys, random = (
-                self._ids(zones[b], sizes[b].picks),
-                (key.seed, members[b].number, key.hop),
-            )
+            keys = self._ids(zones[b], sizes[b].picks)
+            random = key.seed, members[b].number, key.hop
             hops.pick_positions(spans[b], bounds.fanouts[key.hop], random, keys)
             sort_keys(keys, shift_for(bounds.manifest.num_edges), keys)
 

@@ -40,7 +40,9 @@ class Setup:
         bounds.check_numbering()
         self.reads_blocks = "blocks" not in wishes.without
         self.buffer = BlockBuffer(plan.blocks, bounds.manifest.block_size)
-        self.cache = RowCache(store.num_nodes, plan.row_size, plan.gpu_rows, plan.ram_rows)
+        self.cache = RowCache(store.num_nodes, plan.row_size, plan.gpu_rows, plan.cached_rows(0))
+        self.batch_room = 0
+        """Bytes that are enough for each mini-batch so far."""
         self.recycler = Recycler(plan.x_bytes or 16 * bounds.edges, plan.live_batches)
         self.transfers = None
         if wishes.staged:
