@@ -10,7 +10,7 @@ import numpy as np
 
 from adaptive_gnn import checks
 from adaptive_gnn.storage.conversion import intake, layout, reversal, writing
-from adaptive_gnn.storage.conversion.nodes import Nodes, find_nodes
+from adaptive_gnn.storage.conversion.nodes import find_nodes
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
 from adaptive_gnn.storage.readers.opening import open_inputs
@@ -61,7 +61,11 @@ def convert(
         tables = {role: intake.take_rows(space, rows, role) for role, rows in sources.items()}
         nodes = find_nodes(space, edges, seen, tables, stated)
         ends = _with_reverses(space, nodes.ends, edges, undirected)
-        stored_ids = _write_structure(space, writer, nodes, ends, seen.count, reorder)
+        if reorder and seen.count:
+            order = layout.choose_order(space, ends, nodes.count)
+        else:
+            order = np.arange(nodes.count, dtype=np.int32)
+        stored_ids = writing.write_structure(space, writer, ends, order)
         intake.discard(seen.pieces)
         for role, table in tables.items():
             add = writer.add_features if role == "features" else writer.add_labels
@@ -105,30 +109,3 @@ def _with_reverses(
     if edges.implied == "links":
         return reversal.with_links_reversed(ends)
     return reversal.with_missing_reversed(space, ends) if undirected else ends
-
-
-def _write_structure(
-    space: Workspace,
-    writer: StoreWriter,
-    nodes: Nodes,
-    ends: Iterable[np.ndarray],
-    most_edges: int,
-    reorder: bool,
-) -> np.ndarray:
-    """Writes the edges and the order of the nodes, and returns the stored id of each node."""
-    degrees = np.zeros((2, nodes.count), np.int32 if 2 * most_edges < 2**31 else np.int64)
-    for piece in space.track(ends, "counting degrees", None, lambda piece: len(piece) // 2):
-        for side in range(2):
-            np.add.at(degrees[side], piece[side::2], degrees.dtype.type(1))
-    out_degrees, in_degrees = degrees
-    num_edges = int(in_degrees.sum(dtype=np.int64))
-    if reorder and num_edges:
-        order = layout.choose_order(space, ends, in_degrees, out_degrees)
-    else:
-        order = np.arange(nodes.count, dtype=np.int32)
-    stored_ids = layout.inverse(order)
-    writer.set_counts(nodes.count, num_edges)
-    writer.add_user_ids(order)
-    writer.add_stored_ids(stored_ids)
-    writing.write_edges(space, writer, ends, stored_ids, layout.gather(in_degrees, order))
-    return stored_ids

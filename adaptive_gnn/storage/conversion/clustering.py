@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from adaptive_gnn.storage.conversion.grouping import scrambled
+from adaptive_gnn.storage.conversion.permutations import totals
 from adaptive_gnn.storage.conversion.sorting import Sorter, whole_keys
 from adaptive_gnn.storage.conversion.spool import Spool
 from adaptive_gnn.storage.conversion.workspace import STEP, Workspace
@@ -72,8 +73,7 @@ def propagate(
     space: Workspace, votes: Spool, labels: np.ndarray, weights: np.ndarray, full: int, rounds: int
 ) -> None:
     """Changes ``labels``. A cluster is full when the ``weights`` of its nodes add up to ``full``."""
-    sizes = np.zeros(int(labels.max(initial=0)) + 1, np.int32)
-    np.add.at(sizes, labels, weights)
+    sizes = totals(labels, weights)
     for round in range(rounds):
         pieces = space.track(votes, f"clustering, round {round + 1}", len(votes), lambda _: 1)
         moved = sum(_move(*piece, labels, weights, sizes, full) for piece in pieces)

@@ -28,6 +28,10 @@ def count_ids(ids: Ids) -> int:
     return ids.count(0) + 1 if isinstance(ids, bytes) else len(ids)
 
 
+def count_edges(ends: Ids) -> int:
+    return count_ids(ends) // 2
+
+
 @dataclass
 class SeenIds:
     pieces: Iterable[Any] = ()
@@ -62,7 +66,7 @@ class SeenRows:
 def take_edges(space: Workspace, edges: Edges) -> SeenIds:
     seen = SeenIds()
     pieces = space.track(
-        edges.pieces(), "reading edges", edges.count, lambda ids: count_ids(ids) // 2
+        edges.pieces(), "reading edges", edges.count, count_edges
     )
     if edges.is_array:
         seen.pieces = Stream(edges.pieces)

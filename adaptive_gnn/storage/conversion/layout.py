@@ -1,56 +1,93 @@
-"""Orders the nodes so that those sampled together share pages and blocks."""
+"""Orders the nodes so that those sampled together share pages and blocks.
+
+Nodes are clustered, then the clusters, and then those. A coarse cluster is one stretch of the
+store. Within it, nodes of like out-degree come together, since that is how often a node is
+sampled, and within those the finer clusters do.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from adaptive_gnn.storage.conversion.clustering import propagate, sample_neighbours
-from adaptive_gnn.storage.conversion.intake import Stream
-from adaptive_gnn.storage.conversion.sorting import keyed_positions
+from adaptive_gnn.storage.conversion.intake import Stream, count_edges
+from adaptive_gnn.storage.conversion.permutations import (
+    compact,
+    gather,
+    inverse,
+    stable_order,
+    totals,
+)
 from adaptive_gnn.storage.conversion.spool import Spool
 from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 
-# For each level: the most nodes in a cluster, the votes for each member, and the rounds.
-_LEVELS = ((64, 16, 3), (1024, 32, 4), (16384, 64, 4), (16384, 128, 4))
-_REFINE = 2
-_TIER = 4
+
+class _Level(NamedTuple):
+    full: int  # the nodes in a cluster that takes no more
+    votes: int  # for each member
+    rounds: int
 
 
-def order_by(keys: np.ndarray) -> np.ndarray:
-    packed = keyed_positions(keys)
-    packed &= 2**32 - 1
-    return packed.astype(np.int32)
+_LEVELS = (_Level(64, 16, 2), _Level(8192, 64, 5), _Level(8192, 128, 4))
+# Lets single nodes leave a coarse cluster that an early choice dragged them into.
+_LAST_FULL, _LAST_ROUNDS = 16384, 2
+# Where out-degrees are parted, as multiples of the mean. A mesh's all fall in one tier.
+_TIERS = (0.25, 0.6, 2, 4, 8, 16)
 
 
-def inverse(order: np.ndarray) -> np.ndarray:
-    ranks = np.empty_like(order)
-    for span in spans(len(order)):
-        ranks[order[span]] = np.arange(span.start, span.stop)
-    return ranks
+def choose_order(space: Workspace, ends: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """The user's id of each node, in stored order."""
+    tiers, finest, levels = _cluster(space, ends, count)
+    order = inverse(_nested_ranks(levels))
+    order = gather(order, stable_order(gather(tiers, order)))
+    del tiers
+    coarse = _coarsest(levels)
+    propagate(space, finest, coarse, np.ones(count, np.int32), _LAST_FULL, _LAST_ROUNDS)
+    for spool in (finest, *levels):
+        spool.close()
+    coarse = gather(coarse, order)
+    return gather(order, stable_order(coarse))
 
 
-def gather(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """``values[indices]``, without a 64-bit copy of the indices."""
-    result = np.empty(len(indices), values.dtype)
-    for span in spans(len(indices)):
-        result[span] = values.take(indices[span])
-    return result
+def _cluster(
+    space: Workspace, ends: Iterable[np.ndarray], count: int
+) -> tuple[np.ndarray, Spool, list[Spool]]:
+    """Each node's tier, the nodes' votes, and for each level the cluster of each member."""
+    degrees, in_degrees = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for piece in space.track(ends, "counting degrees", None, count_edges):
+        np.add.at(degrees, piece[::2], 1)
+        np.add.at(in_degrees, piece[1::2], 1)
+    bounds = np.array(_TIERS) * degrees.mean()
+    tiers = np.empty(count, np.int8)
+    for span in spans(count):
+        tiers[span] = bounds.searchsorted(degrees[span])
+    degrees += in_degrees
+    del in_degrees
+    weights, levels, samples = np.ones(count, np.int32), [], list[Spool]()
+    for level in _LEVELS:
+        if samples:
+            degrees = np.zeros(len(weights), np.int64)
+            for piece in ends:
+                np.add.at(degrees, piece, 1)
+        samples.append(sample_neighbours(space, ends, degrees, level.votes, distinct=not samples))
+        del degrees
+        labels = np.arange(len(weights), dtype=np.int32)
+        propagate(space, samples[-1], labels, weights, level.full, level.rounds)
+        labels = compact(labels)
+        levels.append(space.spool().extend([labels]))
+        weights, ends = totals(labels, weights), _between(samples[-1], labels)
+    for sample in samples[1:]:
+        sample.close()
+    return tiers, samples[0], levels
 
 
-def _compact(labels: np.ndarray) -> int:
-    used = np.zeros(len(labels), np.int32)
-    for span in spans(len(labels)):
-        used[labels[span]] = 1
-    np.cumsum(used, out=used)
-    for span in spans(len(labels)):
-        labels[span] = used.take(labels[span]) - 1
-    return int(used[-1])
+def _between(votes: Spool, labels: np.ndarray) -> Stream:
+    """The sampled edges that join two clusters, as edges of the clusters."""
 
-
-def _between(votes: Spool, labels: np.ndarray) -> Iterable[np.ndarray]:
-    def pieces():
+    def pieces() -> Iterator[np.ndarray]:
         for piece in votes:
             nodes, neighbours = labels.take(piece)
             apart = np.flatnonzero(nodes != neighbours)
@@ -59,31 +96,17 @@ def _between(votes: Spool, labels: np.ndarray) -> Iterable[np.ndarray]:
     return Stream(pieces)
 
 
-def choose_order(space, ends, in_degrees, out_degrees):
-    count = len(in_degrees)
-    weights, degrees = np.ones(count, np.int32), in_degrees + out_degrees
-    parents, all_votes = [], []
-    for full, most, rounds in _LEVELS:
-        votes = sample_neighbours(space, ends, degrees, most, not parents)
-        labels = np.arange(len(weights), dtype=np.int32)
-        propagate(space, votes, labels, weights, full, rounds)
-        n = _compact(labels)
-        parents.append(labels)
-        all_votes.append(votes)
-        weights = np.bincount(labels, weights, n).astype(np.int32)
-        ends = _between(votes, labels)
-        degrees = np.zeros(n, np.int64)
-        for piece in ends:
-            np.add.at(degrees, piece, 1)
-    ranks = top = np.arange(n, dtype=np.int32)
-    for labels in parents[::-1]:
-        ranks = inverse(order_by(gather(ranks, labels)))
-        top = gather(top, labels)
-    propagate(space, all_votes[0], top, np.ones(count, np.int32), 2 * full, _REFINE)
-    order = inverse(ranks)
-    if _TIER:
-        tiers = np.floor(
-            np.log(np.maximum(out_degrees / out_degrees.mean(), 1e-3)) / np.log(_TIER) + 0.5
-        )
-        order = order[np.argsort(-tiers[order], kind="stable")]
-    return order[order_by(top[order])]
+def _coarsest(levels: list[Spool]) -> np.ndarray:
+    (clusters,) = levels[-1]
+    for (labels,) in reversed(levels[:-1]):
+        clusters = gather(clusters, labels)
+    return clusters
+
+
+def _nested_ranks(levels: list[Spool]) -> np.ndarray:
+    """Positions at which the members of every cluster, at every level, are adjacent."""
+    ranks = None
+    for (labels,) in reversed(levels):
+        ranks = inverse(stable_order(labels if ranks is None else gather(ranks, labels)))
+    assert ranks is not None
+    return ranks

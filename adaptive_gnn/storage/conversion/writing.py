@@ -8,29 +8,35 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import torch
 
-from adaptive_gnn.storage.conversion.intake import SeenRows, discard
+from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
+from adaptive_gnn.storage.conversion.permutations import gather, inverse
 from adaptive_gnn.storage.conversion.sorting import Sorter
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
 
 
-def write_edges(
-    space: Workspace,
-    writer: StoreWriter,
-    ends: Iterable[np.ndarray],
-    stored_ids: np.ndarray,
-    stored_degrees: np.ndarray,
-) -> None:
-    count, done = int(stored_degrees.sum(dtype=np.int64)), 0
+def write_structure(
+    space: Workspace, writer: StoreWriter, ends: Iterable[np.ndarray], order: np.ndarray
+) -> np.ndarray:
+    """Writes the order of the nodes and the edges, and returns the stored id of each node."""
+    stored_ids, stored_degrees = inverse(order), np.zeros(len(order), np.int64)
+    for piece in space.track(ends, "counting edges", None, count_edges):
+        np.add.at(stored_degrees, piece[1::2], 1)
+    stored_degrees = gather(stored_degrees, order)
+    count, done = int(stored_degrees.sum()), 0
+    writer.set_counts(len(order), count)
+    writer.add_user_ids(order)
+    writer.add_stored_ids(stored_ids)
     sorter = Sorter(
         space, stored_degrees, src=np.int32, id=np.uint32 if count <= 2**32 else np.int64
     )
-    for piece in space.track(ends, "sorting edges", count, lambda piece: len(piece) // 2):
+    for piece in space.track(ends, "sorting edges", count, count_edges):
         src, dst = stored_ids.take(piece).reshape(-1, 2).T
         sorter.add(key=dst, src=src, id=np.arange(done, done + len(src)))
         done += len(src)
     for records in space.track(sorter, "writing edges", count):
         writer.add_edges(records["src"], records["key"], records["id"])
+    return stored_ids
 
 
 def write_rows(
