@@ -26,7 +26,7 @@ def _rows(store, role):
 
 
 def read_back(store):
-    """``edges`` is [2, edges] in the order of their ids, and ``named`` the same as pairs of names."""
+    """``edges`` is [2, edges] in the order of their ids, and ``named`` the same by name."""
     store.verify()
     user_ids, records = unpack(_table(store, "user_ids")), _table(store, "edges")
     width = store._manifest.node_width

@@ -6,18 +6,20 @@ cluster is full. Only a label and a size for each node are in memory.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
+from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.grouping import scrambled
 from adaptive_gnn.storage.conversion.permutations import totals
 from adaptive_gnn.storage.conversion.sorting import Sorter, whole_keys
 from adaptive_gnn.storage.conversion.spool import Spool
-from adaptive_gnn.storage.conversion.workspace import STEP, Workspace
+from adaptive_gnn.storage.conversion.workspace import STEP, Workspace, spans
 
 # Nodes of one piece move at once and blind to each other, so even a small graph is cut up.
-_LEAST_PIECES = 32
+_LEAST_PIECES = 64
 _LEAST_VOTES = 1024
 _SETTLED = 0.03
 _LOW_HALF = 2**32 - 1
@@ -31,13 +33,21 @@ def sample_neighbours(
 
     ``degrees`` counts the edges at both ends. Their direction is ignored.
     """
-    random, sampled = np.random.default_rng(0), space.spool()
-    counts, total = np.zeros(len(degrees), np.int32), int(degrees.sum(dtype=np.int64))
-    for piece in space.track(ends, "sampling neighbours", total):
-        others = piece.reshape(-1, 2)[:, ::-1].ravel()
-        drawn = random.random(len(piece), np.float32) * degrees.take(piece) < most
-        kept = np.flatnonzero(drawn & (piece != others))
-        votes = np.array([piece.take(kept), others.take(kept)], np.int32)
+    sampled, counts = space.spool(), np.zeros(len(degrees), np.int32)
+    # A vote is kept once in 2 ** halvings times. A byte for each node misses the cache less.
+    halvings = np.empty(len(degrees), np.uint8)
+    for span in spans(len(degrees)):
+        halvings[span] = np.log2(np.maximum(degrees[span] / most, 1)).round()
+
+    def draw(numbered: tuple[int, np.ndarray]) -> np.ndarray:
+        number, piece = numbered
+        bits = np.random.default_rng(number).integers(2**32, size=len(piece), dtype=np.uint32)
+        kept = np.flatnonzero(bits <= np.uint32(2**32 - 1) >> np.minimum(halvings.take(piece), 31))
+        votes = np.array([piece.take(kept), piece.take(kept ^ 1)], np.int32)
+        return votes.compress(votes[0] != votes[1], axis=1)
+
+    pieces = space.track(ends, "sampling neighbours", int(degrees.sum()))
+    for votes in threads.mapped(draw, enumerate(pieces)):
         np.add.at(counts, votes[0], _ONE)
         sampled.append(votes)
     total = int(counts.sum(dtype=np.int64))
@@ -50,17 +60,18 @@ def sample_neighbours(
     sampled.close()
     step = min(max(total // _LEAST_PIECES, _LEAST_VOTES), STEP)
     cut = (piece[i : i + step] for piece in sorter for i in range(0, len(piece), step))
-    pieces = space.track(whole_keys(cut), "sorting the sample", total)
-    return space.spool().extend(_as_votes(pieces, distinct))
+    result = space.spool()
+    pieces = space.track(whole_keys(cut), "grouping the sample", total)
+    threads.feed(lambda records: result.append(_as_votes(records, distinct)), pieces)
+    return result
 
 
-def _as_votes(pieces: Iterable[np.ndarray], distinct: bool) -> Iterator[np.ndarray]:
-    for records in pieces:
-        packed = records["key"].astype(np.int64) << 32 | records["neighbour"]
-        if distinct:
-            packed.sort()
-            packed = packed[_starts(packed)]
-        yield np.array([packed >> 32, packed & _LOW_HALF], np.int32)
+def _as_votes(records: np.ndarray, distinct: bool) -> np.ndarray:
+    packed = records["key"].astype(np.int64) << 32 | records["neighbour"]
+    if distinct:
+        packed.sort()
+        packed = packed.take(_starts(packed))
+    return np.array([packed >> 32, packed & _LOW_HALF], np.int32)
 
 
 def _starts(ordered: np.ndarray) -> np.ndarray:
@@ -72,23 +83,25 @@ def _starts(ordered: np.ndarray) -> np.ndarray:
 def propagate(
     space: Workspace, votes: Spool, labels: np.ndarray, weights: np.ndarray, full: int, rounds: int
 ) -> None:
-    """Changes ``labels``. A cluster is full when the ``weights`` of its nodes add up to ``full``."""
+    """Changes ``labels``. A cluster takes no more once its ``weights`` add up to ``full``."""
     sizes = totals(labels, weights)
     for round in range(rounds):
         pieces = space.track(votes, f"clustering, round {round + 1}", len(votes), lambda _: 1)
-        moved = sum(_move(*piece, labels, weights, sizes, full) for piece in pieces)
+        moved = 0
+        for nodes, new in threads.mapped(partial(_moves, labels, weights, sizes, full), pieces):
+            np.subtract.at(sizes, labels.take(nodes), weights.take(nodes))
+            np.add.at(sizes, new, weights.take(nodes))
+            labels[nodes] = new
+            moved += len(nodes)
         if moved <= _SETTLED * len(labels):
             break
 
 
-def _move(
-    nodes: np.ndarray,
-    neighbours: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    sizes: np.ndarray,
-    full: int,
-) -> int:
+def _moves(
+    labels: np.ndarray, weights: np.ndarray, sizes: np.ndarray, full: int, votes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes that change their cluster, and where they go."""
+    nodes, neighbours = votes
     packed = nodes.astype(np.int64) << 32 | labels.take(neighbours)
     packed.sort()
     starts = _starts(packed)
@@ -100,10 +113,6 @@ def _move(
     scores = np.minimum(counts, 2**15) << 46 | scrambled(offered, 15) << 31 | offered
     firsts = _starts(voters)
     best, voters = np.maximum.reduceat(scores, firsts), voters.take(firsts)
-    old, new = labels.take(voters), best & (2**31 - 1)
-    moving = np.flatnonzero((best >> 46 > 0) & (new != old))
-    voters, old, new = voters.take(moving), old.take(moving), new.take(moving)
-    np.subtract.at(sizes, old, weights.take(voters))
-    np.add.at(sizes, new, weights.take(voters))
-    labels[voters] = new
-    return len(moving)
+    new = best & (2**31 - 1)
+    moving = (best >> 46 > 0) & (new != labels.take(voters))
+    return voters[moving], new[moving]

@@ -65,9 +65,7 @@ class SeenRows:
 
 def take_edges(space: Workspace, edges: Edges) -> SeenIds:
     seen = SeenIds()
-    pieces = space.track(
-        edges.pieces(), "reading edges", edges.count, count_edges
-    )
+    pieces = space.track(edges.pieces(), "reading edges", edges.count, count_edges)
     if edges.is_array:
         seen.pieces = Stream(edges.pieces)
         for ids in pieces:

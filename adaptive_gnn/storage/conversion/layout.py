@@ -8,10 +8,12 @@ sampled, and within those the finer clusters do.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.clustering import propagate, sample_neighbours
 from adaptive_gnn.storage.conversion.intake import Stream, count_edges
 from adaptive_gnn.storage.conversion.permutations import (
@@ -58,8 +60,10 @@ def _cluster(
     """Each node's tier, the nodes' votes, and for each level the cluster of each member."""
     degrees, in_degrees = np.zeros(count, np.int64), np.zeros(count, np.int64)
     for piece in space.track(ends, "counting degrees", None, count_edges):
-        np.add.at(degrees, piece[::2], 1)
-        np.add.at(in_degrees, piece[1::2], 1)
+        threads.together(
+            partial(np.add.at, degrees, piece[::2], 1),
+            partial(np.add.at, in_degrees, piece[1::2], 1),
+        )
     bounds = np.array(_TIERS) * degrees.mean()
     tiers = np.empty(count, np.int8)
     for span in spans(count):

@@ -9,7 +9,7 @@ import numpy as np
 
 from adaptive_gnn.storage.conversion.intake import SeenIds, SeenRows, Stream, discard
 from adaptive_gnn.storage.conversion.naming import number_names
-from adaptive_gnn.storage.conversion.workspace import STEP, Workspace, spans
+from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
 
 # Ids in an array are positions up to here, however few of them are used.
@@ -64,6 +64,8 @@ def find_nodes(
             raise InputError(
                 f"{table.source.name} has {table.count:,} rows, but there are {nodes.count:,} nodes"
             )
+    if keyed and stated is None and (alone := nodes.count - _used(nodes.ends, nodes.count)):
+        tell(f"{alone:,} of the {nodes.count:,} nodes have a row of values but no edge")
     if nodes.names is not None:
         tell(
             f"{edges.name}: the nodes are numbered from 0 to {nodes.count - 1:,}; "
@@ -92,7 +94,11 @@ def _plain_range(
         return _holding(range(first, first + stated), edges, ends, f"there are {stated:,} nodes")
     if positional:
         count, source = positional.count, positional.source
-        if not edges.is_array and (low, high) == (1, count) and _used(space, ends) == count:
+        if (
+            not edges.is_array
+            and (low, high) == (1, count)
+            and _used(ends.pieces, count + 1) == count
+        ):
             return range(1, count + 1)
         why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {by_name}"
         nodes = _holding(range(first, first + count), edges, ends, why)
@@ -118,11 +124,15 @@ def _plain_range(
         return range(first, high + 1)
     if edges.is_array:
         return range(high + 1) if high < max(_ALWAYS_PLAIN, 2 * ends.count) else None
-    if low != 0 or high >= 2 * ends.count or 2 * (used := _used(space, ends)) <= high:
+    # Ids that are dense enough to stay would need this memory as nodes, many times over.
+    if low != 0 or high >= min(2 * ends.count, space.sort_bytes):
+        return None
+    if 2 * (used := _used(ends.pieces, high + 1)) <= high:
         return None
     if used <= high:
         tell(
-            f"{edges.name}: {high + 1 - used:,} of the ids up to {high:,} have no edge, and stay nodes"
+            f"{edges.name}: {high + 1 - used:,} of the ids up to {high:,} have no edge, "
+            "and stay nodes"
         )
     return range(high + 1)
 
@@ -134,16 +144,11 @@ def _holding(nodes: range, edges: Edges, ends: SeenIds, why: str) -> range:
     return nodes
 
 
-def _used(space: Workspace, ends: SeenIds) -> int:
-    """How many different ids there are, given that none is negative."""
-    used, window = 0, max(STEP, space.sort_bytes)
-    for first in range(0, int(ends.high[0]) + 1, window):
-        seen = np.zeros(min(window, int(ends.high[0]) + 1 - first), bool)
-        for ids in ends.pieces:
-            seen[ids[(ids >= first) & (ids < first + window)] - first] = True
-        used += int(np.count_nonzero(seen))
-        del seen
-    return used
+def _used(pieces: Iterable[np.ndarray], stop: int) -> int:
+    seen = np.zeros(stop, bool)
+    for ids in pieces:
+        seen[ids] = True
+    return int(np.count_nonzero(seen))
 
 
 def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:
@@ -185,7 +190,8 @@ def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> No
             index = int(again.argmax())
             raise InputError(
                 f"{source.name}, {source.place} {places[index]}: a second row for the node "
-                f"{nodes.name_of(int(ids[index]))}; if that column is not the node, set the option key="
+                f"{nodes.name_of(int(ids[index]))}; if that column is not the node, "
+                "set the option key="
             )
         seen[ids] = True
     if not seen.all():

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.spool import read_at, write_at
 from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 from adaptive_gnn.storage.readers import sources
@@ -84,14 +86,20 @@ class Sorter:
     def _deal(self) -> None:
         packed = keyed_positions(self._buffer["key"][: self._held])
         cuts = packed.searchsorted(np.array(self._firsts[1:], np.int64) << 32)
-        for index, part in enumerate(np.split(packed, cuts)):
-            if self._written[index] + len(part) > self._sizes[index]:
+        parts, half = np.split(packed, cuts), len(self._sizes) // 2
+        threads.together(
+            partial(self._append, parts[:half], 0), partial(self._append, parts[half:], half)
+        )
+        self._held = 0
+
+    def _append(self, parts: list[np.ndarray], first: int) -> None:
+        for index, packed in enumerate(parts, first):
+            if self._written[index] + len(packed) > self._sizes[index]:
                 raise sources.InputError(_CHANGED)
-            for piece in self._pieces(part):
+            for piece in self._pieces(packed):
                 place = self._starts[index] + self._written[index]
                 write_at(self._file, place * self._dtype.itemsize, piece)
                 self._written[index] += len(piece)
-        self._held = 0
 
     def __iter__(self) -> Iterator[np.ndarray]:
         self._deal()

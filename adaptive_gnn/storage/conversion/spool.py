@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -9,19 +10,18 @@ import numpy as np
 
 
 def write_at(file: IO[bytes], offset: int, array: np.ndarray) -> None:
-    file.seek(offset)
     view = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     while view:
-        view = view[file.write(view) :]
+        count = os.pwrite(file.fileno(), view, offset)
+        view, offset = view[count:], offset + count
 
 
-def read_at(file: Any, offset: int, array: np.ndarray) -> np.ndarray:
-    file.seek(offset)
+def read_at(file: IO[bytes], offset: int, array: np.ndarray) -> np.ndarray:
     view = array.reshape(-1).view(np.uint8).data
     while view:
-        if not (count := file.readinto(view)):
+        if not (count := os.preadv(file.fileno(), [view], offset)):
             raise OSError("a temporary file of the conversion is shorter than was written")
-        view = view[count:]
+        view, offset = view[count:], offset + count
     return array
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 
+from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
 from adaptive_gnn.storage.conversion.permutations import gather, inverse
 from adaptive_gnn.storage.conversion.sorting import Sorter
@@ -30,12 +30,13 @@ def write_structure(
     sorter = Sorter(
         space, stored_degrees, src=np.int32, id=np.uint32 if count <= 2**32 else np.int64
     )
-    for piece in space.track(ends, "sorting edges", count, count_edges):
-        src, dst = stored_ids.take(piece).reshape(-1, 2).T
+    pieces = space.track(ends, "sorting edges", count, count_edges)
+    for piece in threads.mapped(stored_ids.take, pieces):
+        src, dst = piece.reshape(-1, 2).T
         sorter.add(key=dst, src=src, id=np.arange(done, done + len(src)))
         done += len(src)
-    for records in space.track(sorter, "writing edges", count):
-        writer.add_edges(records["src"], records["key"], records["id"])
+    pieces = space.track(sorter, "writing edges", count)
+    threads.feed(lambda edges: writer.add_edges(edges["src"], edges["key"], edges["id"]), pieces)
     return stored_ids
 
 
@@ -55,11 +56,12 @@ def write_rows(
             add(rows.astype(table.dtype, copy=False))
 
     write(np.empty((0, *table.source.shape), table.dtype))
-    pieces = table.values
-    if (keys is not None or not in_order) and math.prod(table.source.shape):
+    if (keys is not None or not in_order) and 0 not in table.source.shape:
         pieces = _permuted(space, role, table, keys, stored_ids)
-    for rows in space.track(pieces, f"writing {role}", table.count):
-        write(rows)
+        threads.feed(write, space.track(pieces, f"writing {role}", table.count))
+    else:
+        for rows in space.track(table.values, f"writing {role}", table.count):
+            write(rows)
 
 
 def _permuted(

@@ -19,6 +19,8 @@ from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
 Blame = Callable[[int, str], InputError]
 
 _INTEGER = "^(0|-?[1-9][0-9]*)$"
+# As pandas and NumPy write whole floats. Not 1.000, nor a spreadsheet's rounded 1.23E+11.
+_AS_FLOAT = r"^((0|[1-9][0-9]*)(\.0)?|[0-9]\.[0-9]{18}e\+[0-9]{2})$"
 _DIGITS = "^-?[0-9]+$"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -41,6 +43,10 @@ def to_ids(cells: Any, numbers_only: bool, options: Options, blame: Blame) -> Id
             return pc.cast(cells, pa.int64()).to_numpy()
         except pa.ArrowInvalid:  # beyond 64 bits
             pass
+    elif options.ids is None and numbers_only and matches(cells, _AS_FLOAT).all():
+        floats = pc.cast(cells, pa.float64()).to_numpy()
+        if ((floats % 1 == 0) & (floats < 2**53)).all():
+            return floats.astype(np.int64)
     names = cells.to_pylist()
     if "" in names:
         raise blame(names.index(""), "a node's name is empty")
@@ -66,9 +72,10 @@ def find_decimal(sample: list[str], delimiter: str, source: str, options: Option
     commas = sum("," in cell for cell in marked)
     mark = "," if 2 * commas > len(marked) else "."
     if marked and (mark == "," or delimiter == ";") and all(map(_THOUSANDS.fullmatch, marked)):
+        hint = options.hint("decimal", "comma" if mark == "," else "point")
         raise InputError(
             f"{source}: {shown(marked[0])} could be a fraction or a number of thousands; remove "
-            f"thousands separators, or {options.hint('decimal', 'comma' if mark == ',' else 'point')}"
+            f"thousands separators, or {hint}"
         )
     return mark
 

@@ -69,7 +69,11 @@ def find_delimiter(sample: list[str], source: str, options: Options) -> str:
     if not fitting:
         return max(votes, key=votes.__getitem__) if options.role == "edges" else "\t"
     best, spaced = fitting[0], [row for row in rows[" "] if row]
-    if best == "\t" and votes[" "] > votes["\t"]:
+    if best == "\t" and all(",\t" in line for line in sample):
+        return ","
+    if best == "\t":
+        return " " if votes[" "] > votes["\t"] else best
+    if options.role == "edges" and 2 * sum(map(_begins_with_an_edge, spaced)) > len(sample):
         return " "
     if best == "," and " " in fitting:
         with_comma = [cell for row in spaced for cell in row if "," in cell]
@@ -91,6 +95,12 @@ def find_delimiter(sample: list[str], source: str, options: Options) -> str:
             + options.hint("delimiter", name, "comma")
         )
     return best
+
+
+def _begins_with_an_edge(row: list[str]) -> bool:
+    """Two numbers, or two names before NetworkX's dictionary. Any delimiter may follow those."""
+    numbers = len(row) > 2 and (row[0] + row[1]).isdecimal() and row[2][:1] not in ",;|"
+    return numbers or (len(row) > 2 and row[2].startswith("{'") and row[1][-1:] not in ",;|")
 
 
 def _has_plain_cells(rows: list[list[str] | None], columns: int | None = None) -> bool:

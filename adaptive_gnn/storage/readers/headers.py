@@ -44,27 +44,35 @@ def find_header(
     full = [row for row in rows if len(row) == width]
     later = full[max(1, len(full) // 2) :]
     numeric = [i for i in range(width) if 2 * sum(is_number(row[i]) for row in later) > len(later)]
+    if options.role == "edges" and options.ids:
+        ends = next(filter(None, map(endpoint_columns, full[:_MOST_TITLES])), [0, 1])
+        numeric = [column for column in numeric if column not in ends]
 
     def doubt(index: int, what: str, hint: str) -> InputError:
         text = shown(" ".join(rows[index]))
         return InputError(f"{source}, line {numbers[index]}: {text} {what}; {hint}")
 
     def is_known(row: list[str]) -> bool:
-        if options.role == "edges":
-            return endpoint_columns(row) is not None and not any(map(is_number, row))
-        return bool(key_columns(row)) and any(row[1:])
+        if options.role != "edges":
+            return bool(key_columns(row)) and any(row[1:])
+        named = endpoint_columns(row)
+        # Among the nodes v1, v2, v3 ... the row v1,v2 is an edge.
+        return (
+            bool(named) and not any(map(is_number, row)) and not _is_one_of_a_series(row[0], full)
+        )
 
     def is_wordy(row: list[str]) -> bool:
         cells = [row[i] for i in numeric]
         return not any(map(is_number, cells)) and not all(map(_MISSING.fullmatch, cells))
 
-    candidates = []
+    candidates: list[int] = []
     for index, row in enumerate(rows[:_MOST_TITLES]):
-        if len(row) == width and (is_known(row) or is_wordy(row)):
+        settled = candidates and is_known(rows[candidates[-1]])
+        if len(row) == width and (is_wordy(row) or (not settled and is_known(row))):
             candidates.append(index)
-        elif is_number(row[0]) or (len(row) == width and all(row[:2])):
-            break
-        elif candidates:
+            continue
+        is_data = is_number(row[0]) or (len(row) == width and all(row[:2]))
+        if settled or is_data or (candidates and len(row) != width):
             break
     either = options.hint("header", "yes", "no")
     if not candidates:
@@ -73,8 +81,8 @@ def find_header(
         return None
     header = candidates[-1]
     if len(candidates) > 1 and not is_known(rows[header]):
-        hint = f"remove it, or {options.hint('skip_rows', str(numbers[header] - 1))}"
-        raise doubt(header, "is a second row of headings", hint)
+        hint = f"remove it, or if it is data {options.hint('header', 'yes')}"
+        raise doubt(header, "looks like a second row of headings", hint)
     if options.role == "edges" and not {0, 1} <= set(numeric):
         named = endpoint_columns(rows[header]) or [0, 1][:width]
         nodes = {row[i] for row in full if row != rows[header] for i in named}
@@ -83,9 +91,18 @@ def find_header(
     return header
 
 
+def _is_one_of_a_series(name: str, rows: list[list[str]]) -> bool:
+    stem = name.rstrip("0123456789")
+    return stem != name and sum(row[0].rstrip("0123456789") == stem for row in rows) > 1
+
+
 def _could_be_header(rows: list[list[str]], numeric: list[int]) -> bool:
-    """Among names alone, a first row is known for an edge only if one of its nodes comes again."""
+    """Among names alone, a first row is known for an edge only by the nodes of later ones."""
     first = rows[0][:2]
+    if _is_one_of_a_series(first[0], rows) and _is_one_of_a_series(
+        first[-1], [r[1:] or r for r in rows]
+    ):
+        return False
     if numeric or any(map(is_number, rows[0])) or len(set(first)) < 2:
         return False
     return not any(cell in first for row in rows[1:] for cell in row[:2])

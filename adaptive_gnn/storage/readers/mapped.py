@@ -30,7 +30,7 @@ def page_releaser(array: np.ndarray) -> Callable[[], None] | None:
             madvise = ctypes.CDLL(None).madvise
             madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
             madvise.restype = None
-            return lambda: madvise(begin, end - begin, advice)  # noqa: B023
+            return lambda: madvise(begin, end - begin, advice)
     return None
 
 

@@ -76,7 +76,7 @@ def _describe(name: str, size: int, opener: Opener, open_seekable: Opener) -> Ar
     expected = start + math.prod(shape) * dtype.itemsize
     if size != expected:
         raise InputError(
-            f"{name} has {size:,} bytes, but its shape {list(shape)} of {dtype} takes {expected:,}: "
+            f"{name} has {size:,} bytes, but {list(shape)} of {dtype} takes {expected:,}: "
             + ("it is truncated" if size < expected else "more was appended to it")
         )
     return _Stored(name, shape, dtype, by_column, start, opener, open_seekable).array()

@@ -100,7 +100,7 @@ def _directed_as_in_ogb(edges: Edges, raw: Path, undirected: bool) -> Edges:
         return replace(edges, implied="all")
     if name not in _ONE_WAY and not undirected:
         tell(
-            f"{raw} does not say whether its graph is undirected, so each edge is stored as listed; "
-            "ask for undirected to add the reverse ones"
+            f"{raw} does not say whether its graph is undirected, so each edge is stored as "
+            "listed; ask for undirected to add the reverse ones"
         )
     return edges

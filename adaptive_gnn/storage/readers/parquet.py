@@ -134,7 +134,8 @@ class ParquetTable:
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
             if not pa.types.is_integer(kind) and "string" not in str(kind).partition("<")[0]:
                 raise InputError(
-                    f"{self.name}: the column {field.name!r} must hold integers or strings, got {kind}"
+                    f"{self.name}: the column {field.name!r} must hold integers or strings, "
+                    f"got {kind}"
                 )
             longest = max((len(row[column]) for row in self.sample), default=0)
             size += 8 if pa.types.is_integer(kind) else 64 + 2 * longest

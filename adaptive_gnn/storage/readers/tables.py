@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +23,7 @@ from adaptive_gnn.storage.readers.sources import (
     tell_left_out,
 )
 
+_WHOLE = re.compile(r"-?\d+(\.0)?|\d\.\d*0{9}e\+\d\d")
 _EDGE_VALUES = re.compile(r"(edge.?)?(weight|w|time|timestamp|ts|date|count|rating|score|value)s?")
 
 
@@ -129,14 +130,17 @@ def _key(table: Table) -> int | None:
             raise InputError(f"{table.name}: which of the columns {known} names the node? {hint}")
         return named[0]
     for column in _filled(table) if table.header else [0]:
-        cells = [row[column] for row in table.sample]
-        if 2 * sum(not is_number(cell) and cell[:1] not in "[{" for cell in cells) > len(cells):
+        if _mostly_differ(table, column, lambda cell: not is_number(cell) and cell[:1] not in "[{"):
             return column
-    first = [row[0] for row in table.sample]
-    if 2 * len({cell for cell in first if cell.lstrip("-").isdecimal()}) > len(first):
+    if _mostly_differ(table, 0, _WHOLE.fullmatch):
         tell(f"{table.name}: column {title(table, 0)} is taken as the node of each row")
         return 0
     return None
+
+
+def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], object]) -> bool:
+    cells = [row[column] for row in table.sample]
+    return 2 * len(set(filter(could_be_id, cells))) > len(cells)
 
 
 def table_rows(table: Table) -> Rows:
@@ -144,7 +148,7 @@ def table_rows(table: Table) -> Rows:
     columns = _chosen(table) or [column for column in _filled(table) if column != key]
     if not columns:
         raise InputError(f"{table.name} has no column of values")
-    if key is None and table.header is None and table.options.header is None:
+    if key is None and table.header is None:
         _check_first_row(table)
     _tell_unused(table, [key, *columns])
     width, dtype = table.value_type(columns)
@@ -163,6 +167,8 @@ def table_rows(table: Table) -> Rows:
 
 def _check_first_row(table: Table) -> None:
     """A data frame without names for its columns is saved with their numbers as its header."""
-    if table.width > 2 and table.sample[:1] == [[str(i) for i in range(table.width)]]:
-        hint = table.options.hint("header", "yes", "no")
+    options = table.options
+    counting = table.sample[:1] == [[str(i) for i in range(table.width)]]
+    if counting and table.width > 2 and options.header is None:
+        hint = options.hint("header", "yes", "no")
         raise InputError(f"{table.name}: its first row counts from 0 as a header might; {hint}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,16 @@ from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, 
 TEXT_READER_BYTES = 128 << 20
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 18
-_BLANK = r'^(?:[\s\x{a0},;|]|"")*$'
 _COMMENT = r"^\s*[#%]"
 # As a hashtag or a spreadsheet's #N/A does, these may begin a row of data.
 _DOUBTFUL = r"^\s*[#%][\pL\pN]"
 _CELL_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?])")
+
+
+def _blank(delimiters: Iterable[str]) -> str:
+    """Matches a line without a value."""
+    cell = r'[\s\x{a0}]*(""\s*)?'
+    return "|".join(f"^{cell}([{delimiter}]{cell})*$" for delimiter in delimiters)
 
 
 class TextTable:
@@ -39,6 +44,7 @@ class TextTable:
         self._dtype = options.dtype or (None if integers else "float32")
         self._last_skipped = options.skip_rows or 0
         self.comments: list[tuple[int, str]] = []  # those above the table
+        self._blank = _blank(options.delimiter or ",;| ")
         numbers, texts = self._first_lines()
         delimiter = options.delimiter
         if texts and (declared := re.fullmatch(r"sep=([,;|\t]) *", texts[0])):  # Excel's hint
@@ -46,7 +52,10 @@ class TextTable:
             del texts[0]
         if not texts and options.header is not False:
             raise InputError(f"{path} holds no data")
+        if options.decimal == "," and not any(re.search(r'[\t;| "]', t.strip()) for t in texts):
+            delimiter = delimiter or "\t"  # one column
         self._delimiter = delimiter or fields.find_delimiter(texts, self.name, options)
+        self._blank = _blank(self._delimiter)
         rows = [fields.split_line(text, self._delimiter) or [text] for text in texts]
         self.width = fields.usual_width(list(rows))[0] or 2
         self._first_line = numbers[0] if numbers else 0
@@ -86,7 +95,7 @@ class TextTable:
     def _lines(self) -> Iterator[tuple[Lines, Lines]]:
         """The rows and the comments of each batch."""
         for lines in read_lines(self._path, self.options):
-            lines = lines.where((lines.numbers > self._last_skipped) & ~lines.matching(_BLANK))
+            lines = lines.where((lines.numbers > self._last_skipped) & ~lines.matching(self._blank))
             is_comment = lines.matching(_COMMENT) & (self.options.comments is not False)
             yield lines.where(~is_comment), lines.where(is_comment)
 
@@ -100,12 +109,18 @@ class TextTable:
 
     def _batches(self) -> Iterator[tuple[Any, np.ndarray]]:
         """The cells of each batch, row after row, and the rows' line numbers."""
+        told = self.options.comments is not None
         for lines, comments in self._lines():
-            doubtful = comments.where(
-                (comments.numbers > self._first_line) & comments.matching(_DOUBTFUL)
-            )
+            among = comments.where(comments.numbers > self._first_line)
+            doubtful = among.where(among.matching(_DOUBTFUL))
             for number, text in zip(doubtful.numbers, doubtful.text.to_pylist(), strict=True):
                 self._check_comment(number, text)
+            if len(among.numbers) and not told:
+                told = True
+                tell(
+                    f"{self.name}: lines that begin with # or %, such as line "
+                    f"{among.numbers[0]}, are skipped"
+                )
             if not len(lines.numbers):
                 continue
             rows = fields.split_lines(lines, self._delimiter, self.name)
@@ -118,7 +133,8 @@ class TextTable:
             yield pc.utf8_trim_whitespace(rows.flatten()), lines.numbers
 
     def _wrong_width(self, number: int, text: str, width: int) -> InputError:
-        fault = f"{self.name}, line {number}: expected {self.width} fields, got {width} in {shown(text)}"
+        fault = f"{self.name}, line {number}: expected {self.width} fields, got {width}"
+        fault += f" in {shown(text)}"
         if number == self._first_line:
             fault += f"; if it is a title, {self.options.hint('skip_rows', str(number))}"
         return InputError(fault)
@@ -159,9 +175,19 @@ class TextTable:
     def value_type(self, columns: Sequence[int]) -> tuple[int, np.dtype]:
         return len(columns), np.dtype(self._dtype or "int64")
 
+    def _check_two_columns(self) -> None:
+        rows = [",".join(row) for row in self.sample]
+        if self.header is None and all(re.fullmatch(r"-?\d+,\d+", row) for row in rows):
+            raise InputError(
+                f"{self.name}: {shown(rows[0])} could be two numbers or one; "
+                f"{self.options.hint('delimiter', 'comma')} or {self.options.role}.decimal=comma"
+            )
+
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         options = self.options
         decimal = cells.find_decimal(self._sampled(columns), self._delimiter, self.name, options)
+        if key is None and self.width == 2 and self._delimiter == "," and not options.delimiter:
+            self._check_two_columns()
         numbers_only = key is not None and cells.are_numbers(self._sampled([key]))
         for batch, numbers in self._batches():
             chosen, blame = self._take(batch, numbers, columns)

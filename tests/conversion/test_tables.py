@@ -1,0 +1,146 @@
+"""Features and labels from text and Parquet, and OGB's folders."""
+
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+PLAIN, NAMED, SPARSE = "0,1\n1,2\n", "src,dst\nNA,007\n007,7\n", "10,20\n20,300\n"
+X = [[0.5, 1], [1.5, -2], [2.25, 30]]
+
+
+@pytest.mark.parametrize(
+    ("edges", "features"),
+    [
+        (PLAIN, "0.5,1\n1.5,-2\n2.25,3e1\n"),
+        (PLAIN, "a;b\n0,5;1\n1,5;-2\n2,25;30\n"),
+        (PLAIN, '"0,5",1\n"1,5",-2\n"2,25",30\n'),
+        (PLAIN, "2 2,25 30\n0 0,5 1\n1 1,5 -2\n"),
+        (PLAIN, ",0,1\n1,1.5,-2\n0,.5,1\n2,2.25,30\n"),
+        (PLAIN, "2.0,2.25,30\n0.0,.5,1\n1.0,1.5,-2\n"),
+        ("1,2\n2,3\n", "0.5,1\n1.5,-2\n2.25,30\n"),
+        (SPARSE, "300\t2.25\t30\n10\t.5\t1\n20\t1.5\t-2\n"),
+        (NAMED, "7,2.25,30\nNA,.5,1\n007,1.5,-2\n"),
+        (NAMED, "a,b,Node ID\n2.25,30,7\n.5,1,NA\n1.5,-2,007\n"),
+    ],
+)
+def test_each_row_reaches_its_node(convert, write, edges, features):
+    got = convert(write(edges), write(features, "x.csv"))
+    assert got.x.dtype == torch.float32 and got.x.tolist() == X
+
+
+@pytest.mark.parametrize(
+    ("edges", "features", "message"),
+    [
+        (NAMED, "id,a\nNA,1\n7,2\n", "no row for 1 of the 3 nodes, such as '007'"),
+        (NAMED, "id,a\nNA,1\n7,2\n007,3\n\n7,4\n", "line 6: a second row for the node '7'"),
+        (NAMED, "0.5\n1.5\n2.5\n", "does not say whose each row is"),
+        (SPARSE, "0.5\n1.5\n2.5\n", "has the id 10, but"),
+        (PLAIN, "id,a\n1,1\n2,2\n3,3\n", "no row for 1 of the 4 nodes, such as '0'"),
+        (PLAIN, "0\n0.5\n1.5\n2.5\n", "has 4 rows.* set num_nodes"),
+        (PLAIN, "0,1,2\n.5,.5,.5\n.5,.5,.5\n", "features.header=yes"),
+        (PLAIN, "id,a\n0,1\n1,\n2,3\n", "line 3, column 2: '' is not a number"),
+        (PLAIN, "id;a\n0;1,5\n1;2,5\n2;1.234\n", "line 4, column 2: '1.234'"),
+        (PLAIN, "id;a\n0;1,500\n1;2,500\n2;7\n", "features.decimal=comma"),
+        (PLAIN, "0,5\n0,25\n0,75\n", "features.decimal=comma"),
+        (PLAIN, "id,a\n0,1\n1,1e60\n2,3\n", "line 3, column 2: .* too large for float32"),
+        ("% asym\n% 1 2 2\n1 2\n", "id,a\n0,1\n1,1\n", "line 2: there is no node '0'"),
+    ],
+)
+def test_a_mismatch_is_an_error(convert, write, edges, features, message):
+    with pytest.raises(ValueError, match=message):
+        convert(write(edges), write(features, "x.csv"))
+
+
+def test_one_file_gives_features_and_labels(convert, small_pieces, write):
+    order = np.random.default_rng(0).permutation(200)
+    edges = write("src,dst\n" + "".join(f"p{i},p{i // 2}\n" for i in range(199)))
+    table = write("paper,a,b,class\n" + "".join(f"p{i},{i}.1,0,{i}\n" for i in order), "x.csv")
+    options = {"features.columns": "2-3", "features.dtype": "float64", "labels.columns": "class"}
+    got = convert(edges, table, table, options=options, reorder=True)
+    numbers = [int(name[1:]) for name in got.names]
+    assert got.y.dtype == torch.int64 and got.y.tolist() == numbers
+    assert got.x.tolist() == [[float(f"{i}.1"), 0] for i in numbers]
+    assert "1 of the 200 nodes have a row of values but no edge" in got.notes
+    assert "not stored: column 'class'" in got.notes
+
+
+def test_one_late_fraction_makes_all_labels_floats(convert, small_pieces, write):
+    labels = write("7\n" * 400 + "nan\n", "y.txt")
+    got = convert(np.array([[0, 1, 2], [1, 2, 400]]), labels=labels, reorder=True)
+    assert got.y.dtype == torch.float32 and (got.y[:400] == 7).all() and got.y[400].isnan()
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    def parquet(name, /, **columns):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table(columns), tmp_path / name, row_group_size=2)
+        return tmp_path / name
+
+    return parquet
+
+
+def test_parquet(convert, parquet):
+    parquet("edges/part-10.parquet", w=[1.0], dst=["7"], src=pa.array(["007"]).dictionary_encode())
+    last = parquet(
+        "edges/part-2.parquet", w=[1.0], dst=["007"], src=pa.array(["NA"]).dictionary_encode()
+    )
+    x = parquet("x", x=pa.array(X[::-1], pa.list_(pa.float32())), name=["7", "007", "NA"])
+    y = parquet("y", paper=["007", "7", "NA"], label=pa.array([1, 2, 0], pa.int8()))
+    got = convert(last.parent, x, y)
+    assert got.named == [("NA", "007"), ("007", "7")] and "column 'w'" in got.notes
+    assert got.x.tolist() == X and got.y.dtype == torch.int8 and got.y.tolist() == [0, 1, 2]
+    got = convert(parquet("e", a=[0, 1], b=[1, 2]), parquet("x", a=[0.5, 1.5, 2.25], b=[1, -2, 30]))
+    assert got.named == [(0, 1), (1, 2)] and got.x.tolist() == X
+
+
+def test_faults_in_parquet(convert, parquet, write):
+    edges = parquet("edges", src=[0, 1], dst=[1, 2])
+    for inputs, message in [
+        ([parquet("a", src=[0, 1, 2], dst=[1, 2, None])], "row 3: the column 'dst' has no value"),
+        ([parquet("b", src=[0.0], dst=[1.0])], "integers or strings, got double"),
+        ([write(edges.read_bytes()[:-5], "c")], "damaged"),
+        ([edges, parquet("d", x=[[1, 2], [3], [4, 5, 6]])], "row 2: .* does not have 2 values"),
+        ([edges, parquet("e", id=[0, 1, 2], x=["a", "b", "c"])], "'x' must hold numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            convert(*inputs)
+
+
+@pytest.fixture
+def ogb(write):
+    def ogb(name, **changes):
+        files = {"edge": "0,1\n2,2\n", "num-node-list": "3\n", "num-edge-list": "2\n"}
+        files |= {"node-feat": "0.5,1\n1.5,-2\n2.25,30\n", "node-label": "4\n5\n6\n"}
+        for file, text in (files | changes).items():
+            path = write(gzip.compress(text.encode()), f"{name}/raw/{file}.csv.gz")
+        return path.parents[1]
+
+    return ogb
+
+
+def test_ogb_in_text(convert, ogb):
+    got = convert(ogb("ogbn_arxiv", node_year="1\n2\n3\n"))
+    assert got.named == [(0, 1), (2, 2)] and got.notes.endswith("not stored: node_year.csv.gz")
+    assert got.x.tolist() == X and got.y.tolist() == [[4], [5], [6]]
+    assert convert(ogb("ogbn_products") / "raw").named == [(0, 1), (1, 0), (2, 2), (2, 2)]
+    assert "does not say whether its graph is undirected" in convert(ogb("mine")).notes
+    with pytest.raises(ValueError, match="must hold one graph"):
+        convert(ogb("ogbg_molhiv", **{"num-node-list": "1\n2\n"}))
+    with pytest.raises(ValueError, match="several types"):
+        convert(ogb("ogbn_mag", **{"triplet-type-list": "a,b,c\n"}))
+
+
+def test_ogb_in_binary(convert, small_pieces, tmp_path):
+    (raw := tmp_path / "papers/raw").mkdir(parents=True)
+    edges, x = np.arange(400).reshape(2, 200) % 99, np.arange(500.0).reshape(100, 5)
+    counts = {"num_nodes_list": [100], "num_edges_list": [200]}
+    np.savez_compressed(raw / "data.npz", edge_index=edges, node_feat=x, node_year=x, **counts)
+    np.savez_compressed(raw / "node-label.npz", node_label=x[:, :1])
+    got = convert(raw.parent, reorder=True)
+    assert np.array_equal(got.edges, edges) and got.notes.endswith("not stored: node_year")
+    assert np.array_equal(got.x, x) and np.array_equal(got.y, x[:, :1])
