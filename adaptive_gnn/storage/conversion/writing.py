@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 
-from adaptive_gnn.storage.conversion.intake import SeenRows, discard
+from adaptive_gnn.storage.conversion import threads
+from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
+from adaptive_gnn.storage.conversion.permutations import gather, inverse
 from adaptive_gnn.storage.conversion.sorting import Sorter
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
 
 
-def write_edges(
-    space: Workspace,
-    writer: StoreWriter,
-    ends: Iterable[np.ndarray],
-    stored_ids: np.ndarray,
-    stored_degrees: np.ndarray,
-) -> None:
-    count, done = int(stored_degrees.sum(dtype=np.int64)), 0
+def write_structure(
+    space: Workspace, writer: StoreWriter, ends: Iterable[np.ndarray], order: np.ndarray
+) -> np.ndarray:
+    """Writes the order of the nodes and the edges, and returns the stored id of each node."""
+    stored_ids, stored_degrees = inverse(order), np.zeros(len(order), np.int64)
+    for piece in space.track(ends, "counting edges", None, count_edges):
+        np.add.at(stored_degrees, piece[1::2], 1)
+    stored_degrees = gather(stored_degrees, order)
+    count, done = int(stored_degrees.sum()), 0
+    writer.set_counts(len(order), count)
+    writer.add_user_ids(order)
+    writer.add_stored_ids(stored_ids)
     sorter = Sorter(
         space, stored_degrees, src=np.int32, id=np.uint32 if count <= 2**32 else np.int64
     )
-    for piece in space.track(ends, "sorting edges", count, lambda piece: len(piece) // 2):
-        src, dst = stored_ids.take(piece).reshape(-1, 2).T
+    pieces = space.track(ends, "sorting edges", count, count_edges)
+    for piece in threads.mapped(stored_ids.take, pieces):
+        src, dst = piece.reshape(-1, 2).T
         sorter.add(key=dst, src=src, id=np.arange(done, done + len(src)))
         done += len(src)
-    for records in space.track(sorter, "writing edges", count):
-        writer.add_edges(records["src"], records["key"], records["id"])
+    pieces = space.track(sorter, "writing edges", count)
+    threads.feed(lambda edges: writer.add_edges(edges["src"], edges["key"], edges["id"]), pieces)
+    return stored_ids
 
 
 def write_rows(
@@ -49,11 +56,12 @@ def write_rows(
             add(rows.astype(table.dtype, copy=False))
 
     write(np.empty((0, *table.source.shape), table.dtype))
-    pieces = table.values
-    if (keys is not None or not in_order) and math.prod(table.source.shape):
+    if (keys is not None or not in_order) and 0 not in table.source.shape:
         pieces = _permuted(space, role, table, keys, stored_ids)
-    for rows in space.track(pieces, f"writing {role}", table.count):
-        write(rows)
+        threads.feed(write, space.track(pieces, f"writing {role}", table.count))
+    else:
+        for rows in space.track(table.values, f"writing {role}", table.count):
+            write(rows)
 
 
 def _permuted(
