@@ -1,10 +1,18 @@
 """Small stores, written straight through the writer in a random stored order."""
 
+import re
+
 import numpy as np
 import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.storage.format.writer import StoreWriter
+
+
+def _rows(table, ids):
+    """PyTorch cannot index every dtype."""
+    is_few = torch.is_tensor(table) and 0 < len(ids) < 10
+    return torch.stack([table[i] for i in ids]) if is_few else table[ids]
 
 
 def write_store(path, src, dst, num_nodes, x=None, y=None, names=None, chunk=1000, **options):
@@ -22,7 +30,7 @@ def write_store(path, src, dst, num_nodes, x=None, y=None, names=None, chunk=100
             writer.add_user_ids(user_ids[part])
             writer.add_stored_ids(stored[part])
             if x is not None:
-                writer.add_features(x[user_ids[part]])
+                writer.add_features(_rows(x, user_ids[part]))
             if y is not None:
                 writer.add_labels(y[user_ids[part]])
             if names is not None:
@@ -68,3 +76,17 @@ def assert_same_batches(found, expected, x=None, y=None):
             assert (rows.dtype, rows.shape[1:]) == (table.dtype, table.shape[1:])
             assert len(rows) == len(wanted.node_ids)
             assert torch.equal(raw(rows), raw(table[wanted.node_ids]))
+
+
+def least_budget(store, seeds, fanouts, batch_size, **options):
+    try:
+        ag.storage.BlockLoader(store, seeds, fanouts, batch_size, 0, **options)
+    except ValueError as error:
+        return int(re.search(r"\((\d+) bytes\)", str(error))[1])
+    raise AssertionError("a budget of 0 was accepted")
+
+
+def tight_loader(store, seeds, fanouts, batch_size, spare, **options):
+    arguments = store, seeds, fanouts, batch_size
+    budget = least_budget(*arguments, **options) + spare
+    return ag.storage.BlockLoader(*arguments, budget, **options)

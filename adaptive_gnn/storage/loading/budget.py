@@ -129,7 +129,8 @@ class Plan:
         else:
             self.gpu_rows = 0
         self.blocks = purse.buy(blocks, block, 0.25 if blocks * block < purse.left / 4 else 0.1)
-        wanted = (self.batches - 1) * (bounds.arena_bytes() + self.piece)
+        each = bounds.arena_bytes() + max(self.piece, 4 * bounds.tray)
+        wanted = self.batches * each if self.batches > 1 else 0
         arena = purse.buy(min(wanted, (purse.left + self._batch) * 3 // 10), 1, 0.6)
         # Without a disk to spill to, the spills' memory decides the size of a hyperbatch.
         share = 0.5 if self.in_memory else 0.98

@@ -6,6 +6,7 @@ import errno
 import os
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +63,7 @@ class Spill:
             if (needed := self.used - len(self._memory)) > self._length:
                 if self._fd is None:
                     self._fd = self._open()
+                    self._close = weakref.finalize(self, os.close, self._fd)
                 self._length = min(needed + _GROWTH, self._on_disk)
                 os.ftruncate(self._fd, self._length)
         kept, offset = self._split(at, size)
@@ -98,5 +100,5 @@ class Spill:
 
     def close(self) -> None:
         if self._fd is not None:
-            os.close(self._fd)
+            self._close()
             self._fd = None
