@@ -8,6 +8,8 @@ from cupy_kernels.computation import ITEM_BYTES, Computation
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 
 _MAX_BLOCKS = 2**31 - 1
+WINNERS_RUN = 8
+"""The elements that one thread of ``drop_infinite`` takes."""
 
 
 class Geometry(NamedTuple):
@@ -62,6 +64,10 @@ def operator_geometry(
 def survey_blocks(count: int) -> int:
     """Blocks per row of ids."""
     return min(_ceil(count, BLOCK_THREADS * 8), 1024)
+
+
+def winners_blocks(name: str, count: int) -> int:
+    return _ceil(count, BLOCK_THREADS * (WINNERS_RUN if name == "drop_infinite" else 1))
 
 
 def sampling_blocks(batches: int, bound: int, lanes: int = 1) -> int:

@@ -7,6 +7,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from cupy_kernels.computation import Computation, Expr, nodes
+from cupy_kernels.geometry import WINNERS_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 
 _TYPES = {
@@ -102,6 +103,18 @@ def ids_source(name: str, dtype: str) -> Source:
     """A kernel that examines ids of the given type: ``survey_ids`` or ``bound_ids``."""
     settings = f"using Id = {_TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
     parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read(f"{name}.cu")]
+    return Source(name, "\n".join(parts))
+
+
+def winners_source(name: str, dtype: str, index: str) -> Source:
+    """A pass over the result of a max or min: ``drop_infinite`` or ``route``."""
+    settings = f"""
+using Value = {_TYPES[dtype]};
+using Real = {"double" if dtype == "float64" else "float"};
+using Index = {_TYPES[index]};
+constexpr int BLOCK = {BLOCK_THREADS}, RUN = {WINNERS_RUN};
+"""
+    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("winners.cu")]
     return Source(name, "\n".join(parts))
 
 

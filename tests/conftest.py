@@ -6,7 +6,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
-from adaptive_gnn.ops import cuda_plans
+from adaptive_gnn.ops import cuda_plans, winners
 from adaptive_gnn.sampling import on_gpu
 from adaptive_gnn.structure import survey
 from cupy_kernels import runtime
@@ -54,6 +54,7 @@ def forget_kernels():
     cuda_plans._kernel.cache_clear()
     survey.ids_kernel.cache_clear()
     on_gpu.kernel.cache_clear()
+    winners.kernel.cache_clear()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@
 
 constexpr int TEAM = LANES * SPLIT;
 constexpr Index WHOLE = -1;
+constexpr bool MAY_REPEAT = EXTREME && TIES != Ties::share;  // adding an edge twice is harmless
 
 struct Task {
   Index row, begin, end;
@@ -65,7 +66,7 @@ struct Worker {
     }
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
-      const bool real = !PARTIAL || first + u * SPLIT < end;
+      const bool real = !PARTIAL || MAY_REPEAT || first + u * SPLIT < end;
       each_feature([&](int k, int i) {
         Reducer next = totals[k][i];
         next.add(messages[u][k].value(args, edges[u], i), edges[u]);
@@ -148,7 +149,9 @@ struct Worker {
     merge_slices();
   }
 
-  DEVICE void write(Index row, Index degree) {
+  DEVICE void write(Index row, Index begin, Index degree) {
+    const bool listed = TIES == Ties::first && degree > 0;
+    const Index first_edge = !listed ? NO_EDGE : PERMUTED ? args.edge_ids[begin] : begin;
 #pragma unroll
     for (int k = 0; k < PACKS; ++k) {
       if (slice != 0 || !places[k].live) continue;
@@ -157,7 +160,7 @@ struct Worker {
 #pragma unroll
       for (int i = 0; i < VEC; ++i) {
         values.values[i] = Out(totals[k][i].result(degree));
-        ties.values[i] = degree == 0 ? 1 : totals[k][i].recorded_tie();
+        ties.values[i] = totals[k][i].recorded_tie(degree, first_edge);
       }
       const i64 at = i64(row) * args.width() + places[k].feature;
       store(args.out, at, values);
@@ -206,7 +209,7 @@ struct Worker {
       if (!is_last_to_arrive(first_piece, parts)) return;
       reduce_partials(first_piece, parts);
     }
-    write(task.row, task.end - task.begin);
+    write(task.row, task.begin, task.end - task.begin);
   }
 };
 

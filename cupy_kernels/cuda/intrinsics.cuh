@@ -26,6 +26,14 @@ DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
 DEVICE double logarithm(double x) { return log(x); }
 DEVICE double logarithm_1p(double x) { return log1p(x); }
+template <class T> DEVICE T larger_or_nan(T a, T b) { return a != a || b <= a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+DEVICE float larger_or_nan(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+}
+#endif
 DEVICE int count_bits(unsigned bits) { return __popc(bits); }
 DEVICE unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return __umul64hi(a, b);

@@ -13,8 +13,19 @@ struct Reducer {
     return {EXTREME ? -Real(from_bits(0x7f800000)) : Real(0), TIES == Ties::first ? NO_EDGE : 0};
   }
 
+  // Edges come in ascending order, which spares most of a merge; these few instructions bound a
+  // maximum's speed. While no edge has beaten the empty value, the first tie stays NO_EDGE.
   DEVICE void add(Real message, Index edge) {
-    merge({oriented(message), TIES == Ties::first ? edge : 1});
+    message = oriented(message);
+    if (!EXTREME) {
+      value += message;
+    } else if (TIES == Ties::first) {
+      const bool wins = (value == value) & !(message <= value);
+      *this = {wins ? message : value, wins ? edge : tie};
+    } else {
+      if (TIES == Ties::share) tie = message > value ? 1 : tie + (message == value);
+      value = larger_or_nan(value, message);
+    }
   }
 
   DEVICE void merge(Reducer other) {
@@ -42,8 +53,8 @@ struct Reducer {
     return REDUCE == Reduce::mean ? value / Real(degree) : oriented(value);
   }
 
-  DEVICE Index recorded_tie() const {
-    if (TIES == Ties::first) return tie;
-    return value != value ? 0 : tie + (value == 0);
+  DEVICE Index recorded_tie(Index degree, Index first_edge) const {
+    if (TIES == Ties::first) return tie == NO_EDGE ? first_edge : tie;
+    return degree == 0 ? 1 : value != value ? 0 : tie + (value == 0);
   }
 };

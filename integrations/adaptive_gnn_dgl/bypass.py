@@ -1,6 +1,6 @@
-"""Leaves the first calls on a CPU graph to DGL, which has less to prepare for a graph seen once.
+"""Leaves the first calls on a graph to DGL, which has less to prepare for a graph seen once.
 
-A graph that keeps coming back takes our kernels, wide sums apart. Nothing is bypassed on a GPU.
+A graph that keeps coming back takes our kernels, wide sums on the CPU apart.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import Relation
 from adaptive_gnn_dgl.replacing import Bypassed
 
 NEW_EDGES, PLAIN_SUM_EDGES, SOFTMAX_EDGES, SEGMENT_ROWS = 2**17, 2**22, 2**11, 2**17
 """From these sizes on, our kernels take even the first call."""
+NEW_EDGES_ON_GPU = 2**19 if HAS_CUDA else 0
 FAMILIAR_AFTER = 12
 _WIDE_FEATURES, _WIDE_DEGREE = 512, 16
 
@@ -33,7 +35,7 @@ def is_allowed(*operands: Any) -> bool:
     for operand in operands:
         if operand is not None and not (
             isinstance(operand, Tensor)
-            and operand.is_cpu
+            and (operand.is_cpu or (HAS_CUDA and not torch.is_autocast_enabled("cuda")))
             and operand.dtype in _EXACT
             and operand.numel()
         ):
@@ -41,20 +43,29 @@ def is_allowed(*operands: Any) -> bool:
     return not reporting.strict and not _deterministic()
 
 
-def takes(relation: Relation, *operands: Any, limit: int | None = None) -> bool:
+def takes(relation: Relation, *operands: Any, on_cpu: int | None = None) -> bool:
     """A checkpoint must take the same path when it runs again, so there history does not count."""
-    if relation.rows["e"] >= (limit or NEW_EDGES) or relation.device != _CPU:
+    is_cpu = relation.device == _CPU
+    if relation.rows["e"] >= ((on_cpu or NEW_EDGES) if is_cpu else NEW_EDGES_ON_GPU):
         return False
-    is_new = relation.bypassed_calls < FAMILIAR_AFTER and not relation.is_converted
+    is_new = not relation.is_converted and (
+        relation.bypassed_calls < FAMILIAR_AFTER
+        or (not is_cpu and torch.cuda.is_current_stream_capturing())
+    )
     return (is_new or bool(saved_tensor_hooks(False))) and is_allowed(*operands)
 
 
-def takes_aggregation(relation: Relation, op: str, reduce: str, *operands: Any) -> bool:
-    """Never the gradient of a max or min: DGL sends that of an empty row to node 0, and with
-    libxsmm it picks another tie, or on wide rows a wrong edge."""
+def takes_aggregation(
+    relation: Relation, op: str, reduce: str, *operands: Any, finite: bool = False
+) -> bool:
+    """DGL sends the gradient of an empty row of a max or min to node 0, unless the result is made
+    ``finite``. On the CPU, libxsmm also picks another tie, or on wide rows a wrong edge."""
     if reduce in ("sum", "mean"):
-        return takes(relation, *operands, limit=PLAIN_SUM_EDGES if op == "copy_lhs" else None)
-    return takes(relation, *operands) and not wants_gradient([t for t in operands if t is not None])
+        return takes(relation, *operands, on_cpu=PLAIN_SUM_EDGES if op == "copy_lhs" else None)
+    return takes(relation, *operands) and (
+        (finite and op == "copy_lhs" and relation.device != _CPU)
+        or not wants_gradient([t for t in operands if t is not None])
+    )
 
 
 def leave_wide_sum(relation: Relation, x: Tensor) -> None:

@@ -1,46 +1,143 @@
-"""``dgl.core``: fuses the pairs of built-in functions for which DGL stores every message."""
+"""Built-in functions on one edge type, without the slice and the views that DGL makes for a call.
+
+That is most of a call's host time. Pairs for which DGL stores every message are fused too.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from dgl import core, ops
-from dgl.function.message import BinaryMessageFunction
+from dgl import DGLGraph, core, ops
+from dgl import backend as F
+from dgl.base import ALL
+from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
+from torch import Tensor
 
-from adaptive_gnn_dgl import bypass
+from adaptive_gnn_dgl import bypass, spmm
 from adaptive_gnn_dgl.messages import message_of
-from adaptive_gnn_dgl.relations import relation_of
-from adaptive_gnn_dgl.replacing import Declined, Seam
-from adaptive_gnn_dgl.spmm import aggregate
+from adaptive_gnn_dgl.relations import Relation, relation_of
+from adaptive_gnn_dgl.replacing import Declined, Seam, module
+
+_GRAPHS = (DGLGraph, module("heterograph").DGLBlock)
+_SIDES = "uve"
+"""In the order of DGL's target codes."""
 
 
-def _is_stored(g: Any, mfunc: Any, rfunc: Any) -> bool:
-    return (
-        type(mfunc) is BinaryMessageFunction
-        and type(rfunc) is SimpleReduceFunction
-        and mfunc.binary_op != "dot"
-        and mfunc.out_field == rfunc.msg_field
-        and len(g.etypes) == 1
-        and not hasattr(ops, f"{mfunc.name}_{rfunc.name}")
-    )
+class _Call(NamedTuple):
+    """The arguments of :func:`message_of`."""
+
+    relation: Relation
+    op: str
+    lhs: Any
+    rhs: Any
+    sides: str
+
+
+def _frames(g: Any) -> tuple[Any, Any, Any] | None:
+    """Those of the sources, destinations and edges, if the graph holds nothing else."""
+    if type(g) not in _GRAPHS or len(g._edge_frames) != 1:
+        return None
+    src, _, dst = g.canonical_etypes[0]
+    nodes, u, v = g._node_frames, g.get_ntype_id_from_src(src), g.get_ntype_id_from_dst(dst)
+    return (nodes[u], nodes[v], g._edge_frames[0]) if len(nodes) == 1 + (u != v) else None
+
+
+def _call(g: Any, frames: tuple[Any, ...], mfunc: Any, rfunc: Any) -> _Call | None:
+    if type(rfunc) is not SimpleReduceFunction:
+        return None
+    kind, relation = type(mfunc), relation_of(g._graph)
+    if kind is CopyMessageFunction and mfunc.out_field == rfunc.msg_field:
+        side, x = _SIDES[mfunc.target], frames[mfunc.target][mfunc.in_field]
+        if side == "e":
+            return _Call(relation, "copy_rhs", None, x, "ue")
+        return _Call(relation, "copy_lhs", x, None, side + "e")
+    if kind is BinaryMessageFunction and mfunc.out_field == rfunc.msg_field:
+        lhs, rhs = frames[mfunc.lhs][mfunc.lhs_field], frames[mfunc.rhs][mfunc.rhs_field]
+        if mfunc.binary_op != "dot":
+            return _Call(relation, mfunc.binary_op, lhs, rhs, _SIDES[mfunc.lhs] + _SIDES[mfunc.rhs])
+    return None
+
+
+@cache
+def _is_fused_in_dgl(message: str, reduce: str) -> bool:
+    return hasattr(ops, f"{message}_{reduce}")
+
+
+def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
+    if not bypass.takes(call.relation, call.lhs, call.rhs):
+        with suppress(Declined):  # each of DGL's two steps is then reported by itself
+            return spmm.aggregate(call.relation, message_of(*call), reduce, finite)
+    return None
 
 
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
-    if afunc is None and _is_stored(g, mfunc, rfunc):
-        left, op, right = mfunc.name.split("_")
-        frames, relation = {"u": g.srcdata, "v": g.dstdata, "e": g.edata}, relation_of(g._graph)
-        lhs, rhs = frames[left][mfunc.lhs_field], frames[right][mfunc.rhs_field]
-        if not bypass.takes(relation, lhs, rhs):
-            with suppress(Declined):  # each of DGL's two steps is then reported by itself
-                message = message_of(relation, op, lhs, rhs, left + right)
-                out = aggregate(relation, message, rfunc.name, relation.rows["e"] > 0)
-                return {rfunc.out_field: out}
+    frames = _frames(g) if afunc is None else None
+    call = frames and _call(g, frames, mfunc, rfunc)
+    if call and not _is_fused_in_dgl(mfunc.name, rfunc.name):
+        out = _fused(call, rfunc.name, finite=not call.relation.rows["e"])
+        if out is not None:
+            return {rfunc.out_field: out}
     return original(g, mfunc, rfunc, afunc)
 
 
-SEAMS = [Seam(core, "message_passing", _message_passing, traceable=True)]
+def _reduced(g: Any, call: _Call, reduce: str) -> Tensor | None:
+    """A pair that DGL fuses too, with infinite extremes made zeros."""
+    relation, op, lhs, rhs, _ = call
+    if not bypass.takes_aggregation(relation, op, reduce, lhs, rhs, finite=True):
+        with suppress(Declined):  # and reported when DGL's own code asks again
+            message = message_of(*call)
+            if op == "copy_lhs" and reduce == "sum":
+                bypass.leave_wide_sum(relation, message.tensors[0])
+            return spmm.aggregate(relation, message, reduce, finite=True)
+        return None
+    if op == "copy_lhs" and reduce != "mean":
+        bypass.note("gspmm", relation)
+        out = spmm.INTERNAL.original(g._graph, op, reduce, lhs, rhs)
+    else:
+        out = ops.gspmm(g, op, reduce, lhs, rhs)
+    return out if reduce in ("sum", "mean") else F.replace_inf_with_zero(out)
+
+
+def _update_all(
+    original: Callable[..., None],
+    g: Any,
+    message_func: Any,
+    reduce_func: Any,
+    apply_node_func: Any = None,
+    etype: Any = None,
+) -> None:
+    frames = _frames(g) if apply_node_func is None and etype is None else None
+    if frames and (call := _call(g, frames, message_func, reduce_func)):
+        reduce = reduce_func.name
+        if _is_fused_in_dgl(message_func.name, reduce):
+            out = _reduced(g, call, reduce)
+        else:
+            out = _fused(call, reduce, finite=True)
+        if out is not None:
+            frames[1][reduce_func.out_field] = out
+            return
+    original(g, message_func, reduce_func, apply_node_func, etype)
+
+
+def _apply_edges(
+    original: Callable[..., None], g: Any, func: Any, edges: Any = ALL, etype: Any = None
+) -> None:
+    is_plain = type(func) is BinaryMessageFunction and edges is ALL and etype is None
+    if is_plain and (frames := _frames(g)):
+        lhs, rhs = frames[func.lhs][func.lhs_field], frames[func.rhs][func.rhs_field]
+        frames[2][func.out_field] = getattr(ops, func.name)(g, lhs, rhs)
+    else:
+        original(g, func, edges, etype)
+
+
+SEAMS = [
+    Seam(core, "message_passing", _message_passing, traceable=True),
+    Seam(DGLGraph, "update_all", _update_all, traceable=True),
+    Seam(DGLGraph, "apply_edges", _apply_edges, traceable=True),
+]

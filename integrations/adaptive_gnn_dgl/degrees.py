@@ -46,7 +46,7 @@ def _all_degrees(original: Callable[..., Tensor], g: Any, side: str, etype: Any)
     if side not in relation.degrees:
         if operands.obstacle(relation.device):
             return original(g, ALL, etype)
-        if bypass.takes(relation, limit=bypass.PLAIN_SUM_EDGES) or _is_listed(g, relation, side):
+        if bypass.takes(relation, on_cpu=bypass.PLAIN_SUM_EDGES) or _is_listed(g, relation, side):
             counts = original(g, ALL, etype)
         else:
             counts = relation.graph._ids(side).degrees(relation.rows[side])

@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops import autograd
+from adaptive_gnn.ops import autograd, winners
 from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.operator import Operator, accumulator, describe
-from adaptive_gnn.ops.plan import Result, readable
+from adaptive_gnn.ops.operator import Operator, describe
+from adaptive_gnn.ops.plan import Result
 from adaptive_gnn_dgl.messages import Message
 
 IDENTITIES = {"max": -math.inf, "min": math.inf}
-SCATTER_DEGREE = 24
 
 
 @lru_cache(maxsize=1024)
@@ -30,38 +29,17 @@ def _without_nan(op: Operator) -> Operator:
 
 
 def _forward(op: Operator, graph: Graph, empty: Tensor | None, tensors: Sequence[Tensor]) -> Result:
-    identity, no_edge = IDENTITIES[op.reduce], graph.num_edges
+    identity = IDENTITIES[op.reduce]
     out, ties = execute(_without_nan(op), graph, tensors, (identity,), None)
+    if empty is None:
+        winners.drop_infinite(graph, out, ties)
+        return out, ties
     # On the CPU, looking for an infinity takes far less time than masking.
     if ties is not None and not (out.is_cpu and math.isfinite(out.sum())):
-        ties.masked_fill_(out == identity, no_edge)
-    if empty is not None and empty.shape[0]:
+        ties.masked_fill_(out == identity, winners.NO_EDGE)
+    if empty.shape[0]:
         out.index_fill_(0, empty, identity)
-        if ties is not None:
-            ties.index_fill_(0, empty, no_edge)
     return out, ties
-
-
-def _repays_scattering(op: Operator, graph: Graph) -> bool:
-    return (
-        graph.num_edges >= SCATTER_DEGREE * max(graph.num_dst, 1)
-        and [operand.side for operand in op.operands] == ["u"]
-        and not torch.are_deterministic_algorithms_enabled()
-    )
-
-
-def _scatter_to_sources(graph: Graph, ties: Tensor, grad: Tensor) -> Tensor:
-    """Visits each result once, where an operator would visit every edge."""
-    if grad.is_cpu and not torch.is_grad_enabled() and torch._C._has_storage(grad) and grad.numel():
-        from adaptive_gnn.cpu.routing import route
-
-        values, ends = readable(grad.to(accumulator(grad.dtype)), 1), graph._ids("u").values
-        return route(values, ties.contiguous(), ends, graph.num_src).to(grad.dtype)
-    spare_row = graph.num_src  # for the results that no edge gave
-    sources = torch.nn.functional.pad(graph._ids("u").values.long(), (0, 1), value=spare_row)
-    totals = grad.new_zeros((spare_row + 1, *grad.shape[1:]), dtype=accumulator(grad.dtype))
-    winners = sources.index_select(0, ties.view(-1)).view(ties.shape)
-    return totals.scatter_add_(0, winners, grad.to(totals.dtype))[:-1].to(grad.dtype)
 
 
 class Extreme(torch.autograd.Function):
@@ -79,8 +57,8 @@ class Extreme(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, graph, _ = ctx.call
         *saved, ties = ctx.saved_tensors
-        if _repays_scattering(op, graph):
-            return None, _scatter_to_sources(graph, ties, grads[0])
+        if len(saved) == 1 and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
+            return None, winners.route(graph, grads[0], ties)
         gradients, wanted = op.gradients(graph._index_dtype), ctx.needs_input_grad[1:]
         available = (*saved, grads[0], ties)
         return None, *autograd.run_gradients(op, gradients, wanted, graph, available, (), None)
@@ -90,7 +68,7 @@ _apply = autograd.direct_apply(Extreme)
 
 
 def extreme(message: Message, reduce: str, graph: Graph, empty_rows: Tensor | None) -> Tensor:
-    """Rows without edges are infinite if they are listed, and otherwise zero."""
+    """The ``empty_rows`` are infinite. With None, they and all other infinities are zeros."""
     if autograd.wants_gradient(message.tensors):
         call = (message.operator(reduce, "first"), graph, empty_rows)
         out: Tensor = _apply(call, *message.tensors)

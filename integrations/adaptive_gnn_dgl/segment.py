@@ -9,6 +9,7 @@ import torch
 from dgl import DGLError, ops
 from dgl import backend as F
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
@@ -23,6 +24,7 @@ from adaptive_gnn_dgl.replacing import Bypassed, Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
+_covering = WeakTensorKeyDictionary()
 
 
 def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
@@ -31,6 +33,19 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
         raise DGLError(f"{name} must not be negative, got {shortest}")
     if total > rows:
         raise DGLError(f"{name} adds up to {total}, but there are only {rows} rows")
+
+
+def _cover(lengths: Tensor, rows: int) -> bool:
+    """Whether the segments take every row. A GPU is waited for only once for one tensor."""
+    state = None if lengths.is_cpu or lengths.is_inference() else (lengths._version, rows)
+    if state is None or _covering.get(lengths) != state:
+        listed = lengths.tolist()
+        check_lengths(min(listed, default=0), sum(listed), rows, "seglen")
+        if sum(listed) != rows:
+            return False
+        if state is not None:
+            _covering[lengths] = state
+    return True
 
 
 def _segments(lengths: Tensor, rows: int) -> Graph:
@@ -64,20 +79,16 @@ def _segment_reduce(
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
-    if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value):
-        listed = lengths.tolist()
-        check_lengths(min(listed, default=0), sum(listed), rows, "seglen")
-        if sum(listed) == rows:
-            if reducer in IDENTITIES and wants_gradient([value]):
-                return _small_extreme(lengths, value, reducer)
-            raise Bypassed("small input")
+    if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and _cover(lengths, rows):
+        if reducer in IDENTITIES and wants_gradient([value]):
+            return _small_extreme(lengths, value, reducer)
+        raise Bypassed("small input")
     graph = _segments(lengths, rows)
     message = Message(
         "copy", (value if graph.num_edges == rows else value[: graph.num_edges],), "e"
     )
     if reducer in IDENTITIES:
-        out: Tensor = F.replace_inf_with_zero(extreme(message, reducer, graph, None))
-        return out
+        return extreme(message, reducer, graph, None)
     return apply(message.operator(reducer), graph, message.tensors)
 
 

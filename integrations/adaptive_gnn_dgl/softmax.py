@@ -66,7 +66,7 @@ def _edge_softmax(
     relation = relation_of(gidx)
     if is_all(eids):
         logits = operands.features(logits, "logits", relation, "e")
-        if relation.rows["e"] < bypass.SOFTMAX_EDGES and bypass.takes(relation, logits):
+        if bypass.takes(relation, logits, on_cpu=bypass.SOFTMAX_EDGES):
             bypass.note("edge_softmax", relation)
             return _Stock.apply(gidx, logits, eids, norm_by)
         return _normalise(_oriented(relation, norm_by), logits)

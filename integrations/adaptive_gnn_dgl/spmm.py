@@ -21,8 +21,8 @@ from adaptive_gnn_dgl.relations import GraphIndex, Relation, all_relations, rela
 from adaptive_gnn_dgl.replacing import Declined, Seam, module
 
 
-def aggregate(relation: Relation, message: Message, reduce: str, has_edges: bool) -> Tensor:
-    """In DGL, empty rows of a max or min are infinite only if the graph has any edge."""
+def aggregate(relation: Relation, message: Message, reduce: str, finite: bool) -> Tensor:
+    """A ``finite`` max or min has zeros for infinities, as DGL's has on a graph without edges."""
     if message.op == "dot":
         raise DGLError("gspmm has no op 'dot': reduce the result of gsddmm")
     if reduce in ("sum", "mean"):
@@ -36,7 +36,7 @@ def aggregate(relation: Relation, message: Message, reduce: str, has_edges: bool
         pairs = zip(message.tensors, message.sides, strict=True)
         tensors = tuple(t.index_select(0, order) if side == "e" else t for t, side in pairs)
         message = message._replace(tensors=tensors)
-    return extreme(message, reduce, graph, relation.empty_rows if has_edges else None)
+    return extreme(message, reduce, graph, None if finite else relation.empty_rows)
 
 
 def _gspmm(
@@ -54,7 +54,7 @@ def _gspmm(
     message = message_of(relation, op, lhs_data, rhs_data, "ue")
     if op == "copy_lhs" and reduce_op == "sum":
         bypass.leave_wide_sum(relation, message.tensors[0])
-    return aggregate(relation, message, reduce_op, relation.rows["e"] > 0)
+    return aggregate(relation, message, reduce_op, finite=not relation.rows["e"])
 
 
 def _with_mean(
@@ -66,7 +66,7 @@ def _with_mean(
         if not bypass.takes_aggregation(relation, op, reduce_op, lhs_data, rhs_data):
             with suppress(Declined):  # the sum is declined in turn, and reported then
                 message = message_of(relation, op, lhs_data, rhs_data, "ue")
-                return aggregate(relation, message, "mean", True)
+                return aggregate(relation, message, "mean", finite=False)
     return original(g, op, reduce_op, lhs_data, rhs_data)
 
 
@@ -97,10 +97,10 @@ def _gspmm_hetero(
     ]
     if reduce_op == "sum" or messages[0].op == "copy":  # DGL has no other gradients
         bypass.leave_all([relation for relation, _ in relations], messages)
-    has_edges = any(relation.rows["e"] for relation, _ in relations)
+    finite = not any(relation.rows["e"] for relation, _ in relations)
     results: dict[int, Tensor] = {}
     for (relation, types), message in zip(relations, messages, strict=True):
-        out, earlier = aggregate(relation, message, reduce_op, has_edges), results.get(types["v"])
+        out, earlier = aggregate(relation, message, reduce_op, finite), results.get(types["v"])
         results[types["v"]] = out if earlier is None else _combine(earlier, out, reduce_op)
     unreached = torch.empty(0)
     return joint([results.get(ntype, unreached) for ntype in range(gidx.number_of_ntypes())])
@@ -119,9 +119,10 @@ def _replace_inf_with_zero(original: Callable[[Tensor], Tensor], x: Tensor) -> T
 
 
 _SPMM = module("ops.spmm")
+INTERNAL = Seam(_SPMM, "gspmm_internal", _gspmm)
 SEAMS = [
     Seam(_SPMM, "gspmm", _with_mean, also=(ops,)),
-    Seam(_SPMM, "gspmm_internal", _gspmm),
+    INTERNAL,
     Seam(_SPMM, "gspmm_internal_hetero", _gspmm_hetero),
     Seam(F, "replace_inf_with_zero", _replace_inf_with_zero, traceable=True),
 ]

@@ -5,6 +5,8 @@ import adaptive_gnn as ag
 from tests.support.patched import reasons
 from tests.support.patched_dgl import dgl, fn, graph, hetero
 
+from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
+
 FAR = 10**9
 ops = dgl.ops
 
@@ -75,7 +77,7 @@ def test_bad_input_gets_dgls_error(place, strict):
     """A call that is left to DGL's kernels gets DGL's wording too."""
     with ag.patch(strict=strict):
         for message, call in (OPERATORS | OURS).items():
-            is_bypassed = message in OPERATORS and place == "cpu" and not strict
+            is_bypassed = message in OPERATORS and (place == "cpu" or HAS_CUDA) and not strict
             with pytest.raises(dgl.DGLError, match=None if is_bypassed else message):
                 call(Makers(place))
         t = Makers(place)

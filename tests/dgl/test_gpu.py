@@ -201,6 +201,26 @@ def test_a_training_step_neither_waits_for_the_device_nor_copies_to_it(gpu):
     assert ag.report().accelerated > 0
 
 
+def small_calls(g, x):
+    nn, outs = dgl.nn, []
+    torch.manual_seed(0)
+    layers = [nn.GraphConv(4, 4), nn.GATConv(4, 2, 2), nn.GINConv(None, "max")]
+    for layer in [*layers, nn.SAGEConv(4, 4, "mean")]:
+        outs.append(layer.to(x)(g, x))
+    return outs, nn.AvgPooling()(g, x), nn.MaxPooling()(g, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not HAS_CUDA, reason="only DGL's CUDA build has kernels to leave a call to")
+def test_a_new_small_graph_is_left_to_a_cuda_build_until_it_keeps_coming_back():
+    g = dgl.batch([graph(loops=True), graph(loops=True)])
+    x = torch.randn(g.num_nodes(), 4, dtype=torch.float64, requires_grad=True)
+    fresh = lambda g, x: small_calls(g.cpu().to(x.device), x)  # noqa: E731
+    assert_same(fresh, g, x, device="cuda", strict=False, accelerated=False)
+    again = lambda g, x: [small_calls(g, x) for _ in range(3)]  # noqa: E731
+    assert_same(again, g, x, device="cuda", strict=False)
+
+
 @without_cuda
 def test_a_model_keeps_working_after_unpatch_and_warns_that_it_is_slow(gpu, monkeypatch):
     monkeypatch.setattr(boundary, "_labelled_graphs", weakref.WeakValueDictionary())

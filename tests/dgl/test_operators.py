@@ -7,6 +7,8 @@ import torch
 import adaptive_gnn as ag
 from tests.support.patched_dgl import assert_same, batch, block, dgl, fn, graph, moved, randn, rows
 
+from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
+
 REDUCERS = ("sum", "mean", "max", "min")
 PAIRS = list(itertools.permutations("uve", 2))
 
@@ -127,6 +129,39 @@ def test_the_gradient_of_a_max_on_a_dense_graph(place, shape):
         g, x = moved((g, x), place)
         dgl.ops.copy_u_max(g, x).backward(torch.ones_like(x))
         assert x.grad.sum(0).eq(8).all()  # none from the empty row
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("reduce", ["max", "min"])
+def test_update_all_makes_infinities_zeros_without_a_gradient(backend, reduce, dtype):
+    g = graph()
+    x = rows(g, "u", 3, 37).detach().round()
+    x[1], x[2, 0], x[3, 1], x[:, 2, 0] = math.nan, math.inf, -math.inf, math.nan
+    run = update_all(fn.copy_u("u", "m"), reduce)
+    expected = run(g, {"u": x.requires_grad_()})
+    expected.sum().backward()
+    with ag.patch(strict=True):
+        g, ours = moved((g, x.to(dtype)), backend)
+        out = run(g, {"u": ours})
+        out.sum().backward()
+        assert torch.equal(run(g, {"u": ours.detach()}), out)
+    assert torch.equal(out.cpu().double(), expected)
+    assert torch.equal(ours.grad.cpu().double(), x.grad)
+    assert ag.report().accelerated >= 2
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_one_edge_type_among_more_node_types(place, strict):
+    def run(g, x):
+        g.nodes["c"].data["x"] = x
+        g.update_all(fn.copy_u("x", "m"), fn.sum("m", "x"))
+        g.apply_edges(fn.u_add_v("x", "x", "y"))
+        return g.nodes["b"].data["x"], g.edata["y"]
+
+    edges, sizes = {("c", "cb", "b"): ([0, 2, 2], [1, 1, 0])}, {"a": 2, "b": 2, "c": 3}
+    served = strict or (place != "cpu" and not HAS_CUDA)
+    for g in (dgl.heterograph(edges, sizes), dgl.heterograph(edges)):
+        assert_same(run, g, randn(3, 2), device=place, strict=strict, accelerated=served)
 
 
 @pytest.mark.parametrize("form", ["csc", "csr"])

@@ -12,6 +12,7 @@ from cupy_kernels.source import (
     ids_source,
     operator_source,
     sampling_source,
+    winners_source,
 )
 
 if reason := runtime.missing_requirement():
@@ -59,6 +60,13 @@ def test_operator_kernel(capability, dtype, index, form, reduce, ties):
 @pytest.mark.parametrize("name", ["survey_ids", "bound_ids"])
 def test_ids_kernel(capability, dtype, name):
     assert compile_source(ids_source(name, dtype), capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("types", [("bfloat16", "int32"), ("float64", "int64")], ids=str)
+@pytest.mark.parametrize("name", ["drop_infinite", "route"])
+def test_winners_kernel(capability, types, name):
+    assert compile_source(winners_source(name, *types), capability).startswith(b"\x7fELF")
 
 
 def sampling_variants(name):

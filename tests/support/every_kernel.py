@@ -3,6 +3,7 @@
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.ops import winners
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.groups import GroupSampler
@@ -49,6 +50,9 @@ if __name__ == "__main__":
             for reduce in ("mean", "max"):
                 out = ag.gspmm(g, "mul", reduce, x, ag.edge_softmax(g, w), schedule=schedule)
                 out.sum().backward()
+        picked = torch.randint(-1, len(src), x[:19].shape, dtype=torch.int32, device="cuda")
+        winners.drop_infinite(g, out.detach().div_(0), picked)
+        winners.route(g, x[:19].detach(), picked)
     sample("cuda")
     torch.cuda.synchronize()
     print(f"{ag.report().accelerated} operator calls")
