@@ -37,7 +37,7 @@ class _Call(NamedTuple):
     sides: str
 
 
-def _frames(g: Any) -> tuple[Any, Any, Any] | None:
+def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
     """Those of the sources, destinations and edges, if the graph holds nothing else."""
     if type(g) not in _GRAPHS or len(g._edge_frames) != 1:
         return None
@@ -77,7 +77,7 @@ def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
-    frames = _frames(g) if afunc is None else None
+    frames = frames_of(g) if afunc is None else None
     call = frames and _call(g, frames, mfunc, rfunc)
     if call and not _is_fused_in_dgl(mfunc.name, rfunc.name):
         out = _fused(call, rfunc.name, finite=not call.relation.rows["e"])
@@ -112,7 +112,7 @@ def _update_all(
     apply_node_func: Any = None,
     etype: Any = None,
 ) -> None:
-    frames = _frames(g) if apply_node_func is None and etype is None else None
+    frames = frames_of(g) if apply_node_func is None and etype is None else None
     if frames and (call := _call(g, frames, message_func, reduce_func)):
         reduce = reduce_func.name
         if _is_fused_in_dgl(message_func.name, reduce):
@@ -129,7 +129,7 @@ def _apply_edges(
     original: Callable[..., None], g: Any, func: Any, edges: Any = ALL, etype: Any = None
 ) -> None:
     is_plain = type(func) is BinaryMessageFunction and edges is ALL and etype is None
-    if is_plain and (frames := _frames(g)):
+    if is_plain and (frames := frames_of(g)):
         lhs, rhs = frames[func.lhs][func.lhs_field], frames[func.rhs][func.rhs_field]
         frames[2][func.out_field] = getattr(ops, func.name)(g, lhs, rhs)
     else:

@@ -26,7 +26,6 @@ _CHECKING_LAYERS = (
     "GATv2Conv",
     "GCN2Conv",
     "GMMConv",
-    "GraphConv",
     "SGConv",
 )
 _ALLOW = "_allow_zero_in_degree"
@@ -68,7 +67,7 @@ def _out_degrees(original: Callable[..., Any], g: Any, u: Any = ALL, etype: Any 
     return _all_degrees(original, g, "u", etype) if is_all(u) else original(g, u, etype)
 
 
-def _reaches_every_node(g: Any) -> bool:
+def reaches_every_node(g: Any) -> bool:
     if not isinstance(g, DGLGraph) or len(g.etypes) != 1:
         return False
     relation = relation_of(g._graph)
@@ -77,12 +76,12 @@ def _reaches_every_node(g: Any) -> bool:
     return relation.reaches_every_node
 
 
-def _forward(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+def unchecked_forward(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
     """The layer's own check would wait for the GPU, so it is off where it is known to pass.
 
     Other threads may use the layer, so a stand-in runs, and hands back what it has cached."""
     settings = vars(layer)
-    if settings.get(_ALLOW) is not False or not args or not _reaches_every_node(args[0]):
+    if settings.get(_ALLOW) is not False or not args or not reaches_every_node(args[0]):
         return original(layer, *args, **kwargs)
     stand_in, before = object.__new__(type(layer)), settings | {_ALLOW: True}
     vars(stand_in).update(before)
@@ -97,7 +96,7 @@ SEAMS = [
     Seam(DGLGraph, "in_degrees", _in_degrees),
     Seam(DGLGraph, "out_degrees", _out_degrees),
     *(
-        Seam(getattr(conv, name), "forward", _forward, traceable=True)
+        Seam(getattr(conv, name), "forward", unchecked_forward, traceable=True)
         for name in _CHECKING_LAYERS
         if hasattr(conv, name)
     ),

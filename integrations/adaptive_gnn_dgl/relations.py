@@ -78,6 +78,7 @@ class Relation:
         }
         self.device: torch.device = F.to_backend_ctx(gidx.ctx)
         self.degrees: dict[str, Tensor] = {}
+        self.factors: dict[torch.dtype, list[Tensor]] = {}
         self.reaches_every_node: bool | None = None
         self.bypassed_calls = 0
 

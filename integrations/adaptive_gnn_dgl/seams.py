@@ -21,6 +21,7 @@ _MODULES = (
     "segment",
     "matmul",
     "degrees",
+    "graph_conv",
     "guards",
     "sampling",
     "mirror",

@@ -14,17 +14,18 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply, wants_gradient
+from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Bypassed, Seam, module
+from adaptive_gnn_dgl.replacing import Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
-_covering = WeakTensorKeyDictionary()
+_sightings = WeakTensorKeyDictionary()
 
 
 def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
@@ -35,17 +36,12 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
         raise DGLError(f"{name} adds up to {total}, but there are only {rows} rows")
 
 
-def _cover(lengths: Tensor, rows: int) -> bool:
-    """Whether the segments take every row. A GPU is waited for only once for one tensor."""
-    state = None if lengths.is_cpu or lengths.is_inference() else (lengths._version, rows)
-    if state is None or _covering.get(lengths) != state:
-        listed = lengths.tolist()
-        check_lengths(min(listed, default=0), sum(listed), rows, "seglen")
-        if sum(listed) != rows:
-            return False
-        if state is not None:
-            _covering[lengths] = state
-    return True
+def _is_familiar(lengths: Tensor) -> bool:
+    """On a GPU, lengths that keep coming back are ours, since DGL's gradient waits for them."""
+    if lengths.is_cpu or saved_tensor_hooks(False):
+        return False
+    count = _sightings[lengths] = _sightings.get(lengths, 0) + 1
+    return count > bypass.FAMILIAR_AFTER
 
 
 def _segments(lengths: Tensor, rows: int) -> Graph:
@@ -63,13 +59,21 @@ def _segments(lengths: Tensor, rows: int) -> Graph:
     return graph
 
 
-def _small_extreme(lengths: Tensor, value: Tensor, reducer: str) -> Tensor:
-    """DGL's kernel finds the winners. Gathering them gives derivatives of every order."""
+def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: str, shortest: int) -> Tensor:
+    """With fewer steps around it than DGL takes, which pays for checking the lengths."""
     reporting.fallback_calls["segment_reduce", "small input"] += 1
-    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    best, winners = _STOCK_KERNELS._segment_reduce(reducer, value.detach().contiguous(), offsets)
-    winners = winners.view(best.shape).clamp_(0, len(value) - 1)
-    return value.gather(0, winners).masked_fill(best.isinf(), 0)
+    offsets = torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
+    if reducer in IDENTITIES:
+        best, edges = _STOCK_KERNELS._segment_reduce(reducer, value.detach().contiguous(), offsets)
+        infinite = best.isinf()
+        if wants_gradient([value]):  # gathering gives derivatives of every order
+            best = value.gather(0, edges.view(best.shape).clamp_(0, len(value) - 1))
+        out: Tensor = best.masked_fill(infinite, 0)
+        return out
+    out = F.segment_reduce("sum", value, offsets)
+    if reducer == "sum":
+        return out
+    return out / (lengths if shortest else lengths.clamp(min=1)).view(-1, *[1] * (out.dim() - 1))
 
 
 def _segment_reduce(
@@ -79,10 +83,12 @@ def _segment_reduce(
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
-    if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and _cover(lengths, rows):
-        if reducer in IDENTITIES and wants_gradient([value]):
-            return _small_extreme(lengths, value, reducer)
-        raise Bypassed("small input")
+    if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and not _is_familiar(lengths):
+        listed = lengths.tolist()
+        shortest, total = min(listed, default=0), sum(listed)
+        check_lengths(shortest, total, rows, "seglen")
+        if total == rows:
+            return _by_dgls_kernel(lengths, value, reducer, shortest)
     graph = _segments(lengths, rows)
     message = Message(
         "copy", (value if graph.num_edges == rows else value[: graph.num_edges],), "e"

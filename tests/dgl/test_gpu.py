@@ -217,8 +217,9 @@ def test_a_new_small_graph_is_left_to_a_cuda_build_until_it_keeps_coming_back():
     x = torch.randn(g.num_nodes(), 4, dtype=torch.float64, requires_grad=True)
     fresh = lambda g, x: small_calls(g.cpu().to(x.device), x)  # noqa: E731
     assert_same(fresh, g, x, device="cuda", strict=False, accelerated=False)
-    again = lambda g, x: [small_calls(g, x) for _ in range(3)]  # noqa: E731
+    again = lambda g, x: [small_calls(g, x) for _ in range(4)]  # noqa: E731
     assert_same(again, g, x, device="cuda", strict=False)
+    assert "mean e -> v" in str(ag.report())  # the pooling too
 
 
 @without_cuda

@@ -182,11 +182,12 @@ def test_the_gradient_of_a_maximum_is_the_same_on_every_call(edges, expected, re
 
 
 @pytest.mark.parametrize("shape", [(), (2, 3)], ids=str)
-@pytest.mark.parametrize("reducer", ["max", "min"])
-def test_small_segment_extremes_are_those_of_our_kernels(reducer, shape):
+@pytest.mark.parametrize("reducer", ["max", "min", "sum", "mean"])
+def test_small_segments_are_those_of_our_kernels(reducer, shape):
     lengths = torch.tensor([3, 0, 1, 4, 0], dtype=torch.int32)
     x = torch.randint(3, (8, *shape)).double()
-    x[3], x[4] = torch.nan, torch.nan
+    if reducer in ("max", "min"):
+        x[3], x[4] = torch.nan, torch.nan
     x.requires_grad_()
     results = []
     for strict in (False, True):

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import Linear
 
+import adaptive_gnn as ag
 from tests.support.patched_dgl import assert_same, block, dgl, graph, rows
 
 nn = dgl.nn
@@ -95,3 +96,15 @@ def test_layer_on_a_block(place, name):
     layer, g = make().double(), block(torch.int32)
     layer._allow_zero_in_degree = True
     assert_same(call, layer, g, *arguments(g, letters, torch.float64), device=place)
+
+
+@pytest.mark.parametrize(("edges", "operator"), [(40, "sum (u*(u*v)) -> v"), (400, "sum u -> v")])
+@pytest.mark.parametrize(
+    "options", [{"out_feats": 2}, {"out_feats": 6, "activation": torch.tanh}, {"weight": False}]
+)
+def test_graph_conv_normalises_inside_the_sum_on_a_sparse_graph(place, edges, operator, options):
+    layer = nn.GraphConv(**{"in_feats": 4, "out_feats": 4, **options}, allow_zero_in_degree=True)
+    torch.nn.init.normal_(layer.bias)
+    g = dgl.create_block((torch.randint(1, 13, (edges,)), torch.randint(8, (edges,))), 13, 9)
+    assert_same(call, layer.double(), g, rows(g, "u", 4), device=place)
+    assert operator in [row["operator"] for row in ag.report().to_dict()["operators"]]

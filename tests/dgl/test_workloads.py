@@ -63,7 +63,7 @@ def test_stock_runs_on_the_cpu_where_it_has_no_cuda(gpu):
             patch.setattr(torch.optim.Adam, "step", lambda self: None)
         result = workloads.compare("gcn", 16, tasks, seconds=1e-4, rounds=2, unseen=True)
     assert result.agrees
-    assert result.bypassed == 0
+    assert result.bypassed == HAS_CUDA  # whose kernels take new small graphs
     assert (result.train.stock.peak_bytes is None) != HAS_CUDA
 
 

@@ -1,0 +1,86 @@
+"""``GraphConv`` with its normalisation worked out once per graph, and applied at the least cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from dgl import ops
+from dgl.nn.pytorch import conv
+from torch import Tensor
+
+from adaptive_gnn import devices
+from adaptive_gnn.ops.autograd import apply
+from adaptive_gnn.ops.expression import load
+from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
+from adaptive_gnn.structure.ids import building
+from adaptive_gnn_dgl import bypass, core, degrees, operands
+from adaptive_gnn_dgl.relations import Relation, relation_of
+from adaptive_gnn_dgl.replacing import Seam
+
+_FOLDED_BELOW_DEGREE = 16
+"""From here on, a factor per edge costs more than another pass over the nodes."""
+
+
+def _factors(g: Any, relation: Relation, like: Tensor) -> list[Tensor]:
+    """One over the root of the degree, for the sources and for the destinations."""
+    if like.dtype not in relation.factors:
+        with building(like):
+            counts = g.out_degrees(), g.in_degrees()
+            relation.factors[like.dtype] = [c.to(like.dtype).clamp_(min=1) ** -0.5 for c in counts]
+    return relation.factors[like.dtype]
+
+
+@lru_cache(maxsize=256)
+def _normalised_sum(shape: Shape, dtype: torch.dtype) -> Operator:
+    inputs = Operand("u", shape, dtype), Operand("u", (), dtype), Operand("v", (), dtype)
+    expr = ("mul", load(0), ("mul", load(1), load(2)))
+    return describe(expr, inputs, shape, "v", "sum", shape, dtype)
+
+
+def _propagate(g: Any, relation: Relation, x: Tensor) -> Tensor:
+    left, right = _factors(g, relation, x)
+    if relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
+        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype), relation.graph, (x, left, right))
+    devices.current_stream(x.get_device())
+    out: Tensor = ops.copy_u_sum(g, x * left[:, None]) * right[:, None]
+    return out
+
+
+def _served(layer: Any, g: Any, x: Any) -> Relation | None:
+    """Anything unusual or wrong takes the layer's own code, and gets its errors."""
+    if layer._norm != "both" or type(x) is not Tensor or not core.frames_of(g):
+        return None
+    relation = relation_of(g._graph)
+    is_plain = (
+        x.dim() == 2
+        and x.layout is torch.strided
+        and x.dtype in (torch.float32, torch.float64)
+        and (x.shape[0], x.device) == (relation.rows["u"], relation.device)
+        and not torch.is_autocast_enabled(x.device.type)
+        and not operands.obstacle(x.device)
+        and not bypass.takes_aggregation(relation, "copy_lhs", "sum", x)
+    )
+    if is_plain and (layer._allow_zero_in_degree or degrees.reaches_every_node(g)):
+        return relation
+    return None
+
+
+def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: Any) -> Any:
+    relation = _served(layer, *args) if len(args) == 2 and not kwargs else None
+    if relation is None:
+        return degrees.unchecked_forward(original, layer, *args, **kwargs)
+    (g, x), weight = args, layer.weight
+    if weight is not None and layer._in_feats > layer._out_feats:
+        x, weight = x @ weight, None
+    x = _propagate(g, relation, x)
+    if weight is not None:
+        x = x @ weight
+    if layer.bias is not None:
+        x = x + layer.bias
+    return x if layer._activation is None else layer._activation(x)
+
+
+SEAMS = [Seam(conv.GraphConv, "forward", _forward, traceable=True)]
