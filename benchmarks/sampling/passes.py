@@ -83,10 +83,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--batch-size", type=int, default=1024)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     parser.add_argument("--out", type=Path, help="a file to append JSON lines to")
+    parser.add_argument("--commit", metavar="SHA", help="the commit to record (default: ask git)")
     options = parser.parse_args(arguments)
     setting = {key: vars(options)[key] for key in ("graph", "scale", "batches", "batch_size")}
     setting |= environment.describe(torch.device(options.device))
-    setting["commit"] = environment.current_commit()
+    setting["commit"] = options.commit or environment.current_commit()
     print(f"{options.graph} on {setting['device']}. A pass that changes nothing is left out.")
     print(f"{'program':20}{'without':10}{'ms an epoch':>12}{'gain':>8}")
     for record in measure(options):

@@ -1,5 +1,7 @@
 import random
 import warnings
+from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 import torch
@@ -10,10 +12,10 @@ from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import Method, by_rule, choose_method
 from adaptive_gnn.sampling.selection import choice
-from adaptive_gnn.sampling.selection.model import Model, write_model
+from adaptive_gnn.sampling.selection.model import Model, read_model, write_model
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.selector import records
-from benchmarks.sampling import training
+from benchmarks.sampling import report, timings, training
 from tests.support.planted import GPU
 from tests.support.planted_methods import SKEWED, measurement, problem
 from tests.support.sampling import lumpy_graph, lumpy_weights, on_cpu_kernels
@@ -63,6 +65,12 @@ def shipped(folder, model):
 def test_the_nearest_model_finds_the_planted_winner(shipped, posed, expected):
     assert choose_method(posed) == expected
     assert choose_method(posed._replace(has_buckets=True)) == expected
+
+
+def test_the_model_in_the_package_comes_close_to_the_best_on_cases_it_has_not_seen():
+    model = read_model(Path(choice.__file__).parent / "models" / "sm_90.model")
+    cases = timings.read(Path(timings.__file__).with_name("sm_90.evaluation.xz"))[::12]
+    assert geometric_mean(report.ratios(case, model)["model"] for case in cases) < 1.1
 
 
 def test_what_was_never_timed_goes_to_the_rule(shipped):
