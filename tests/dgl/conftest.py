@@ -28,3 +28,11 @@ def place(request):
 @pytest.fixture(params=["simulated", GPU])
 def gpu(request):
     yield from _device(request.param)
+
+
+@pytest.fixture(params=["all weights", "an excerpt"])
+def either_reading(request, monkeypatch):
+    """The two ways in which a neighbour sampler reads weights; the graph's size picks one."""
+    from adaptive_gnn_dgl.sampling import hops
+
+    monkeypatch.setattr(hops, "repays_all_weights", lambda *_: request.param == "all weights")

@@ -121,6 +121,28 @@ def test_a_change_within_an_epoch_reaches_the_next_mini_batch(place, change):
     assert schedules()[f"{place}, in groups"] == 1
 
 
+def test_learned_weights_are_read_for_each_mini_batch(place, either_reading):
+    with served("NeighborSampler"):
+        g = featured(graph()).to(place)
+        weights = g.edata["p"] = g.edata["p"].clone().requires_grad_()
+        sampler = loading.NeighborSampler([99, 99], prob="p")
+        for _, seeds, blocks in loading.DataLoader(g, g.nodes(), sampler, batch_size=8):
+            assert_blocks(g, seeds, blocks)
+            drawable = (weights > 0) & torch.isin(g.edges()[1], seeds)
+            drawn = blocks[-1].edata[dgl.EID]
+            assert sorted(drawn.tolist()) == drawable.nonzero().view(-1).tolist()
+            weights.data.copy_(1.5 - weights)
+    assert schedules() == {place: 3}
+
+
+def test_a_short_weighted_epoch_on_a_sparse_graph_is_grouped(place):
+    with served("NeighborSampler"):
+        g = featured(dgl.graph((torch.arange(99), torch.arange(1, 100)))).to(place)
+        sampler = loading.NeighborSampler([2, 2], prob="p")
+        assert len(list(loading.DataLoader(g, g.nodes()[:4], sampler, batch_size=2))) == 2
+    assert schedules() == {f"{place}, in groups": 2}
+
+
 @pytest.fixture
 def two_threads():
     """With these, DGL's ``NeighborSampler`` fuses."""

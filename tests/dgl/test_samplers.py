@@ -40,7 +40,7 @@ def star(weights, device):
 @IDTYPES
 @pytest.mark.parametrize("edge_dir", ["in", "out"])
 @pytest.mark.parametrize("prob", [None, "p", "mask"])
-def test_whole_neighbourhoods_are_those_of_stock_dgl(place, idtype, edge_dir, prob):
+def test_whole_neighbourhoods_are_those_of_stock_dgl(place, idtype, edge_dir, prob, either_reading):
     def sample(g):
         nodes = {"a": ids(g, 3, 1, 3), "b": ids(g, 8, 0, 2)}
         fanout, excluded = {"ab": -1, "ba": 99, "cb": 0}, {("a", "ab", "b"): ids(g, 20, 3, 7, 1)}
@@ -57,7 +57,7 @@ def test_whole_neighbourhoods_are_those_of_stock_dgl(place, idtype, edge_dir, pr
 
 @pytest.mark.parametrize("replace", [False, True])
 @pytest.mark.parametrize("prob", [None, "p"])
-def test_subsets_follow_their_probabilities(place, replace, prob):
+def test_subsets_follow_their_probabilities(place, replace, prob, either_reading):
     weights = [4.0, 0.0, 1.0, 2.0, 0.5]
     dgl.seed(0)
     with served("sample_neighbors"):
@@ -68,7 +68,7 @@ def test_subsets_follow_their_probabilities(place, replace, prob):
     assert_follows(list(map(tuple, pairs)), subset_probabilities(classes, 2, replace))
 
 
-def test_weights_are_read_anew_on_every_call(place):
+def test_weights_are_read_anew_on_every_call(place, either_reading):
     with served("sample_neighbors", "random_walk"):
         g = star([1.0, 0.0], place)
         for expected in (1, 2):

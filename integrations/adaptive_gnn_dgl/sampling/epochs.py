@@ -13,7 +13,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn_dgl.replacing import module
-from adaptive_gnn_dgl.sampling import arguments, routing
+from adaptive_gnn_dgl.sampling import arguments, hops, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import (
     SAMPLE_BLOCKS,
@@ -31,12 +31,13 @@ def _runs(bound_method: Any, function: Any) -> bool:
     return getattr(bound_method, "__func__", None) is function
 
 
-def _weights_pay(sampler: Any, g: Any, seeds: int) -> bool:
+def _weights_pay(sampler: Any, g: Any, batches: int, batch_size: int) -> bool:
     """Whether to copy all weights for the epoch. An optimiser changes a parameter unseen."""
     column = g._edge_frames[0].get(sampler.prob) if isinstance(sampler.prob, str) else None
     if column is None or column.requires_grad or column.is_inference():
         return False
-    return routing.expected_reach(g, seeds, sampler.fanouts[1:]) >= layout_of(g).num_nodes[0]
+    reach = routing.expected_reach(g, batches * batch_size, sampler.fanouts[1:])
+    return reach >= layout_of(g).num_nodes[0] or hops.repays_all_weights(g, batches)
 
 
 def can_group(loader: Any) -> bool:
@@ -60,7 +61,7 @@ def can_group(loader: Any) -> bool:
         and not has_own_sampling(g)
         and routing.would_take(g)
         and layout_of(g).is_homogeneous
-        and (sampler.prob is None or _weights_pay(sampler, g, len(dataset) * dataset.batch_size))
+        and (sampler.prob is None or _weights_pay(sampler, g, len(dataset), dataset.batch_size))
     )
 
 

@@ -18,6 +18,8 @@ from adaptive_gnn_dgl.sampling import graphs
 from adaptive_gnn_dgl.sampling.arguments import as_floats, dgl_errors
 from adaptive_gnn_dgl.sampling.layout import Layout, layout_of, lists_of
 
+_WEIGHTS_A_CALL, _WEIGHTS_A_CALL_ON_GPU = 2**16, 2**22
+
 
 class Drawn(NamedTuple):
     """The edges of one type."""
@@ -47,6 +49,13 @@ class Drawn(NamedTuple):
 def prepare(lists: Adjacency, weights: Tensor, uses: int = 1) -> Weights:
     with dgl_errors():
         return Weights(lists, as_floats(weights), uses, "prob")
+
+
+def repays_all_weights(g: Any, calls: int = 1) -> bool:
+    """Whether preparing every weight costs less than an `excerpt` in each of so many calls."""
+    layout = layout_of(g)
+    a_call = _WEIGHTS_A_CALL if layout.is_on_host else _WEIGHTS_A_CALL_ON_GPU
+    return layout.total_edges <= calls * a_call
 
 
 def excerpt(lists: Adjacency, seeds: Tensor, weights: Tensor) -> tuple[Weights, Tensor, Tensor]:
@@ -86,8 +95,9 @@ def draw(
             hop.append(Drawn.nothing(layout))
             continue
         arguments = lists_of(g, etype, direction), seeds[own], fanouts[etype], key.derive(etype)
-        if (values := weights[etype]) is None:
-            drawn = Drawn(*sample_hop(*arguments, replace=replace)[:3])
+        if (values := weights[etype]) is None or repays_all_weights(g):
+            prepared = None if values is None else prepare(arguments[0], values)
+            drawn = Drawn(*sample_hop(*arguments, weights=prepared, replace=replace)[:3])
         else:
             drawn = _draw_weighted(*arguments, values, replace)
         hop.append(drawn.without(excluded[etype]))

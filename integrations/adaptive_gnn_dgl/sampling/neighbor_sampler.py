@@ -73,7 +73,8 @@ def _sample_blocks(
     is_plain = sampler.edge_dir == "in" and len(sampler.fanouts) and not has_own_sampling(g)
     if not is_plain:
         return original(sampler, g, seed_nodes, exclude_eids)
-    is_simple = sampler.prob is None and exclude_eids is None and layout_of(g).is_homogeneous
+    is_whole = exclude_eids is None and layout_of(g).is_homogeneous
+    is_simple = is_whole and sampler.prob is None
     slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes)
     if not routing.takes(g, "NeighborSampler", slower, routing.has_repeats(g, seed_nodes, slower)):
         if sampler.fused and fuses_wrongly(g, sampler.fanouts):
@@ -81,7 +82,7 @@ def _sample_blocks(
             sampler.fused = False
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
-    if is_simple:
+    if is_simple or (is_whole and hops.repays_all_weights(g)):
         groups = group_sampler(sampler, g)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())
