@@ -1,0 +1,1 @@
+"""Training from disk: conversion, the loader against its peers, and epochs on a GPU."""
