@@ -38,6 +38,7 @@ def test_each_row_reaches_its_node(convert, write, edges, features):
         (NAMED, "id,a\nNA,1\n7,2\n", "no row for 1 of the 3 nodes, such as '007'"),
         (NAMED, "id,a\nNA,1\n7,2\n007,3\n\n7,4\n", "line 6: a second row for the node '7'"),
         (NAMED, "0.5\n1.5\n2.5\n", "does not say whose each row is"),
+        (NAMED, "id,a\nNA,1\n7,2\n007,3\nTotal,6\n", "such as 'Total'.* set num_nodes to 4"),
         (SPARSE, "0.5\n1.5\n2.5\n", "has the id 10, but"),
         (PLAIN, "id,a\n1,1\n2,2\n3,3\n", "no row for 1 of the 4 nodes, such as '0'"),
         (PLAIN, "0\n0.5\n1.5\n2.5\n", "has 4 rows.* set num_nodes"),
@@ -60,12 +61,16 @@ def test_one_file_gives_features_and_labels(convert, small_pieces, write):
     edges = write("src,dst\n" + "".join(f"p{i},p{i // 2}\n" for i in range(199)))
     table = write("paper,a,b,class\n" + "".join(f"p{i},{i}.1,0,{i}\n" for i in order), "x.csv")
     options = {"features.columns": "2-3", "features.dtype": "float64", "labels.columns": "class"}
-    got = convert(edges, table, table, options=options, reorder=True)
+    got = convert(edges, table, table, options=options, reorder=True, num_nodes=200)
     numbers = [int(name[1:]) for name in got.names]
     assert got.y.dtype == torch.int64 and got.y.tolist() == numbers
     assert got.x.tolist() == [[float(f"{i}.1"), 0] for i in numbers]
-    assert "1 of the 200 nodes have a row of values but no edge" in got.notes
     assert "not stored: column 'class'" in got.notes
+
+
+def test_num_nodes_admits_sparse_ids_without_edges(convert, write):
+    got = convert(write(SPARSE), write("id,a\n300,4\n15,2\n10,1\n20,3\n", "x.csv"), num_nodes=4)
+    assert got.names == [10, 15, 20, 300] and got.x.tolist() == [[1], [2], [3], [4]]
 
 
 def test_one_late_fraction_makes_all_labels_floats(convert, small_pieces, write):

@@ -55,8 +55,8 @@ def find_nodes(
         discard(ends.pieces)
         keys = dict(zip(keyed, named.numbers[1:], strict=True))
         nodes = Nodes(named.num_nodes, named.numbers[0], {**keys}, named.names)
-        if stated not in (None, nodes.count):
-            raise InputError(f"num_nodes is {stated:,}, but {nodes.count:,} nodes are named")
+    if stated not in (None, nodes.count):
+        raise InputError(f"num_nodes is {stated:,}, but {nodes.count:,} nodes are named")
     for role, table in tables.items():
         if role in keyed:
             _check_keys(nodes, table, nodes.keys[role])
@@ -64,8 +64,8 @@ def find_nodes(
             raise InputError(
                 f"{table.source.name} has {table.count:,} rows, but there are {nodes.count:,} nodes"
             )
-    if keyed and stated is None and (alone := nodes.count - _used(nodes.ends, nodes.count)):
-        tell(f"{alone:,} of the {nodes.count:,} nodes have a row of values but no edge")
+    if keyed and stated is None:
+        _check_unconnected(nodes, edges, next(iter(keyed.values())))
     if nodes.names is not None:
         tell(
             f"{edges.name}: the nodes are numbered from 0 to {nodes.count - 1:,}; "
@@ -90,14 +90,14 @@ def _plain_range(
         return None
     low, high, first = ends.low[0], int(ends.high[0]), edges.first_id or 0
 
-    if stated is not None:
+    if stated is not None and (positional or not keyed or edges.first_id is not None):
         return _holding(range(first, first + stated), edges, ends, f"there are {stated:,} nodes")
     if positional:
         count, source = positional.count, positional.source
         if (
             not edges.is_array
             and (low, high) == (1, count)
-            and _used(ends.pieces, count + 1) == count
+            and _used(ends.pieces, count + 1).sum() == count
         ):
             return range(1, count + 1)
         why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {by_name}"
@@ -127,7 +127,7 @@ def _plain_range(
     # Ids that are dense enough to stay would need this memory as nodes, many times over.
     if low != 0 or high >= min(2 * ends.count, space.sort_bytes):
         return None
-    if 2 * (used := _used(ends.pieces, high + 1)) <= high:
+    if 2 * (used := int(_used(ends.pieces, high + 1).sum())) <= high:
         return None
     if used <= high:
         tell(
@@ -144,11 +144,11 @@ def _holding(nodes: range, edges: Edges, ends: SeenIds, why: str) -> range:
     return nodes
 
 
-def _used(pieces: Iterable[np.ndarray], stop: int) -> int:
+def _used(pieces: Iterable[np.ndarray], stop: int) -> np.ndarray:
     seen = np.zeros(stop, bool)
     for ids in pieces:
         seen[ids] = True
-    return int(np.count_nonzero(seen))
+    return seen
 
 
 def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:
@@ -199,3 +199,19 @@ def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> No
             f"{source.name} has no row for {nodes.count - table.count:,} of the {nodes.count:,} "
             f"nodes, such as {nodes.name_of(int(seen.argmin()))}"
         )
+
+
+def _check_unconnected(nodes: Nodes, edges: Edges, table: SeenRows) -> None:
+    """A row for a name that no edge has may be a node, or a misspelling, or a row of totals."""
+    connected = _used(nodes.ends, nodes.count)
+    if connected.all():
+        return
+    fault = (
+        f"{table.source.name} has rows for nodes that are not in {edges.name}: "
+        f"{nodes.count - connected.sum():,}, such as {nodes.name_of(int(connected.argmin()))}"
+    )
+    if nodes.names is not None:
+        raise InputError(
+            f"{fault}; if they are nodes without edges, set num_nodes to {nodes.count}"
+        )
+    tell(f"{fault}; they are stored as nodes without edges")

@@ -31,7 +31,10 @@ def _first(mask: np.ndarray) -> int:
 
 def are_numbers(sample: list[str]) -> bool:
     """Whether these ids are meant as numbers, so that a word among them is a fault."""
-    plain = (is_number(cell) and not re.match("0[0-9]", cell) for cell in sample)
+    plain = (
+        is_number(re.sub(r"\s(?=\d{3}\b)", "", cell)) and not re.match("0[0-9]", cell)
+        for cell in sample
+    )
     dotted = (cell.count(".") > 1 for cell in sample)  # as an IP address is
     return 2 * (sum(plain) - sum(dotted)) > len(sample)
 
@@ -54,7 +57,7 @@ def to_ids(cells: Any, numbers_only: bool, options: Options, blame: Blame) -> Id
         index = _first(~digits)
         hint = options.hint("ids", "text")
         raise blame(index, f"{shown(names[index])} is not a whole number; if it is a name, {hint}")
-    return "\0".join(names).encode()
+    return "\0".join(names).replace("\xa0", " ").encode()
 
 
 def to_ids_in(allowed: range, cells: Any, blame: Blame) -> np.ndarray:

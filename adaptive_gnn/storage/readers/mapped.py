@@ -25,7 +25,8 @@ def page_releaser(array: np.ndarray) -> Callable[[], None] | None:
     for line in _MAPS.read_bytes().splitlines():
         span, permissions, _, _, inode = line.split()[:5]
         begin, end = (int(bound, 16) for bound in span.split(b"-"))
-        if begin <= address < end and inode != b"0":
+        is_device = b" /dev/" in line and b" /dev/shm/" not in line  # as pinned memory may be
+        if begin <= address < end and inode != b"0" and not is_device:
             advice = mmap.MADV_DONTNEED if permissions.endswith(b"s") else _MADV_PAGEOUT
             madvise = ctypes.CDLL(None).madvise
             madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
