@@ -71,6 +71,11 @@ class Bounds:
         if (count := max([self.nodes, *(hop.picks for hop in self.hops)])) > most:
             raise Unsupported(f"a mini-batch may hold {most} nodes or edges a hop, got {count}")
 
+    def batch_bytes(self, nodes: int, edges: int, with_features: bool = True) -> int:
+        """Of the tensors of a finished mini-batch."""
+        row = 8 + self.columns.get("labels", 0) + with_features * self.columns.get("features", 0)
+        return nodes * row + 24 * edges + 8 * PAGE
+
     def record(self, hop: Hop) -> list[tuple[int, Any]]:
         """What is spilled of a hop: the picks of each entry, their places, and their edge ids."""
         return [(hop.entries, np.int32), (hop.picks, np.int32), (hop.picks, self.edge_dtype)]
@@ -90,9 +95,12 @@ class Bounds:
         size = max((8 + self.edge_size) * hop.picks + 8, 8 * (hop.known + hop.picks))
         return -(-size // 8) * 8
 
+    def hop_bytes(self, hop: Hop) -> int:
+        return 8 * hop.known + self.spans_bytes(hop.entries) + self.picks_bytes(hop)
+
     def arena_bytes(self) -> int:
-        needs = [8 * h.known + self.spans_bytes(h.entries) + self.picks_bytes(h) for h in self.hops]
-        return whole_pages(max([16 * self.nodes + 8, *needs])) + self.tray + PAGE
+        most = max([16 * self.width + 8, *map(self.hop_bytes, self.hops)])
+        return whole_pages(most) + self.tray + PAGE
 
     def scratch_bytes(self) -> int:
         """Of a thread that labels a hop: its record, a hash table, the nodes and the picks."""
