@@ -22,6 +22,7 @@ X = [[0.5, 1], [1.5, -2], [2.25, 30]]
         (PLAIN, ",0,1\n1,1.5,-2\n0,.5,1\n2,2.25,30\n"),
         (PLAIN, "2.0,2.25,30\n0.0,.5,1\n1.0,1.5,-2\n"),
         ("1,2\n2,3\n", "0.5,1\n1.5,-2\n2.25,30\n"),
+        (PLAIN, "a,paper_id,b\n2.25,2,30\n.5,0,1\n1.5,1,-2\n"),
         (SPARSE, "300\t2.25\t30\n10\t.5\t1\n20\t1.5\t-2\n"),
         (NAMED, "7,2.25,30\nNA,.5,1\n007,1.5,-2\n"),
         (NAMED, "a,b,Node ID\n2.25,30,7\n.5,1,NA\n1.5,-2,007\n"),
@@ -71,6 +72,14 @@ def test_one_file_gives_features_and_labels(convert, small_pieces, write):
 def test_num_nodes_admits_sparse_ids_without_edges(convert, write):
     got = convert(write(SPARSE), write("id,a\n300,4\n15,2\n10,1\n20,3\n", "x.csv"), num_nodes=4)
     assert got.names == [10, 15, 20, 300] and got.x.tolist() == [[1], [2], [3], [4]]
+
+
+def test_a_data_frames_index_is_not_a_feature(convert, write):
+    table = write(",id,a\n0,2,.5\n1,1,1.5\n2,0,2.5\n", "x.csv")
+    with pytest.raises(ValueError, match=r"features\.key=COLUMN"):
+        convert(write(PLAIN), table)
+    got = convert(write(PLAIN), table, options={"features.key": "id"})
+    assert got.x.tolist() == [[2.5], [1.5], [0.5]] and "not stored: column 1" in got.notes
 
 
 def test_one_late_fraction_makes_all_labels_floats(convert, small_pieces, write):

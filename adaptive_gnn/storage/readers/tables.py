@@ -23,6 +23,7 @@ from adaptive_gnn.storage.readers.sources import (
     tell_left_out,
 )
 
+_SOME_ID = re.compile(r"([\W_]id|Id|ID)$")
 _WHOLE = re.compile(r"-?\d+(\.0)?|\d\.\d*0{9}e\+\d\d")
 _EDGE_VALUES = re.compile(r"(edge.?)?(weight|w|time|timestamp|ts|date|count|rating|score|value)s?")
 
@@ -132,9 +133,11 @@ def _key(table: Table) -> int | None:
     for column in _filled(table) if table.header else [0]:
         if _mostly_differ(table, column, lambda cell: not is_number(cell) and cell[:1] not in "[{"):
             return column
-    if _mostly_differ(table, 0, _WHOLE.fullmatch):
-        tell(f"{table.name}: column {title(table, 0)} is taken as the node of each row")
-        return 0
+    like_ids = [i for i, name in enumerate(table.header or []) if _SOME_ID.search(name)]
+    for column in [*like_ids, 0]:
+        if _mostly_differ(table, column, _WHOLE.fullmatch):
+            tell(f"{table.name}: column {title(table, column)} is taken as the node of each row")
+            return column
     return None
 
 
@@ -145,7 +148,8 @@ def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], objec
 
 def table_rows(table: Table) -> Rows:
     key = _key(table)
-    columns = _chosen(table) or [column for column in _filled(table) if column != key]
+    ids = [] if key is None else [key, *headers.key_columns(table.header or [])]
+    columns = _chosen(table) or [column for column in _filled(table) if column not in ids]
     if not columns:
         raise InputError(f"{table.name} has no column of values")
     if key is None and table.header is None:
