@@ -19,7 +19,7 @@ from torch import Tensor
 
 COMMUNITY, MEAN_DEGREE, WIDTH, CLASSES = 8192, 15, 128, 16
 _COMMUNITIES, _SKEW, _BASE_WEIGHT, _INSIDE = 3900, 1.7, 0.25, 0.8
-FANOUTS, BATCH_SIZE = (10, 10, 10), 1000
+FANOUTS = (10, 10, 10)
 HEADER = 4096
 """Where the data of each file starts, so that a peer's direct reads are aligned."""
 _STEP, _TICKETS = 2**18, 2**20
@@ -35,6 +35,11 @@ class Dataset:
     @property
     def num_nodes(self) -> int:
         return COMMUNITY * max(round(_COMMUNITIES * self.scale), 1)
+
+    @property
+    def batch_size(self) -> int:
+        """It shrinks with the graph, or one mini-batch would outgrow a fifth of that."""
+        return max(round(1000 * min(self.scale, 1)), 1)
 
     def file(self, name: str) -> Path:
         return self.folder / f"{name}.npy"

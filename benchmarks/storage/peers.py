@@ -17,7 +17,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import make_key
-from benchmarks.storage.dataset import BATCH_SIZE, FANOUTS, HEADER, WIDTH, Dataset
+from benchmarks.storage.dataset import FANOUTS, HEADER, WIDTH, Dataset
 from benchmarks.storage.direct import DirectFile
 
 Reader = Callable[[np.ndarray], np.ndarray]
@@ -36,7 +36,7 @@ def _epoch(data: Dataset, sources_at: Reader, rows_at: Reader) -> Iterator[Batch
     lists = Adjacency(offsets, torch.frombuffer(blank, dtype=torch.int32), None, data.num_nodes)
     del offsets
     key = make_key(0).derive("epoch", 0)
-    for number, nodes in enumerate(data.seeds().split(BATCH_SIZE)):
+    for number, nodes in enumerate(data.seeds().split(data.batch_size)):
         known = 0
         for hop, fanout in enumerate(FANOUTS):
             picks = sample_hop(lists, nodes[known:], fanout, key._replace(batch=number, hop=hop))

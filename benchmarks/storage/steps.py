@@ -15,7 +15,7 @@ import xxhash
 import adaptive_gnn as ag
 from benchmarks.case import Record
 from benchmarks.storage import machine, peers
-from benchmarks.storage.dataset import BATCH_SIZE, FANOUTS, Dataset
+from benchmarks.storage.dataset import FANOUTS, Dataset
 
 _PEER_WARM_UP = 4
 """Mini-batches that are not timed. They fill the peer's cache."""
@@ -38,7 +38,7 @@ class Setting:
 
     def loader(self, **options: Any) -> Any:
         """The seeds are shuffled already."""
-        arguments = ag.storage.open(self.store), self.data.seeds(), FANOUTS, BATCH_SIZE
+        arguments = ag.storage.open(self.store), self.data.seeds(), FANOUTS, self.data.batch_size
         return ag.storage.BlockLoader(*arguments, self.budget, shuffle=False, **options)
 
 
@@ -97,7 +97,7 @@ def loader(setting: Setting, without: tuple[str, ...] = ()) -> Record:
 
 def peer(setting: Setting, name: str) -> Record:
     """Timed for a quarter as long as the loader may take."""
-    warm_up = min(_PEER_WARM_UP, (len(setting.data.seeds()) - 1) // BATCH_SIZE)
+    warm_up = min(_PEER_WARM_UP, (len(setting.data.seeds()) - 1) // setting.data.batch_size)
     with ExitStack() as stack:
         if name == "memmap":
             stack.enter_context(machine.leaving_only(setting.budget))

@@ -18,7 +18,7 @@ from torch_geometric.nn import GAT, GCN, GraphSAGE
 import adaptive_gnn as ag
 from adaptive_gnn.workloads.timing import time_once
 from benchmarks.case import Record
-from benchmarks.storage.dataset import BATCH_SIZE, CLASSES, FANOUTS, WIDTH
+from benchmarks.storage.dataset import CLASSES, FANOUTS, WIDTH
 from benchmarks.storage.steps import Setting
 
 MODELS = {"gcn": GCN, "sage": GraphSAGE, "gat": partial(GAT, heads=4)}
@@ -50,7 +50,9 @@ def _in_memory(setting: Setting) -> NeighborLoader:
     )
     edge_index = torch.stack([src, dst]).long()
     data, seeds = Data(x=x, y=y, edge_index=edge_index), setting.data.seeds()
-    return NeighborLoader(data, list(FANOUTS), seeds, batch_size=BATCH_SIZE, is_sorted=True)
+    return NeighborLoader(
+        data, list(FANOUTS), seeds, batch_size=setting.data.batch_size, is_sorted=True
+    )
 
 
 def epochs(setting: Setting) -> Iterator[Record]:
