@@ -90,7 +90,8 @@ def _sampling(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
             yield from _mean(
                 f"Sampling{where}: {what}", chosen, ratios, "DGL", 1 if where else target
             )
-    for subject, name in (("pyg-loader", "PyG"), ("dgl-loader", "DGL")):
+    loaders = ("pyg-loader", "PyG"), ("dgl-loader", "DGL"), ("block-loader", "the store")
+    for subject, name in loaders:
         chosen = [record for record in suite("sampling-accuracy") if record["subject"] == subject]
         yield from _accuracy(f"Sampling: accuracy with {name}'s loader", chosen)
 

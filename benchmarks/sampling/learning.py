@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import dgl
@@ -13,6 +16,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 
+import adaptive_gnn as ag
 from adaptive_gnn.datasets import GraphData
 from benchmarks.sampling import layers
 from benchmarks.sampling.reference import Layer, Reference
@@ -25,6 +29,9 @@ class Batch(NamedTuple):
     hops: Sequence[tuple[Tensor, Tensor, int]]
     """For each layer of the model: sources, destinations, and the number of rows that it gives."""
     layers: Callable[[], list[Layer]]
+    x: Tensor | None = None
+    y: Tensor | None = None
+    """Both, from a loader that reads them itself."""
 
 
 Loader = Callable[[GraphData, Tensor], Callable[[], Iterator[Batch]]]
@@ -42,16 +49,32 @@ def dgl_loader(data: GraphData, seeds: Tensor) -> Callable[[], Iterator[Batch]]:
     return lambda: (convert(*triple) for triple in loader)
 
 
+def _of_pyg(batch: Data) -> Batch:
+    (src, dst), first = batch.edge_index, batch.num_sampled_edges[0]
+    hops = [(src, dst, len(batch.n_id)), (src[:first], dst[:first], batch.batch_size)]
+    return Batch(batch.n_id, hops, lambda: layers.of_subgraph(batch, "new"), batch.x, batch.y)
+
+
 def pyg_loader(data: GraphData, seeds: Tensor) -> Callable[[], Iterator[Batch]]:
     graph = Data(edge_index=data.edge_index, num_nodes=data.num_nodes)
     loader = NeighborLoader(graph, list(FANOUTS), seeds, batch_size=BATCH_SIZE, shuffle=True)
+    return lambda: map(_of_pyg, loader)
 
-    def convert(batch: Data) -> Batch:
-        (src, dst), first = batch.edge_index, batch.num_sampled_edges[0]
-        hops = [(src, dst, len(batch.n_id)), (src[:first], dst[:first], batch.batch_size)]
-        return Batch(batch.n_id, hops, lambda: layers.of_subgraph(batch, "new"))
 
-    return lambda: map(convert, loader)
+@contextmanager
+def stored(data: GraphData) -> Iterator[Loader]:
+    """Gives a loader over a store of this graph."""
+    assert data.x is not None
+    with TemporaryDirectory() as folder:
+        inputs = data.edge_index, normalize(data.x), data.y
+        store = ag.storage.convert(Path(folder, "store"), *inputs, progress=False)
+
+        def block_loader(data: GraphData, seeds: Tensor) -> Callable[[], Iterator[Batch]]:
+            options: dict = {"seed": None, "device": data.device}
+            loader = ag.storage.BlockLoader(store, seeds, FANOUTS, BATCH_SIZE, **options)
+            return lambda: (_of_pyg(batch.to_pyg()) for batch in loader)
+
+        yield block_loader
 
 
 class _Sage(nn.Module):
@@ -92,10 +115,11 @@ def accuracies(data: GraphData, loader: Loader, width: int, runs: int) -> list[f
         decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, EPOCHS)
         epoch = loader(data, labelled)
         for _ in range(EPOCHS):
-            for nodes, hops, _ in epoch():
-                logits = model(x[nodes], hops)
+            for nodes, hops, _, rows, labels in epoch():
+                logits = model(x[nodes] if rows is None else rows, hops)
+                labels = y[nodes[: len(logits)]] if labels is None else labels[: len(logits)]
                 optimizer.zero_grad()
-                cross_entropy(logits, y[nodes[: len(logits)]]).backward()
+                cross_entropy(logits, labels).backward()
                 optimizer.step()
             decay.step()
         with torch.no_grad():

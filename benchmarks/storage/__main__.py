@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if len(data.mapped("labels")) != data.num_nodes:
             raise ValueError(f"{data.folder} was generated at another --scale")
         budget = parse_size(options.budget, "--budget") if options.budget else data.nbytes // 5
-        header = {"scale": data.scale, "input_bytes": data.nbytes, "budget": budget}
+        header: dict = {"scale": data.scale, "input_bytes": data.nbytes, "budget": budget}
         header |= environment.describe(options.device)
         header["commit"] = options.commit or environment.current_commit()
         for record in _run(step, steps.Setting(data, budget, options.seconds, options.device)):

@@ -84,7 +84,7 @@ SUITES |= {
     ),
     "sampling-accuracy": Suite(
         ("pubmed", "amazon-photo"),
-        ("pyg-loader", "dgl-loader"),
+        ("pyg-loader", "dgl-loader", "block-loader"),
         (64,),
         sampling.measure_accuracy,
         seconds_per_case=30,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 
 import adaptive_gnn as ag
@@ -72,13 +73,15 @@ def measure_accuracy(case: Case, bench: Workbench, effort: float) -> Record:
     from benchmarks.sampling import learning
 
     stock = learning.accuracies(data.to(stock_device), learning.dgl_loader, case.width, runs)
-    loader = learning.pyg_loader if case.subject == "pyg-loader" else learning.dgl_loader
-    with ag.patch(strict=True):
+    loaders = {"pyg-loader": learning.pyg_loader, "dgl-loader": learning.dgl_loader}
+    is_patched = case.subject in loaders
+    source = nullcontext(loaders[case.subject]) if is_patched else learning.stored(data)
+    with source as loader, ag.patch(strict=True):
         ag.reset_report()
         patched = learning.accuracies(data, loader, case.width, runs)
         accelerated = ag.report().accelerated
     return {
-        "status": "ok" if accelerated else "not accelerated",
+        "status": "ok" if accelerated or not is_patched else "not accelerated",
         "epochs": learning.EPOCHS,
         "stock_accuracy": stock,
         "patched_accuracy": patched,
