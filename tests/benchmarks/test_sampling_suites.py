@@ -43,7 +43,7 @@ def launch(tmp_path, monkeypatch):
 def test_every_job_runs_and_is_tabulated(launch, tmp_path, capsys):
     launch("sampling-cpu", "--models", "neighbors")
     records = launch("sampling", "sampling-accuracy")
-    assert [r.get("failure", r["status"]) for r in records] == ["ok"] * 12
+    assert [r.get("failure", r["status"]) for r in records] == ["ok"] * 13
     by_subject = {record["subject"]: record for record in records}
     assert by_subject["ladies"]["batches"] == 3 and by_subject["loader"]["bypassed"] == 0
     assert (by_subject["node2vec"]["walkers"], by_subject["node2vec"]["dgl_walkers"]) == (64, 4)
