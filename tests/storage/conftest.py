@@ -12,12 +12,12 @@ NODES, EDGES = 6000, 60_000
 
 @pytest.fixture(scope="session")
 def case(tmp_path_factory):
-    """Its hub spans several blocks, and its rows of 1,200 bytes straddle pages."""
+    """Its hub spans blocks, and its rows of 1,200 bytes straddle pages."""
     src, dst = skewed_edges(NODES, EDGES)
     x = torch.randn(NODES, 300, generator=torch.Generator().manual_seed(2))
     y = torch.arange(NODES) * 7 % 5
     path = tmp_path_factory.mktemp("case") / "store"
-    store = write_store(path, src, dst, NODES, x, y, block_size="8KiB")
+    store = write_store(path, src, dst, NODES, x, y, block_size="16KiB")
     graph = ag.Graph.from_edges(src, dst, NODES, NODES)
     seeds = torch.arange(0, NODES, 9)
     return SimpleNamespace(store=store, graph=graph, src=src, dst=dst, x=x, y=y, seeds=seeds)

@@ -69,7 +69,7 @@ def test_a_hyperbatch_reads_each_block_once_and_then_from_memory(case):
     assert stats["hyperbatches"] == 1 and stats["spill_bytes_written"] == 0
     assert stats["feature_bytes_read"] <= sizes["features"]
     assert stats["bytes_read"] <= sum(sizes.values())
-    assert sum(stats["read_sizes"].values()) == stats["reads"] and max(stats["read_sizes"]) == 8192
+    assert sum(stats["read_sizes"].values()) == stats["reads"] and max(stats["read_sizes"]) == 2**14
     assert stats["wait_seconds"] > 0 and 0 < stats["read_seconds"] <= stats["io_seconds"]
     loader.set_epoch(0)
     assert sum(1 for _ in loader) == 21

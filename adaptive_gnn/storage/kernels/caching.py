@@ -6,6 +6,8 @@ one range of nodes at a time, with counters for that range alone.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from adaptive_gnn.cpu.draws import Array
@@ -39,19 +41,27 @@ def _count_range(wanted: Wanted, counts: Array) -> tuple[int, int]:
     return low, used
 
 
+@helper
+def _skip_below(held: Held, k: Any, row: int) -> Any:
+    keys, shift = held
+    while k < len(keys) and keys[k] >> shift < row:
+        k += 1
+    return k
+
+
 @kernel
 def count_uses(wanted: Wanted, held: Held, counts: Array, uses: Array, newcomers: Array) -> None:
     """Fills in ``uses`` by slot, and in ``newcomers`` how many other rows have each count."""
-    (keys, shift), k = held, 0
+    (keys, shift), k = held, np.int64(0)
     while True:
         low, used = _count_range(wanted, counts)
         if not used:
             return
-        while k < len(keys) and keys[k] >> shift < low + used:
-            at = (keys[k] >> shift) - low
-            if at >= 0:
-                uses[keys[k] & (1 << shift) - 1], counts[at] = min(counts[at], MOST_USES), 0
-            k += 1
+        first = _skip_below(held, k, low)
+        k = _skip_below(held, first, low + used)
+        for i in range(first, k):
+            at = (keys[i] >> shift) - low
+            uses[keys[i] & (1 << shift) - 1], counts[at] = min(counts[at], MOST_USES), 0
         for at in range(used):
             if counts[at]:
                 newcomers[min(counts[at], MOST_USES)] += 1
@@ -87,16 +97,15 @@ def admit(
     Tier ``t`` takes ``quotas[t, c]`` newcomers of count ``c``. ``tiers[t]`` is the first slot that
     may be free, and the next place in ``added`` for a key. ``behind`` is a copy of the cursors.
     """
-    (rows, cursors, _), (keys, shift), k = wanted, held, 0
+    (rows, cursors, _), (keys, shift), k = wanted, held, np.int64(0)
     while True:
         low, used = _count_range(wanted, counts)
         if not used:
             return
-        while k < len(keys) and keys[k] >> shift < low + used:
-            at = (keys[k] >> shift) - low
-            if at >= 0:
-                counts[at] = ~(keys[k] & (1 << shift) - 1)
-            k += 1
+        first = _skip_below(held, k, low)
+        k = _skip_below(held, first, low + used)
+        for i in range(first, k):
+            counts[(keys[i] >> shift) - low] = ~(keys[i] & (1 << shift) - 1)
         for at in range(used):
             if counts[at] <= 0:
                 continue

@@ -75,7 +75,7 @@ class Preparer:
     def _sample(
         self, schedule: Schedule, first: int, spill: Spill
     ) -> tuple[list[Sample], Choice | None]:
-        most = min(self._plan.batches, max(len(self._arena) // (4 * self._bounds.tray), 1))
+        most = min(self._plan.batches, max(len(self._arena) // (2 * self._bounds.tray), 1))
         most = min(most, _IN_MEMORY_BATCHES) if self._setup.is_warm else most
         group, needed, samples = self._sampler.new_group(spill), 0, list[Sample]()
         while True:
