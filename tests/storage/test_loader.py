@@ -1,5 +1,7 @@
 """Whatever the budgets, the mini-batches are those of the in-memory sampler."""
 
+import time
+
 import pytest
 import torch
 
@@ -91,13 +93,38 @@ def test_the_cache_holds_exactly_the_most_used_rows(case):
     assert loader.stats()["ram_hits"] == uses.topk(500).values.sum()
 
 
-def test_a_larger_batch_takes_memory_back_from_the_cache(case):
-    seeds = torch.cat([torch.arange(4000, 4200), torch.arange(8)])
-    loader = tight_loader(case.store, seeds, [-1], 20, 0, shuffle=False, spill_budget=0)
-    slots = loader._setup.cache.slots
+def stalled(loader, until):
+    """Training stands still after one mini-batch, while the next hyperbatch is prepared."""
+    for number, batch in enumerate(loader):
+        while number == 0 and not until():
+            time.sleep(0.005)
+        yield batch
+
+
+def test_cached_rows_stay_while_their_hyperbatch_is_served(case):
+    seeds = torch.arange(3000, 3256)
+    loader = BlockLoader(case.store, seeds, [3], 16, shuffle=False)
+    loader._setup.plan.batches = 8
+    loader._setup.cache.shrink(40)
+    batches = stalled(loader, lambda: loader.stats()["hyperbatches"] == 2)
+    sampler = ag.sampling.NeighborSampler(case.graph, seeds, [3], 16, seed=0)
+    assert_same_batches(batches, sampler, case.x, case.y)
+    assert loader.stats()["ram_hits"] > 0
+
+
+def test_a_larger_batch_takes_memory_back_from_the_cache(case, monkeypatch):
+    seeds = torch.cat([torch.arange(4000, 4160), torch.arange(8)])
+    loader, asked = BlockLoader(case.store, seeds, [-1], 20, shuffle=False), []
+    loader._setup.plan.batches = 8
+
+    def cached_rows(largest_batch):
+        asked.append(largest_batch)
+        return 1000 if len(asked) == 1 else 10
+
+    monkeypatch.setattr(loader._setup.plan, "cached_rows", cached_rows)
     sampler = ag.sampling.NeighborSampler(case.graph, seeds, [-1], 20)
-    assert_same_batches(loader, sampler, case.x, case.y)
-    assert loader._setup.cache.slots < slots / 2 and loader.stats()["ram_hits"] > 0
+    assert_same_batches(stalled(loader, lambda: len(asked) == 2), sampler, case.x, case.y)
+    assert loader._setup.cache.slots == 10 and asked[1] > 10 * asked[0]
 
 
 @pytest.mark.parametrize("switch", ["blocks", "hyperbatch", "cache"])
