@@ -105,8 +105,8 @@ class Plan:
     def _buy_speed(self, purse: _Purse, bounds: Bounds, tables: Sequence[Table]) -> None:
         slot, thread, cores = scanner.slot_size(tables[0]), 2**18, _cores()
         # Notes on pieces and blocks grow with the budget, and on the former with the spill too.
-        notes = purse.buy(purse.left, 1, 0.04)
-        self.on_disk = min(self.on_disk, max(256 * notes, bounds.spill_bytes()) // PAGE * PAGE)
+        notes = purse.buy(purse.left, 1, 0.05)
+        self.on_disk = min(self.on_disk, max(320 * notes, bounds.spill_bytes()) // PAGE * PAGE)
         useful = min(_READ_AHEAD, 2 * PAGE * max(table.pages for table in tables))
         self.slots += purse.buy(useful // slot - self.slots, slot, 0.15)
         self.readers = 2 + purse.buy(min(self.slots // 2, 16) - 2, thread, 0.05)

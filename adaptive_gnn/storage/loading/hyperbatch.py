@@ -80,7 +80,10 @@ class Preparer:
         group, needed, samples = self._sampler.new_group(spill), 0, list[Sample]()
         while True:
             step = first + len(samples)
-            in_arena = (len(self._arena) // 2 - group.base) // max(self._kept_each, 1)
+            # Half of the arena stays free for sampling, unless less spares the epoch a last pass.
+            is_last = group.base + (len(schedule) - step) * self._kept_each < 0.7 * len(self._arena)
+            room = len(self._arena) if is_last else len(self._arena) // 2
+            in_arena = (room - group.base) // max(self._kept_each, 1)
             in_spill = (spill.room - needed) // max(self._spilled_each, 1)
             count = min(most - len(samples), len(schedule) - step, in_arena, in_spill)
             is_worthwhile = count > len(samples) // 16 or 0 < count == len(schedule) - step
