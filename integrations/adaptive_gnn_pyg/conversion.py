@@ -16,6 +16,8 @@ def take_apart(data: Any) -> Parts:
         raise TypeError(f"graph must be one Data, such as dataset[0], got {type(data).__name__}")
     if data.edge_index is None:
         raise InputError("this Data has no edge_index; convert it before ToSparseTensor")
+    if len(shape := list(data.edge_index.shape)) != 2 or shape[0] != 2:
+        raise InputError(f"edge_index must have the shape [2, edges], got {shape}")
     src, dst = data.edge_index
     values = {key: data[key] for key in ("x", "y") if key in data}
     others = sorted(set(data.keys()) - {"edge_index", "num_nodes", *values})

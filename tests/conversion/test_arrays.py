@@ -69,7 +69,8 @@ def test_other_ids_map_back(convert, small_pieces, rename):
 
 def test_undirected_adds_only_the_missing_reverses(convert, small_pieces):
     listed = list(map(tuple, EDGES.T.tolist()))
-    added = [(v, u) for u, v in listed if (v, u) not in set(listed)]
+    known = set(listed)
+    added = [(v, u) for u, v in listed if (v, u) not in known]
     assert 0 < len(added) < len(listed)
     assert convert(EDGES, undirected=True).named == listed + added
 
@@ -96,6 +97,8 @@ def test_no_edges(convert, nodes):
         (((EDGES[0], EDGES[1, 1:]),), {}, "equally long"),
         ((EDGES, X.astype(str)), {}, "must hold numbers"),
         ((ag.Graph.from_edges(*torch.tensor(EDGES), 300, 400),), {}, "bipartite"),
+        ((EDGES,), {"options": {"edges.first_id": 1}}, "has the id 0, but its ids count from 1"),
+        ((EDGES.astype(str),), {"options": {"edges.first_id": 1}}, "have names"),
         ((EDGES,), {"num_nodes": 2**31}, "up to 2,147,483,647 nodes"),
         ((EDGES,), {"options": {"edges.header": True}}, "does not apply to an array"),
         ((EDGES,), {"options": {"edges.heading": True}}, "no option"),
@@ -120,6 +123,7 @@ def test_pickles_and_damaged_files_are_refused(convert, write, tmp_path):
         (tmp_path / "objects.npy", "pickled objects"),
         (tmp_path / "graph.pt", "zip archive"),
         (write(b"\x80\x04K\x01.", "graph.pkl"), "a pickle"),
+        (write(b"\x28\xb5\x2f\xfd", "edges.zst"), "Zstandard"),
         (write(whole[:-1], "short.npy"), "truncated"),
         (write(whole * 2, "twice.npy"), "appended"),
         (write(whole[:20], "stub.npy"), "not a valid .npy"),

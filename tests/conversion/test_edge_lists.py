@@ -55,6 +55,9 @@ def read(path, **options):
         "0 , 1\n1 , 2\n2 , 0\n",
         "0,\t1\n1,\t2\n2,\t0\n",
         "0.0|1.0\n1.0|2.0\n2.0|0.0\n",
+        "".join(f"{u:f} {v:f}\n" for u, v in NUMBERS),
+        ",0,1\n0,0,1\n1,1,2\n2,2,0\n",
+        "# dst src\n1 0\n2 1\n0 2\n",
         "".join(f"{u:.18e} {v:.18e}\n" for u, v in NUMBERS),
     ],
 )
@@ -73,11 +76,17 @@ def test_numbers_in_any_dress(write, text):
         CLEAN.removeprefix("source,target\n"),
         CLEAN.replace(" ", "\xa0", 1),
         "Friends,\n,\n" + CLEAN,
+        "".join(f'"{u}" "{v}" {{}}\n' for u, v in NAMES),
     ],
     ids=lambda content: "",
 )
 def test_names_in_any_dress(write, content):
     assert read(write(content)) == NAMES
+
+
+def test_round_ids_as_r_writes_them(write):
+    text = '"","from","to"\n"1",1e+05,99999\n"2",-3,1.2e+07\n'
+    assert read(write(text)) == [(100_000, 99_999), (-3, 12_000_000)]
 
 
 def test_a_first_edge_that_looks_like_a_header_is_kept(write):
@@ -107,6 +116,12 @@ def test_a_first_edge_that_looks_like_a_header_is_kept(write):
         ("0,1\n1,2\n#N/A,5\n2,0\n", "line 3: .* comment or a row", {"comments": True}, NUMBERS),
         (CLEAN.encode("cp1252"), "line 3: not valid UTF-8", {"encoding": "cp1252"}, NAMES),
         (CLEAN.encode("utf-16-le"), "line 1: the control", {"encoding": "utf-16-le"}, NAMES),
+        ("0,0,1\n1,1,2\n2,2,0\n", "first column counts the rows", {"columns": "2,3"}, NUMBERS),
+        ("0 1 2\n1 2 0\n", "must be transposed", {"columns": "1,2"}, NUMBERS[:2]),
+        ("0 1 1\n1 0 0\n1 0 0\n", "a matrix", {"columns": "1,2"}, [(0, 1), (1, 0), (1, 0)]),
+        ("3 3\n0 1\n1 2\n2 0\n", "numbers of nodes and edges", {"header": "yes"}, NUMBERS),
+        ("0,1\nann,bob\n", "header or an edge", {"header": "yes"}, [("ann", "bob")]),
+        ("a,b,start,end\n0,1,1990,1995\n", "which of the", {"columns": "a,b"}, NUMBERS[:1]),
         ("A 1,2\nA 3,2\n", "commas and spaces", {"delimiter": ","}, [("A 1", "2"), ("A 3", "2")]),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
@@ -133,6 +148,9 @@ def test_doubt_names_the_option_that_settles_it(write, content, message, options
         ("from,to,n\ncode,code,trips\na,b,1\nb,c,2\n", "line 2: .* second row of headings"),
         ("0,1\n" + "1" * 2**21, "line 2: longer than the limit of 1,048,576"),
         (gzip.compress(b"0,1\n" * 100)[:-9], "damaged or truncated"),
+        (bz2.compress(b"0,1\n") + b"damage" * 2**16, "damaged or truncated"),
+        ("35\t1.033\n35\t1.050.679\n", "line 1, column 2: .* not a whole number"),
+        ("origin,count\nABE,853\nABQ,1\n", "which of the columns"),
         (MATRIX.format("general", "3 3 3"), "declared to hold 3 edges, but holds 2"),
         (MATRIX.format("general", "2 2 2"), "line 5, column 1: 3 is outside 1 to 2"),
         (MATRIX.format("general", "3 4 2"), "two kinds of node"),
@@ -152,6 +170,7 @@ def test_a_fault_is_named(write, content, message):
         ("0 1\n1 3\n", [0, 1, 2, 3], [(0, 1), (1, 3)], "1 of the ids up to 3 have no edge"),
         ("9 -5 0.5\n0 9 1\n", [-5, 0, 9], [(9, -5), (0, 9)], "not stored: column 3"),
         ("7 007\n7 07\n", ["7", "007", "07"], [("7", "007"), ("7", "07")], "store.names"),
+        ("0,1\n1,2\n", [0, 1, 2], NUMBERS[:2], "if it numbers the columns"),
         ("# Undirected graph\n0 1\n", [0, 1], [(0, 1)], "calls the graph undirected"),
         (MATRIX.format("symmetric", "4 4 2"), [1, 2, 3, 4], [(2, 1), (3, 3), (1, 2)], "column 3"),
         (MATRIX.format("general", "3 3 2"), [1, 2, 3], [(2, 1), (3, 3)], "store.names"),
@@ -162,6 +181,15 @@ def test_a_fault_is_named(write, content, message):
 def test_which_nodes_there_are(convert, write, text, names, edges, note):
     got = convert(write(text))
     assert (got.names, got.named) == (names, edges) and note in got.notes
+
+
+def test_a_column_called_by_a_number(write):
+    path = write(",0,1\n0,5,6\n")
+    with pytest.raises(InputError, match="such as 3-3"):
+        read(path, columns="1,2")
+    assert read(path, columns="0,1") == read(path, columns="2-3") == [(5, 6)]
+    with pytest.raises(InputError, match="two different columns"):
+        read(path, columns="2,2")
 
 
 def test_one_late_name_makes_all_ids_names(convert, small_pieces, write):

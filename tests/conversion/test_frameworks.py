@@ -23,6 +23,8 @@ def test_pyg(convert):
     assert (got := convert(data)).y is None and "y, which does not have a row" in got.notes
     with pytest.raises(ValueError, match="to_homogeneous"):
         convert(pyg.data.HeteroData())
+    with pytest.raises(ValueError, match=r"got \[4, 2\]"):
+        convert(pyg.data.Data(X, EDGES.T))
 
 
 def test_dgl(convert):

@@ -46,6 +46,7 @@ def test_each_row_reaches_its_node(convert, write, edges, features):
         (PLAIN, "0,1,2\n.5,.5,.5\n.5,.5,.5\n", "features.header=yes"),
         (PLAIN, "id,a\n0,1\n1,\n2,3\n", "line 3, column 2: '' is not a number"),
         (PLAIN, "id;a\n0;1,5\n1;2,5\n2;1.234\n", "line 4, column 2: '1.234'"),
+        (PLAIN, 'a\n1\n""\n2\n3\n', "line 3, column 1: '' is not a number"),
         (PLAIN, "id;a\n0;1,500\n1;2,500\n2;7\n", "features.decimal=comma"),
         (PLAIN, "0,5\n0,25\n0,75\n", "features.decimal=comma"),
         (PLAIN, "id,a\n0,1\n1,1e60\n2,3\n", "line 3, column 2: .* too large for float32"),
@@ -82,6 +83,39 @@ def test_a_data_frames_index_is_not_a_feature(convert, write):
     assert got.x.tolist() == [[2.5], [1.5], [0.5]] and "not stored: column 1" in got.notes
 
 
+@pytest.mark.parametrize(
+    "text", [",paper,a\n0,2,2.5\n1,0,.5\n2,1,1.5\n", "a,paper\n2.5,2\n.5,0\n1.5,1\n"]
+)
+@pytest.mark.parametrize("chosen", [{}, {"features.columns": "a"}])
+def test_ids_in_a_column_of_any_name_are_noticed(convert, write, text, chosen):
+    inputs = write(PLAIN), write(text, "x.csv")
+    with pytest.raises(ValueError, match=r"'paper' could name the node.* features\.key="):
+        convert(*inputs, options=chosen)
+    got = convert(*inputs, options=chosen | {"features.key": "paper"})
+    assert got.x.tolist() == [[0.5], [1.5], [2.5]]
+
+
+def test_rows_without_a_key_beside_shuffled_rows_with_one(convert, write):
+    edges, y = write(PLAIN), np.array([7, 8, 9])
+    assert convert(edges, write("id,a\n0,0\n1,1\n2,2\n", "x.csv"), y).y.tolist() == [7, 8, 9]
+    shuffled = write("id,a\n2,2\n0,0\n1,1\n", "x.csv")
+    with pytest.raises(ValueError, match=r"order of the ids or in that of .* labels\.key=none"):
+        convert(edges, shuffled, y)
+    got = convert(edges, shuffled, y, options={"labels.key": "none"})
+    assert got.x.tolist() == [[0], [1], [2]] and got.y.tolist() == [7, 8, 9]
+
+
+@pytest.mark.parametrize("num_nodes", [None, 4])
+@pytest.mark.parametrize(("last", "first_id"), [(3, 0), (3, 1), (4, 1)])
+def test_ids_that_may_count_from_one(convert, write, num_nodes, last, first_id):
+    inputs = write(f"1 2\n2 {last}\n"), np.arange(4)
+    with pytest.raises(ValueError, match=rf"edges\.first_id={first_id}"):
+        convert(*inputs, num_nodes=num_nodes)
+    got = convert(*inputs, num_nodes=num_nodes, options={"edges.first_id": first_id})
+    assert got.named == [(1, 2), (2, last)]
+    assert got.x[got.names.index(2)] == 2 - first_id
+
+
 def test_one_late_fraction_makes_all_labels_floats(convert, small_pieces, write):
     labels = write("7\n" * 400 + "nan\n", "y.txt")
     got = convert(np.array([[0, 1, 2], [1, 2, 400]]), labels=labels, reorder=True)
@@ -113,8 +147,13 @@ def test_parquet(convert, parquet):
 
 
 def test_faults_in_parquet(convert, parquet, write):
-    edges = parquet("edges", src=[0, 1], dst=[1, 2])
+    edges = parquet("edges", src=[0, 1], dst=[1, 2], at=pa.array([2**62, 0], pa.timestamp("ms")))
+    checked = edges.with_name("checked")
+    table = pa.table({"src": ["ann"], "dst": ["bob"]})
+    pq.write_table(table, checked, compression=None, write_page_checksum=True)
     for inputs, message in [
+        ([write(checked.read_bytes().replace(b"ann", b"amy"), "f")], "checksum"),
+        ([parquet("g")], "holds no data"),
         ([parquet("a", src=[0, 1, 2], dst=[1, 2, None])], "row 3: the column 'dst' has no value"),
         ([parquet("b", src=[0.0], dst=[1.0])], "integers or strings, got double"),
         ([write(edges.read_bytes()[:-5], "c")], "damaged"),

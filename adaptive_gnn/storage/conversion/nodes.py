@@ -14,6 +14,7 @@ from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, 
 
 # Ids in an array are positions up to here, however few of them are used.
 _ALWAYS_PLAIN = 1 << 20
+_BY_NAME = "give it a column of node names, which the option features.key or labels.key picks"
 
 
 @dataclass
@@ -59,11 +60,12 @@ def find_nodes(
         raise InputError(f"num_nodes is {stated:,}, but {nodes.count:,} nodes are named")
     for role, table in tables.items():
         if role in keyed:
-            _check_keys(nodes, table, nodes.keys[role])
+            _check_keys(nodes, role, table)
         elif table.count != nodes.count:
             raise InputError(
                 f"{table.source.name} has {table.count:,} rows, but there are {nodes.count:,} nodes"
             )
+    _check_orders(nodes, tables)
     if keyed and stated is None:
         _check_unconnected(nodes, edges, next(iter(keyed.values())))
     if nodes.names is not None:
@@ -80,38 +82,33 @@ def _plain_range(
     """The nodes, if they are consecutive integers."""
     positional = next((table for table in tables.values() if not table.source.keyed), None)
     keyed = [table for table in tables.values() if table.source.keyed]
-    by_name = "give it a column of node names, which the option key= picks"
     if ends.has_text:
+        if edges.first_id is not None:
+            raise InputError(f"the nodes of {edges.name} have names, and so no first_id")
         if positional:
             raise InputError(
                 f"the nodes of {edges.name} have names, and {positional.source.name} does not "
-                f"say whose each row is; {by_name}"
+                f"say whose each row is; {_BY_NAME}"
             )
         return None
     low, high, first = ends.low[0], int(ends.high[0]), edges.first_id or 0
 
     if stated is not None and (positional or not keyed or edges.first_id is not None):
+        first = _first_id(edges, ends, stated, positional)
         return _holding(range(first, first + stated), edges, ends, f"there are {stated:,} nodes")
     if positional:
         count, source = positional.count, positional.source
-        if (
-            not edges.is_array
-            and (low, high) == (1, count)
-            and _used(ends.pieces, count + 1).sum() == count
-        ):
-            return range(1, count + 1)
-        why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {by_name}"
+        first = _first_id(edges, ends, count, positional)
+        why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {_BY_NAME}"
         nodes = _holding(range(first, first + count), edges, ends, why)
         if high < nodes.stop - 1:
             fault = f"{source.name} has {count:,} rows, but the last node with an edge is {high:,}"
             if not source.is_array:
                 raise InputError(f"{fault}; if the rest have no edges, set num_nodes")
             tell(f"{fault}; the rest are stored as nodes without edges")
-        if low > first and not edges.is_array:
-            tell(
-                f"{edges.name} has no edge at node {first}, whose row is the first of {source.name}"
-            )
         return nodes
+    if edges.first_id is not None:
+        _holding(range(first, high + 1), edges, ends, f"its ids count from {first}")
     if edges.is_array and low < 0:
         _holding(range(high + 1), edges, ends, "ids in an array are never negative")
     if keyed:
@@ -135,6 +132,28 @@ def _plain_range(
             "and stay nodes"
         )
     return range(high + 1)
+
+
+def _first_id(edges: Edges, ends: SeenIds, count: int, positional: SeenRows | None) -> int:
+    """Whether the ids of ``count`` nodes begin at 0 or at 1."""
+    if edges.first_id is not None:
+        return edges.first_id
+    low, high = ends.low[0], ends.high[0]
+    if not ends.count or low < 1 or high > count:
+        return 0
+    if high == count:
+        if not edges.is_array and _used(ends.pieces, count + 1).sum() == count:
+            return 1
+        raise InputError(
+            f"{edges.name} has the id {count}, but there are {count:,} nodes; "
+            "if its ids count from 1, set the option edges.first_id=1"
+        )
+    if positional and not edges.is_array:
+        raise InputError(
+            f"{edges.name} has no id 0, so the first row of {positional.source.name} could be for "
+            "node 0 or node 1; set the option edges.first_id=0 or edges.first_id=1"
+        )
+    return 0
 
 
 def _holding(nodes: range, edges: Edges, ends: SeenIds, why: str) -> range:
@@ -181,9 +200,9 @@ def _spells_one_of(name: str, nodes: range) -> bool:
     return name.isdecimal() and len(name) < 20 and str(int(name)) == name and int(name) in nodes
 
 
-def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> None:
+def _check_keys(nodes: Nodes, role: str, table: SeenRows) -> None:
     source, seen = table.source, np.zeros(nodes.count, bool)
-    for ids, places in zip(keys, table.places, strict=True):
+    for ids, places in zip(nodes.keys[role], table.places, strict=True):
         again = np.ones(len(ids), bool)
         again[np.unique(ids, return_index=True)[1]] = False
         if (again := again | seen[ids]).any():
@@ -191,7 +210,7 @@ def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> No
             raise InputError(
                 f"{source.name}, {source.place} {places[index]}: a second row for the node "
                 f"{nodes.name_of(int(ids[index]))}; if that column is not the node, "
-                "set the option key="
+                f"set the option {role}.key=COLUMN or {role}.key=none"
             )
         seen[ids] = True
     if not seen.all():
@@ -199,6 +218,29 @@ def _check_keys(nodes: Nodes, table: SeenRows, keys: Iterable[np.ndarray]) -> No
             f"{source.name} has no row for {nodes.count - table.count:,} of the {nodes.count:,} "
             f"nodes, such as {nodes.name_of(int(seen.argmin()))}"
         )
+
+
+def _check_orders(nodes: Nodes, tables: dict[str, SeenRows]) -> None:
+    """Rows without a key may follow the ids, or the rows of the table that has one."""
+    for role, table in tables.items():
+        if table.source.keyed or table.source.order_is_stated:
+            continue
+        for other, keys in nodes.keys.items():
+            if not _ascend(keys):
+                raise InputError(
+                    f"the rows of {table.source.name} could be in the order of the ids or in that "
+                    f"of {tables[other].source.name}; give it a column of node names too, or for "
+                    f"the order of the ids set the option {role}.key=none"
+                )
+
+
+def _ascend(pieces: Iterable[np.ndarray]) -> bool:
+    done = 0
+    for ids in pieces:
+        if (ids != np.arange(done, done + len(ids))).any():
+            return False
+        done += len(ids)
+    return True
 
 
 def _check_unconnected(nodes: Nodes, edges: Edges, table: SeenRows) -> None:

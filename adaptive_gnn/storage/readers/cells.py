@@ -19,8 +19,12 @@ from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
 Blame = Callable[[int, str], InputError]
 
 _INTEGER = "^(0|-?[1-9][0-9]*)$"
-# As pandas and NumPy write whole floats. Not 1.000, nor a spreadsheet's rounded 1.23E+11.
-_AS_FLOAT = r"^((0|[1-9][0-9]*)(\.0)?|[0-9]\.[0-9]{18}e\+[0-9]{2})$"
+# As pandas, C, NumPy and R write whole floats. Not 1.000, nor a spreadsheet's rounded 1.23E+11.
+_AS_FLOAT = (
+    r"^-?((0|[1-9][0-9]*)(\.(0|00|0000+))?|[0-9]\.[0-9]{18}e\+[0-9]{2}"
+    r"|[1-9](\.[1-9])?e\+(0[5-9]|1[0-5]))$"
+)
+_MILLIONS = re.compile(r"\d{1,3}(\.\d{3}){2}")
 _DIGITS = "^-?[0-9]+$"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -35,7 +39,8 @@ def are_numbers(sample: list[str]) -> bool:
         is_number(re.sub(r"\s(?=\d{3}\b)", "", cell)) and not re.match("0[0-9]", cell)
         for cell in sample
     )
-    dotted = (cell.count(".") > 1 for cell in sample)  # as an IP address is
+    # As an IP address is.
+    dotted = (cell.count(".") > 1 and not _MILLIONS.fullmatch(cell) for cell in sample)
     return 2 * (sum(plain) - sum(dotted)) > len(sample)
 
 
@@ -48,7 +53,7 @@ def to_ids(cells: Any, numbers_only: bool, options: Options, blame: Blame) -> Id
             pass
     elif options.ids is None and numbers_only and matches(cells, _AS_FLOAT).all():
         floats = pc.cast(cells, pa.float64()).to_numpy()
-        if ((floats % 1 == 0) & (floats < 2**53)).all():
+        if ((floats % 1 == 0) & (abs(floats) < 2**53)).all():
             return floats.astype(np.int64)
     names = cells.to_pylist()
     if "" in names:

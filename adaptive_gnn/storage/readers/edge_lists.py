@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from adaptive_gnn.storage.readers.edge_tables import table_edges
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
-from adaptive_gnn.storage.readers.tables import table_edges
 from adaptive_gnn.storage.readers.text import TextTable
 
 _MATRIX_MARKET = re.compile(r"%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
@@ -39,7 +39,13 @@ def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
                 "listed; ask for undirected to add the reverse ones"
             )
             break
-    return table_edges(table)
+    edges = table_edges(table)
+    if table.may_have_numbered_header:
+        tell(
+            f"{path}: its first row is taken as an edge from 0 to 1; if it numbers the columns, "
+            f"as pandas does, {options.hint('header', 'yes')}"
+        )
+    return edges
 
 
 def _top(path: Path, options: Options) -> list[tuple[int, str]]:

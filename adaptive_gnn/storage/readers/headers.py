@@ -15,7 +15,9 @@ _SOURCE = re.compile(f"(source|src|from|origin|start|head|sender|u){_SUFFIX}|{_S
 _TARGET = re.compile(
     f"(target|tgt|dst|dest|destination|to|end|tail|receiver|recipient|v){_SUFFIX}|{_STEM}[2b]"
 )
-_KEY = re.compile("(node|vertex)(id|name|index|idx)?|id|nid|name|key|index|indexlevel0|unnamed0|")
+_INDEX = re.compile("index|indexlevel0|unnamed0|")
+_KEY = re.compile(f"(node|vertex)(id|name|index|idx)?|id|nid|name|key|{_INDEX.pattern}")
+_AS_OFTEN_TIMES = re.compile("start|end")
 _MISSING = re.compile(r"|-|\?|na|n/a|nan|null|none|[-+]?inf(inity)?|#.*", re.IGNORECASE)
 
 
@@ -26,8 +28,21 @@ def _named(pattern: re.Pattern[str], names: list[str]) -> list[int]:
 
 def endpoint_columns(names: list[str]) -> list[int] | None:
     """The source's and the destination's, where the names leave no doubt."""
+    if _is_numbered_frame(names):
+        return [1, 2]
     sources, targets = _named(_SOURCE, names), _named(_TARGET, names)
+    if max(_named(_AS_OFTEN_TIMES, names), default=0) > 2:
+        return None
     return sources + targets if len(sources) == len(targets) == 1 else None
+
+
+def _is_numbered_frame(names: list[str]) -> bool:
+    """As pandas saves two columns without names, after its index."""
+    return names == ["", "0", "1"]
+
+
+def is_index(name: str) -> bool:
+    return bool(_named(_INDEX, [name]))
 
 
 def key_columns(names: list[str]) -> list[int]:
@@ -55,6 +70,8 @@ def find_header(
     def is_known(row: list[str]) -> bool:
         if options.role != "edges":
             return bool(key_columns(row)) and any(row[1:])
+        if _is_numbered_frame(row):
+            return True
         named = endpoint_columns(row)
         # Among the nodes v1, v2, v3 ... the row v1,v2 is an edge.
         return (
@@ -99,6 +116,8 @@ def _is_one_of_a_series(name: str, rows: list[list[str]]) -> bool:
 def _could_be_header(rows: list[list[str]], numeric: list[int]) -> bool:
     """Among names alone, a first row is known for an edge only by the nodes of later ones."""
     first = rows[0][:2]
+    if len(first) == 2 and all(map(str.isdecimal, first)) and len(rows) > 1:
+        return not any(is_number(cell) for row in rows[1:] for cell in row[:2])
     if _is_one_of_a_series(first[0], rows) and _is_one_of_a_series(
         first[-1], [r[1:] or r for r in rows]
     ):

@@ -11,8 +11,9 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -50,16 +51,16 @@ def matches(strings: Any, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(strings, pattern).to_numpy(zero_copy_only=False)
 
 
-def _open_binary(path: Path) -> Any:
-    with path.open("rb") as file:
-        start = file.read(10)
-    opener: Any = next((use for magic, use in _COMPRESSED.items() if re.match(magic, start)), open)
-    return opener(path, "rb")
+def _unpacked(file: IO[bytes]) -> Any:
+    start = file.read(10)
+    file.seek(0)
+    opener: Any = next((use for magic, use in _COMPRESSED.items() if re.match(magic, start)), None)
+    return opener(file, "rb") if opener else nullcontext(file)
 
 
 def _blocks(path: Path, options: Options) -> Iterator[str]:
     try:
-        with _open_binary(path) as binary:
+        with path.open("rb") as file, _unpacked(file) as binary:
             start = binary.read(512)
             binary.seek(0)
             if start[257:262] == b"ustar":
@@ -71,6 +72,9 @@ def _blocks(path: Path, options: Options) -> Iterator[str]:
             yield text.read(1).removeprefix("\ufeff")
             while block := text.read(BATCH_CHARACTERS):
                 yield block
+            # bz2 and lzma stop without an error where a later stream of the file begins badly.
+            if file.read(1):
+                raise EOFError("its end cannot be unpacked")
     except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise

@@ -73,7 +73,7 @@ def _binary(raw: Path, scratch: Path) -> Dataset:
 
 def _text(raw: Path, undirected: bool) -> Dataset:
     from adaptive_gnn.storage.readers.edge_lists import numbered_edges
-    from adaptive_gnn.storage.readers.tables import table_rows
+    from adaptive_gnn.storage.readers.node_tables import table_rows
     from adaptive_gnn.storage.readers.text import TextTable
 
     def rows(name: str) -> Callable[[], Rows]:

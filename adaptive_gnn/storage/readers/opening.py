@@ -30,6 +30,7 @@ _KINDS = {
     rb"PAR1\x15": "parquet",
     rb"PK\x03\x04": "a zip archive (.zip, .npz, .xlsx or .pt); save its content as .npy or CSV",
     rb"\x80[\x02-\x05]": "a pickle, and those are never loaded; save its content as .npy",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip, bzip2 or xz",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
 }
 
@@ -64,11 +65,12 @@ def _array(value: Any, name: str, options: Options) -> arrays.Array:
 def _open_rows(value: Any, options: Options) -> Rows:
     kind = _kind(Path(value)) if is_path(value) else "array"
     if kind in ("array", "npy"):
-        return arrays.array_rows(_array(value, options.role, options))
-    from adaptive_gnn.storage.readers import parquet, tables, text
+        rest = replace(options, key=None) if options.by_position else options
+        return arrays.array_rows(_array(value, options.role, rest))
+    from adaptive_gnn.storage.readers import node_tables, parquet, text
 
     reader = parquet.ParquetTable if kind == "parquet" else text.TextTable
-    return tables.table_rows(reader(Path(value), options))
+    return node_tables.table_rows(reader(Path(value), options))
 
 
 def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
@@ -79,10 +81,10 @@ def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
     kind = _kind(Path(graph)) if is_path(graph) else "array"
     if kind in ("array", "npy"):
         return arrays.array_edges(_array(graph, "graph", options))
-    from adaptive_gnn.storage.readers import edge_lists, parquet, tables
+    from adaptive_gnn.storage.readers import edge_lists, edge_tables, parquet
 
     if kind == "parquet":
-        return tables.table_edges(parquet.ParquetTable(Path(graph), options))
+        return edge_tables.table_edges(parquet.ParquetTable(Path(graph), options))
     return edge_lists.text_edges(Path(graph), options, undirected)
 
 
@@ -105,7 +107,12 @@ def _open_dataset(graph: Any, options: Options, undirected: bool, scratch: Path)
         return ogb.ogb_dataset(raw, scratch, undirected)
     parts = _take_apart(graph)
     if parts is None:
-        return Dataset(_open_edges(graph, options, undirected))
+        edges = _open_edges(graph, replace(options, first_id=None), undirected)
+        if edges.first_id is None:
+            edges.first_id = options.first_id
+        elif options.first_id not in (None, edges.first_id):
+            raise InputError(f"the format of {edges.name} counts its ids from {edges.first_id}")
+        return Dataset(edges)
     edges = _open_edges((parts.src, parts.dst), options, undirected)
     dataset = Dataset(replace(edges, num_nodes=parts.num_nodes, first_id=0))
     unused = dict(parts.node_data)
@@ -130,9 +137,10 @@ def open_inputs(
     for role, value in given.items():
         if value is not None:
             tables[role] = _open_rows(value, parsed[role])
+            tables[role].order_is_stated = parsed[role].by_position
             continue
         parsed[role].allow_only(f"this conversion, which was given no {role}")
         if role in dataset.values:
-            tables[role] = dataset.values[role][1]()
+            tables[role] = replace(dataset.values[role][1](), order_is_stated=True)
     tell_left_out(str(graph) if is_path(graph) else "graph", dataset.others)
     return dataset.edges, tables

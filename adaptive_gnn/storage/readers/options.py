@@ -26,9 +26,14 @@ class Options:
     header: bool | None = None
     columns: tuple[str, ...] | None = None
     ids: str | None = None
+    first_id: int | None = None
     key: str | None = None
     decimal: str | None = None
     dtype: str | None = None
+
+    @property
+    def by_position(self) -> bool:
+        return self.key is not None and self.key.lower() == "none"
 
     def hint(self, name: str, *values: str) -> str:
         return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
@@ -81,6 +86,7 @@ _COMMON = {
     "columns": _columns,
     "ids": _one_of({"text": "text"}),
 }
+_FOR_EDGES = _COMMON | {"first_id": _one_of({"0": 0, "1": 1})}
 _FOR_VALUES = _COMMON | {
     "key": str,
     "decimal": _one_of({"point": ".", "comma": ","}),
@@ -97,7 +103,7 @@ def parse_options(given: Mapping[str, object]) -> dict[str, Options]:
             raise InputError(
                 f"the option {full_name!r} must begin with edges., features. or labels."
             )
-        parsers: Mapping[str, Callable[[Any], Any]] = _COMMON if role == "edges" else _FOR_VALUES
+        parsers: Mapping[str, Callable[[Any], Any]] = _FOR_EDGES if role == "edges" else _FOR_VALUES
         if name not in parsers:
             raise InputError(f"there is no option {full_name!r}; {role} has {', '.join(parsers)}")
         try:

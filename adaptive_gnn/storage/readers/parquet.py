@@ -28,7 +28,9 @@ _SAMPLE_ROWS = 64
 def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
-            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            yield pq.ParquetFile(
+                file, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+            )
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise
@@ -67,6 +69,8 @@ class ParquetTable:
         self._names: list[str] = self._schema.names
         self.header: list[str] | None = self._names
         self.width = len(self._names)
+        if not self.width:
+            raise InputError(f"{path} holds no data")
         if len(set(self._names)) < self.width:
             raise InputError(f"{path} has two columns of the same name")
         for part in self._files:
@@ -85,7 +89,10 @@ class ParquetTable:
             columns = []
             for index, name in enumerate(self._names):
                 batches = file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False)
-                values = next(batches).column(0).to_pylist()
+                column = next(batches).column(0)
+                # Python's dates have a smaller range, and are never ids or values.
+                is_time = pa.types.is_temporal(column.type)
+                values = [None] * len(column) if is_time else column.to_pylist()
                 if isinstance(values[0], list):
                     self._list_widths[index] = len(values[0])
                 columns.append(list(map(_text, values)))

@@ -77,6 +77,8 @@ class Rows:
     dtype: np.dtype
     count: int | None = None
     keyed: bool = False
+    # Whether the user or the format says that the rows are in the order of the ids.
+    order_is_stated: bool = False
     is_array: bool = False
     is_bfloat16: bool = False  # held as int16, since NumPy has no such type
     place: str = "row"

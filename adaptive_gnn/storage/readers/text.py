@@ -12,13 +12,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from adaptive_gnn.storage.readers import cells, fields
-from adaptive_gnn.storage.readers.headers import find_header
+from adaptive_gnn.storage.readers.headers import endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, tell
 
 # Measured: Arrow's libraries, the pandas that they import, and one batch of lines.
-TEXT_READER_BYTES = 128 << 20
+_READER_BYTES = 128 << 20
+# Measured too: a column's share of the sample, and of a batch that is one long line.
+_COLUMN_BYTES = 256
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 18
 _COMMENT = r"^\s*[#%]"
@@ -74,6 +76,20 @@ class TextTable:
         for number, text in self.comments:
             if re.match(r"\s*[#%][^\W_]", text) and (named or _CELL_ERROR.match(text)):
                 self._check_comment(number, text)
+        if options.role == "edges" and index is None and options.header is None:
+            self.header = self._header_in_comment()
+
+    def _header_in_comment(self) -> list[str] | None:
+        """As SNAP and ``numpy.savetxt`` write it."""
+        text = self.comments[-1][1].lstrip("#% \t") if self.comments else ""
+        names = fields.split_line(text, self._delimiter) or []
+        return names if len(names) == self.width and endpoint_columns(names) else None
+
+    @property
+    def may_have_numbered_header(self) -> bool:
+        unsettled = self.header is None and self.options.header is None and not self.comments
+        counting = [str(column) for column in range(self.width)]
+        return unsettled and self._delimiter == "," and self.sample[:1] == [counting]
 
     def _first_lines(self) -> tuple[list[int], list[str]]:
         numbers: list[int] = []
@@ -95,7 +111,10 @@ class TextTable:
     def _lines(self) -> Iterator[tuple[Lines, Lines]]:
         """The rows and the comments of each batch."""
         for lines in read_lines(self._path, self.options):
-            lines = lines.where((lines.numbers > self._last_skipped) & ~lines.matching(self._blank))
+            kept = ~lines.matching(self._blank)
+            if self.options.role != "edges":
+                kept |= lines.matching('^""$')  # as pandas writes a missing value in one column
+            lines = lines.where((lines.numbers > self._last_skipped) & kept)
             is_comment = lines.matching(_COMMENT) & (self.options.comments is not False)
             yield lines.where(~is_comment), lines.where(is_comment)
 
@@ -156,7 +175,7 @@ class TextTable:
         return [row[column] for row in self.sample for column in columns]
 
     def reader_bytes(self, columns: Sequence[int]) -> int:
-        return TEXT_READER_BYTES
+        return _READER_BYTES + (_COLUMN_BYTES * self.width >> 20 << 20)
 
     def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
         numbers_only = all(cells.are_numbers(self._sampled([column])) for column in columns)
