@@ -21,11 +21,13 @@ from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import Bypassed, Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
 _sightings = WeakTensorKeyDictionary()
+_unversioned_view = torch.ops.aten._unsafe_view.default
+"""``gather`` saves its input only for the shape, yet would refuse a later edit of it."""
 
 
 def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
@@ -38,9 +40,14 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
 
 def _is_familiar(lengths: Tensor) -> bool:
     """On a GPU, lengths that keep coming back are ours, since DGL's gradient waits for them."""
-    if lengths.is_cpu or saved_tensor_hooks(False):
+    if lengths.is_cpu:
         return False
-    count = _sightings[lengths] = _sightings.get(lengths, 0) + 1
+    count = 0
+    is_capturing = torch.cuda.is_current_stream_capturing()
+    if not saved_tensor_hooks(False):
+        count = _sightings[lengths] = _sightings.get(lengths, 0) + (not is_capturing)
+    if is_capturing and count <= bypass.FAMILIAR_AFTER:
+        raise Bypassed("small input")  # checking the lengths would wait, which a capture forbids
     return count > bypass.FAMILIAR_AFTER
 
 
@@ -67,13 +74,16 @@ def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: str, shortest: int)
         best, edges = _STOCK_KERNELS._segment_reduce(reducer, value.detach().contiguous(), offsets)
         infinite = best.isinf()
         if wants_gradient([value]):  # gathering gives derivatives of every order
+            value = _unversioned_view(value, value.shape)
             best = value.gather(0, edges.view(best.shape).clamp_(0, len(value) - 1))
         out: Tensor = best.masked_fill(infinite, 0)
         return out
     out = F.segment_reduce("sum", value, offsets)
     if reducer == "sum":
         return out
-    return out / (lengths if shortest else lengths.clamp(min=1)).view(-1, *[1] * (out.dim() - 1))
+    if not shortest or out.requires_grad:  # autograd must not keep the caller's tensor
+        lengths = lengths.clamp(min=1)
+    return out / lengths.view(-1, *[1] * (out.dim() - 1))
 
 
 def _segment_reduce(

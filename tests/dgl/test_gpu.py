@@ -13,7 +13,7 @@ import adaptive_gnn as ag
 from adaptive_gnn import devices
 from tests.support.patched_dgl import assert_same, batch, dgl, graph, hetero, moved
 
-from adaptive_gnn_dgl import boundary, relations  # isort: skip
+from adaptive_gnn_dgl import boundary, bypass, relations, segment  # isort: skip
 from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
 
 without_cuda = pytest.mark.skipif(HAS_CUDA, reason="only a DGL without CUDA is mirrored")
@@ -220,6 +220,21 @@ def test_a_new_small_graph_is_left_to_a_cuda_build_until_it_keeps_coming_back():
     again = lambda g, x: [small_calls(g, x) for _ in range(4)]  # noqa: E731
     assert_same(again, g, x, device="cuda", strict=False)
     assert "mean e -> v" in str(ag.report())  # the pooling too
+
+
+@without_cuda
+@pytest.mark.filterwarnings("ignore:DGL has no CUDA")
+@pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
+def test_new_segments_are_not_read_back_while_a_cuda_graph_is_captured(gpu, monkeypatch):
+    monkeypatch.setattr(bypass, "HAS_CUDA", True)
+    with ag.patch():
+        graph().to(gpu)  # from which on DGL's kernels accept tensors on the device
+        lengths, x = torch.tensor([2, 1], device=gpu), torch.ones(3, 1, device=gpu)
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+        monkeypatch.setattr(segment, "check_lengths", None)
+        for _ in range(bypass.FAMILIAR_AFTER + 1):
+            out = dgl.ops.segment_reduce(lengths, x)
+    assert out.tolist() == [[2], [1]]
 
 
 @without_cuda

@@ -200,6 +200,23 @@ def test_small_segments_are_those_of_our_kernels(reducer, shape):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize(
+    ("reducer", "expected"), [("mean", [0.5, 0.5, 1.0]), ("max", [0.0, 1.0, 1.0])]
+)
+def test_the_gradient_of_small_segments_needs_neither_argument(reducer, expected, inference):
+    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    with torch.inference_mode(inference):
+        lengths = torch.tensor([2, 1])
+    with ag.patch():
+        out = dgl.ops.segment_reduce(lengths, value := x.clone(), reducer)
+        value.neg_()
+        with torch.inference_mode(inference):
+            lengths += 1
+        out.sum().backward()
+    assert x.grad.tolist() == expected
+
+
 def test_a_layer_is_not_edited_while_it_runs_and_keeps_what_it_caches():
     g, layer, seen = dgl.graph(([0, 1], [1, 0])), dgl.nn.SGConv(2, 2, cached=True), []
     layer.fc.register_forward_hook(lambda *_: seen.append(layer._allow_zero_in_degree))
