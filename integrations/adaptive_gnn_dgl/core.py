@@ -20,7 +20,7 @@ from torch import Tensor
 from adaptive_gnn_dgl import bypass, spmm
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Declined, Seam, module
+from adaptive_gnn_dgl.replacing import Declined, Seam, Shortcut, module
 
 _GRAPHS = (DGLGraph, module("heterograph").DGLBlock)
 _SIDES = "uve"
@@ -136,8 +136,9 @@ def _apply_edges(
         original(g, func, edges, etype)
 
 
+UPDATE_ALL = Shortcut(DGLGraph, "update_all", _update_all, traceable=True)
 SEAMS = [
     Seam(core, "message_passing", _message_passing, traceable=True),
-    Seam(DGLGraph, "update_all", _update_all, traceable=True),
-    Seam(DGLGraph, "apply_edges", _apply_edges, traceable=True),
+    UPDATE_ALL,
+    Shortcut(DGLGraph, "apply_edges", _apply_edges, traceable=True),
 ]

@@ -15,7 +15,7 @@ from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Seam
+from adaptive_gnn_dgl.replacing import Seam, Shortcut
 
 _CHECKING_LAYERS = (
     "AGNNConv",
@@ -92,9 +92,11 @@ def unchecked_forward(original: Callable[..., Any], layer: Any, *args: Any, **kw
     return out
 
 
+IN_DEGREES = Shortcut(DGLGraph, "in_degrees", _in_degrees)
+OUT_DEGREES = Shortcut(DGLGraph, "out_degrees", _out_degrees)
 SEAMS = [
-    Seam(DGLGraph, "in_degrees", _in_degrees),
-    Seam(DGLGraph, "out_degrees", _out_degrees),
+    IN_DEGREES,
+    OUT_DEGREES,
     *(
         Seam(getattr(conv, name), "forward", unchecked_forward, traceable=True)
         for name in _CHECKING_LAYERS

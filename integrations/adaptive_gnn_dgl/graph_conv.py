@@ -13,12 +13,13 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.autograd import apply
+from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Seam
+from adaptive_gnn_dgl.replacing import Shortcut
 
 _FOLDED_BELOW_DEGREE = 16
 """From here on, a factor per edge costs more than another pass over the nodes."""
@@ -30,23 +31,46 @@ def _factors(g: Any, relation: Relation, like: Tensor) -> list[Tensor]:
         with building(like):
             counts = g.out_degrees(), g.in_degrees()
             relation.factors[like.dtype] = [c.to(like.dtype).clamp_(min=1) ** -0.5 for c in counts]
+    devices.current_stream(like.get_device())
     return relation.factors[like.dtype]
 
 
 @lru_cache(maxsize=256)
-def _normalised_sum(shape: Shape, dtype: torch.dtype) -> Operator:
-    inputs = Operand("u", shape, dtype), Operand("u", (), dtype), Operand("v", (), dtype)
-    expr = ("mul", load(0), ("mul", load(1), load(2)))
-    return describe(expr, inputs, shape, "v", "sum", shape, dtype)
+def _normalised_sum(shape: Shape, dtype: torch.dtype, sides: str) -> Operator:
+    inputs = Operand("u", shape, dtype), *(Operand(side, (), dtype) for side in sides)
+    factor = load(1) if len(sides) == 1 else ("mul", load(1), load(2))
+    return describe(("mul", load(0), factor), inputs, shape, "v", "sum", shape, dtype)
 
 
-def _propagate(g: Any, relation: Relation, x: Tensor) -> Tensor:
-    left, right = _factors(g, relation, x)
-    if relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
-        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype), relation.graph, (x, left, right))
-    devices.current_stream(x.get_device())
-    out: Tensor = ops.copy_u_sum(g, x * left[:, None]) * right[:, None]
+def _propagate(g: Any, relation: Relation, x: Tensor, left: Tensor | None, right: Tensor) -> Tensor:
+    is_plain = type(x) is Tensor and x.dim() == 2  # an unusual weight can make it anything
+    if is_plain and relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
+        sides, tensors = ("v", (x, right)) if left is None else ("uv", (x, left, right))
+        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype, sides), relation.graph, tensors)
+    out: Tensor = ops.copy_u_sum(g, x if left is None else x * left[:, None]) * right[:, None]
     return out
+
+
+def _may_be_saved(x: Tensor) -> bool:
+    """DGL keeps a scaled copy for the weight's gradient, so callers are free to edit their input.
+
+    Only constant features that were never edited, nor shared with NumPy, do without one.
+    A checkpoint must take the same path when it runs again, so there history does not count.
+    """
+    if x.requires_grad or x.is_inference() or x._version or saved_tensor_hooks(False):
+        return False
+    return x.untyped_storage().resizable()
+
+
+def _has_dgls_methods(g: Any) -> bool:
+    """Those that the layer's own code calls, and ours does not."""
+    kind = type(g)
+    return (
+        kind.update_all is core.UPDATE_ALL.replacement
+        and kind.in_degrees is degrees.IN_DEGREES.replacement
+        and kind.out_degrees is degrees.OUT_DEGREES.replacement
+        and vars(g).keys().isdisjoint(("update_all", "in_degrees", "out_degrees"))
+    )
 
 
 def _served(layer: Any, g: Any, x: Any) -> Relation | None:
@@ -55,7 +79,8 @@ def _served(layer: Any, g: Any, x: Any) -> Relation | None:
         return None
     relation = relation_of(g._graph)
     is_plain = (
-        x.dim() == 2
+        _has_dgls_methods(g)
+        and x.dim() == 2
         and x.layout is torch.strided
         and x.dtype in (torch.float32, torch.float64)
         and (x.shape[0], x.device) == (relation.rows["u"], relation.device)
@@ -73,9 +98,13 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
     if relation is None:
         return degrees.unchecked_forward(original, layer, *args, **kwargs)
     (g, x), weight = args, layer.weight
+    left: Tensor | None
+    left, right = _factors(g, relation, x)
     if weight is not None and layer._in_feats > layer._out_feats:
+        if torch.is_grad_enabled() and weight.requires_grad and not _may_be_saved(x):
+            x, left = x * left[:, None], None
         x, weight = x @ weight, None
-    x = _propagate(g, relation, x)
+    x = _propagate(g, relation, x, left, right)
     if weight is not None:
         x = x @ weight
     if layer.bias is not None:
@@ -83,4 +112,4 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
     return x if layer._activation is None else layer._activation(x)
 
 
-SEAMS = [Seam(conv.GraphConv, "forward", _forward, traceable=True)]
+SEAMS = [Shortcut(conv.GraphConv, "forward", _forward, traceable=True)]

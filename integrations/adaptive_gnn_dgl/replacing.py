@@ -82,3 +82,11 @@ class Seam(Override):
             return eager(*args, **kwargs)
 
         super().__init__(owner, name, replacement, also)
+
+
+class Shortcut(Seam):
+    """Does the work of DGL's function without calling it, so it stands in for no other."""
+
+    def switch(self, active: bool) -> None:
+        home = getattr(self.original, "__globals__", {}).get("__name__", "")
+        super().switch(active and home.startswith("dgl."))

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from torch.nn import Linear
@@ -106,5 +108,81 @@ def test_graph_conv_normalises_inside_the_sum_on_a_sparse_graph(place, edges, op
     layer = nn.GraphConv(**{"in_feats": 4, "out_feats": 4, **options}, allow_zero_in_degree=True)
     torch.nn.init.normal_(layer.bias)
     g = dgl.create_block((torch.randint(1, 13, (edges,)), torch.randint(8, (edges,))), 13, 9)
-    assert_same(call, layer.double(), g, rows(g, "u", 4), device=place)
+    for x in (rows(g, "u", 4), rows(g, "u", 4).detach()):
+        assert_same(call, layer.double(), g, x, device=place)
     assert operator in [row["operator"] for row in ag.report().to_dict()["operators"]]
+
+
+def edits_hidden_features(layer, g, x):
+    hidden = x * 2
+    out = layer(g, hidden)
+    hidden.relu_()
+    return out
+
+
+def refills_a_buffer(layer, g, x):
+    buffer = torch.empty_like(x)
+    return [layer(g, buffer.copy_(x.detach() + step)) for step in range(2)]
+
+
+def refills_an_array(layer, g, x):
+    array = x.detach().cpu().numpy().copy()
+    out = layer(g, torch.from_numpy(array).to(x.device))
+    array[:] = 0
+    return out
+
+
+def takes_features_from_inference_mode(layer, g, x):
+    with torch.inference_mode():
+        features = x * 2
+    return layer(g, features)
+
+
+@pytest.mark.parametrize("edges", [40, 400])
+@pytest.mark.parametrize(
+    "use",
+    [edits_hidden_features, refills_a_buffer, refills_an_array, takes_features_from_inference_mode],
+)
+def test_graph_conv_leaves_its_input_to_the_caller(device, edges, use):
+    g = dgl.graph(tuple(torch.randint(9, (2, edges)))).add_self_loop()
+    assert_same(use, nn.GraphConv(4, 2).double(), g, rows(g, "u", 4), device=device)
+
+
+def test_graph_conv_checks_what_an_unusual_weight_gives():
+    g, layer = graph(loops=True), nn.GraphConv(4, 2)
+    layer.weight = torch.nn.Parameter(torch.ones(3, 4, 2))
+    with ag.patch(strict=True), pytest.raises(dgl.DGLError, match="rows"):
+        layer(g, torch.ones(g.num_nodes(), 4))
+
+
+@pytest.mark.parametrize("on_class", [False, True])
+@pytest.mark.parametrize("name", ["in_degrees", "out_degrees", "update_all"])
+def test_graph_conv_calls_a_replaced_method_of_the_graph(name, on_class):
+    def run(layer, g, x):
+        method, mean = getattr(dgl.DGLGraph, name), dgl.function.mean("m", "h")
+
+        def replaced(g, *args):
+            return method(g, args[0], mean) if args else method(g) + 3
+
+        with pytest.MonkeyPatch.context() as patch:
+            if on_class:
+                patch.setattr(dgl.DGLGraph, name, replaced)
+            else:
+                patch.setitem(vars(g), name, replaced.__get__(g))
+            out = layer(g, x)
+        return out, layer(g, x)
+
+    g = graph(loops=True)
+    assert_same(run, nn.GraphConv(4, 2).double(), g, rows(g, "u", 4), device="cpu")
+
+
+def test_a_method_that_was_replaced_before_the_patch_is_left_alone():
+    from adaptive_gnn_dgl.replacing import Shortcut
+
+    class Layer:
+        @functools.wraps(nn.GraphConv.forward)
+        def forward(self):
+            return "theirs"
+
+    Shortcut(Layer, "forward", lambda *_: "ours").switch(True)
+    assert Layer().forward() == "theirs"
