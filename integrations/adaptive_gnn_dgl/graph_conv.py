@@ -13,7 +13,6 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.autograd import apply
-from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.structure.ids import building
@@ -36,30 +35,27 @@ def _factors(g: Any, relation: Relation, like: Tensor) -> list[Tensor]:
 
 
 @lru_cache(maxsize=256)
-def _normalised_sum(shape: Shape, dtype: torch.dtype, sides: str) -> Operator:
-    inputs = Operand("u", shape, dtype), *(Operand(side, (), dtype) for side in sides)
-    factor = load(1) if len(sides) == 1 else ("mul", load(1), load(2))
-    return describe(("mul", load(0), factor), inputs, shape, "v", "sum", shape, dtype)
+def _normalised_sum(shape: Shape, dtype: torch.dtype) -> Operator:
+    inputs = Operand("u", shape, dtype), Operand("u", (), dtype), Operand("v", (), dtype)
+    expr = ("mul", load(0), ("mul", load(1), load(2)))
+    return describe(expr, inputs, shape, "v", "sum", shape, dtype)
 
 
-def _propagate(g: Any, relation: Relation, x: Tensor, left: Tensor | None, right: Tensor) -> Tensor:
+def _propagate(g: Any, relation: Relation, x: Tensor) -> Tensor:
+    left, right = _factors(g, relation, x)
     is_plain = type(x) is Tensor and x.dim() == 2  # an unusual weight can make it anything
     if is_plain and relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
-        sides, tensors = ("v", (x, right)) if left is None else ("uv", (x, left, right))
-        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype, sides), relation.graph, tensors)
-    out: Tensor = ops.copy_u_sum(g, x if left is None else x * left[:, None]) * right[:, None]
+        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype), relation.graph, (x, left, right))
+    out: Tensor = ops.copy_u_sum(g, x * left[:, None]) * right[:, None]
     return out
 
 
-def _may_be_saved(x: Tensor) -> bool:
-    """DGL keeps a scaled copy for the weight's gradient, so callers are free to edit their input.
-
-    Only constant features that were never edited, nor shared with NumPy, do without one.
-    A checkpoint must take the same path when it runs again, so there history does not count.
-    """
-    if x.requires_grad or x.is_inference() or x._version or saved_tensor_hooks(False):
-        return False
-    return x.untyped_storage().resizable()
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        if bias is not None and (weight.dim(), bias.dim(), bias.dtype) == (2, 1, x.dtype):
+            return torch.addmm(bias, x, weight)
+        x = x @ weight
+    return x if bias is None else x + bias
 
 
 def _has_dgls_methods(g: Any) -> bool:
@@ -98,17 +94,11 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
     if relation is None:
         return degrees.unchecked_forward(original, layer, *args, **kwargs)
     (g, x), weight = args, layer.weight
-    left: Tensor | None
-    left, right = _factors(g, relation, x)
     if weight is not None and layer._in_feats > layer._out_feats:
-        if torch.is_grad_enabled() and weight.requires_grad and not _may_be_saved(x):
-            x, left = x * left[:, None], None
+        if torch.is_grad_enabled() and weight.requires_grad:
+            x = x.clone()  # DGL saves a scaled copy, so callers are free to edit their input
         x, weight = x @ weight, None
-    x = _propagate(g, relation, x, left, right)
-    if weight is not None:
-        x = x @ weight
-    if layer.bias is not None:
-        x = x + layer.bias
+    x = _affine(_propagate(g, relation, x), weight, layer.bias)
     return x if layer._activation is None else layer._activation(x)
 
 
