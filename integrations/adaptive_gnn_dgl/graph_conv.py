@@ -18,7 +18,7 @@ from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Seam
+from adaptive_gnn_dgl.replacing import Shortcut
 
 _FOLDED_BELOW_DEGREE = 16
 """From here on, a factor per edge costs more than another pass over the nodes."""
@@ -30,6 +30,7 @@ def _factors(g: Any, relation: Relation, like: Tensor) -> list[Tensor]:
         with building(like):
             counts = g.out_degrees(), g.in_degrees()
             relation.factors[like.dtype] = [c.to(like.dtype).clamp_(min=1) ** -0.5 for c in counts]
+    devices.current_stream(like.get_device())
     return relation.factors[like.dtype]
 
 
@@ -42,11 +43,30 @@ def _normalised_sum(shape: Shape, dtype: torch.dtype) -> Operator:
 
 def _propagate(g: Any, relation: Relation, x: Tensor) -> Tensor:
     left, right = _factors(g, relation, x)
-    if relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
+    is_plain = type(x) is Tensor and x.dim() == 2  # an unusual weight can make it anything
+    if is_plain and relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
         return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype), relation.graph, (x, left, right))
-    devices.current_stream(x.get_device())
     out: Tensor = ops.copy_u_sum(g, x * left[:, None]) * right[:, None]
     return out
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        if bias is not None and (weight.dim(), bias.dim(), bias.dtype) == (2, 1, x.dtype):
+            return torch.addmm(bias, x, weight)
+        x = x @ weight
+    return x if bias is None else x + bias
+
+
+def _has_dgls_methods(g: Any) -> bool:
+    """Those that the layer's own code calls, and ours does not."""
+    kind = type(g)
+    return (
+        kind.update_all is core.UPDATE_ALL.replacement
+        and kind.in_degrees is degrees.IN_DEGREES.replacement
+        and kind.out_degrees is degrees.OUT_DEGREES.replacement
+        and vars(g).keys().isdisjoint(("update_all", "in_degrees", "out_degrees"))
+    )
 
 
 def _served(layer: Any, g: Any, x: Any) -> Relation | None:
@@ -55,7 +75,8 @@ def _served(layer: Any, g: Any, x: Any) -> Relation | None:
         return None
     relation = relation_of(g._graph)
     is_plain = (
-        x.dim() == 2
+        _has_dgls_methods(g)
+        and x.dim() == 2
         and x.layout is torch.strided
         and x.dtype in (torch.float32, torch.float64)
         and (x.shape[0], x.device) == (relation.rows["u"], relation.device)
@@ -74,13 +95,11 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
         return degrees.unchecked_forward(original, layer, *args, **kwargs)
     (g, x), weight = args, layer.weight
     if weight is not None and layer._in_feats > layer._out_feats:
+        if torch.is_grad_enabled() and weight.requires_grad:
+            x = x.clone()  # DGL saves a scaled copy, so callers are free to edit their input
         x, weight = x @ weight, None
-    x = _propagate(g, relation, x)
-    if weight is not None:
-        x = x @ weight
-    if layer.bias is not None:
-        x = x + layer.bias
+    x = _affine(_propagate(g, relation, x), weight, layer.bias)
     return x if layer._activation is None else layer._activation(x)
 
 
-SEAMS = [Seam(conv.GraphConv, "forward", _forward, traceable=True)]
+SEAMS = [Shortcut(conv.GraphConv, "forward", _forward, traceable=True)]
