@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -39,6 +40,7 @@ class Setting:
     def loader(self, **options: Any) -> Any:
         """The seeds are shuffled already."""
         arguments = ag.storage.open(self.store), self.data.seeds(), FANOUTS, self.data.batch_size
+        options["spill_budget"] = shutil.disk_usage(self.store).free * 9 // 10
         return ag.storage.BlockLoader(*arguments, self.budget, shuffle=False, **options)
 
 
