@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.storage.format.manifest import DTYPES
 from tests.support.stores import skewed_edges
 
 NODES = 300
@@ -21,6 +22,14 @@ def test_a_graph_comes_back_with_its_edge_ids_and_rows(convert, small_pieces, de
     assert got.x.dtype == torch.bfloat16 and torch.equal(got.x, x.cpu())
     assert got.y.dtype == torch.bool and torch.equal(got.y, y)
     assert got.names == list(range(NODES)) and not got.notes
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
+def test_every_dtype_of_the_format(convert, dtype):
+    x = torch.tensor([[0.0, 1, 2], [3, 0, 5]]).to(dtype).T
+    x = (x * 1j).conj() if dtype.is_complex else x
+    got = convert(np.array([[0, 2, 2], [1, 1, 0]]), x, reorder=True).x
+    assert got.dtype == dtype and got.tolist() == x.tolist()
 
 
 LAYOUTS = {
@@ -95,6 +104,8 @@ def test_no_edges(convert, nodes):
         ((EDGES.astype(float),), {}, "integer ids or strings, got float64"),
         ((np.ones((3, 5), int),), {}, r"got \[3, 5\]"),
         (((EDGES[0], EDGES[1, 1:]),), {}, "equally long"),
+        ((EDGES, torch.empty(NODES, dtype=torch.float8_e5m2fnuz)), {}, "one of the dtypes"),
+        ((torch.empty(2, 3, dtype=torch.float8_e5m2),), {}, "or strings, got torch.float8_e5m2"),
         ((EDGES, X.astype(str)), {}, "must hold numbers"),
         ((ag.Graph.from_edges(*torch.tensor(EDGES), 300, 400),), {}, "bipartite"),
         ((EDGES,), {"options": {"edges.first_id": 1}}, "has the id 0, but its ids count from 1"),

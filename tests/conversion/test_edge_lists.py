@@ -84,6 +84,15 @@ def test_names_in_any_dress(write, content):
     assert read(write(content)) == NAMES
 
 
+@pytest.mark.parametrize("module", [gzip, bz2, lzma], ids=lambda module: module.__name__)
+def test_every_stream_of_a_compressed_file_counts(write, module):
+    empty, first, last = map(module.compress, (b"", b"0,1\n1,2\n", b"2,0\n"))
+    assert read(write(empty + first + bytes(4) + last + bytes(8))) == NUMBERS
+    for damaged in (b"?" + last[1:], last[:3], last[:-1]):
+        with pytest.raises(InputError, match="damaged or truncated"):
+            read(write(first + damaged))
+
+
 def test_round_ids_as_r_writes_them(write):
     text = '"","from","to"\n"1",1e+05,99999\n"2",-3,1.2e+07\n'
     assert read(write(text)) == [(100_000, 99_999), (-3, 12_000_000)]

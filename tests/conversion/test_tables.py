@@ -122,6 +122,23 @@ def test_one_late_fraction_makes_all_labels_floats(convert, small_pieces, write)
     assert got.y.dtype == torch.float32 and (got.y[:400] == 7).all() and got.y[400].isnan()
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("16777217.0\nnan\n" + "7\n" * 400, 1),
+        ("-16777217\n" + "7\n" * 400 + "nan\n", 1),
+        ("nan\n16777218\n" + "7\n" * 399 + "16777217\n", 402),
+    ],
+    ids=["beside", "before", "after"],
+)
+def test_whole_labels_are_not_rounded_unasked(convert, small_pieces, write, text, line):
+    edges, labels = np.array([[0, 1, 2], [1, 2, 401]]), write(text, "y.txt")
+    with pytest.raises(ValueError, match=rf"line {line}, .* rounded.* labels\.dtype=float64"):
+        convert(edges, labels=labels)
+    got = convert(edges, labels=labels, options={"labels.dtype": "float64"})
+    assert got.y[line - 1].abs().item() == 16_777_217
+
+
 @pytest.fixture
 def parquet(tmp_path):
     def parquet(name, /, **columns):

@@ -55,6 +55,13 @@ def test_nothing_else_is_ever_replaced(tmp_path):
     assert listing(tmp_path) == ["manifest.json"]
 
 
+@pytest.mark.parametrize("place", ["loop", "loop/store"])
+def test_a_loop_of_links(tmp_path, place):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="symbolic links"):
+        write(tmp_path / place, "new")
+
+
 def test_of_two_writers_the_first_to_finish_wins(tmp_path):
     with StoreWriter(tmp_path / "s") as slow:
         slow.set_counts(0, 0)

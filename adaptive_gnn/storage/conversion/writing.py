@@ -50,8 +50,8 @@ def write_rows(
     in_order: bool,
 ) -> None:
     def write(rows: np.ndarray) -> None:
-        if table.source.is_bfloat16:
-            add(torch.from_numpy(rows.copy()).view(torch.bfloat16))
+        if table.source.torch_dtype is not None:
+            add(torch.from_numpy(rows.copy()).view(table.source.torch_dtype))
         else:
             add(rows.astype(table.dtype, copy=False))
 

@@ -43,11 +43,18 @@ def _sync_folder(folder: Path) -> None:
                 raise
 
 
+def _resolved(path: Path) -> Path:
+    """A loop of links is an OSError here; ``Path.resolve`` differs between Python's versions."""
+    with suppress(FileNotFoundError):
+        path.stat()
+    return Path(os.path.realpath(path))
+
+
 class Draft:
     """The folder of a store in the making. A lock in it tells that its process still lives."""
 
     def __init__(self, path: Path, overwrite: bool) -> None:
-        self._path, self._overwrite = path.resolve(), overwrite
+        self._path, self._overwrite = _resolved(path), overwrite
         self._drafts = re.compile(rf"\.{re.escape(self._path.name)}\.[0-9a-f]{{16}}\.partial")
         self._check_place()
         home = self._path.parent

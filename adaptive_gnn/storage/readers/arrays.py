@@ -9,8 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from adaptive_gnn.storage.format.manifest import DTYPES
 from adaptive_gnn.storage.readers import mapped, sources
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, Piece, Rows, tell
+
+_LISTED = ", ".join(DTYPES)
+_AS_BITS = {
+    torch.bfloat16: torch.int16,
+    torch.float8_e4m3fn: torch.int8,
+    torch.float8_e5m2: torch.int8,
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class Array:
     dtype: np.dtype
     read: Callable[[int], Iterator[np.ndarray]]
     transposed: Callable[[], Array]
-    is_bfloat16: bool = False
+    torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
 
 
 def in_memory(value: object, name: str) -> Array:
@@ -35,7 +43,7 @@ def in_memory(value: object, name: str) -> Array:
     return _from_numpy(np.asarray(value), name)
 
 
-def _from_numpy(array: np.ndarray, name: str, is_bfloat16: bool = False) -> Array:
+def _from_numpy(array: np.ndarray, name: str, torch_dtype: torch.dtype | None = None) -> Array:
     def read(step: int) -> Iterator[np.ndarray]:
         release = mapped.page_releaser(array)
         for begin in range(0, len(array), step):
@@ -43,17 +51,25 @@ def _from_numpy(array: np.ndarray, name: str, is_bfloat16: bool = False) -> Arra
             yield mapped.copy_releasing(view, release, 4 * sources.PIECE_BYTES) if release else view
 
     return Array(
-        name, array.shape, array.dtype, read, lambda: _from_numpy(array.T, name), is_bfloat16
+        name,
+        array.shape,
+        array.dtype,
+        read,
+        lambda: _from_numpy(array.T, name, torch_dtype),
+        torch_dtype,
     )
 
 
 def _from_tensor(tensor: torch.Tensor, name: str) -> Array:
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor, got the layout {tensor.layout}")
-    is_bfloat16 = tensor.dtype == torch.bfloat16
-    plain = tensor.detach().view(torch.int16) if is_bfloat16 else tensor.detach()
+    if tensor.dtype not in DTYPES.values():
+        raise InputError(f"{name} must have one of the dtypes {_LISTED}, got {tensor.dtype}")
+    plain, torch_dtype = tensor.detach().resolve_conj().resolve_neg(), None
+    if tensor.dtype in _AS_BITS:
+        plain, torch_dtype = plain.view(_AS_BITS[tensor.dtype]), tensor.dtype
     if plain.is_cpu:
-        return _from_numpy(plain.numpy(), name, is_bfloat16)
+        return _from_numpy(plain.numpy(), name, torch_dtype)
 
     def read(step: int) -> Iterator[np.ndarray]:
         for begin in range(0, len(plain), step):
@@ -61,7 +77,7 @@ def _from_tensor(tensor: torch.Tensor, name: str) -> Array:
 
     dtype = torch.empty(0, dtype=plain.dtype).numpy().dtype
     return Array(
-        name, tuple(plain.shape), dtype, read, lambda: _from_tensor(tensor.T, name), is_bfloat16
+        name, tuple(plain.shape), dtype, read, lambda: _from_tensor(tensor.T, name), torch_dtype
     )
 
 
@@ -72,8 +88,8 @@ def rows_per_piece(row_bytes: int) -> int:
 def array_rows(array: Array) -> Rows:
     if not array.shape:
         raise InputError(f"{array.name} must have a row for each node, got a single value")
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-        raise InputError(f"{array.name} must hold numbers, got {array.dtype}")
+    if array.dtype.name not in DTYPES:
+        raise InputError(f"{array.name} must hold numbers ({_LISTED}), got {array.dtype}")
     dtype, shape = array.dtype.newbyteorder("="), array.shape[1:]
 
     def pieces() -> Iterator[Piece]:
@@ -82,7 +98,7 @@ def array_rows(array: Array) -> Rows:
 
     count = array.shape[0]
     return Rows(
-        array.name, pieces, shape, dtype, count, is_array=True, is_bfloat16=array.is_bfloat16
+        array.name, pieces, shape, dtype, count, is_array=True, torch_dtype=array.torch_dtype
     )
 
 
@@ -110,8 +126,8 @@ def paired_edges(src: Array, dst: Array, name: str) -> Edges:
 def _edges(name: str, arrays: list[Array]) -> Edges:
     count = arrays[0].shape[0]
     for array in arrays:
-        if count and (array.dtype.kind not in "iuU" or array.is_bfloat16):
-            got = "bfloat16" if array.is_bfloat16 else array.dtype
+        if count and (array.dtype.kind not in "iuU" or array.torch_dtype):
+            got = array.torch_dtype or array.dtype
             raise InputError(f"{array.name} must hold integer ids or strings, got {got}")
     step = rows_per_piece(2 * max(8, *(array.dtype.itemsize for array in arrays)))
 

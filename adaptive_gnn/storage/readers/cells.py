@@ -26,6 +26,7 @@ _AS_FLOAT = (
 )
 _MILLIONS = re.compile(r"\d{1,3}(\.\d{3}){2}")
 _DIGITS = "^-?[0-9]+$"
+_WHOLE = re.compile(r"[-+]?0*([0-9]+)(?:[.,]0*)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -110,6 +111,20 @@ def to_numbers(
             index, f"{shown(written[index].as_py())} is too large for {values.dtype}; {hint}"
         )
     return values
+
+
+def find_rounded(
+    cells: Any, values: np.ndarray, options: Options, blame: Blame
+) -> InputError | None:
+    """The error for the first whole number that float32 would change, as a large class's id."""
+    sizes = abs(values.astype(np.float32))
+    large = np.flatnonzero(sizes >= 2**24)
+    for index, cell in zip(large.tolist(), cells.take(large).to_pylist(), strict=True):
+        if (whole := _WHOLE.fullmatch(cell)) and int(whole[1]) != int(sizes[index]):
+            hint = options.hint("dtype", "float64", "float32")
+            why = "would be rounded, since other values are not integers and all become float32"
+            return blame(index, f"{shown(cell)} {why}; {hint}")
+    return None
 
 
 def _parse(cells: Any, written: Any, kind: Any, why: str, blame: Blame) -> np.ndarray:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +18,11 @@ import pyarrow.compute as pc
 
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import InputError
+from adaptive_gnn.storage.readers.unpacking import unpacked
 
 LONGEST_LINE = 1 << 20
 BATCH_CHARACTERS = 1 << 18
 
-_COMPRESSED = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ\0": lzma.open}
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -51,30 +48,20 @@ def matches(strings: Any, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(strings, pattern).to_numpy(zero_copy_only=False)
 
 
-def _unpacked(file: IO[bytes]) -> Any:
-    start = file.read(10)
-    file.seek(0)
-    opener: Any = next((use for magic, use in _COMPRESSED.items() if re.match(magic, start)), None)
-    return opener(file, "rb") if opener else nullcontext(file)
-
-
 def _blocks(path: Path, options: Options) -> Iterator[str]:
     try:
-        with path.open("rb") as file, _unpacked(file) as binary:
-            start = binary.read(512)
-            binary.seek(0)
+        with path.open("rb") as file:
+            with unpacked(file) as binary:
+                start = binary.read(512)
             if start[257:262] == b"ustar":
                 raise InputError(f"{path} is a tar archive; unpack it and pass the file inside")
             marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-            text = io.TextIOWrapper(
-                binary, options.encoding or marked or "utf-8", "surrogateescape"
-            )
-            yield text.read(1).removeprefix("\ufeff")
-            while block := text.read(BATCH_CHARACTERS):
-                yield block
-            # bz2 and lzma stop without an error where a later stream of the file begins badly.
-            if file.read(1):
-                raise EOFError("its end cannot be unpacked")
+            encoding = options.encoding or marked or "utf-8"
+            with unpacked(file) as binary:
+                text = io.TextIOWrapper(binary, encoding, "surrogateescape")
+                yield text.read(1).removeprefix("\ufeff")
+                while block := text.read(BATCH_CHARACTERS):
+                    yield block
     except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise

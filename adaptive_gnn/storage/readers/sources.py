@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
 # The size of one piece of binary input. It does not follow the budget, so that the store does not.
 PIECE_BYTES = 1 << 20
@@ -80,7 +81,7 @@ class Rows:
     # Whether the user or the format says that the rows are in the order of the ids.
     order_is_stated: bool = False
     is_array: bool = False
-    is_bfloat16: bool = False  # held as int16, since NumPy has no such type
+    torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
     place: str = "row"
     reader_bytes: int = 0
 

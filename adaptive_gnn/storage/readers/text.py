@@ -208,9 +208,15 @@ class TextTable:
         if key is None and self.width == 2 and self._delimiter == "," and not options.delimiter:
             self._check_two_columns()
         numbers_only = key is not None and cells.are_numbers(self._sampled([key]))
+        rounded, has_floats = None, False
         for batch, numbers in self._batches():
             chosen, blame = self._take(batch, numbers, columns)
             values = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
+            if self._dtype is None and options.role == "labels":
+                rounded = rounded or cells.find_rounded(chosen, values, options, blame)
+                has_floats |= values.dtype.kind == "f"
+                if rounded and has_floats:
+                    raise rounded
             if key is None:
                 yield Piece(values)
                 continue
