@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -86,7 +88,8 @@ class BlockLoader(Epochs[Batch]):
         # ``_without`` is for ablations and tests. Without "in_place", the CPU takes a GPU's path.
         from adaptive_gnn.storage.loading.bounds import Bounds
         from adaptive_gnn.storage.loading.budget import Wishes
-        from adaptive_gnn.storage.loading.setup import Setup, find_spill
+        from adaptive_gnn.storage.loading.setup import Setup
+        from adaptive_gnn.storage.loading.spill_place import find_spill
 
         super().__init__(seed)
         if not isinstance(store, Store):
@@ -103,7 +106,7 @@ class BlockLoader(Epochs[Batch]):
         if max_batch_nodes is not None and checks.size(max_batch_nodes, "max_batch_nodes") < width:
             raise ValueError(f"max_batch_nodes must be at least {width}, got {max_batch_nodes}")
         shape = width, min(count_repeats(ids), width - 1), arguments.fanouts(fanouts), expand
-        target, (folder, free) = _device(device), find_spill(store, spill_dir)
+        target, (folder, free) = _device(device), find_spill(store.path, spill_dir)
         wishes = Wishes(
             memory=parse_size(memory_budget, "memory_budget"),
             gpu=0 if gpu_budget is None else parse_size(gpu_budget, "gpu_budget"),
@@ -119,7 +122,9 @@ class BlockLoader(Epochs[Batch]):
         bounds = Bounds(store._manifest, *shape, max_batch_nodes)
         self._setup = Setup(store, bounds, wishes, folder, target)
         self._meter = Meter()
-        self._pipeline: Pipeline | None = None
+        # Copies of this loader share its caches, and so these too: one epoch runs at a time.
+        self._latest: list[Pipeline] = []
+        self._starting = threading.Lock()
 
     def __len__(self) -> int:
         return self._cut.steps
@@ -135,18 +140,18 @@ class BlockLoader(Epochs[Batch]):
     def _batches(self, key: Key) -> Iterator[Batch]:
         from adaptive_gnn.storage.loading.pipeline import Pipeline
 
-        if self._pipeline is not None:
-            self._pipeline.close()
-        self._pipeline, self._meter = None, Meter()
-        schedule = Schedule(self._cut, key)
-        pipeline = self._pipeline = Pipeline(self._setup, schedule, self._meter)
-        close = weakref.finalize(self, pipeline.close)  # also when the interpreter exits
-        try:
-            pipeline.start()
+        with ExitStack() as stack:
+            with self._starting:
+                if self._latest:
+                    self._latest[0].give_way()
+                self._latest.clear()
+                schedule, self._meter = Schedule(self._cut, key), Meter()
+                pipeline = Pipeline(self._setup, schedule, self._meter)
+                self._latest.append(pipeline)
+                stack.callback(weakref.finalize(self, pipeline.close))  # also at the exit
+                pipeline.start()
             for _ in range(len(self)):
                 yield self._batch(schedule, *pipeline.take())
-        finally:
-            close()
 
     def _batch(self, schedule: Schedule, sample: Any, tensors: dict[str, torch.Tensor]) -> Batch:
         places = schedule.positions(sample.number)

@@ -1,10 +1,13 @@
 """Errors reach the training loop, and leaving it leaves nothing behind."""
 
+import copy
 import errno
 import os
 import shutil
 import signal
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +15,8 @@ import pytest
 
 import adaptive_gnn as ag
 from adaptive_gnn.storage import StoreError
-from adaptive_gnn.storage.loading import scanner, spill
+from adaptive_gnn.storage import loader as loader_module
+from adaptive_gnn.storage.loading import scanner, spill, spill_place
 from tests.support.stores import (
     assert_same_batches,
     flip_bit,
@@ -124,27 +128,97 @@ def test_a_break(case, loader, tmp_path):
     assert not leftovers(tmp_path / "spill")
 
 
+@pytest.fixture
+def ctrl_c():
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_while_the_features_are_read(case, loader, tmp_path, monkeypatch):
     def interrupt(self, table, *arguments, scan=scanner.Scanner.scan, **options):
         if table.name == "features":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            loader._pipeline._stop.wait(10)
+            loader._latest[0]._stop.wait(10)
         scan(self, table, *arguments, **options)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-            patched.setattr(scanner.Scanner, "scan", interrupt)
-            list(loader)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(scanner.Scanner, "scan", interrupt)
+        list(loader)
     assert not leftovers(tmp_path / "spill")
     assert_whole_epoch(loader, case)
 
 
-def test_a_new_epoch_ends_the_one_before(case, loader):
-    earlier = iter(loader)
+@pytest.mark.usefixtures("ctrl_c")
+def test_the_next_epoch_waits_for_one_that_was_interrupted_twice(case, loader, monkeypatch):
+    order = []
+
+    def interrupt(self, table, *arguments, scan=scanner.Scanner.scan, **options):
+        if not order:
+            order.append("interrupted")
+            for _ in range(2):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                loader._latest[0]._stop.wait(10)
+                time.sleep(0.05)
+            order.append("ended")
+        else:
+            order.append("next")
+        scan(self, table, *arguments, **options)
+
+    monkeypatch.setattr(scanner.Scanner, "scan", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    assert_whole_epoch(loader, case)
+    assert order[:3] == ["interrupted", "ended", "next"]
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_new_epoch_ends_the_one_before(case, loader, copied):
+    earlier = iter(copy.copy(loader) if copied else loader)
     next(earlier)
     assert_whole_epoch(loader, case)
     with pytest.raises(RuntimeError, match="ended by a later one"):
         next(earlier)
+
+
+def test_two_threads_never_run_epochs_at_once(loader, monkeypatch):
+    meeting, epochs = threading.Barrier(2), [iter(loader), iter(loader)]
+
+    def schedule(*arguments, make=loader_module.Schedule):
+        with suppress(threading.BrokenBarrierError):
+            meeting.wait(0.05)
+        return make(*arguments)
+
+    def step(epoch):
+        with suppress(RuntimeError):  # the other has ended it
+            next(epoch)
+
+    monkeypatch.setattr(loader_module, "Schedule", schedule)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(step, epochs))
+    for epoch in epochs:
+        epoch.close()
+    assert meeting.broken
+
+
+def test_a_fork_during_an_epoch_cannot_use_the_loader(case, loader, monkeypatch):
+    child = os.getpid() + 1
+    for _ in loader:
+        with monkeypatch.context() as patched, pytest.raises(RuntimeError, match="forked during"):
+            patched.setattr(os, "getpid", lambda: child)
+            next(iter(loader))
+        break
+    monkeypatch.setattr(os, "getpid", lambda: child)
+    assert_whole_epoch(loader, case)
+
+
+@pytest.mark.parametrize("kind", ["ext4", "tmpfs"])
+def test_a_read_only_store_does_not_spill_into_memory(tmp_path, monkeypatch, kind):
+    device, mounts = tmp_path.stat().st_dev, tmp_path / "mounts"
+    mounts.write_text(f"30 1 {os.major(device)}:{os.minor(device)} / /tmp rw - {kind} none rw\n")
+    monkeypatch.setattr(spill_place, "_MOUNTS", mounts)
+    monkeypatch.setattr(spill_place, "_LARGE_TEMPORARY", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    folder, budget = spill_place.find_spill(tmp_path / "cannot be written", None)
+    assert folder == tmp_path and (budget == 0) == (kind == "tmpfs")

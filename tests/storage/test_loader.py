@@ -1,5 +1,7 @@
 """Whatever the budgets, the mini-batches are those of the in-memory sampler."""
 
+import mmap
+import sys
 import time
 
 import pytest
@@ -7,7 +9,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.storage import BlockLoader
-from adaptive_gnn.storage.loading import bounds, row_cache, scanner
+from adaptive_gnn.storage.loading import bounds, memory, row_cache, scanner
 from tests.support.stores import (
     assert_same_batches,
     least_budget,
@@ -127,6 +129,15 @@ def test_a_larger_batch_takes_memory_back_from_the_cache(case, monkeypatch):
     assert loader._setup.cache.slots == 10 and asked[1] > 10 * asked[0]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere released pages need not be zeroed")
+def test_memory_goes_back_by_the_systems_own_pages(monkeypatch):
+    monkeypatch.setattr(mmap, "PAGESIZE", 2**16)
+    array = memory.mapped(2**18)
+    array[:] = 1
+    memory.release(array, 5000)
+    assert array.sum() == 2**16
+
+
 @pytest.mark.parametrize("switch", ["blocks", "hyperbatch", "cache"])
 def test_ablations(case, switch):
     stats = check(case, [3], 64 * MIB, 1, seeds=case.seeds[:128], _without=[switch])
@@ -220,6 +231,7 @@ def test_a_budget_that_is_too_small_names_the_least(case):
         ({"seeds": [0.5]}, TypeError, "integer"),
         ({"seeds": [[1]]}, ValueError, "one dimension"),
         ({"seeds": [True]}, ValueError, "6000 entries"),
+        ({"seeds": torch.ones(6000, dtype=torch.uint8)}, TypeError, "as bool"),
         ({"fanouts": [-2]}, ValueError, "fanouts"),
         ({"batch_size": 0}, ValueError, "batch_size"),
         ({"memory_budget": "lots"}, ValueError, "memory_budget"),

@@ -36,7 +36,8 @@ def mapped(count: int, dtype: Any = np.uint8) -> Array:
 def release(array: Array, kept: int) -> None:
     """Gives back the memory of a mapped array beyond its first entries."""
     view: Any = array.base
-    if (begin := whole_pages(kept * array.itemsize)) < array.nbytes:
+    # The system's pages may be larger than a store's, as on ARM.
+    if (begin := -(-kept * array.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE) < array.nbytes:
         view.obj.madvise(mmap.MADV_DONTNEED, begin)
 
 

@@ -31,15 +31,16 @@ class Pipeline:
         """A hyperbatch stays here until the last of its mini-batches is put together."""
         self._ready: deque[tuple[Sample, dict[str, Tensor], Any]] = deque()
         self._spills: list[Spill] = []
-        self._threads: list[threading.Thread] = []
-        self._is_awaited = False
+        self._threads: list[tuple[threading.Thread, threading.Event]] = []
+        self._is_awaited = self._is_closed = False
         self._error: BaseException | None = None
         self._process = os.getpid()
 
     def start(self) -> None:
         for work in (self._prepare, self._serve):
-            thread = threading.Thread(None, self._guard, THREAD_NAME, (work,), daemon=True)
-            self._threads.append(thread)
+            done = threading.Event()
+            thread = threading.Thread(None, self._guard, THREAD_NAME, (work, done), daemon=True)
+            self._threads.append((thread, done))
             thread.start()
 
     def take(self) -> tuple[Sample, dict[str, Tensor]]:
@@ -66,14 +67,26 @@ class Pipeline:
         self._halt(None)
         if threading.current_thread().name.startswith(THREAD_NAME):
             return  # the garbage collector got here first, and a thread cannot wait for itself
-        for thread in self._threads:
+        for thread, done in self._threads:
             if thread.ident is not None:
+                done.wait()  # after Ctrl-C in join(), Python takes a running thread for ended
                 thread.join()
-        while self._spills:
-            self._spills.pop().close()
-        self._prepared.clear()
-        self._ready.clear()
-        self._setup.recycler.clear()
+        with self._changed:
+            while self._spills:
+                self._spills.pop().close()
+            self._prepared.clear()
+            self._ready.clear()
+            self._setup.recycler.clear()
+            self._is_closed = True
+
+    def give_way(self) -> None:
+        """To the next epoch, which takes over the caches."""
+        if os.getpid() != self._process and not self._is_closed:
+            raise RuntimeError(
+                "this process was forked during an epoch of this BlockLoader, whose caches may be "
+                "half written; make a new loader here"
+            )
+        self.close()
 
     def _halt(self, error: BaseException | None) -> None:
         with self._changed:
@@ -81,7 +94,7 @@ class Pipeline:
             self._stop.set()
             self._changed.notify_all()
 
-    def _guard(self, work: Callable[[ExitStack], None]) -> None:
+    def _guard(self, work: Callable[[ExitStack], None], done: threading.Event) -> None:
         try:
             with ExitStack() as stack:
                 work(stack)
@@ -90,6 +103,8 @@ class Pipeline:
         except BaseException as error:  # noqa: BLE001  (take() raises it in the training loop)
             traceback.clear_frames(error.__traceback__)
             self._halt(error)
+        finally:
+            done.set()
 
     def _crew(self, stack: ExitStack, size: int) -> Crew:
         crew = Crew(size, self._stop)

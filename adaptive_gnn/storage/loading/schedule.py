@@ -25,6 +25,11 @@ def checked_ids(given: Any, num_nodes: int, name: str) -> tuple[Array, bool]:
         if len(ids) != num_nodes:
             raise ValueError(f"a mask of {name} must have {num_nodes} entries, got {len(ids)}")
         return np.flatnonzero(ids), True
+    if ids.dtype == np.uint8 and len(ids) == num_nodes > 2 and ids.max() <= 1:
+        raise TypeError(
+            f"{name} has a 0 or 1 in uint8 for each node, as a mask that DGL has saved does. "
+            "Pass it as bool, or as int64 if these are ids."
+        )
     if len(ids) and not 0 <= ids.min() <= ids.max() < num_nodes:
         bad = ids.min() if ids.min() < 0 else ids.max()
         raise IndexError(f"{name} holds the id {bad}, but ids must lie in [0, {num_nodes})")

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
 from pathlib import Path
 
 import torch
 
 from adaptive_gnn.storage.loading.block_buffer import BlockBuffer
 from adaptive_gnn.storage.loading.bounds import Bounds
-from adaptive_gnn.storage.loading.budget import Plan, Wishes, local_processes
+from adaptive_gnn.storage.loading.budget import Plan, Wishes
 from adaptive_gnn.storage.loading.memory import Recycler
 from adaptive_gnn.storage.loading.row_cache import RowCache
 from adaptive_gnn.storage.loading.transfers import Transfers
 from adaptive_gnn.storage.store import Store
-
-
-def find_spill(store: Store, folder: str | os.PathLike[str] | None) -> tuple[Path, int]:
-    """The folder, and the default budget: this process's share of half the free space."""
-    if folder is None:
-        folder = store.path if os.access(store.path, os.W_OK) else tempfile.gettempdir()
-    path = Path(folder).absolute()
-    if not path.is_dir():
-        raise NotADirectoryError(f"spill_dir must be an existing folder, got {str(path)!r}")
-    if not os.access(path, os.W_OK):
-        raise PermissionError(f"spill_dir must be writable, got {str(path)!r}")
-    return path, shutil.disk_usage(path).free // (2 * local_processes())
 
 
 class Setup:
