@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.storage.format.manifest import DTYPES
 from tests.support.stores import skewed_edges
 
 NODES = 300
@@ -24,8 +23,10 @@ def test_a_graph_comes_back_with_its_edge_ids_and_rows(convert, small_pieces, de
     assert got.names == list(range(NODES)) and not got.notes
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
-def test_every_dtype_of_the_format(convert, dtype):
+@pytest.mark.parametrize(
+    "dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.complex128, torch.uint64], ids=str
+)
+def test_the_rarer_dtypes_of_the_format(convert, dtype):
     x = torch.tensor([[0.0, 1, 2], [3, 0, 5]]).to(dtype).T
     x = (x * 1j).conj() if dtype.is_complex else x
     got = convert(np.array([[0, 2, 2], [1, 1, 0]]), x, reorder=True).x

@@ -24,6 +24,11 @@ def case(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda fd: None)
+
+
+@pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield
     assert not [thread for thread in threading.enumerate() if "loader" in thread.name]
