@@ -20,4 +20,5 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    bindings().switch(False)
+    if any(seam.active for seam in _SEAMS):  # finding the bindings reads every loaded module
+        bindings().switch(False)
