@@ -68,10 +68,12 @@ def takes_aggregation(
     )
 
 
-def leave_wide_sum(relation: Relation, x: Tensor) -> None:
+def leave_wide_sum(relation: Relation, op: str, reduce: str, x: Tensor) -> None:
     """Our CPU kernel walks a row's edges once per 64 features, and DGL's once in all."""
     if (
-        relation.rows["e"] >= _WIDE_DEGREE * relation.rows["v"]
+        op == "copy_lhs"
+        and reduce == "sum"
+        and relation.rows["e"] >= _WIDE_DEGREE * relation.rows["v"]
         and relation.device == _CPU
         and is_allowed(x)
         and x.dtype == torch.float32

@@ -46,20 +46,25 @@ def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
     return (nodes[u], nodes[v], g._edge_frames[0]) if len(nodes) == 1 + (u != v) else None
 
 
-def _call(g: Any, frames: tuple[Any, ...], mfunc: Any, rfunc: Any) -> _Call | None:
-    if type(rfunc) is not SimpleReduceFunction:
-        return None
-    kind, relation = type(mfunc), relation_of(g._graph)
-    if kind is CopyMessageFunction and mfunc.out_field == rfunc.msg_field:
+def _is_built_in_pair(mfunc: Any, rfunc: Any) -> bool:
+    return (
+        type(mfunc) in (CopyMessageFunction, BinaryMessageFunction)
+        and type(rfunc) is SimpleReduceFunction
+        and mfunc.out_field == rfunc.msg_field
+    )
+
+
+def _call(g: Any, mfunc: Any, frames: tuple[Any, ...]) -> _Call | None:
+    relation = relation_of(g._graph)
+    if type(mfunc) is CopyMessageFunction:
         side, x = _SIDES[mfunc.target], frames[mfunc.target][mfunc.in_field]
         if side == "e":
             return _Call(relation, "copy_rhs", None, x, "ue")
         return _Call(relation, "copy_lhs", x, None, side + "e")
-    if kind is BinaryMessageFunction and mfunc.out_field == rfunc.msg_field:
-        lhs, rhs = frames[mfunc.lhs][mfunc.lhs_field], frames[mfunc.rhs][mfunc.rhs_field]
-        if mfunc.binary_op != "dot":
-            return _Call(relation, mfunc.binary_op, lhs, rhs, _SIDES[mfunc.lhs] + _SIDES[mfunc.rhs])
-    return None
+    if mfunc.binary_op == "dot":
+        return None
+    lhs, rhs = frames[mfunc.lhs][mfunc.lhs_field], frames[mfunc.rhs][mfunc.rhs_field]
+    return _Call(relation, mfunc.binary_op, lhs, rhs, _SIDES[mfunc.lhs] + _SIDES[mfunc.rhs])
 
 
 @cache
@@ -77,9 +82,9 @@ def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
-    frames = frames_of(g) if afunc is None else None
-    call = frames and _call(g, frames, mfunc, rfunc)
-    if call and not _is_fused_in_dgl(mfunc.name, rfunc.name):
+    is_stored = _is_built_in_pair(mfunc, rfunc) and not _is_fused_in_dgl(mfunc.name, rfunc.name)
+    frames = frames_of(g) if is_stored and afunc is None else None
+    if frames and (call := _call(g, mfunc, frames)):
         out = _fused(call, rfunc.name, finite=not call.relation.rows["e"])
         if out is not None:
             return {rfunc.out_field: out}
@@ -92,8 +97,7 @@ def _reduced(g: Any, call: _Call, reduce: str) -> Tensor | None:
     if not bypass.takes_aggregation(relation, op, reduce, lhs, rhs, finite=True):
         with suppress(Declined):  # and reported when DGL's own code asks again
             message = message_of(*call)
-            if op == "copy_lhs" and reduce == "sum":
-                bypass.leave_wide_sum(relation, message.tensors[0])
+            bypass.leave_wide_sum(relation, op, reduce, message.tensors[0])
             return spmm.aggregate(relation, message, reduce, finite=True)
         return None
     if op == "copy_lhs" and reduce != "mean":
@@ -112,8 +116,9 @@ def _update_all(
     apply_node_func: Any = None,
     etype: Any = None,
 ) -> None:
-    frames = frames_of(g) if apply_node_func is None and etype is None else None
-    if frames and (call := _call(g, frames, message_func, reduce_func)):
+    is_plain = apply_node_func is None and etype is None
+    frames = frames_of(g) if is_plain and _is_built_in_pair(message_func, reduce_func) else None
+    if frames and (call := _call(g, message_func, frames)):
         reduce = reduce_func.name
         if _is_fused_in_dgl(message_func.name, reduce):
             out = _reduced(g, call, reduce)

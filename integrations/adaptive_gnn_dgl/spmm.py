@@ -52,8 +52,7 @@ def _gspmm(
         bypass.note("gspmm", relation)
         return original(gidx, op, reduce_op, lhs_data, rhs_data)
     message = message_of(relation, op, lhs_data, rhs_data, "ue")
-    if op == "copy_lhs" and reduce_op == "sum":
-        bypass.leave_wide_sum(relation, message.tensors[0])
+    bypass.leave_wide_sum(relation, op, reduce_op, message.tensors[0])
     return aggregate(relation, message, reduce_op, finite=not relation.rows["e"])
 
 
