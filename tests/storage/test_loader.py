@@ -9,7 +9,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.storage import BlockLoader
-from adaptive_gnn.storage.loading import bounds, memory, row_cache, scanner
+from adaptive_gnn.storage.loading import bounds, memory, row_cache, scanner, spill
 from tests.support.stores import (
     assert_same_batches,
     least_budget,
@@ -59,11 +59,18 @@ def test_a_small_budget_spills_and_replaces_cached_rows(case):
     assert stats["spill_bytes_written"] > 0
 
 
-@pytest.mark.parametrize("spill_budget", [0, 6 * MIB])
-def test_the_spill_budget_holds(case, spill_budget):
-    stats = check(case, [5, 4], 64 * MIB, 1, spill_budget=spill_budget, _without=["cache"])
+@pytest.mark.parametrize("spill_budget", [0, 3 * MIB])
+def test_the_spill_budget_holds(case, spill_budget, monkeypatch):
+    ends = [0]
+
+    def write_all(fd, data, offset, name, write=spill.write_all):
+        ends.append(offset + len(data))
+        write(fd, data, offset, name)
+
+    monkeypatch.setattr(spill, "write_all", write_all)
+    stats = check(case, [5, 4], 24 * MIB, 1, spill_budget=spill_budget, _without=["cache"])
     assert stats["hyperbatches"] > 1
-    assert stats["spill_bytes_written"] <= stats["hyperbatches"] * spill_budget // 2
+    assert spill_budget * 2 // 3 <= max(ends) <= spill_budget <= stats["spill_bytes_written"]
 
 
 def test_a_hyperbatch_reads_each_block_once_and_then_from_memory(case):

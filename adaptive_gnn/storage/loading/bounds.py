@@ -15,7 +15,7 @@ from adaptive_gnn.storage.loading.requests import shift_for
 
 NARROW_LIMIT = 2**31
 """Ids below it are held in 32 bits."""
-LEAST_TRAY = 2**17
+LEAST_TRAY, _LARGEST_SLAB = 2**17, 2**22
 COLUMNS = ("user_ids", "labels", "features")
 
 
@@ -64,6 +64,8 @@ class Bounds:
         self.nodes, self.edges = nodes, sum(hop.picks for hop in self.hops)
         self.tray = max(LEAST_TRAY, *map(whole_pages, self.columns.values()))
         """The least memory in which a mini-batch's rows collect on their way to the spill."""
+        self.slab = min(max(1 << (self._shelf_bytes() // 128).bit_length(), PAGE), _LARGEST_SLAB)
+        """The spill lends its space in units of this size."""
 
     def check_numbering(self) -> None:
         manifest = self.manifest
@@ -114,7 +116,10 @@ class Bounds:
         """In the spill, where each tray of rows, at least half full, is padded to whole pages."""
         return size + size * 2 * PAGE // LEAST_TRAY + lists * PAGE
 
-    def spill_bytes(self) -> int:
+    def _shelf_bytes(self) -> int:
         rows = sum(self.packed_bytes(self.nodes * size) for size in self.columns.values())
         indices = 2 * whole_pages(4 * self.nodes)
-        return whole_pages(sum(map(self.record_bytes, self.hops)) + indices + rows)
+        return sum(map(self.record_bytes, self.hops)) + indices + rows
+
+    def spill_bytes(self) -> int:
+        return -(-self._shelf_bytes() // self.slab) * self.slab

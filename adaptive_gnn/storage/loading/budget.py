@@ -21,6 +21,7 @@ CODE_BYTES = 200 * 2**20
 _PYTHON_BYTES = 4 * 2**20
 """Threads, and small objects."""
 _SHUFFLE_BYTES = 56
+_SLAB_NOTES, _SPILLED_PER_NOTE = 48, 640
 _PIECE, _STAGE, _READ_AHEAD = 2**20, 2**24, 2**26
 
 
@@ -65,8 +66,7 @@ class Plan:
     def __init__(self, bounds: Bounds, tables: Sequence[Table], wishes: Wishes) -> None:
         self.row_size = bounds.columns.get("features", 0)
         self.batches = 1 if "hyperbatch" in wishes.without else min(wishes.batches, MAX_BATCHES)
-        self.on_disk = wishes.spill // 2 // PAGE * PAGE
-        """For each of two spills: one is served while the other fills."""
+        self.on_disk = wishes.spill // bounds.slab * bounds.slab
         self.in_memory = max(bounds.spill_bytes() - self.on_disk, 0)
         self.arena, self.slots = bounds.arena_bytes(), scanner.least_slots(tables)
         longest = whole_pages(bounds.nodes * max(bounds.columns.values()))
@@ -81,7 +81,7 @@ class Plan:
             "sampling": self.arena + bounds.scratch_bytes() + serving,
             "reading": self.slots * scanner.slot_size(tables[0]) + scanner.planning_bytes(tables),
             "seeds": wishes.seeds * (_SHUFFLE_BYTES if wishes.shuffle else 17),
-            "what spill_budget does not hold": 2 * self.in_memory,
+            "what spill_budget does not hold": self.in_memory,
             "the rest": _PYTHON_BYTES + SWEEP_BYTES,
         }
         self.least = sum(parts.values())
@@ -106,7 +106,8 @@ class Plan:
         slot, thread, cores = scanner.slot_size(tables[0]), 2**18, _cores()
         # Notes on pieces and blocks grow with the budget, and on the former with the spill too.
         notes = purse.buy(purse.left, 1, 0.05)
-        self.on_disk = min(self.on_disk, max(320 * notes, bounds.spill_bytes()) // PAGE * PAGE)
+        slabs = notes // (_SLAB_NOTES + bounds.slab // _SPILLED_PER_NOTE)
+        self.on_disk = min(self.on_disk, max(slabs * bounds.slab, bounds.spill_bytes()))
         useful = min(_READ_AHEAD, 2 * PAGE * max(table.pages for table in tables))
         self.slots += purse.buy(useful // slot - self.slots, slot, 0.15)
         self.readers = 2 + purse.buy(min(self.slots // 2, 16) - 2, thread, 0.05)
@@ -132,11 +133,12 @@ class Plan:
         each = bounds.arena_bytes() + max(self.piece, 4 * bounds.tray)
         wanted = self.batches * each if self.batches > 1 else 0
         arena = purse.buy(min(wanted, (purse.left + self._batch) * 3 // 10), 1, 0.6)
-        # Without a disk to spill to, the spills' memory decides the size of a hyperbatch.
+        # Without a disk to spill to, the spill's memory decides the size of a hyperbatch.
         share = 0.5 if self.in_memory else 0.98
         self._most_rows = rows - self.gpu_rows
         self._ram_rows = purse.buy(self._most_rows, self.row_size + SLOT_BYTES, share)
         self.blocks += purse.buy(blocks - self.blocks, block, share * 0.7)
         self.arena += (arena + purse.buy(wanted - arena, 1, 0.3)) // PAGE * PAGE
-        spilled = self.batches * bounds.spill_bytes() - self.in_memory
-        self.in_memory += PAGE * purse.buy(spilled // PAGE, 2 * PAGE, 1)
+        spilled = 2 * self.batches * bounds.spill_bytes() - self.in_memory
+        slab = bounds.slab
+        self.in_memory += slab * purse.buy(spilled // slab, slab + _SLAB_NOTES, 1)

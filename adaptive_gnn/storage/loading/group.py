@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.loading.bounds import Bounds, Hop
 from adaptive_gnn.storage.loading.memory import whole_pages
-from adaptive_gnn.storage.loading.spill import Piece, Spill
+from adaptive_gnn.storage.loading.spill import Piece, Shelf, Spill
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Sample:
     """``order`` has the place of each sorted node, and ``codes`` its slot in the cache or -1.
     A column has the rows that are not cached, in sorted order."""
     parked: Piece | None = None
+    shelf: Shelf = field(default_factory=Shelf)
 
     @property
     def size(self) -> int:
@@ -97,19 +98,27 @@ class Group:
     def _park(self, sample: Sample) -> None:
         size = 8 * sample.size
         if sample.parked is None or sample.parked.size != size:
-            if self.spill.used + whole_pages(size) > self._spill_room:
-                self._parked.clear()  # they follow it, and so must be sampled again too
+            growth = self.spill.growth(sample.shelf, whole_pages(size))
+            if self.spill.used + growth > self._spill_room:
+                self.give_up([sample])
                 return
             self._buffer[:size] = self._arena[sample.at : sample.at + size]
-            sample.parked = self.spill.write(self._buffer, size)
+            sample.parked = self.spill.write(sample.shelf, self._buffer, size)
         self._parked.appendleft(sample)
 
     def fit_spill(self, sizes: Sequence[int]) -> None:
         """Gives up the members that have no room to spill so many bytes."""
-        count = len(_starts(sizes[: len(self.members)], self.spill.used, self._spill_room)) - 1
+        pairs = zip(self.members, sizes, strict=False)
+        growths = [self.spill.growth(sample.shelf, size) for sample, size in pairs]
+        count = len(_starts(growths, self.spill.used, self._spill_room)) - 1
         if count < len(self.members):
+            self.give_up(self.members[count:])
             del self.members[count:]
-            self._parked.clear()
+
+    def give_up(self, samples: Sequence[Sample] = ()) -> None:
+        """These, and the parked ones that follow them, will be sampled again."""
+        self.spill.discard(sample.shelf for sample in (*samples, *self._parked))
+        self._parked.clear()
 
     def gather_up(self, zones: Sequence[int], itemsize: int = 8) -> None:
         """Moves the nodes from the start of each zone to the base, and frees the rest."""

@@ -28,6 +28,16 @@ _IN_MEMORY_BATCHES = 16
 """Where nothing has to be read, a large hyperbatch would only keep training waiting."""
 
 
+def _is_worth_adding(count: int, held: int, left: int) -> bool:
+    """Whether more passes over the topology may save a hyperbatch among the ``left`` mini-batches.
+
+    Later ones can be a little smaller, since they find part of the cache pinned.
+    """
+    if held + count >= left or count <= held // 16:
+        return 0 < count == left - held
+    return -(-left // (held + count)) < -(-left // (held - held // 8))
+
+
 class Preparer:
     """``is_serving()`` tells if the last hyperbatch is in use, and ``wait()`` outlasts that."""
 
@@ -86,8 +96,10 @@ class Preparer:
             in_arena = (room - group.base) // max(self._kept_each, 1)
             in_spill = (spill.room - needed) // max(self._spilled_each, 1)
             count = min(most - len(samples), len(schedule) - step, in_arena, in_spill)
-            is_worthwhile = count > len(samples) // 16 or 0 < count == len(schedule) - step
-            if samples and not (is_worthwhile and group.can_go_on):
+            if samples and not (
+                group.can_go_on and _is_worth_adding(count, len(samples), len(schedule) - first)
+            ):
+                group.give_up()
                 return self._trim(samples, spill)
             self._setup.buffer.next_round()
             samples += self._sampler.sample(group, schedule, range(step, step + max(count, 1)))
@@ -104,11 +116,10 @@ class Preparer:
             end = whole_pages(self._rows.itemsize * self._spans(samples)[-1][1])
             count = (len(self._arena) - end) // self._bounds.tray
             if needed > spill.room:
-                count = min(
-                    count, len(samples) * (spill.room - spill.used) // (needed - spill.used)
-                )
+                count = min(count, len(samples) * spill.room // needed)
             if count >= len(samples) or len(samples) == 1:
                 return samples, choice
+            spill.discard(sample.shelf for sample in samples[max(count, 1) :])
             del samples[max(count, 1) :]
 
     def _make_room(self, samples: list[Sample]) -> None:
@@ -134,7 +145,8 @@ class Preparer:
         for name, size in self._bounds.columns.items():
             hits = choice.hits if choice and name == "features" else 0
             needed += self._bounds.packed_bytes((rows - hits) * size, len(samples))
-        return needed + sum(whole_pages(4 * sample.size) for sample in samples)
+        ends = len(samples) * (spill.slab - PAGE)  # of each shelf's last slab
+        return needed + ends + sum(whole_pages(4 * sample.size) for sample in samples)
 
     def _gather(
         self,
@@ -150,7 +162,8 @@ class Preparer:
             sample.pieces[name] = []
 
         def deliver(b: int, tray: Array, rows: int) -> None:
-            samples[b].pieces[name].append(spill.write(tray, rows * table.row_size))
+            piece = spill.write(samples[b].shelf, tray, rows * table.row_size)
+            samples[b].pieces[name].append(piece)
 
         pack = Pack(self._rows, spans, 0, trays, deliver)
         self._scanner.scan(table, [pack, *others])
@@ -165,7 +178,7 @@ class Preparer:
         def note_slots(b: int, scratch: Array) -> None:
             (codes,), (begin, end) = carve(scratch, (samples[b].size, np.int32)), spans[b]
             spans[b] = begin, begin + caching.keep_misses(self._rows[begin:end], codes)
-            samples[b].pieces["codes"] = [spill.write(scratch, codes.nbytes)]
+            samples[b].pieces["codes"] = [spill.write(samples[b].shelf, scratch, codes.nbytes)]
 
         self._sampler.with_scratch(note_slots, len(samples))
         cuts = np.linspace(*to_ram, self._crew.size + 1).astype(np.int64).tolist()

@@ -20,17 +20,21 @@ from adaptive_gnn.storage.loading.hyperbatch import Preparer
 from adaptive_gnn.storage.loading.meter import Meter
 from adaptive_gnn.storage.loading.schedule import Schedule
 from adaptive_gnn.storage.loading.setup import Setup
+from adaptive_gnn.storage.loading.signals import Signals
 from adaptive_gnn.storage.loading.spill import Spill
 
 
 class Pipeline:
     def __init__(self, setup: Setup, schedule: Schedule, meter: Meter) -> None:
         self._setup, self._schedule, self._meter = setup, schedule, meter
-        self._changed, self._stop = setup.recycler.changed, threading.Event()
-        self._prepared: deque[tuple[list[Sample], Spill]] = deque()
+        signals, plan = Signals(setup.recycler.changed), setup.plan
+        self._changed, self._stop = signals.changed, signals.stop
+        self._wait_for, self._post = signals.wait_for, signals.post
+        space = plan.in_memory, plan.on_disk, setup.bounds.slab
+        self._spill = Spill(*space, setup.spill_dir, meter, signals)
+        self._prepared: deque[list[Sample]] = deque()
         """A hyperbatch stays here until the last of its mini-batches is put together."""
         self._ready: deque[tuple[Sample, dict[str, Tensor], Any]] = deque()
-        self._spills: list[Spill] = []
         self._threads: list[tuple[threading.Thread, threading.Event]] = []
         self._is_awaited = self._is_closed = False
         self._error: BaseException | None = None
@@ -72,8 +76,7 @@ class Pipeline:
                 done.wait()  # after Ctrl-C in join(), Python takes a running thread for ended
                 thread.join()
         with self._changed:
-            while self._spills:
-                self._spills.pop().close()
+            self._spill.close()
             self._prepared.clear()
             self._ready.clear()
             self._setup.recycler.clear()
@@ -111,30 +114,15 @@ class Pipeline:
         stack.callback(crew.dismiss)
         return crew
 
-    def _wait_for(self, condition: Callable[[], object]) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._stop.is_set() or condition())
-        if self._stop.is_set():
-            raise Stopped
-
-    def _post(self, change: Callable[..., object], *arguments: Any) -> None:
-        with self._changed:
-            change(*arguments)
-            self._changed.notify_all()
-
     def _prepare(self, stack: ExitStack) -> None:
         setup, plan, first = self._setup, self._setup.plan, 0
         crews = self._crew(stack, plan.readers), self._crew(stack, plan.workers)
         wait = partial(self._wait_for, lambda: not self._prepared)
         preparer = Preparer(setup, crews, self._meter, lambda: bool(self._prepared), wait)
-        for _ in range(2):
-            self._spills.append(Spill(plan.in_memory, plan.on_disk, setup.spill_dir, self._meter))
         while first < len(self._schedule):
             self._wait_for(lambda: len(self._prepared) < 2)
-            self._spills.reverse()
-            spill = self._spills[0]
-            samples = preparer.prepare(self._schedule, first, spill)
-            self._post(self._prepared.append, (samples, spill))
+            samples = preparer.prepare(self._schedule, first, self._spill)
+            self._post(self._prepared.append, samples)
             first += len(samples)
 
     def _may_assemble(self) -> bool:
@@ -149,9 +137,10 @@ class Pipeline:
         left = len(self._schedule)
         while left:
             self._wait_for(lambda: self._prepared)
-            samples, spill = self._prepared[0]
+            samples, spill = self._prepared[0], self._spill
             for sample in samples:
                 self._wait_for(self._may_assemble)
                 self._post(self._ready.append, (sample, *assembler.assemble(sample, spill)))
+                spill.free(sample.shelf)
             left -= len(samples)
             self._post(self._prepared.popleft)

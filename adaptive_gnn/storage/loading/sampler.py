@@ -121,7 +121,8 @@ class Sampler:
 
         def label(b: int, scratch: Array) -> None:
             self._label(members[b], sizes[b], spans[b], zones[b], scratch)
-            members[b].hops.append((sizes[b], group.spill.write(scratch, records[b])))
+            piece = group.spill.write(members[b].shelf, scratch, records[b])
+            members[b].hops.append((sizes[b], piece))
 
         self.with_scratch(pick, len(members))
         self._fetch("edges", zones[: len(members)], [size.picks for size in sizes])
@@ -166,7 +167,7 @@ class Sampler:
             (rows,) = carve(self._arena[sample.at :], (sample.size, dtype))
             np.bitwise_and(keys, (1 << shift) - 1, out=order, casting="unsafe")
             np.right_shift(keys, shift, out=rows, casting="unsafe")
-            sample.pieces["order"] = [group.spill.write(scratch, order.nbytes)]
+            sample.pieces["order"] = [group.spill.write(sample.shelf, scratch, order.nbytes)]
 
         self.with_scratch(sort, len(members))
         group.finish(dtype.itemsize)

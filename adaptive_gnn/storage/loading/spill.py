@@ -1,12 +1,15 @@
-"""Where a hyperbatch waits until it is served: first in memory, and then in a nameless file."""
+"""Where mini-batches wait until they are served: first in memory, and then in a nameless file."""
 
 from __future__ import annotations
 
 import errno
+import heapq
 import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,26 +20,45 @@ from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.format.manifest import PAGE
 from adaptive_gnn.storage.loading.memory import mapped, whole_pages
 from adaptive_gnn.storage.loading.meter import Meter
+from adaptive_gnn.storage.loading.signals import Signals
 
 _GROWTH = 2**28
 """Writes that lengthen a file cannot overlap, so it is lengthened ahead of them."""
 
 
+@dataclass
+class Shelf:
+    """The slabs of one mini-batch, which one thread at a time fills from the start."""
+
+    slabs: list[int] = field(default_factory=list)
+    used: int = 0
+
+
 class Piece(NamedTuple):
+    shelf: Shelf
     at: int
     size: int
-    checksum: int
-    """Of the part that is in the file."""
+    checksum: int | None
+    """None if all of it is in memory."""
 
 
 class Spill:
-    """Pieces are written from, and read into, buffers of whole pages that start on a page."""
+    """Space is lent in slabs, so that a hyperbatch can take what the one before gives back.
 
-    def __init__(self, in_memory: int, on_disk: int, folder: Path, meter: Meter) -> None:
-        self.room, self.used = in_memory + on_disk, 0
+    Pieces are written from, and read into, buffers of whole pages that start on a page.
+    """
+
+    def __init__(
+        self, in_memory: int, on_disk: int, slab: int, folder: Path, meter: Meter, signals: Signals
+    ) -> None:
+        """The first two sizes are multiples of the third."""
+        self.room, self.used, self.slab = in_memory + on_disk, 0, slab
+        """``used`` is what the hyperbatch in preparation holds."""
         self._memory, self._on_disk = mapped(in_memory), on_disk
         self._folder, self._name, self._meter = folder, f"the spill file in {folder}", meter
-        self._lock = threading.Lock()
+        self._signals, self._growing = signals, threading.Lock()
+        self._returned: list[int] = []
+        self._fresh = 0
         self._fd: int | None = None
         self._direct, self._length = False, 0
 
@@ -51,54 +73,100 @@ class Spill:
             os.close(fd)
             os.unlink(name)
 
-    def _split(self, at: int, size: int) -> tuple[int, int]:
-        """The bytes of a piece that are in memory, and where its rest starts in the file."""
-        return min(max(len(self._memory) - at, 0), size), max(at - len(self._memory), 0)
-
-    def write(self, buffer: Array, size: int) -> Piece:
-        with self._lock:
-            at, self.used = self.used, self.used + whole_pages(size)
+    def _take_slab(self) -> int:
+        """The lowest that is free. If none is, one comes when a mini-batch has been served."""
+        with self._signals.changed:
+            self.used += self.slab
             if self.used > self.room:
                 raise OSError(errno.ENOSPC, "a hyperbatch outgrew spill_budget", self._name)
-            if (needed := self.used - len(self._memory)) > self._length:
+            self._signals.wait_for(lambda: self._returned or self._fresh < self.room)
+            if self._returned:
+                return heapq.heappop(self._returned)
+            at, self._fresh = self._fresh, self._fresh + self.slab
+        with self._growing:
+            if (needed := at + self.slab - len(self._memory)) > self._length:
                 if self._fd is None:
                     self._fd = self._open()
                     self._close = weakref.finalize(self, os.close, self._fd)
                 self._length = min(needed + _GROWTH, self._on_disk)
                 os.ftruncate(self._fd, self._length)
-        kept, offset = self._split(at, size)
-        self._memory[at : at + kept] = buffer[:kept]
-        if kept < size:
+        return at
+
+    def free(self, shelf: Shelf) -> None:
+        """That of a mini-batch that has been served."""
+        with self._signals.changed:
+            while shelf.slabs:
+                heapq.heappush(self._returned, shelf.slabs.pop())
+            self._signals.changed.notify_all()
+
+    def discard(self, shelves: Iterable[Shelf]) -> None:
+        """Those of mini-batches that are left to a later hyperbatch."""
+        for shelf in shelves:
+            self.used -= self.slab * len(shelf.slabs)
+            self.free(shelf)
+
+    def growth(self, shelf: Shelf, size: int) -> int:
+        """By how much ``used`` rises if so many bytes, in whole pages, are added."""
+        return (-(-(shelf.used + size) // self.slab) - len(shelf.slabs)) * self.slab
+
+    def _extents(self, shelf: Shelf, at: int, size: int) -> Iterator[tuple[slice, int]]:
+        """Parts of a piece, and where each lies, counting the memory and then the file."""
+        done, padded = 0, whole_pages(size)
+        while done < padded:
+            number, skipped = divmod(at + done, self.slab)
+            count = min(self.slab - skipped, padded - done)
+            yield slice(done, done + count), shelf.slabs[number] + skipped
+            done += count
+
+    def write(self, shelf: Shelf, buffer: Array, size: int) -> Piece:
+        for _ in range(self.growth(shelf, whole_pages(size)) // self.slab):
+            shelf.slabs.append(self._take_slab())
+        at, shelf.used, written = shelf.used, shelf.used + whole_pages(size), 0
+        for part, place in self._extents(shelf, at, size):
+            data = buffer[part]
+            if place < len(self._memory):
+                self._memory[place : place + len(data)] = data
+                continue
             assert self._fd is not None
             with self._meter.timing("io_seconds"):
-                write_all(self._fd, buffer[kept : whole_pages(size)], offset, self._name)
-            self._meter.add(spill_bytes_written=whole_pages(size) - kept)
-        return Piece(at, size, xxhash.xxh3_64_intdigest(buffer[kept:size].data))
+                write_all(self._fd, data, place - len(self._memory), self._name)
+            written += len(data)
+        self._meter.add(spill_bytes_written=written)
+        checksum = xxhash.xxh3_64_intdigest(buffer[:size].data) if written else None
+        return Piece(shelf, at, size, checksum)
 
     def read(self, piece: Piece, buffer: Array) -> Array:
-        """The piece, in ``buffer`` unless it is in memory anyway."""
-        kept, offset = self._split(piece.at, piece.size)
-        if kept == piece.size:
-            return self._memory[piece.at : piece.at + kept]
+        """The piece, in ``buffer`` unless it is in memory in one part."""
+        is_whole = True
+        for part, place in self._extents(piece.shelf, piece.at, piece.size):
+            data = buffer[part]
+            if place >= len(self._memory):
+                is_whole &= self._read_file(data, place - len(self._memory)) == len(data)
+            elif part.start == 0 and part.stop >= piece.size:
+                return self._memory[place : place + piece.size]
+            else:
+                data[:] = self._memory[place : place + len(data)]
+        data = buffer[: piece.size]
+        if piece.checksum is not None and not (
+            is_whole and xxhash.xxh3_64_intdigest(data.data) == piece.checksum
+        ):
+            raise OSError(errno.EIO, "the disk gave back other bytes than it got", self._name)
+        return data
+
+    def _read_file(self, out: Array, offset: int) -> int:
         assert self._fd is not None
-        buffer[:kept], rest = (
-            self._memory[piece.at :][:kept],
-            buffer[kept : whole_pages(piece.size)],
-        )
         try:
             with self._meter.timing("read_seconds", "io_seconds"):
-                got = read_into(self._fd, rest, offset)
+                got = read_into(self._fd, out, offset)
         except OSError as error:
             raise OSError(error.errno, error.strerror, self._name) from None
         if not self._direct:
             drop_cached(self._fd, offset, got)
         self._meter.add(spill_bytes_read=got)
-        checksum = xxhash.xxh3_64_intdigest(buffer[kept : piece.size].data)
-        if got < len(rest) or checksum != piece.checksum:
-            raise OSError(errno.EIO, "the disk gave back other bytes than it got", self._name)
-        return buffer[: piece.size]
+        return got
 
     def close(self) -> None:
+        self._memory = mapped(0)
         if self._fd is not None:
             self._close()
             self._fd = None
