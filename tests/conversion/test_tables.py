@@ -176,6 +176,8 @@ def test_faults_in_parquet(convert, parquet, write):
         ([write(edges.read_bytes()[:-5], "c")], "damaged"),
         ([edges, parquet("d", x=[[1, 2], [3], [4, 5, 6]])], "row 2: .* does not have 2 values"),
         ([edges, parquet("e", id=[0, 1, 2], x=["a", "b", "c"])], "'x' must hold numbers"),
+        ([edges, parquet("h", a=[0.5] * 3, b=[2**53, -(2**53) - 1, 0])], "row 2: .*'b'.* round"),
+        ([edges, parquet("i", a=[-1] * 3, b=np.uint64([0, 0, 2**63 + 1]))], "row 3: .* round"),
     ]:
         with pytest.raises(ValueError, match=message):
             convert(*inputs)

@@ -22,6 +22,7 @@ _READER_BYTES = 128 << 20
 # A column holds a page and a dictionary, packed and unpacked. Writers keep each near 1 MiB.
 _COLUMN_BYTES = 6 << 20
 _SAMPLE_ROWS = 64
+_EXACT = 2**53
 
 
 @contextmanager
@@ -176,7 +177,8 @@ class ParquetTable:
         width, dtype = self.value_type(columns)
         keys = [] if key is None else [key]
         for arrays, first in self._batches([*columns, *keys], 8 * width + self._id_bytes(keys)):
-            parts = [self._numbers(*pair, first) for pair in zip(columns, arrays, strict=False)]
+            pairs = zip(columns, arrays, strict=False)
+            parts = [self._numbers(column, array, first, dtype) for column, array in pairs]
             values = np.concatenate(parts, axis=1, dtype=dtype)
             if key is None:
                 yield Piece(values)
@@ -185,14 +187,21 @@ class ParquetTable:
                     values, self._to_ids(arrays[-1:]), np.arange(first, first + len(values))
                 )
 
-    def _numbers(self, column: int, array: Any, first: int) -> np.ndarray:
+    def _numbers(self, column: int, array: Any, first: int, common: np.dtype) -> np.ndarray:
         name, count, width = self._names[column], len(array), self._list_widths.get(column, 1)
         if _is_list(array.type):
             uneven = pc.not_equal(pc.list_value_length(array), width)
             self._refuse(uneven, first, name, f"does not have {width} values, as in the first row")
             array = array.flatten()
             self._refuse(array.is_null(), first, name, "lacks a value", width)
-        return array.to_numpy(zero_copy_only=False).reshape(count, width)
+        values = array.to_numpy(zero_copy_only=False)
+        if values.dtype.kind in "iu" and values.itemsize == 8 and common.kind == "f":
+            why = (
+                "holds an integer beyond 2**53, which the common type float64 would round; to "
+                f"leave it out, {self.options.hint('columns', 'A,B')}"
+            )
+            self._refuse(pa.array((values > _EXACT) | (values < -_EXACT)), first, name, why, width)
+        return values.reshape(count, width)
 
 
 def _parts(folder: Path) -> list[Path]:
