@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", nargs="*", choices=_STEPS, default=list(_STEPS)[:-1], help="none only prints")
     add("--scale", type=positive_float, default=1.0, help="of the graph; 1 is 20 GB")
     add("--budget", help="of memory (default: a fifth of the graph)")
-    add("--seconds", type=positive_float, default=240, help="cut an epoch short after this time")
+    add("--seconds", type=positive_float, default=60, help="for a step without hyperbatches")
     add("--device", type=device, default="auto", help="for generating and training")
     add("--commit", metavar="SHA", help="the commit to record (default: ask git)")
     return parser

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import time
 from collections.abc import Iterable
@@ -27,7 +28,7 @@ class Setting:
     data: Dataset
     budget: int
     seconds: float
-    """After so long, an epoch is cut short."""
+    """After so long, an epoch in which each mini-batch costs the same is cut short."""
     device: torch.device
 
     @property
@@ -87,7 +88,7 @@ def _consume(batches: Iterable[Any], seconds: float, warm_up: int = 0) -> Record
 def loader(setting: Setting, without: tuple[str, ...] = ()) -> Record:
     idle, largest = machine.resident(), max(setting.store.iterdir(), key=lambda f: f.stat().st_size)
     batches = setting.loader(_without=without)
-    record = _consume(batches, setting.seconds)
+    record = _consume(batches, setting.seconds if "hyperbatch" in without else math.inf)
     peak = machine.peak_resident() - idle
     return record | {
         "epoch_batches": len(batches),
@@ -98,10 +99,9 @@ def loader(setting: Setting, without: tuple[str, ...] = ()) -> Record:
 
 
 def peer(setting: Setting, name: str) -> Record:
-    """Timed for a quarter as long as the loader may take."""
     warm_up = min(_PEER_WARM_UP, (len(setting.data.seeds()) - 1) // setting.data.batch_size)
     with ExitStack() as stack:
         if name == "memmap":
             stack.enter_context(machine.leaving_only(setting.budget))
         batches = getattr(peers, name)(setting.data, setting.budget)
-        return _consume(batches, setting.seconds / 4, warm_up)
+        return _consume(batches, setting.seconds, warm_up)
