@@ -113,7 +113,8 @@ class Plan:
         self.readers = 2 + purse.buy(min(self.slots // 2, 16) - 2, thread, 0.05)
         self.workers = 2 + purse.buy(min(cores + 2, 12) - 2, thread, 0.05)
         self.labellers = 1 + purse.buy(min(cores, 12) - 1, bounds.scratch_bytes(), 0.12)
-        self.servers = 1 + purse.buy(min(cores + 2, 10) - 1, self.piece + thread, 0.05)
+        # These mostly wait for the spill, and so are not limited by the cores.
+        self.servers = 1 + purse.buy(_STAGE // _PIECE - 1, self.piece + thread, 0.05)
         self.live_batches = 2 + purse.buy(2, self._batch, 0.08)
 
     def _buy_room(
