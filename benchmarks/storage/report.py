@@ -51,11 +51,8 @@ def _rows(steps: Mapping[str, Record]) -> Iterator[Row]:
         if step.startswith("epoch"):
             seconds, waited = record["seconds"], record["stats"]["wait_seconds"]
             ratio = f"{seconds / record['memory_seconds']:.2f}x that from RAM"
-            yield (
-                step.capitalize(),
-                f"{seconds:.1f} s, {ratio}; {waited / seconds:.0%} waiting",
-                "≤ 2x",
-            )
+            measured = f"{seconds:.1f} s, {ratio}; {waited / seconds:.0%} waiting"
+            yield step.capitalize(), f"{measured}; {_reading(record)}", "≤ 2x"
     if "loader" in steps:
         yield from _preparation(steps["loader"], steps)
 

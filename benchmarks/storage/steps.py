@@ -38,6 +38,9 @@ class Setting:
     def make_cold(self) -> None:
         machine.make_cold(file for file in self.data.folder.rglob("*") if file.is_file())
 
+    def disk_rate(self) -> float:
+        return machine.disk_rate(max(self.store.iterdir(), key=lambda file: file.stat().st_size))
+
     def loader(self, **options: Any) -> Any:
         """The seeds are shuffled already."""
         arguments = ag.storage.open(self.store), self.data.seeds(), FANOUTS, self.data.batch_size
@@ -86,7 +89,7 @@ def _consume(batches: Iterable[Any], seconds: float, warm_up: int = 0) -> Record
 
 
 def loader(setting: Setting, without: tuple[str, ...] = ()) -> Record:
-    idle, largest = machine.resident(), max(setting.store.iterdir(), key=lambda f: f.stat().st_size)
+    idle = machine.resident()
     batches = setting.loader(_without=without)
     record = _consume(batches, setting.seconds if "hyperbatch" in without else math.inf)
     peak = machine.peak_resident() - idle
@@ -94,7 +97,7 @@ def loader(setting: Setting, without: tuple[str, ...] = ()) -> Record:
         "epoch_batches": len(batches),
         "peak_bytes": peak,
         "stats": batches.stats(),
-        "disk_bytes_per_second": machine.disk_rate(largest),
+        "disk_bytes_per_second": setting.disk_rate(),
     }
 
 

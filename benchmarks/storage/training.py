@@ -57,7 +57,7 @@ def _in_memory(setting: Setting) -> NeighborLoader:
 
 def epochs(setting: Setting) -> Iterator[Record]:
     """The store's loader keeps its cache from one model to the next, as between epochs."""
-    device, start = setting.device, time.perf_counter()
+    device, disk_rate, start = setting.device, setting.disk_rate(), time.perf_counter()
     torch.backends.cuda.matmul.allow_tf32 = True
     on_gpu = {"gpu_budget": setting.budget} if device.type == "cuda" else {}
     with ag.patch(sample_on=device):
@@ -71,5 +71,6 @@ def epochs(setting: Setting) -> Iterator[Record]:
                 "memory_seconds": trainer.seconds(memory),
                 "seconds": trainer.seconds(batch.to_pyg() for batch in stored),
                 "stats": stored.stats(),
+                "disk_bytes_per_second": disk_rate,
                 **on_gpu,
             }
