@@ -21,6 +21,7 @@ _ON_HOST: dict[str, Callable[[steps.Setting], dict]] = {
     "convert": steps.convert,
     "loader": steps.loader,
     **{name: partial(steps.peer, name=name) for name in ("direct_rows", "memmap")},
+    "with all parts": steps.loader,
     **{
         f"without {part}": partial(steps.loader, without=(part,))
         for part in ("blocks", "hyperbatch", "cache")

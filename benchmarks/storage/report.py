@@ -24,18 +24,28 @@ def _reading(record: Record) -> str:
     return f"{stats['bytes_read'] / _GB:.1f} GB in {stats['reads']:,} reads, {spilled}, {hits}"
 
 
+def _ratio(record: Record, ours: Record) -> str:
+    if record["digest"] != ours["digest"]:
+        return "MISMATCH: another mini-batch"
+    ratio = record["seconds_per_batch"] / ours["seconds_per_batch"]
+    return f"{ratio:.1f}x as long{_part(record, ours['epoch_batches'])}"
+
+
+def _ablations(ours: Record, steps: Mapping[str, Record]) -> Iterator[Row]:
+    """They have a baseline of their own, since a shared disk's rate drifts."""
+    seconds = ours["seconds_per_batch"] * ours["epoch_batches"]
+    yield "With all parts", f"{seconds:.1f} s; {_reading(ours)}", ""
+    for step, record in steps.items():
+        if step.startswith("without"):
+            yield step.capitalize(), f"{_ratio(record, ours)}; {_reading(record)}", ""
+
+
 def _preparation(ours: Record, steps: Mapping[str, Record]) -> Iterator[Row]:
     each, whole, stats = ours["seconds_per_batch"], ours["epoch_batches"], ours["stats"]
     yield "An epoch's data", f"{each * whole:.1f} s{_part(ours, whole)}; {_reading(ours)}", ""
-    for step, record in steps.items():
-        if step in _PEERS or step.startswith("without"):
-            ratio = f"{record['seconds_per_batch'] / each:.1f}x as long{_part(record, whole)}"
-            if record["digest"] != ours["digest"]:
-                ratio = "MISMATCH: another mini-batch"
-            if step in _PEERS:
-                yield f"The same by {_PEERS[step]}", ratio, "≥ 15x"
-            else:
-                yield f"The same {step}", f"{ratio}; {_reading(record)}", ""
+    for step, name in _PEERS.items():
+        if step in steps:
+            yield f"The same by {name}", _ratio(steps[step], ours), "≥ 15x"
     rate = (stats["bytes_read"] + stats["spill_bytes_read"]) / stats["read_seconds"]
     disk = ours["disk_bytes_per_second"]
     yield "Read rate while reading", f"{rate / disk:.0%} of {disk / _GB:.2f} GB/s", "≥ 70%"
@@ -55,6 +65,8 @@ def _rows(steps: Mapping[str, Record]) -> Iterator[Row]:
             yield step.capitalize(), f"{measured}; {_reading(record)}", "≤ 2x"
     if "loader" in steps:
         yield from _preparation(steps["loader"], steps)
+    if "with all parts" in steps:
+        yield from _ablations(steps["with all parts"], steps)
 
 
 def tables(records: Sequence[Record]) -> str:

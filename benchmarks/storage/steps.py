@@ -72,8 +72,8 @@ def _consume(batches: Iterable[Any], seconds: float, warm_up: int = 0) -> Record
     start, digest, count, rows = time.perf_counter(), xxhash.xxh3_64(), 0, 0
     for number, batch in enumerate(batches):
         if number == 0:
-            for tensor in (batch.node_ids, batch.x):
-                digest.update(tensor.numpy().data)
+            digest.update(batch.node_ids.numpy().data)
+            digest.update(batch.x.numpy().data)
         if number < warm_up:
             start = time.perf_counter()
             continue
