@@ -14,6 +14,8 @@ from adaptive_gnn_dgl.replacing import Seam, module
 
 _FEW = 128
 """So many ids are compared faster in a list."""
+COPIED_IDS = 2**13
+"""So many are read sooner from a copy on the host than by a kernel: one wait, and no launch."""
 
 
 def check_ids(ids: Any, size: int, name: str) -> None:
@@ -23,6 +25,8 @@ def check_ids(ids: Any, size: int, name: str) -> None:
     except (TypeError, ValueError, RuntimeError):
         return
     if ids.dtype in (torch.int32, torch.int64) and ids.numel():
+        if ids.is_cuda and ids.numel() <= COPIED_IDS:
+            ids = ids.cpu()
         is_few = ids.is_cpu and ids.dim() == 1 and ids.shape[0] <= _FEW
         values = ids.tolist() if is_few else [int(extreme) for extreme in ids.aminmax()]
         lowest, highest = min(values), max(values)
