@@ -13,11 +13,14 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn.sampling import arguments
-from adaptive_gnn_dgl.guards import check_ids
+from adaptive_gnn_dgl.guards import COPIED_IDS, check_ids
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 MAX_FANOUT = 2**31 - 1
 _MASKS = (torch.bool, torch.uint8, torch.int8)
+
+Extremes = list[tuple[float, float]]
+"""The least and the largest weight of each edge type that has any."""
 
 
 @contextmanager
@@ -49,6 +52,8 @@ def repeat(nodes: Any) -> bool:
     """Whether some node is named twice."""
     if isinstance(nodes, Mapping):
         return any(map(repeat, nodes.values()))
+    if isinstance(nodes, Tensor) and nodes.is_cuda and nodes.numel() > COPIED_IDS:
+        return len(nodes.unique()) < nodes.numel()
     ids = np.sort(nodes.cpu().numpy() if isinstance(nodes, Tensor) else nodes, axis=None)
     return bool((ids[1:] == ids[:-1]).any())
 
@@ -121,28 +126,29 @@ def as_floats(values: Tensor) -> Tensor:
     return values.float() if values.dtype in _MASKS else values
 
 
-def check_values(found: list[Tensor | None]) -> bool:
-    """For DGL's own samplers; ours check the weights that they read. True if none is zero."""
-    extremes = [
-        float(extreme)
-        for values in found
-        if values is not None and len(values)
-        for extreme in values.aminmax()
-    ]
+def check_values(found: list[Tensor | None]) -> Extremes:
+    """For DGL's own samplers; ours check the weights that they read."""
+    pairs = [values.aminmax() for values in found if values is not None and len(values)]
+    extremes = [(float(lowest), float(highest)) for lowest, highest in pairs]
     with dgl_errors():
-        arguments.check_weights(extremes, "prob")
-    return all(extremes)
+        arguments.check_weights([value for pair in extremes for value in pair], "prob")
+    return extremes
 
 
-def check_values_once(g: Any, found: list[Tensor | None]) -> None:
+def check_values_once(g: Any, found: list[Tensor | None]) -> Extremes:
     """Again only after a visible edit. A bad value that slips past is treated as DGL treats it."""
     states = [
         None if values is None else (values.data_ptr(), values.is_inference() or values._version)
         for values in found
     ]
-    if any(states) and states != (layout := layout_of(g)).checked_weights:
-        check_values(found)
-        layout.checked_weights = states
+    if not any(states):
+        return []
+    layout = layout_of(g)
+    checked, extremes = layout.checked_weights
+    if states != checked:
+        extremes = check_values(found)
+        layout.checked_weights = states, extremes
+    return extremes
 
 
 def exclusions(g: Any, edges: Any) -> list[Tensor | None]:

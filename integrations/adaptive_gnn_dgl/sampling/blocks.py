@@ -15,7 +15,7 @@ from torch import Tensor
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
 from adaptive_gnn_dgl.replacing import Seam, module
-from adaptive_gnn_dgl.sampling import graphs, hops, routing
+from adaptive_gnn_dgl.sampling import cuda_build, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 _EDGES = 2**16
@@ -29,21 +29,36 @@ def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
         if len(g.ntypes) > 1:
             raise DGLError(f"{name} must be a dict by node type, since the graph has several")
         nodes = {g.ntypes[0]: nodes}
-    for ntype, size in zip(g.ntypes, layout.num_nodes, strict=True):
+    for ntype in g.ntypes:
         ids = nodes[ntype] if ntype in nodes else layout.no_ids()
         if isinstance(ids, Tensor):
             ids = ids.to(layout.device, layout.dtype if name == "src_nodes" else ids.dtype)
         found.append(utils.prepare_tensor(g, ids, name))
-        check_ids(found[-1], size, name)
     return found
 
 
-def _reached(g: Any, edges: list[Ends]) -> list[Tensor]:
+def _in_range(g: Any, nodes: list[Tensor], name: str) -> list[Tensor]:
+    for ids, size in zip(nodes, layout_of(g).num_nodes, strict=True):
+        check_ids(ids, size, name)
+    return nodes
+
+
+def _by_destination(g: Any, ends: list[Tensor]) -> list[Tensor]:
+    """The destinations of the edges, from a list by edge type to one by node type."""
     layout = layout_of(g)
-    found = [[layout.no_ids()] for _ in layout.num_nodes]
-    for (_, ntype), ends in zip(layout.types, edges, strict=True):
-        found[ntype].append(ends.dst.to(layout.dtype))
-    return [torch.cat(parts).unique() for parts in found]
+    found: list[list[Tensor]] = [[] for _ in layout.num_nodes]
+    for (_, ntype), ids in zip(layout.types, ends, strict=True):
+        found[ntype].append(ids.to(layout.dtype))
+    return [ids[0] if len(ids) == 1 else torch.cat(ids or [layout.no_ids()]) for ids in found]
+
+
+def _destinations(g: Any, etype: int) -> Tensor:
+    ids: Tensor = F.from_dgl_nd(indices._CAPI_DGLHeteroEdges(g._graph, etype, "")(1))
+    return ids
+
+
+def _stock_destinations(g: Any) -> list[Tensor]:
+    return _by_destination(g, [_destinations(g, etype) for etype in range(len(g.etypes))])
 
 
 def _check_complete(given: list[Tensor], needed: list[Tensor], name: str, role: str) -> None:
@@ -52,12 +67,40 @@ def _check_complete(given: list[Tensor], needed: list[Tensor], name: str, role: 
             raise DGLError(f"{name} must hold every {role}, but lacks {int(nodes[len(known)])}")
 
 
-def _check_stock(g: Any, block: Any) -> None:
-    """DGL numbers a destination that ``dst_nodes`` lacks out of range."""
+def _were_seeds(g: Any, nodes: list[Tensor]) -> bool:
+    seeds = layout_of(g).seeds
+    return bool(seeds) and all(
+        (ids is seen and ids._version == version) or ids.shape[0] == seen.shape[0] == 0
+        for ids, (seen, version) in zip(nodes, seeds, strict=True)
+    )
+
+
+def _check_before(g: Any, nodes: list[Tensor]) -> None:
+    """On a GPU, DGL would search for ever for a destination that ``dst_nodes`` lacks."""
+    sizes, nodes = layout_of(g).num_nodes, _in_range(g, nodes, "dst_nodes")
+    for given, needed, size in zip(nodes, _stock_destinations(g), sizes, strict=True):
+        if needed.shape[0] and given.shape[0]:  # a type without any is left out
+            is_absent = torch.ones(size, dtype=torch.bool, device=given.device)
+            lacking = is_absent.index_fill_(0, given.long(), False).index_select(0, needed)
+            if lacking.any():
+                node = int(needed[lacking][0])
+                raise DGLError(f"dst_nodes must hold every node with an in-edge, but lacks {node}")
+
+
+def _check_after(g: Any, block: Any) -> None:
+    """On the CPU, DGL numbers a destination that ``dst_nodes`` lacks out of range."""
     name = "dst_nodes must hold every node with an in-edge; the block"
     for etype, (_, ntype) in enumerate(layout_of(g).block_types):
-        dst = F.from_dgl_nd(indices._CAPI_DGLHeteroEdges(block._graph, etype, "")(1))
-        check_ids(dst, block._node_frames[ntype].num_rows, name)
+        check_ids(_destinations(block, etype), block._node_frames[ntype].num_rows, name)
+
+
+def _on_cuda_build(g: Any, dst_nodes: Any, include_dst_in_src: bool) -> Any:
+    if dst_nodes is None:
+        nodes = [ids.unique() for ids in _stock_destinations(g)]
+    elif not _were_seeds(g, nodes := _nodes(g, dst_nodes, "dst_nodes")):
+        _check_before(g, nodes)
+    gidx, sources, arrays = stock_kernels.block(g._graph, nodes, include_dst_in_src)
+    return graphs.block_around(g, gidx, sources, nodes, [F.from_dgl_nd(ids) for ids in arrays])
 
 
 def _to_block(
@@ -69,16 +112,23 @@ def _to_block(
 ) -> Any:
     if routing.is_checked.get():
         return original(g, dst_nodes, include_dst_in_src, src_nodes)
-    slower = routing.if_few(layout_of(g).total_edges, _EDGES)
+    layout = layout_of(g)
+    slower = (
+        routing.if_few(layout.total_edges, _EDGES) if layout.is_on_host else cuda_build.for_block(g)
+    )
     # DGL overlooks src_nodes if that is a dict.
     if not routing.takes(g, "to_block", slower, must=src_nodes is not None):
+        if not layout.is_on_host and not routing.obstacle(g):
+            return _on_cuda_build(g, dst_nodes, include_dst_in_src)
         block = original(g, dst_nodes, include_dst_in_src, src_nodes)
         if dst_nodes is not None:
-            _check_stock(g, block)
+            _check_after(g, block)
         return block
-    layout = layout_of(g)
     edges = [relation_of(g._graph, etype).ends for etype in range(len(layout.types))]
-    destinations = _reached(g, edges) if dst_nodes is None else _nodes(g, dst_nodes, "dst_nodes")
+    if dst_nodes is None:
+        destinations = [ids.unique() for ids in _by_destination(g, [e.dst for e in edges])]
+    else:
+        destinations = _in_range(g, _nodes(g, dst_nodes, "dst_nodes"), "dst_nodes")
     src_types, dst_types = zip(*layout.types, strict=True)
     edges = [
         ends if len(destinations[ntype]) else Ends(layout.no_ids(), layout.no_ids())
@@ -87,7 +137,7 @@ def _to_block(
     needed, dst = hops.number(destinations, [e.dst for e in edges], dst_types, layout.num_nodes)
     _check_complete(destinations, needed, "dst_nodes", "node with an in-edge")
     if src_nodes is not None:
-        known = _nodes(g, src_nodes, "src_nodes")
+        known = _in_range(g, _nodes(g, src_nodes, "src_nodes"), "src_nodes")
     else:
         known = destinations if include_dst_in_src else [layout.no_ids()] * len(destinations)
     sources, src = hops.number(known, [e.src for e in edges], src_types, layout.num_nodes)

@@ -86,9 +86,14 @@ def frontier(
 ) -> Any:
     """All nodes of ``g``. With ``edge_ids``, the edges get those and their features."""
     layout = layout_of(g)
+    return frontier_around(g, _index(layout, False, layout.num_nodes, edges), edge_ids, copy_ndata)
+
+
+def frontier_around(
+    g: Any, gidx: GraphIndex, edge_ids: Sequence[Tensor] | None, copy_ndata: bool
+) -> Any:
     node_frames = utils.extract_node_subframes(g, None) if copy_ndata else None
-    edge_frames = edge_ids and _frames(layout, g._edge_frames, edge_ids, EID)
-    gidx = _index(layout, False, layout.num_nodes, edges)
+    edge_frames = edge_ids and _frames(layout_of(g), g._edge_frames, edge_ids, EID)
     return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
 
 
@@ -116,8 +121,20 @@ def block(
 
     If ``turned`` they run the other way, which is how DGL's fused sampler returns out-edges.
     """
+    sizes = [ids.shape[0] for ids in (*sources, *destinations)]
+    gidx = _index(layout_of(g), True, sizes, edges, turned)
+    return block_around(g, gidx, sources, destinations, edge_ids, copy_ndata)
+
+
+def block_around(
+    g: Any,
+    gidx: GraphIndex,
+    sources: Sequence[Tensor],
+    destinations: Sequence[Tensor],
+    edge_ids: Sequence[Tensor] | None,
+    copy_ndata: bool = True,
+) -> Any:
     layout, nodes = layout_of(g), (*sources, *destinations)
     node_frames = _frames(layout, 2 * g._node_frames, nodes, NID) if copy_ndata else None
     edge_frames = edge_ids and _frames(layout, g._edge_frames, edge_ids, EID)
-    gidx = _index(layout, True, [ids.shape[0] for ids in nodes], edges, turned)
     return _Block(gidx, (g.ntypes, g.ntypes), g.etypes, node_frames, edge_frames)

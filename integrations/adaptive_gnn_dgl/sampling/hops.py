@@ -16,7 +16,7 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.sampling import graphs
 from adaptive_gnn_dgl.sampling.arguments import as_floats, dgl_errors
-from adaptive_gnn_dgl.sampling.layout import Layout, layout_of, lists_of
+from adaptive_gnn_dgl.sampling.layout import Layout, hand_down, layout_of, lists_of
 
 _WEIGHTS_A_CALL, _WEIGHTS_A_CALL_ON_GPU = 2**16, 2**22
 
@@ -166,4 +166,7 @@ def as_frontier(
     if direction == "out":
         edges = [ends.reversed() for ends in edges]
     edge_ids = [drawn.edge_ids for drawn in hop] if copy_edata else None
-    return graphs.frontier(g, edges, edge_ids, copy_ndata)
+    frontier = graphs.frontier(g, edges, edge_ids, copy_ndata)
+    counts = [drawn.owners.shape[0] for drawn in hop]
+    hand_down(g, frontier, counts, seeds if direction == "in" else [])
+    return frontier

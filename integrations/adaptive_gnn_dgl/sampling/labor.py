@@ -14,7 +14,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.labor import labor_hop
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn_dgl.replacing import Seam, module
-from adaptive_gnn_dgl.sampling import arguments, hops, routing
+from adaptive_gnn_dgl.sampling import arguments, cuda_build, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbors import exclude_on_device, guard
 from adaptive_gnn_dgl.sampling.seeding import draw_key
@@ -63,18 +63,25 @@ def _sample_labors(
 ) -> tuple[Any, list[Tensor]]:
     arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
-    excluded = arguments.exclusions(g, exclude_edges)
+    excluded, direction = arguments.exclusions(g, exclude_edges), arguments.direction(edge_dir)
+    slower: str | None = routing.FASTER
+    if not layout_of(g).is_on_host:
+        slower = cuda_build.for_labor(g, arguments.count(nodes), direction, excluded)
     # DGL reads weights by an edge's place in its list, and not by its id.
-    if not routing.takes(g, "sample_labors", routing.FASTER, must=prob is not None):
-        options = edge_dir, prob, importance_sampling, random_seed, seed2_contribution
-        copies = copy_ndata, copy_edata
-        # DGL reads -1 as the number of nodes, which is too few for parallel edges.
-        if -1 in fanouts and not routing.obstacle(g):
-            named = zip(g.canonical_etypes, fanouts, strict=True)
-            fanout = {etype: arguments.MAX_FANOUT if k < 0 else k for etype, k in named}
-        frontier, found = original(g, nodes, fanout, *options, *copies, guard(g, weights, excluded))
+    if not routing.takes(g, "sample_labors", slower, must=prob is not None):
+        options = importance_sampling, random_seed, seed2_contribution
+        copies, guarded = (copy_ndata, copy_edata), guard(g, weights, excluded)
+        if not routing.obstacle(g):
+            # DGL reads -1 as the number of nodes, which is too few for parallel edges.
+            fanouts = [arguments.MAX_FANOUT if k < 0 else k for k in fanouts]
+            if not guarded:
+                seeds = arguments.seeds(g, nodes)
+                sample, found = stock_kernels.labors(g, seeds, fanouts, direction, *options)
+                return stock_kernels.as_frontier(g, seeds, sample, direction, *copies), found
+            fanout = dict(zip(g.canonical_etypes, fanouts, strict=True))
+        frontier, found = original(g, nodes, fanout, edge_dir, prob, *options, *copies, guarded)
         return frontier, found
-    seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
+    seeds = arguments.seeds(g, nodes)
     settings = _keys(random_seed, seed2_contribution) | {"iterations": int(importance_sampling)}
     layout, hop, importances = layout_of(g), [], []
     for etype, (own, _) in enumerate(layout.sides(direction)):

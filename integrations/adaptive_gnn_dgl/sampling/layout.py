@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +33,11 @@ class Layout:
         self.num_nodes: list[int] = [gidx.num_nodes(n) for n in range(metagraph.num_nodes())]
         self.num_edges: list[int] = [gidx.num_edges(e) for e in range(len(self.types))]
         self.total_edges, self.is_on_host = sum(self.num_edges), self.device.type == "cpu"
-        self.checked_weights: object = None
+        self.formats: list[str] | None = None
+        self.checked_weights: tuple[object, list[tuple[float, float]]] = None, []
+        """What the weights were when they were last read, and their extremes."""
+        self.seeds: list[tuple[torch.Tensor, int]] = []
+        """Of a sample on a GPU: the nodes whose in-edges it holds, with their versions."""
         self.is_homogeneous = len(self.num_nodes) == len(self.types) == 1
 
     def sides(self, direction: str) -> list[tuple[int, int]]:
@@ -60,14 +66,29 @@ def layout_of(g: Any) -> Layout:
     return layout
 
 
+def allows(g: Any, direction: str) -> bool:
+    """Whether DGL may keep the lists of this direction."""
+    layout = layout_of(g)
+    if layout.formats is None:
+        layout.formats = [form for forms in g._graph.formats().values() for form in forms]
+    return ("csc" if direction == "in" else "csr") in layout.formats
+
+
+def hand_down(g: Any, sample: Any, num_edges: list[int], seeds: Sequence[torch.Tensor]) -> None:
+    """Gives a graph with all nodes of ``g`` its layout, without asking DGL."""
+    layout = sample._graph._cache[_KEY] = copy.copy(layout_of(g))
+    layout.num_edges, layout.total_edges = num_edges, sum(num_edges)
+    layout.formats, layout.checked_weights = None, (None, [])
+    is_watched = not layout.is_on_host and not any(ids.is_inference() for ids in seeds)
+    layout.seeds = [(ids, ids._version) for ids in seeds] if is_watched else []
+
+
 def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
     """On the CPU these are DGL's own arrays, which a loader's workers share."""
 
     def make() -> Adjacency:
         layout, gidx = layout_of(g), g._graph
-        formats, form = gidx.formats(), "csc" if direction == "in" else "csr"
-        is_allowed = form in formats["created"] + formats["not created"]
-        if not layout.is_on_host or not is_allowed or not layout.num_edges[etype]:
+        if not layout.is_on_host or not allows(g, direction) or not layout.num_edges[etype]:
             return Adjacency.of(relation_of(gidx, etype).graph, direction)
         with building(layout.no_ids()):
             _, cols, offsets, neighbours, ids = gidx.adjacency_matrix_tensors(

@@ -15,7 +15,7 @@ from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.structure.ids import NARROW_LIMIT
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import Shortcut
-from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
+from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
@@ -73,23 +73,31 @@ def _sample_blocks(
     is_plain = sampler.edge_dir == "in" and len(sampler.fanouts) and not has_own_sampling(g)
     if not is_plain:
         return original(sampler, g, seed_nodes, exclude_eids)
-    is_whole = exclude_eids is None and layout_of(g).is_homogeneous
-    is_simple = is_whole and sampler.prob is None
-    slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes)
-    if not routing.takes(g, "NeighborSampler", slower, routing.has_repeats(g, seed_nodes, slower)):
+    layout = layout_of(g)
+    is_whole = exclude_eids is None and layout.is_homogeneous
+    is_at_once = is_whole and (sampler.prob is None or hops.repays_all_weights(g))
+    always_pays = is_at_once and (sampler.prob is None or not layout.is_on_host)
+    slower = None if always_pays else routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
+    must = routing.has_repeats(g, seed_nodes, slower)
+    is_ours = routing.takes(g, "NeighborSampler", slower, must)
+    if not is_ours and (layout.is_on_host or not slower):
         if sampler.fused and fuses_wrongly(g, sampler.fanouts):
             sampler = copy.copy(sampler)
             sampler.fused = False
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
-    if is_simple or (is_whole and hops.repays_all_weights(g)):
+    if is_at_once:
         groups = group_sampler(sampler, g)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())
         blocks = blocks_of(g, batch)[2]
     else:
         arguments.check_seeds(g, seed_nodes)
-        blocks = _hop_by_hop(sampler, g, seeds, exclude_eids)
+        if is_ours:
+            blocks = _hop_by_hop(sampler, g, seeds, exclude_eids)
+        else:
+            parts = stock_kernels.blocks(g, sampler, seeds)
+            blocks = [graphs.block_around(g, *block) for block in parts][::-1]
     if sampler.output_device is not None:
         blocks = [block.to(sampler.output_device) for block in blocks]
     return blocks[0].srcdata[NID], seed_nodes, blocks

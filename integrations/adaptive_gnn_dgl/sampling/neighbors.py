@@ -12,7 +12,7 @@ from dgl import EID, DGLGraph, sampling, utils
 from torch import Tensor
 
 from adaptive_gnn_dgl.replacing import Seam, module
-from adaptive_gnn_dgl.sampling import arguments, hops, routing
+from adaptive_gnn_dgl.sampling import arguments, cuda_build, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
@@ -74,12 +74,21 @@ def _sample_neighbors(
         return original(*options, exclude_edges, fused, mapping)
     arguments.check_seeds(g, nodes)
     fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
-    excluded = arguments.exclusions(g, exclude_edges)
-    slower = routing.if_few(arguments.count(nodes), _SEEDS)
-    must = fused and edge_dir == "in" and fuses_wrongly(g, [fanout])
+    excluded, direction = arguments.exclusions(g, exclude_edges), arguments.direction(edge_dir)
+    count = arguments.count(nodes)
+    if layout_of(g).is_on_host:
+        slower = routing.if_few(count, _SEEDS)
+        must = fused and direction == "in" and fuses_wrongly(g, [fanout])
+    else:
+        slower, must = cuda_build.for_hop(g, count, fanouts, direction, weights, excluded), fused
     if not routing.takes(g, "sample_neighbors", slower, must):
-        return original(*options, guard(g, weights, excluded), fused, mapping)
-    seeds, direction = arguments.seeds(g, nodes), arguments.direction(edge_dir)
+        guarded = guard(g, weights, excluded)
+        if guarded or fused or _dist_training or routing.obstacle(g):
+            return original(*options, guarded, fused, mapping)
+        seeds = arguments.seeds(g, nodes)
+        sample = stock_kernels.neighbours(g, seeds, fanouts, direction, weights, replace)
+        return stock_kernels.as_frontier(g, seeds, sample, direction, copy_ndata, copy_edata)
+    seeds = arguments.seeds(g, nodes)
     hop = hops.draw(g, seeds, fanouts, draw_key(), direction, weights, replace, excluded)
     if _dist_training:
         frontier = hops.as_frontier(g, seeds, hop, direction, False, False)

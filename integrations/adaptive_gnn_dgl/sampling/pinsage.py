@@ -26,7 +26,7 @@ def _without_edges(g: Any, ntype: str) -> Any:
 
 def _sample(original: Callable[..., Any], sampler: Any, seed_nodes: Any) -> Any:
     g, stride = sampler.G, sampler.metapath_hops
-    if not routing.takes(g, "PinSAGE", routing.FASTER):
+    if not routing.takes(g, "PinSAGE", routing.FASTER, must=g.device.type != "cpu"):
         return original(sampler, seed_nodes)
     etypes = walks.edge_types(g, sampler.full_metapath, None)
     if not etypes:

@@ -14,7 +14,7 @@ from dgl import DGLGraph
 from adaptive_gnn import reporting
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.build import HAS_CUDA
-from adaptive_gnn_dgl.sampling import arguments
+from adaptive_gnn_dgl.sampling import arguments, cuda_build
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 SMALL_GRAPH = 2**12
@@ -40,20 +40,27 @@ def obstacle(g: Any) -> str | None:
         return f"the graph is a {type(g).__name__}"
     if g.is_block:
         return "the graph is a block"
-    if HAS_CUDA and g.is_pinned():
-        return "the graph is pinned"
     layout = layout_of(g)
+    if HAS_CUDA and layout.is_on_host and g.is_pinned():
+        return "the graph is pinned"
     if max(layout.num_nodes) > max(_HYPERSPARSE_NODES, layout.total_edges):
         return "over 2³¹ nodes and fewer edges"
     return operands.obstacle(layout.device)
 
 
 def may_bypass(g: Any) -> bool:
+    """Whether DGL's CPU code may get a call."""
     return not reporting.strict and layout_of(g).is_on_host
 
 
+def _reason_to_leave(g: Any, slower: str | None) -> str | None:
+    if may_bypass(g):
+        return "small input" if layout_of(g).total_edges < SMALL_GRAPH else slower
+    return slower if cuda_build.competes(g) else None
+
+
 def would_take(g: Any) -> bool:
-    return obstacle(g) is None and not (may_bypass(g) and layout_of(g).total_edges < SMALL_GRAPH)
+    return obstacle(g) is None and _reason_to_leave(g, None) is None
 
 
 def if_few(count: float, limit: int) -> str | None:
@@ -73,10 +80,12 @@ def expected_reach(g: Any, seeds: int, fanouts: Iterable[Any]) -> float:
     return reach
 
 
-def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any) -> str | None:
+def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any, exclude_eids: Any) -> str | None:
     """Hop by hop, each edge type costs us some Python that DGL spends in C++."""
-    if obstacle(g) or not may_bypass(g):
+    if obstacle(g):
         return None
+    if not may_bypass(g):
+        return cuda_build.for_sampler(g, sampler, seed_nodes, exclude_eids)
     reach = expected_reach(g, arguments.count(seed_nodes), sampler.fanouts)
     per_type = min(reach, layout_of(g).total_edges) / len(g.etypes)
     return if_few(per_type, _REACH if sampler.prob is None else _WEIGHTED_REACH)
@@ -84,20 +93,17 @@ def if_few_per_type(g: Any, sampler: Any, seed_nodes: Any) -> str | None:
 
 def has_repeats(g: Any, seed_nodes: Any, slower: str | None) -> bool:
     """DGL gives a repeated seed the wrong edges. Only a call that it could get is looked at."""
-    may_be_left = may_bypass(g) and (slower or layout_of(g).total_edges < SMALL_GRAPH)
-    return bool(may_be_left) and arguments.repeat(seed_nodes)
+    return bool(_reason_to_leave(g, slower)) and arguments.repeat(seed_nodes)
 
 
 def takes(g: Any, where: str, slower: str | None = None, must: bool = False) -> bool:
-    """``slower`` says why DGL's own code would be faster for this call, if it were on the CPU.
+    """``slower`` says why DGL's own code would be faster for this call, on the graph's device.
     ``must`` is for a call that DGL gets wrong."""
     if reason := obstacle(g):
         reporting.fall_back(where, reason)
         return False
-    layout = layout_of(g)
-    reason = "small input" if layout.total_edges < SMALL_GRAPH else slower
-    if reason and layout.is_on_host and not must and not reporting.strict:
+    if not must and (reason := _reason_to_leave(g, slower)):
         reporting.fallback_calls[where, reason] += 1
         return False
-    reporting.operator_calls[where, layout.device.type] += 1
+    reporting.operator_calls[where, layout_of(g).device.type] += 1
     return True

@@ -21,7 +21,7 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
 from adaptive_gnn_dgl.replacing import Seam
-from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing
+from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
 from adaptive_gnn_dgl.sampling.neighbors import leave_whole
@@ -61,24 +61,33 @@ def _deliver(subgraph: Any, device: Any, node_features: Any, edge_features: Any)
     return subgraph
 
 
-def _shadow(
-    original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
-) -> Any:
-    if has_own_sampling(g):
-        return original(sampler, g, seed_nodes, exclude_eids)
-    slower = routing.if_few_per_type(g, sampler, seed_nodes)
-    must = routing.has_repeats(g, seed_nodes, slower)
-    if not routing.takes(g, "ShaDowKHopSampler", slower, must):
-        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
-    arguments.check_seeds(g, seed_nodes)
+def _neighbourhood(sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
     nodes, key = arguments.seeds(g, seed_nodes), draw_key()
     weights, excluded = arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids)
     for number, fanout in enumerate(reversed(sampler.fanouts)):
         fanouts, hop_key = arguments.fanouts(g, fanout), key._replace(hop=number)
         hop = hops.draw(g, nodes, fanouts, hop_key, "in", weights, sampler.replace, excluded)
         nodes, _ = hops.reach(g, nodes, hop)
+    return _induce(g, nodes, excluded, "in", seed_nodes)
+
+
+def _shadow(
+    original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
+) -> Any:
+    if has_own_sampling(g):
+        return original(sampler, g, seed_nodes, exclude_eids)
+    slower = routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
+    must = routing.has_repeats(g, seed_nodes, slower)
+    is_ours = routing.takes(g, "ShaDowKHopSampler", slower, must)
+    if not is_ours and (not slower or layout_of(g).is_on_host):
+        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
+    arguments.check_seeds(g, seed_nodes)
+    if is_ours:
+        subgraph = _neighbourhood(sampler, g, seed_nodes, exclude_eids)
+    else:
+        *_, (_, nodes, _, _) = stock_kernels.blocks(g, sampler, arguments.seeds(g, seed_nodes))
+        subgraph = g.subgraph(dict(zip(g.ntypes, nodes, strict=True)))
     features = sampler.prefetch_node_feats, sampler.prefetch_edge_feats
-    subgraph = _induce(g, nodes, excluded, "in", seed_nodes)
     subgraph = _deliver(subgraph, sampler.output_device, *features)
     return subgraph.ndata[NID], seed_nodes, subgraph
 
@@ -143,7 +152,7 @@ _MODES = {
 def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
     mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
     slower = routing.if_few(g.num_edges(), 2**16 if mode is _by_edge else 2**22)
-    if not routing.takes(g, "SAINTSampler", slower):
+    if not routing.takes(g, "SAINTSampler", slower, must=g.device.type != "cpu"):
         return original(sampler, g, indices)
     if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
         raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")

@@ -15,7 +15,15 @@ from adaptive_gnn.sampling.arguments import node2vec, real
 from adaptive_gnn.sampling.walks import Relation, walk
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import Seam, module
-from adaptive_gnn_dgl.sampling import arguments, hops, routing, stock_walks, stray_walks
+from adaptive_gnn_dgl.sampling import (
+    arguments,
+    cuda_build,
+    hops,
+    routing,
+    stock_kernels,
+    stock_walks,
+    stray_walks,
+)
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
@@ -84,6 +92,10 @@ def _slower(g: Any, prob: Any, steps: int) -> str | None:
     return routing.if_few(steps, max(fewest, _STEPS))
 
 
+def _are_positive(weights: list[Tensor | None]) -> bool:
+    return all(lowest > 0 for lowest, _ in arguments.check_values(weights))
+
+
 def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
     if options.keys() - {"metapath", "length", "prob", "restart_prob", "return_eids"}:
         return original(g, nodes, **options)  # which refuses it
@@ -93,17 +105,24 @@ def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: An
     )
     starts, weights = starts_of(g, nodes, (etypes or [0])[0]), _weights(g, prob)
     stops = stops_of(options.get("restart_prob"), len(etypes))
-    slower = _slower(g, prob, len(starts) * len(etypes))
+    layout, steps = layout_of(g), len(starts) * len(etypes)
+    if layout.is_on_host:
+        slower = _slower(g, prob, steps)
+    else:
+        slower = cuda_build.for_walk(g, steps, prob, stops)
     if not routing.takes(g, "random_walk", slower, must=not etypes):
+        if prob is None and not routing.obstacle(g):
+            traces, eids, types = stock_kernels.walk(g, starts, etypes, stops)
+            return (traces, eids, types) if options.get("return_eids") else (traces, types)
         if prob is not None and stray_walks.stay_in_bounds(g, weights):
             arguments.check_values_once(g, weights)
             traces, eids, types = original(g, starts, **options | {"return_eids": True})
             stray_walks.cut(g, etypes, traces, eids)
             return (traces, eids, types) if options.get("return_eids") else (traces, types)
-        if arguments.check_values(weights):
+        if _are_positive(weights):
             return original(g, starts, **options)
         return stock_walks.random_walk(original, g, starts, **options)
-    layout, relations = layout_of(g), path(g, etypes or [0], weights)
+    relations = path(g, etypes or [0], weights)
     wants_ids = bool(options.get("return_eids"))
     with arguments.dgl_errors():
         walks = walk(
@@ -132,13 +151,14 @@ def _node2vec(
     with arguments.dgl_errors():
         length = checks.size(walk_length, "walk_length")
         p, q = node2vec(p, q)
-    if not routing.takes(g, "node2vec_random_walk", _slower(g, prob, len(starts) * length)):
+    slower = _slower(g, prob, len(starts) * length)
+    if not routing.takes(g, "node2vec_random_walk", slower, must=not layout.is_on_host):
         if prob is not None and stray_walks.stay_in_bounds(g, weights):
             arguments.check_values_once(g, weights)
             traces, eids = original(g, starts, p, q, length, prob, True)
             stray_walks.cut(g, [0] * length, traces, eids)
             return (traces, eids) if return_eids else traces
-        if arguments.check_values(weights) and layout.is_on_host:
+        if _are_positive(weights) and layout.is_on_host:
             return original(g, starts, p, q, length, prob, return_eids)
         return stock_walks.node2vec(original, g, starts, p, q, length, prob, return_eids)
     traces, edge_ids = walk(
