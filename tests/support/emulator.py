@@ -18,6 +18,10 @@ KERNEL_FLAGS = [
     "-ffp-contract=off",
     "-fsanitize=alignment,signed-integer-overflow,bounds",
     "-fsanitize-undefined-trap-on-error",
+    "-fvisibility=hidden",  # kernels share names, and must not share code or shared memory
+    # The rest shortens the build. The C library is in the process already.
+    *("-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-use-linker-plugin"),
+    *("-w", "-nostdlib", "-lgcc"),
 ]
 
 
@@ -26,7 +30,7 @@ def build(text, flags):
     if not library.exists():
         BUILDS.mkdir(exist_ok=True, mode=0o700)
         draft = library.with_suffix(f".{os.getpid()}")
-        command = ["g++", "-std=c++17", "-shared", "-fPIC", *flags, "-xc++", "-", "-o", draft]
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-xc++", "-", *flags, "-o", draft]
         compiled = subprocess.run(command, input=text, text=True, capture_output=True)
         assert compiled.returncode == 0, compiled.stderr
         draft.replace(library)
@@ -47,16 +51,12 @@ def load(source, device):
     """Stands in for ``cupy_kernels.runtime.load``."""
     grid = run_grid()
     entry = f"""
+        #pragma GCC visibility push(default)
         extern "C" int argument_bytes() {{ return sizeof(Args); }}
         extern "C" void entry(const void* words) {{ {source.name}(*(const Args*)words); }}
     """
     text = (HERE / "host.h").read_text() + source.text + entry
-    library = ctypes.PyDLL(
-        build(
-            text,
-            [*KERNEL_FLAGS, "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic", "-fno-gnu-unique"],
-        )
-    )
+    library = ctypes.PyDLL(build(text, KERNEL_FLAGS))
     together = BLOCK_THREADS if re.search(r"^ +SHARED ", source.text, re.MULTILINE) else 32
 
     def launch(blocks, stream, words):
