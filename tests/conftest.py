@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -9,8 +10,10 @@ from adaptive_gnn import devices
 from adaptive_gnn.ops import cuda_plans, winners
 from adaptive_gnn.sampling import on_gpu
 from adaptive_gnn.structure import survey
+from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
 from tests.support import emulator
+from tests.support.short_scan import ShortScan
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -18,6 +21,19 @@ os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to th
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+
+rebinding.sys = ShortScan()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make stays to the end, so no garbage collection need look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,6 +10,7 @@ from torch_geometric import nn, utils
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
+from adaptive_gnn_pyg import rebinding, seams
 from cupy_kernels import runtime
 from tests.support.patched import NUM_NODES, edge_index, randn
 
@@ -61,6 +62,15 @@ def test_unpatch_restores_everything_even_after_two_patches():
     assert late.alias is utils.scatter
     assert kept(torch.ones(2), torch.tensor([0, 0])).tolist() == [2]
     assert (ag.report().accelerated, ag.report().fallbacks) == (0, 0)
+
+
+def test_the_modules_that_other_tests_hide_from_the_patch_make_no_difference(monkeypatch):
+    def places():
+        return [(id(names), key) for names, key, _ in seams.bindings()._places]
+
+    found = places()
+    monkeypatch.setattr(rebinding, "sys", sys)
+    assert places() == found != []
 
 
 def test_a_block_returns_to_the_state_before_it():

@@ -1,7 +1,20 @@
+from functools import partial
+
+import jinja2
 import pytest
+from torch_geometric import template
 
 from adaptive_gnn.selector.break_even import BreakEven
 from adaptive_gnn_pyg import bypass
+
+
+@pytest.fixture(scope="session", autouse=True)
+def templates_compiled_once(tmp_path_factory):
+    """PyG would compile them anew for each class of layer."""
+    compiled = jinja2.FileSystemBytecodeCache(str(tmp_path_factory.mktemp("templates")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(template, "Environment", partial(jinja2.Environment, bytecode_cache=compiled))
+        yield
 
 
 @pytest.fixture
