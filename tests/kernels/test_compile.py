@@ -26,23 +26,30 @@ CHOICES = ("select", ("gt", X, ZERO), ("float16", X), ("select", ("le", W, X), (
 EVERY_NODE = ("select", ("eq", X, W), ("add", SMOOTH, X), ("mul", CHOICES, W))
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+TYPES = [("float32", "int32"), ("float64", "int64"), ("float16", "int64"), ("bfloat16", "int32")]
+REDUCTIONS = [
+    ("edge", "sum", "none"),
+    ("edge", "max", "share"),
+    ("edge", "min", "first"),
+    ("edge", "none", "none"),
+    ("edge", "dot", "none"),
+    ("row", "mean", "none"),
+    ("row", "max", "first"),
+    ("row", "min", "share"),
+]
+
+
+def operator_variants():
+    """Without a GPU the targets take turns, except at the atomic sum, where their code differs."""
+    for i, reduction in enumerate(REDUCTIONS):
+        for j, types in enumerate(TYPES):
+            for k, capability in enumerate((80, 90)):
+                marks = pytest.mark.gpu if i and (i + j + k) % 2 else ()
+                yield pytest.param(capability, *types, *reduction, marks=marks)
+
+
 @pytest.mark.parametrize(
-    ("dtype", "index"),
-    [("float32", "int32"), ("float64", "int64"), ("float16", "int64"), ("bfloat16", "int32")],
-)
-@pytest.mark.parametrize(
-    ("form", "reduce", "ties"),
-    [
-        ("row", "mean", "none"),
-        ("row", "max", "first"),
-        ("row", "min", "share"),
-        ("edge", "sum", "none"),
-        ("edge", "max", "share"),
-        ("edge", "min", "first"),
-        ("edge", "none", "none"),
-        ("edge", "dot", "none"),
-    ],
+    ("capability", "dtype", "index", "form", "reduce", "ties"), list(operator_variants())
 )
 def test_operator_kernel(capability, dtype, index, form, reduce, ties):
     inputs = (Input("col", "full", dtype), Input("edge", "head", dtype))
@@ -81,10 +88,11 @@ def sampling_variants(name):
     ]
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("turn", [0, pytest.param(1, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", SAMPLING_KERNELS)
-def test_sampling_kernel(capability, name):
-    for variant in sampling_variants(name):
+def test_sampling_kernel(turn, name):
+    for number, variant in enumerate(sampling_variants(name)):
+        capability = (80, 90)[(number + turn) % 2]
         binary = compile_source(sampling_source(name, SamplingSettings(*variant)), capability)
         assert binary.startswith(b"\x7fELF")
         assert name.encode() in binary
