@@ -1,7 +1,7 @@
 """Every operator against float64 PyTorch, in outputs and gradients."""
 
 import random
-from itertools import permutations
+from itertools import combinations, permutations
 
 import pytest
 import torch
@@ -43,8 +43,27 @@ def test_there_are_160():
     assert len(MESSAGES) * len(REDUCTIONS) == 160
 
 
-@pytest.mark.parametrize("reduce", REDUCTIONS)
-@pytest.mark.parametrize(("op", "sides"), MESSAGES)
+def operators():
+    """All of them, but for the emulator: it takes every pair of function, sides and reduction."""
+    for number, (op, sides) in enumerate(MESSAGES):
+        for turn, reduce in enumerate(REDUCTIONS):
+            yield "cpu", op, sides, reduce
+            yield pytest.param("cuda", op, sides, reduce, marks=pytest.mark.gpu)
+            if op == "copy" or sum(divmod(number - 2, 6)) % len(REDUCTIONS) == turn:
+                yield "emulator", op, sides, reduce
+
+
+def test_the_emulator_misses_no_pair():
+    def pairs(backend):
+        cases = [case[1:] for case in operators() if case[0] == backend]
+        return {pair for case in cases for pair in combinations(case, 2)}
+
+    assert pairs("emulator") == pairs("cpu")
+
+
+@pytest.mark.parametrize(
+    ("backend", "op", "sides", "reduce"), list(operators()), indirect=["backend"]
+)
 def test_operator(backend, op, sides, reduce):
     check(backend, op, sides, reduce, [(2, 4), (2, 4)])
 
