@@ -110,7 +110,7 @@ def test_a_small_call_gives_what_stock_dgl_draws(cuda, one_thread, make, idtype,
     assert not ag.report().accelerated and set(reasons().split(" | ")) == {cuda_build.FASTER}
 
 
-@pytest.mark.parametrize("call", ["in-edges", "weighted", "labor", "importances", "stops by step"])
+@pytest.mark.parametrize("call", LEFT)
 def test_so_does_one_on_the_cpu(one_thread, call):
     g = featured(hetero())
     dgl.seed(3)
@@ -118,7 +118,7 @@ def test_so_does_one_on_the_cpu(one_thread, call):
     dgl.seed(3)
     with ag.patch():
         assert contents(LEFT[call](g)) == expected
-    assert reasons() == "small input"
+    assert set(reasons().split(" | ")) == {"small input"}
 
 
 def weighed(g, convert):

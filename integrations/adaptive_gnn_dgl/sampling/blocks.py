@@ -76,7 +76,7 @@ def _were_seeds(g: Any, nodes: list[Tensor]) -> bool:
 
 
 def _check_before(g: Any, nodes: list[Tensor]) -> None:
-    """On a GPU, DGL would search for ever for a destination that ``dst_nodes`` lacks."""
+    """On a GPU, DGL's kernel fails or hangs at a destination that ``dst_nodes`` lacks."""
     sizes, nodes = layout_of(g).num_nodes, _in_range(g, nodes, "dst_nodes")
     for given, needed, size in zip(nodes, _stock_destinations(g), sizes, strict=True):
         if needed.shape[0] and given.shape[0]:  # a type without any is left out
@@ -94,11 +94,13 @@ def _check_after(g: Any, block: Any) -> None:
         check_ids(_destinations(block, etype), block._node_frames[ntype].num_rows, name)
 
 
-def _on_cuda_build(g: Any, dst_nodes: Any, include_dst_in_src: bool) -> Any:
+def _on_stock_kernel(g: Any, dst_nodes: Any, include_dst_in_src: bool) -> Any:
     if dst_nodes is None:
         nodes = [ids.unique() for ids in _stock_destinations(g)]
-    elif not _were_seeds(g, nodes := _nodes(g, dst_nodes, "dst_nodes")):
-        _check_before(g, nodes)
+    else:
+        nodes = _nodes(g, dst_nodes, "dst_nodes")
+        if not layout_of(g).is_on_host and not _were_seeds(g, nodes):
+            _check_before(g, nodes)
     gidx, sources, arrays = stock_kernels.block(g._graph, nodes, include_dst_in_src)
     return graphs.block_around(g, gidx, sources, nodes, [F.from_dgl_nd(ids) for ids in arrays])
 
@@ -118,10 +120,11 @@ def _to_block(
     )
     # DGL overlooks src_nodes if that is a dict.
     if not routing.takes(g, "to_block", slower, must=src_nodes is not None):
-        if not layout.is_on_host and not routing.obstacle(g):
-            return _on_cuda_build(g, dst_nodes, include_dst_in_src)
-        block = original(g, dst_nodes, include_dst_in_src, src_nodes)
-        if dst_nodes is not None:
+        if is_blocked := routing.obstacle(g):
+            block = original(g, dst_nodes, include_dst_in_src, src_nodes)
+        else:
+            block = _on_stock_kernel(g, dst_nodes, include_dst_in_src)
+        if dst_nodes is not None and (is_blocked or layout.is_on_host):
             _check_after(g, block)
         return block
     edges = [relation_of(g._graph, etype).ends for etype in range(len(layout.types))]

@@ -17,7 +17,7 @@ from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import Shortcut
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole
+from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole, needs_only_kernels
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -80,13 +80,15 @@ def _sample_blocks(
     slower = None if always_pays else routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
     must = routing.has_repeats(g, seed_nodes, slower)
     is_ours = routing.takes(g, "NeighborSampler", slower, must)
-    if not is_ours and (layout.is_on_host or not slower):
-        if sampler.fused and fuses_wrongly(g, sampler.fanouts):
+    if not is_ours:
+        if layout.is_on_host and sampler.fused and not fuses_wrongly(g, sampler.fanouts):
+            return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
+        if not needs_only_kernels(g, sampler, exclude_eids):
             sampler = copy.copy(sampler)
             sampler.fused = False
-        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
+            return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
-    if is_at_once:
+    if is_ours and is_at_once:
         groups = group_sampler(sampler, g)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())

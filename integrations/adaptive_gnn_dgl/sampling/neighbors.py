@@ -39,6 +39,13 @@ def fuses_wrongly(g: Any, fanouts: Iterable[Any]) -> bool:
     return not is_plain or any(0 in arguments.fanouts(g, fanout) for fanout in fanouts)
 
 
+def needs_only_kernels(g: Any, sampler: Any, exclude_eids: Any) -> bool:
+    """Whether a sampler of several hops that is left to DGL can do without DGL's Python."""
+    if routing.obstacle(g) or not len(sampler.fanouts):
+        return False
+    return all(ids is None for ids in arguments.exclusions(g, exclude_eids))
+
+
 def leave_whole(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any
 ) -> Any:

@@ -1,6 +1,6 @@
 """Runs a hop or a walk on DGL's own kernels. Going round its Python code pays for our checks.
 
-All arguments have been checked, and go by node type or by edge type.
+Seeds must be in range. Lists go by node type or by edge type.
 """
 
 from __future__ import annotations
@@ -101,6 +101,7 @@ def blocks(
 ) -> Iterator[tuple[GraphIndex, list[Tensor], list[Tensor], list[Tensor]]]:
     """From the seeds outwards: each block, its sources, its destinations and its edges' ids."""
     weights = arguments.weights(g, sampler.prob)
+    arguments.check_values_once(g, weights)
     for fanout in reversed(sampler.fanouts):
         fanouts = arguments.fanouts(g, fanout)
         frontier, edge_ids = neighbours(g, seeds, fanouts, "in", weights, sampler.replace)

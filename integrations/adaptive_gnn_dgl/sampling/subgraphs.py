@@ -24,7 +24,7 @@ from adaptive_gnn_dgl.replacing import Seam
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
-from adaptive_gnn_dgl.sampling.neighbors import leave_whole
+from adaptive_gnn_dgl.sampling.neighbors import leave_whole, needs_only_kernels
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -79,7 +79,7 @@ def _shadow(
     slower = routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
     must = routing.has_repeats(g, seed_nodes, slower)
     is_ours = routing.takes(g, "ShaDowKHopSampler", slower, must)
-    if not is_ours and (not slower or layout_of(g).is_on_host):
+    if not is_ours and not needs_only_kernels(g, sampler, exclude_eids):
         return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     arguments.check_seeds(g, seed_nodes)
     if is_ours:
