@@ -67,9 +67,9 @@ def labors(
     """Uniform, and with the importances."""
     if random_seed is None:
         random_seed = F.to_dgl_nd(dgl.random.choice(1e18, 1))
-    hop = _arrays(seeds), _on_host(*fanouts), direction, [_ABSENT] * len(fanouts), []
+    hop = _arrays(seeds), _on_host(*fanouts), direction, [_ABSENT] * len(fanouts)
     sample, *importances = _LABOR._CAPI_DGLSampleLabors(
-        g._graph, *hop, iterations, random_seed, contribution, [_ABSENT] * len(seeds)
+        g._graph, *hop, [], iterations, random_seed, contribution, [_ABSENT] * len(seeds)
     )
     return (sample.graph, sample.induced_edges), _tensors(importances)
 
