@@ -35,17 +35,26 @@ def bindings():
     }
 
 
-def test_patching_before_pyg_is_imported_loads_nothing_heavy():
+@pytest.fixture(scope="module")
+def fresh_process():
+    """What one script prints, since starting it takes longer than all that it does."""
     code = """
 import torch, adaptive_gnn as ag
 ag.patch(strict=True)
-heavy = {"cupy", "llvmlite", "lightgbm", "torch_geometric"} & set(sys.modules)
+heavy = {"cupy", "numba", "llvmlite", "lightgbm", "torch_geometric"} & set(sys.modules)
 print(sorted(heavy), torch.cuda.is_initialized())
+sys.modules["cupy"] = sys.modules["cupy_backends"] = None
+from adaptive_gnn import devices
+print(devices.obstacle("cuda"), devices.obstacle("cpu"))
 from torch_geometric.nn import GCNConv
 GCNConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
 print(ag.report().accelerated > 0)
 """
-    assert run_python(code) == "[] False\nTrue"
+    return run_python(code).splitlines()
+
+
+def test_patching_before_pyg_is_imported_loads_nothing_heavy(fresh_process):
+    assert fresh_process[::2] == ["[] False", "True"]
 
 
 def test_unpatch_restores_everything_even_after_two_patches():
@@ -118,13 +127,8 @@ def test_report():
     assert ag.report().accelerated == 0
 
 
-def test_missing_cupy_is_named():
-    code = """
-sys.modules["cupy"] = sys.modules["cupy_backends"] = None
-from adaptive_gnn import devices
-print(devices.obstacle("cuda"), devices.obstacle("cpu"))
-"""
-    assert run_python(code) == "CuPy is not installed None"
+def test_missing_cupy_is_named(fresh_process):
+    assert fresh_process[1] == "CuPy is not installed None"
 
 
 @pytest.mark.gpu

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
@@ -111,8 +108,3 @@ def test_parts_that_do_not_belong_together():
         sample_hop(lists, IDS, 2, Key(0), weights=weights, window=(IDS, IDS))
     with pytest.raises(ValueError, match="fanout must have 2 entries"):
         sample_hop(lists, IDS, IDS[:1], Key(0))
-
-
-def test_importing_loads_no_compiler():
-    script = "import sys, adaptive_gnn; print({'numba', 'cupy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
