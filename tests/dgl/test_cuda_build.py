@@ -17,7 +17,7 @@ from tests.support.sampled_dgl import assert_blocks, assert_part_of, edges_of, i
 
 from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
 from adaptive_gnn_dgl.guards import COPIED_IDS  # isort: skip
-from adaptive_gnn_dgl.sampling import cuda_build, hops  # isort: skip
+from adaptive_gnn_dgl.sampling import cuda_build  # isort: skip
 
 S, L = dgl.sampling, dgl.dataloading
 
@@ -27,7 +27,6 @@ def cuda(gpu, monkeypatch):
     if torch.cuda.is_available() and not HAS_CUDA:
         pytest.skip("needs DGL's CUDA build")
     monkeypatch.setattr(cuda_build, "HAS_CUDA", True)
-    monkeypatch.setattr(hops, "repays_all_weights", lambda *_: False)
     return gpu
 
 
@@ -54,6 +53,17 @@ def walks(g, restart_prob=None):
     return S.random_walk(g, ids(g, 5, 3, 1), restart_prob=restart_prob, return_eids=True, **path)
 
 
+def by_ends(g):
+    """On a GPU, DGL lists nodes with as many visits in any order."""
+    edges = torch.stack([*g.edges(), g.edata["weights"]], 1)
+    return torch.tensor(sorted(edges.tolist()), dtype=edges.dtype)
+
+
+def pinsage(g):
+    metapath = None if g.is_homogeneous else ["ab", "ba"]
+    return S.RandomWalkNeighborSampler(g, 3, 0.25, 5, 99, metapath)(ids(g, 5, 3, 1))
+
+
 LEFT = {
     "in-edges": lambda g: g.sample_neighbors(seeds_of(g), 2),
     "all out-edges": lambda g: g.sample_neighbors(seeds_of(g), -1, "out"),
@@ -68,6 +78,7 @@ LEFT = {
     ),
     "LaborSampler": lambda g: L.LaborSampler([2, 3]).sample(g, seeds_of(g)),
     "ShaDowKHopSampler": lambda g: L.ShaDowKHopSampler([2, 1]).sample(g, seeds_of(g)),
+    "PinSAGE": lambda g: by_ends(pinsage(g)),
     "walks": walks,
     "walks that stop": lambda g: walks(g, 0.25),
     "stops by step": lambda g: walks(g, torch.tensor([0, 0.5, 0.25], device=g.device)),
@@ -155,6 +166,18 @@ def test_what_it_would_refuse_get_wrong_or_do_slowly_is_served(cuda, call):
     with ag.patch():
         SERVED[call](featured(graph()).to(cuda))
     assert (ag.report().accelerated, ag.report().fallbacks) == (1, 0)
+
+
+def test_saint_draws_its_nodes_as_stock_dgl_does(cuda):
+    def draw(device):
+        torch.manual_seed(3)
+        return contents(L.SAINTSampler("node", 9).sample(g.to(device), None))
+
+    g = featured(graph())
+    expected = draw(cuda if HAS_CUDA else "cpu")
+    with ag.patch():
+        assert draw(cuda) == expected
+    assert reasons() == cuda_build.FASTER
 
 
 def test_strict_mode_leaves_nothing(cuda):

@@ -17,11 +17,13 @@ from adaptive_gnn_dgl.sampling import arguments
 from adaptive_gnn_dgl.sampling.layout import allows, layout_of
 
 FASTER = "DGL's CUDA build is faster"
-_SEEDS, _STEPS = 2**18, 2**16
+_SEEDS, _STEPS = 2**20, 2**23
 _FANOUT = 2**10
 """It allocates the whole fan-out for every seed, whatever its degree."""
 _LARGEST_WEIGHT = 2.0**-3, 2.0**10
 """It ranks edges by ``u ** (1 / weight)`` in float32, which ties at other scales."""
+_CATEGORIES = 2**24
+"""The most that ``torch.multinomial`` takes."""
 _FLOATS = torch.float32, torch.float64
 
 
@@ -54,7 +56,7 @@ def for_hop(
 
 
 def for_sampler(g: Any, sampler: Any, seed_nodes: Any, exclude_eids: Any) -> str | None:
-    """For one that we would run hop by hop."""
+    """For one mini-batch of several hops."""
     if not len(sampler.fanouts) or not _reads(g, "out"):  # from which it induces subgraphs
         return None
     fanouts = [k for fanout in sampler.fanouts for k in arguments.fanouts(g, fanout)]
@@ -68,6 +70,13 @@ def for_labor(g: Any, seeds: int, direction: str, excluded: Sequence[Tensor | No
 
 def for_block(g: Any) -> str | None:
     return FASTER if competes(g) and layout_of(g).total_edges else None
+
+
+def for_saint_nodes(g: Any) -> str | None:
+    """Its other two modes mix host and device memory."""
+    layout = layout_of(g)
+    fits = layout.is_homogeneous and 0 < layout.num_nodes[0] <= _CATEGORIES
+    return FASTER if fits and _reads(g, "out") else None
 
 
 def for_walk(g: Any, steps: int, prob: Any, stops: float | Tensor) -> str | None:

@@ -75,9 +75,8 @@ def _sample_blocks(
         return original(sampler, g, seed_nodes, exclude_eids)
     layout = layout_of(g)
     is_whole = exclude_eids is None and layout.is_homogeneous
-    is_at_once = is_whole and (sampler.prob is None or hops.repays_all_weights(g))
-    always_pays = is_at_once and (sampler.prob is None or not layout.is_on_host)
-    slower = None if always_pays else routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
+    is_simple = is_whole and sampler.prob is None
+    slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
     must = routing.has_repeats(g, seed_nodes, slower)
     is_ours = routing.takes(g, "NeighborSampler", slower, must)
     if not is_ours:
@@ -88,7 +87,7 @@ def _sample_blocks(
             sampler.fused = False
             return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
     seeds = arguments.seeds(g, seed_nodes)
-    if is_ours and is_at_once:
+    if is_ours and (is_simple or (is_whole and hops.repays_all_weights(g))):
         groups = group_sampler(sampler, g)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())

@@ -21,7 +21,7 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
 from adaptive_gnn_dgl.replacing import Seam
-from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling import arguments, cuda_build, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
 from adaptive_gnn_dgl.sampling.neighbors import leave_whole, needs_only_kernels
@@ -152,7 +152,9 @@ _MODES = {
 def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
     mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
     slower = routing.if_few(g.num_edges(), 2**16 if mode is _by_edge else 2**22)
-    if not routing.takes(g, "SAINTSampler", slower, must=g.device.type != "cpu"):
+    if g.device.type != "cpu":
+        slower = cuda_build.for_saint_nodes(g) if mode is _by_node else None
+    if not routing.takes(g, "SAINTSampler", slower):
         return original(sampler, g, indices)
     if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
         raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")
