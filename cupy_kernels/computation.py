@@ -13,6 +13,9 @@ id of the current edge. Inner nodes: add, sub, mul, div, neg, exp, sigmoid; the 
 and eq; ``("select", condition, a, b)``; and float16 and bfloat16, which round to that type.
 """
 
+TOTAL: Expr = ("total",)
+"""The reduction of a row's messages."""
+
 LEAVES = frozenset({"load", "const", "lit", "picked"})
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4, "int64": 8}
 

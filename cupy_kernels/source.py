@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from cupy_kernels.computation import Computation, Expr, nodes
+from cupy_kernels.computation import TOTAL, Computation, Expr, nodes
 from cupy_kernels.geometry import WINNERS_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 
@@ -30,6 +30,7 @@ _NODES = {
     "le": "{} <= {}",
     "eq": "{} == {}",
     "select": "{} ? {} : {}",
+    "total": "total",
     "float16": "Real(Half({}))",
     "bfloat16": "Real(BFloat({}))",
 }
@@ -68,9 +69,17 @@ def _statements(expr: Expr) -> str:
 
 
 def operator_source(
-    computation: Computation, schedule: Schedule, vector: int, index: str, permuted: bool
+    computation: Computation,
+    schedule: Schedule,
+    vector: int,
+    index: str,
+    permuted: bool,
+    finish: Expr = TOTAL,
 ) -> Source:
-    """The kernel for one operator. ``permuted`` says that sorting has moved the edges."""
+    """The kernel for one operator. ``permuted`` says that sorting has moved the edges.
+
+    The row form writes ``finish``, an expression over ``TOTAL`` and inputs at ``row`` or ``all``.
+    """
     name = "map_edges" if computation.per_edge else f"aggregate_{schedule.form}s"
     inputs = " ".join(
         f"X({slot}, {_TYPES[i.dtype]}, At::{i.at}, Spread::{i.spread})"
@@ -88,6 +97,7 @@ constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unrol
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
 #define INPUTS(X) {inputs}
 #define MESSAGE {_statements(computation.expr)}
+#define FINISH {_statements(finish)}
 """
     parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("message.cuh")]
     parts += [_read("reducer.cuh"), _read(f"{name}.cu")]

@@ -157,9 +157,12 @@ struct Worker {
       if (slice != 0 || !places[k].live) continue;
       Pack<Out, VEC> values;
       Pack<Index, VEC> ties;
+      Message own;
+      own.load<At::all>(args, 0, places[k]);
+      own.load<At::row>(args, row, places[k]);
 #pragma unroll
       for (int i = 0; i < VEC; ++i) {
-        values.values[i] = Out(totals[k][i].result(degree));
+        values.values[i] = Out(own.finish(args, totals[k][i].result(degree), i));
         ties.values[i] = totals[k][i].recorded_tie(degree, first_edge);
       }
       const i64 at = i64(row) * args.width() + places[k].feature;

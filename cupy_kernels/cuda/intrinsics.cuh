@@ -34,6 +34,7 @@ DEVICE float larger_or_nan(float a, float b) {
   return larger;
 }
 #endif
+DEVICE double inverse_root(double x) { return rsqrt(x); }
 DEVICE int count_bits(unsigned bits) { return __popc(bits); }
 DEVICE unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return __umul64hi(a, b);

@@ -73,6 +73,9 @@ struct Message {
   }
 
   DEVICE Real value(const Args& args, Index edge, int i) const { MESSAGE }
+#ifdef FINISH
+  DEVICE Real finish(const Args& args, Real total, int i) const { FINISH }
+#endif
 };
 
 template <class T> DEVICE void store(void* base, i64 position, const Pack<T, VEC>& pack) {

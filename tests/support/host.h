@@ -30,6 +30,7 @@ inline double exponential(double x) { return __builtin_exp(x); }
 inline double logarithm(double x) { return __builtin_log(x); }
 inline double logarithm_1p(double x) { return __builtin_log1p(x); }
 template <class T> T larger_or_nan(T a, T b) { return a != a || b <= a ? a : b; }
+inline double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return (unsigned __int128)a * b >> 64;
