@@ -37,6 +37,8 @@ class Graph:
     _profiles: dict[str, Profile]
     _plans: dict[Any, Plan]
     _checked_calls: dict[Any, Operator]
+    _derived: dict[Any, Any]
+    """Structure for whole layers, which must not refer back to the graph."""
 
     def __init__(self) -> None:
         raise TypeError("make a Graph with Graph.from_edges, Graph.from_csc or Graph.from_csr")
@@ -103,6 +105,7 @@ class Graph:
         graph.device, graph._device_index = dst.values.device, dst.values.get_device()
         graph._src, graph._dst, graph._index_dtype = src, dst, dst.values.dtype
         graph._neighbours, graph._profiles, graph._plans, graph._checked_calls = {}, {}, {}, {}
+        graph._derived = {}
         return graph
 
     def _reused(self) -> Graph:

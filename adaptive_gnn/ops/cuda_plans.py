@@ -5,18 +5,18 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn import devices, selector
-from adaptive_gnn.ops.lowering import Lowered
+from adaptive_gnn.ops.lowering import Lowered, lower
 from adaptive_gnn.ops.operator import Operator, dtype_name
 from adaptive_gnn.ops.plan import Plan, Result, address_of, readable
 from adaptive_gnn.selector import rule
 from cupy_kernels import runtime
-from cupy_kernels.computation import Computation
+from cupy_kernels.computation import TOTAL, Computation, Expr
 from cupy_kernels.geometry import operator_geometry
 from cupy_kernels.schedule import Schedule, vector_length
 from cupy_kernels.source import operator_source
@@ -77,60 +77,95 @@ def plan_cuda(op: Operator, lowered: Lowered, graph: Graph, schedule: Schedule |
     deterministic = torch.are_deterministic_algorithms_enabled()
     lasting = True
     if schedule is None and deterministic:
-        # Identical bits need one schedule from the first call on, whatever the disk holds.
-        schedule = rule.choose(state_problem(op, lowered, graph, True, False))
+        schedule = schedule_for_reuse(op, lowered, graph)
     elif schedule is None:
-        chooser = selector.for_device(graph._device_index)
-        lasting = per_edge or _is_reused(op, graph, "once" in chooser.kinds)
-        problem = state_problem(op, lowered, graph, lasting, "reused" in chooser.kinds)
-        schedule = chooser.choose(problem)
-        for observer in observers:
-            observer(op, graph, problem)
+        has_model = "once" in selector.for_device(graph._device_index).kinds
+        lasting = per_edge or _is_reused(op, graph, has_model)
+        schedule = _ask_selector(op, lowered, graph, lasting)
     elif deterministic and schedule.form == "edge" and not per_edge:
         schedule = schedule._replace(form="row")
-    kind = _DirectPlan if per_edge or schedule.form == "row" else _AtomicPlan
+    kind = DirectPlan if per_edge or schedule.form == "row" else _AtomicPlan
     return kind(op, lowered, graph, schedule, lasting)
+
+
+def schedule_for_reuse(op: Operator, lowered: Lowered, graph: Graph) -> Schedule:
+    """A row form, for an aggregation on a graph that repays any preparation."""
+    if torch.are_deterministic_algorithms_enabled():
+        # Identical bits need one schedule from the first call on, whatever the disk holds.
+        return rule.choose(state_problem(op, lowered, graph, True, False))
+    return _ask_selector(op, lowered, graph, True)
+
+
+def _ask_selector(op: Operator, lowered: Lowered, graph: Graph, reused: bool) -> Schedule:
+    chooser = selector.for_device(graph._device_index)
+    problem = state_problem(op, lowered, graph, reused, "reused" in chooser.kinds)
+    schedule = chooser.choose(problem)
+    for observer in observers:
+        observer(op, graph, problem)
+    return schedule
 
 
 @lru_cache(maxsize=4096)
 def _kernel(
-    computation: Computation, schedule: Schedule, depth: int, index: str, moved: bool, device: int
-) -> tuple[runtime.Launch, int, str]:
-    vector = vector_length(computation, depth, schedule.vector_bytes)
-    source = operator_source(computation, schedule, vector, index, moved)
-    return runtime.load(source, device), vector, str(schedule)
+    op: Operator, finish: Expr, schedule: Schedule, index: torch.dtype, moved: bool, device: int
+) -> tuple[runtime.Launch, int, str, str]:
+    lowered, index_name = lower(op), dtype_name(index)
+    assert lowered is not None
+    vector = vector_length(lowered.computation, lowered.depth, schedule.vector_bytes)
+    source = operator_source(lowered.computation, schedule, vector, index_name, moved, finish)
+    return runtime.load(source, device), vector, str(schedule), index_name
+
+
+class Walk(NamedTuple):
+    """The edges as a kernel reads them."""
+
+    addresses: Sequence[int]
+    """Of the offsets, rows, columns, edge ids and tasks; 0 for those that there are not."""
+    arrays: Sequence[Tensor | None]
+    """What holds that memory."""
+    num_tasks: int | None = None
+
+
+def _walk(op: Operator, computation: Computation, graph: Graph, schedule: Schedule) -> Walk:
+    side = row_side(op)
+    ids = graph._ids(side)
+    offsets = order = cols = tasks = None
+    if schedule.form == "row" and not computation.per_edge:
+        offsets, order = ids.offsets(graph._size(side)), ids.order()
+        if schedule.window:
+            tasks = ids.tasks(graph._size(side), schedule.chunk, schedule.window)
+        if computation.reads("col"):
+            cols = graph._sorted_neighbours(side)
+    elif computation.reads("col"):
+        cols = graph._ids("u" if side == "v" else "v").values
+    arrays = (offsets, ids.values, cols, order, tasks)
+    return Walk([*map(address_of, arrays)], arrays, None if tasks is None else tasks.shape[0])
 
 
 class _Launcher:
     """A compiled kernel with all of its arguments that stay the same from call to call."""
 
     def __init__(
-        self, op: Operator, lowered: Lowered, graph: Graph, schedule: Schedule, lasting: bool
+        self,
+        op: Operator,
+        lowered: Lowered,
+        graph: Graph,
+        schedule: Schedule,
+        lasting: bool,
+        walk: Walk | None = None,
+        finish: Expr = TOTAL,
     ) -> None:
         computation, heads, depth = lowered
-        side = row_side(op)
-        ids = graph._ids(side)
-        offsets = order = cols = tasks = None
-        if schedule.form == "row" and not computation.per_edge:
-            offsets, order = ids.offsets(graph._size(side)), ids.order()
-            if schedule.window:
-                tasks = ids.tasks(graph._size(side), schedule.chunk, schedule.window)
-            if computation.reads("col"):
-                cols = graph._sorted_neighbours(side)
-        elif computation.reads("col"):
-            cols = graph._ids("u" if side == "v" else "v").values
-        self._arrays = (offsets, ids.values, cols, order, tasks)
-
-        index = dtype_name(graph._index_dtype)
+        addresses, self._arrays, num_tasks = walk or _walk(op, computation, graph, schedule)
         self._device, self._device_index = graph.device, graph._device_index
-        self._kernel, vector, spelled = _kernel(
-            computation, schedule, depth, index, order is not None, self._device_index
+        self._kernel, vector, spelled, index = _kernel(
+            op, finish, schedule, graph._index_dtype, addresses[3] != 0, self._device_index
         )
-        sizes = (graph._size(side), graph.num_edges, heads, depth)
+        sizes = (graph._size(row_side(op)), graph.num_edges, heads, depth)
         self._blocks, words, self._scratch_bytes, self._counters = operator_geometry(
-            computation, schedule, vector, index, *sizes, None if tasks is None else len(tasks)
+            computation, schedule, vector, index, *sizes, num_tasks
         )
-        self._words = [*map(address_of, self._arrays), *words]
+        self._words = [*addresses, *words]
         self._num_constants = computation.num_constants
         self._shape = (graph._size(op.target), *op.out_shape)
         self._dtype = op.dtype
@@ -170,7 +205,7 @@ class _Launcher:
         devices.launch(self._kernel, self._device_index, self._blocks, stream, words)
 
 
-class _DirectPlan(_Launcher):
+class DirectPlan(_Launcher):
     """One launch that writes every element of the result."""
 
     def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:

@@ -77,13 +77,13 @@ def test_a_wrong_result_gets_no_time(cuda_backend, monkeypatch):
 def test_a_new_graph_pays_for_sorting_in_every_run(cuda_backend, monkeypatch, history, sorts):
     subject = case(cuda_backend, history)
     orders, loaded, load = {}, [], runtime.load
-    plan = cuda_plans._DirectPlan.run
+    plan = cuda_plans.DirectPlan.run
 
     def run(self, *arguments):
         orders[id(self._arrays[3])] = self._arrays[3]
         return plan(self, *arguments)
 
-    monkeypatch.setattr(cuda_plans._DirectPlan, "run", run)
+    monkeypatch.setattr(cuda_plans.DirectPlan, "run", run)
     monkeypatch.setattr(runtime, "load", lambda s, device: loaded.append(s) or load(s, device))
     cuda_plans._kernel.cache_clear()
     stopwatch = planted.Stopwatch(cuda_backend)

@@ -1,0 +1,123 @@
+"""Convolutions under autograd. The gradient of a sum is the same convolution, transposed."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.autograd import apply_in_backward, direct_apply
+from adaptive_gnn.ops.convolution.layout import Layout, layout_of
+from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
+from adaptive_gnn.ops.expression import load
+from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
+
+_has_storage, _is_grad_enabled = torch._C._has_storage, torch.is_grad_enabled
+
+
+class Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, call: Call, x: Tensor, weight: Any, eps: Any, root: Any, bias: Any
+    ) -> Tensor:
+        ctx.call, ctx.dtype = call, x.dtype
+        if weight is not None or eps is not None:
+            ctx.save_for_backward(weight, eps, x if ctx.needs_input_grad[3] else None)
+        return run(call, x, weight, eps, root, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (grad,), (graph, layout, kind, target, _) = grads, ctx.call
+        _, wants_x, _, wants_eps, wants_root, wants_bias = ctx.needs_input_grad
+        weight, eps, x = ctx.saved_tensors or (None, None, None)
+        for_x = None
+        if wants_x:
+            call = (graph, layout, kind, "u" if target == "v" else "v", ctx.dtype)
+            transposed = in_steps if not _has_storage(grad) else _sum if _is_grad_enabled() else run
+            for_x = transposed(call, grad, weight, eps, None, None)
+        for_eps = (grad * x).sum().unsqueeze(0) if wants_eps else None
+        for_bias = grad.sum(0) if wants_bias else None
+        return None, for_x, None, for_eps, grad if wants_root else None, for_bias
+
+
+class Extreme(torch.autograd.Function):
+    """Tied edges share the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Operator, Graph, Layout], x: Tensor) -> Tensor:
+        ctx.call = call
+        out, ties = run_operator(*call, (x,))
+        ctx.save_for_backward(x, out, ties)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
+        (op, graph, layout), (x, out, ties) = ctx.call, ctx.saved_tensors
+        share = (grads[0] if x.itemsize > 2 else grads[0].float()) / ties
+        gradient = op.gradients(graph._index_dtype)[0]
+        assert gradient is not None
+        if _is_grad_enabled() or not _has_storage(share):
+            tensors = (x, share, out.detach())
+            return None, apply_in_backward(gradient.operator, graph, tensors, (), None)
+        return None, run_operator(gradient.operator, graph, layout, (x, share, out))[0]
+
+
+_sum, _extreme = direct_apply(Convolution), direct_apply(Extreme)
+
+
+@lru_cache(maxsize=1024)
+def _extreme_of(kind: str, width: int, dtype: torch.dtype, ties: str) -> Operator:
+    row = (width,)
+    return describe(load(0), (Operand("u", row, dtype),), row, "v", kind, row, dtype, ties)
+
+
+def convolve(
+    graph: Graph,
+    kind: str,
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: Tensor | None = None,
+    root: Tensor | None = None,
+    bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """``reduce(weight[e] * x[u]) + (1 + eps) * x[v] + root[v] + bias``, over the edges into ``v``.
+
+    The caller vouches for the tensors, and that there are edges and features. ``x`` is saved for
+    backward by a ``max`` or ``min``, and for the gradient of ``weight`` or ``eps``.
+
+    Args:
+        kind: ``sum`` or ``mean``; ``max`` or ``min``, which take ``x`` alone; ``normalised``, a sum
+            with no ``weight`` in which each edge is divided by the roots of its ends' in-degrees;
+            or ``normalised with loops``, after making sure of exactly one loop on every node.
+        x: ``[num_src, width]``
+        weight: ``[num_edges]``
+        eps: ``[1]``, on a square graph
+        root: ``[num_dst, width]``
+        bias: ``[width]``
+        dtype: The result has this type, or a wider one if a tensor does.
+    """
+    dtype, wants_gradient = dtype or x.dtype, False
+    for tensor in (x, weight, eps, root, bias):
+        if tensor is not None:
+            wants_gradient = wants_gradient or tensor.requires_grad
+            if tensor.dtype is not dtype:
+                dtype = torch.promote_types(dtype, tensor.dtype)
+    wants_gradient = wants_gradient and _is_grad_enabled()
+    layout = layout_of(graph, kind, accumulator(dtype), weight is not None)
+    out: Tensor
+    if kind in ("max", "min"):
+        op = _extreme_of(kind, x.shape[1], x.dtype, "share" if wants_gradient else "none")
+        if wants_gradient:
+            out = _extreme((op, graph, layout), x)
+            return out
+        return run_operator(op, graph, layout, (x,))[0]
+    if not wants_gradient:
+        way = run
+    else:
+        way = in_steps if weight is not None and weight.requires_grad else _sum
+    out = way((graph, layout, kind, "v", dtype), x, weight, eps, root, bias)
+    return out

@@ -1,0 +1,141 @@
+"""How a graph is laid out for one kind of convolution, and the plans that run on that.
+
+On a GPU a graph starts in buckets, which cost three launches. One that comes back and is large
+enough for the kernels' time to matter is then sorted, and gets the selector's schedules.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import devices
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops import cuda_plans
+from adaptive_gnn.ops.convolution.description import KINDS, Kind
+from adaptive_gnn.ops.cuda_plans import DirectPlan, Walk
+from adaptive_gnn.ops.lowering import Lowered, lower
+from adaptive_gnn.ops.operator import Operator
+from adaptive_gnn.selector import Problem, rule
+from adaptive_gnn.structure.buckets import Buckets, fill_buckets
+from adaptive_gnn.structure.ids import Ids, building
+from cupy_kernels.computation import TOTAL, Expr
+from cupy_kernels.schedule import Schedule
+
+EDGES_WORTH_SORTING, CALLS_THAT_SHOW_REUSE = 2**18, 12
+PRESCALED_EDGES, PRESCALED_DEGREE = 2**22, 16
+"""From both on, a factor per edge costs more than another pass over the nodes."""
+
+_deterministic = torch._C._get_deterministic_algorithms
+
+
+def _lowered(op: Operator) -> Lowered:
+    lowered = lower(op)
+    assert lowered is not None
+    return lowered
+
+
+@lru_cache(maxsize=4096)
+def _schedule_for_buckets(op: Operator, edge_bits: int, degree_bits: int) -> Schedule:
+    edges = 2**edge_bits * 3 // 4
+    rows = max(edges * 16 // (3 << degree_bits), 1)
+    few = min(edges, rule.EDGES_WORTH_PREPARING - 1)  # more would get a list of tasks
+    rows_of_few = max(rows * few // edges, 1)
+    return rule.choose(
+        Problem(*_lowered(op), rows_of_few, rows_of_few, few, False, False, True, False)
+    )
+
+
+def _without_loops(graph: Graph) -> Graph | None:
+    """None if there are no loops."""
+    ends = graph._ids("u"), graph._dst
+    with building(graph._dst.values):
+        others = (ends[0].values != ends[1].values).nonzero().squeeze(1)
+        if len(others) == graph.num_edges:
+            return None
+        src, dst = (Ids(i.values.index_select(0, others), 0, i.highest, i.ascending) for i in ends)
+    return Graph._from_ids(src, dst, graph.num_src, graph.num_dst)
+
+
+class Layout:
+    """Does not hold its graph, so that dropping the graph frees both at once."""
+
+    def __init__(
+        self, graph: Graph, kind: Kind, real: torch.dtype, weighted: bool, is_sorted: bool
+    ) -> None:
+        self.plans: dict[Any, Any] = {}
+        self.calls = 0
+        self.kept: Layout | None = None
+        """An earlier layout that a captured CUDA graph still reads."""
+        self.was_captured = self.prescales = False
+        self.on_gpu = graph.device.type == devices.KERNEL_DEVICE
+        self.buckets: Buckets | None = None
+        self.factors: Tensor | None = None
+        self._kind, self._loopless = kind, False
+        self._edges: Graph | None = None
+        if not is_sorted:
+            self.buckets = fill_buckets(graph, kind.factor, real, kind.replaces_loops, weighted)
+            self.factors = self.buckets.factors
+            return
+        edges = self.edges(graph)
+        count = edges.num_edges
+        self.on_gpu &= count > 0
+        self.prescales = count >= max(PRESCALED_EDGES, PRESCALED_DEGREE * graph.num_dst)
+        if kind.factor:
+            with building(edges._dst.values):
+                degrees = edges._dst.offsets(graph.num_dst).diff().to(real) + kind.replaces_loops
+                factors = degrees.reciprocal() if kind.factor == "inverse" else degrees.rsqrt()
+                self.factors = factors.masked_fill_(degrees == 0, 0)
+
+    def edges(self, graph: Graph) -> Graph:
+        """Those along which messages pass."""
+        if self._kind.replaces_loops and not self._loopless:
+            self._edges, self._loopless = _without_loops(graph), True
+        return self._edges or graph
+
+    def plan(
+        self, graph: Graph, bare: Operator, whole: Operator, finish: Expr = TOTAL
+    ) -> DirectPlan:
+        """``whole`` is ``bare`` with the further operands that ``finish`` reads."""
+        if self.buckets is None:
+            devices.current_stream(graph._device_index)
+            graph, walk = self.edges(graph), None
+            schedule = cuda_plans.schedule_for_reuse(bare, _lowered(bare), graph)
+        else:
+            count, rows = graph.num_edges, graph._size(bare.target)
+            sizes = count.bit_length(), (4 * count // rows).bit_length()
+            schedule = _schedule_for_buckets(bare, *sizes)
+            walk = Walk(self.buckets.addresses[bare.target], self.buckets.arrays)
+        return DirectPlan(whole, _lowered(whole), graph, schedule, True, walk, finish)
+
+
+def _is_due_for_sorting(layout: Layout, graph: Graph) -> bool:
+    if graph._device_index >= 0 and torch._C._cuda_isCurrentStreamCapturing():
+        layout.was_captured = True
+        return False
+    layout.calls += 1
+    return graph._dst.reused or layout.calls > CALLS_THAT_SHOW_REUSE
+
+
+def layout_of(graph: Graph, kind: str, real: torch.dtype, weighted: bool) -> Layout:
+    needs, deterministic = KINDS[kind], _deterministic()
+    key = (needs, real, weighted, deterministic)
+    layout: Layout | None = graph._derived.get(key)
+    count = graph.num_edges
+    if layout is None:
+        is_sorted = (
+            deterministic
+            or graph.device.type != devices.KERNEL_DEVICE
+            or graph._index_dtype is not torch.int32
+            or count >= cuda_plans.EDGES_THAT_REPAY_AT_ONCE
+            or (count >= EDGES_WORTH_SORTING and graph._dst.reused)
+        )
+        layout = graph._derived[key] = Layout(graph, needs, real, weighted, is_sorted)
+    elif layout.buckets and count >= EDGES_WORTH_SORTING and _is_due_for_sorting(layout, graph):
+        earlier, layout = layout, Layout(graph, needs, real, weighted, True)
+        layout.kept = earlier if earlier.was_captured else None
+        graph._derived[key] = layout
+    return layout
