@@ -22,6 +22,7 @@ _MODULES = (
     "matmul",
     "degrees",
     "graph_conv",
+    "rel_graph_conv",
     "guards",
     "sampling",
     "mirror",
