@@ -5,33 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import MessagePassing
 
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import eligibility, reduction
-from adaptive_gnn_pyg.hooks import has_module_hooks
+from adaptive_gnn_pyg.layers.unobserved import plain_reduction
 from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.scatter import scatter
 
-_JUST_SCATTER = {
-    aggr.SumAggregation: "sum",
-    aggr.MeanAggregation: "mean",
-    aggr.MaxAggregation: "max",
-    aggr.MinAggregation: "min",
-}
-
-
-def _is_customised(module: Any) -> bool:
-    return has_module_hooks(module) or "forward" in module.__dict__ or "reduce" in module.__dict__
-
 
 def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
-    module = layer._modules.get("aggr_module")
-    reduce = _JUST_SCATTER.get(type(module))
     is_plain = ptr is None and type(index) is Tensor and type(dim_size) is int
     try:
         # The layers of Python in between cost a small graph as much as the patch adds to it.
-        if reduce and is_plain and not _is_customised(module):
+        if is_plain and (reduce := plain_reduction(layer._modules.get("aggr_module"))):
             return scatter(inputs, index, layer.node_dim, dim_size, reduce)
         reduction.check_for_stock(index, dim_size)
         return _AGGREGATE.original(layer, inputs, index, ptr, dim_size)

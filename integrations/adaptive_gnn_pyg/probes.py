@@ -11,6 +11,14 @@ _DEGREE = 4
 """Sparse graphs gain least."""
 
 
+class _Sage(SAGEConv):
+    """A subclass is not served whole, so it takes the route whose break-even sizes are sought."""
+
+
+class _Gcn(GCNConv):
+    """As `_Sage`."""
+
+
 def make_steps(
     num_edges: int, width: int, is_new: bool, device: torch.device
 ) -> list[Callable[[], object]]:
@@ -30,4 +38,4 @@ def make_steps(
 
         return step
 
-    return [step_of(SAGEConv, num_edges), step_of(GCNConv, num_edges - num_nodes)]
+    return [step_of(_Sage, num_edges), step_of(_Gcn, num_edges - num_nodes)]

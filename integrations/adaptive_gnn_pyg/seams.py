@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from adaptive_gnn_pyg import aggregate, gather, loops, normalisation, scatter, softmax, spmm
+from adaptive_gnn_pyg.layers import seams as layers
 from adaptive_gnn_pyg.rebinding import Bindings
 from adaptive_gnn_pyg.sampling import loaders, neighbor_sampler, node2vec, saint, shadow
 
-_MESSAGE_PASSING = (aggregate, gather, loops, normalisation, scatter, softmax, spmm)
+_MESSAGE_PASSING = (aggregate, gather, layers, loops, normalisation, scatter, softmax, spmm)
 _SAMPLING = (loaders, neighbor_sampler, node2vec, saint, shadow)
 _SEAMS = [seam for module in (*_MESSAGE_PASSING, *_SAMPLING) for seam in module.SEAMS]
 

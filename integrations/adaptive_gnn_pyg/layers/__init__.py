@@ -1,0 +1,1 @@
+"""PyG's simple layers served whole, without ``propagate``, where nothing could tell."""

@@ -1,0 +1,41 @@
+"""The ``forward`` of each layer that can be served whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch_geometric
+from torch_geometric import nn
+
+from adaptive_gnn_pyg.layers import relational, simple
+from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
+from adaptive_gnn_pyg.rebinding import Seam
+
+_LAYERS: dict[type, Callable[..., Any]] = {
+    nn.GCNConv: simple.gcn,
+    nn.SAGEConv: simple.sage,
+    nn.GraphConv: simple.graph_conv,
+    nn.GINConv: simple.gin,
+    nn.RGCNConv: relational.rgcn,
+    nn.FastRGCNConv: relational.rgcn,
+}
+_RELEASES = ("2.6.", "2.7.", "2.8.")
+"""Those whose layers are known to compute what ours do."""
+
+
+def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
+    original = kind.forward
+    is_known = torch_geometric.__version__.startswith(_RELEASES)
+
+    def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        reduce = reduction_of(layer, kind) if is_known else None
+        out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
+        return original(layer, *args, **kwargs) if out is None else out
+
+    return Seam(kind, "forward", forward)
+
+
+SEAMS = tuple(
+    _seam(kind, whole) for kind, whole in _LAYERS.items() if home(kind.forward) == kind.__module__
+)

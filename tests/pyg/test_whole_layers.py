@@ -1,0 +1,322 @@
+"""Layers that are served whole, against stock PyG."""
+
+import copy
+import gc
+import weakref
+from functools import partial
+
+import pytest
+import torch
+from torch.nn import Identity, Linear, ReLU, Sequential
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn
+from torch_geometric.nn.conv import gcn_conv
+
+import adaptive_gnn as ag
+from adaptive_gnn.ops.convolution import layout
+from adaptive_gnn.structure import cache
+from adaptive_gnn_pyg.layers import ordering
+from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
+
+REVERSED = {"flow": "target_to_source"}
+LAYERS = {
+    "gcn": lambda: nn.GCNConv(8, 4),
+    "gcn widening": lambda: nn.GCNConv(8, 12),
+    "gcn improved": lambda: nn.GCNConv(8, 4, improved=True, bias=False),
+    "gcn without loops": lambda: nn.GCNConv(8, 4, add_self_loops=False),
+    "gcn unnormalised": lambda: nn.GCNConv(8, 4, normalize=False),
+    "gcn reversed": lambda: nn.GCNConv(8, 4, **REVERSED),
+    "gcn cached": lambda: nn.GCNConv(8, 4, cached=True),
+    "sage": lambda: nn.SAGEConv(8, 4),
+    "sage widening": lambda: nn.SAGEConv(8, 12, "sum", normalize=True),
+    "sage max": lambda: nn.SAGEConv(8, 4, "max"),
+    "sage min projected": lambda: nn.SAGEConv(8, 4, "min", project=True),
+    "sage rootless": lambda: nn.SAGEConv(8, 4, root_weight=False, bias=False, **REVERSED),
+    "gin": lambda: nn.GINConv(Linear(8, 12), eps=0.3, train_eps=True),
+    "gin narrowing": lambda: nn.GINConv(Sequential(Linear(8, 4), ReLU(), Linear(4, 3)), eps=0.3),
+    "gin mean": lambda: nn.GINConv(Identity(), train_eps=True, aggr="mean"),
+    "graph": lambda: nn.GraphConv(8, 4),
+    "graph mean": lambda: nn.GraphConv(8, 12, "mean"),
+}
+EMULATED = ["gcn", "gcn cached", "sage", "sage max", "gin"]
+FAMILIES = ["gcn", "sage", "sage max", "gin", "graph"]
+
+
+def setting(name, device="cpu", dtype=torch.float64):
+    layer = LAYERS[name]().to(device, dtype)
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    return layer, randn(NUM_NODES, 8, device=device, dtype=dtype), edge_index(device)
+
+
+@pytest.fixture
+def gathers(monkeypatch):
+    """The layers that went through ``propagate`` under the patch."""
+    seen, check = [], nn.MessagePassing._check_input
+
+    def spy(layer, *args):
+        if hasattr(nn.MessagePassing._index_select_safe, "__wrapped__"):
+            seen.append(layer)
+        return check(layer, *args)
+
+    monkeypatch.setattr(nn.MessagePassing, "_check_input", spy)
+    return seen
+
+
+@pytest.fixture
+def assert_whole(gathers):
+    def check(run, *inputs, **options):
+        assert_same(run, *inputs, **options)
+        assert not gathers
+
+    return check
+
+
+def schedules():
+    return [row["schedule"] for row in ag.report().to_dict()["operators"]]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("learnt", [True, False], ids=["learnt features", "fixed features"])
+def test_layer(device, assert_whole, name, learnt):
+    layer, x, edges = setting(name, device)
+    x.requires_grad_(learnt)
+    assert_whole(lambda: layer(x, edges), layer, x)
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_a_layer_is_one_launch_each_way(cuda_backend, assert_whole, name):
+    layer, x, edges = setting(name, cuda_backend, torch.float32)
+    assert_whole(lambda: layer(x, edges), layer, x)
+    assert ag.report().accelerated == 2 * 2
+
+
+def test_the_end_of_a_list_that_dropped_loops_leave_unused(cuda_backend, assert_whole):
+    layer, x, edges = setting("gcn", cuda_backend, torch.float32)
+    edges = torch.cat([edges, torch.full_like(edges, 3), edges[:1].expand(2, -1)], 1)
+    assert_whole(lambda: layer(x, edges), layer, x)
+
+
+@pytest.mark.parametrize("prescaled", [False, True])
+def test_a_graph_that_comes_back_is_sorted(cuda_backend, assert_whole, monkeypatch, prescaled):
+    monkeypatch.setattr(layout, "EDGES_WORTH_SORTING", 0)
+    monkeypatch.setattr(layout, "CALLS_THAT_SHOW_REUSE", 0)
+    if prescaled:
+        monkeypatch.setattr(layout, "PRESCALED_EDGES", 0)
+        monkeypatch.setattr(layout, "PRESCALED_DEGREE", 0)
+    layer, x, edges = setting("gcn", cuda_backend, torch.float32)
+    assert_whole(lambda: layer(x, edges), layer, x)
+    assert {schedule.endswith(" w0") for schedule in schedules()} == {True, False}
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_graph_of_loops_alone(device, assert_whole, deterministic):
+    layer, x, edges = setting("gcn", device)
+    edges[0] = edges[1]
+    torch.use_deterministic_algorithms(deterministic, warn_only=True)
+    assert_whole(lambda: layer(x, edges), layer, x)
+
+
+@pytest.mark.parametrize("name", ["gcn", "gcn improved", "gcn unnormalised", "graph", "graph mean"])
+@pytest.mark.parametrize("learnt", [True, False], ids=["learnt weights", "fixed weights"])
+def test_edge_weights(device, assert_whole, name, learnt):
+    layer, x, edges = setting(name, device)
+    edges = edges.unique(dim=1)  # stock code keeps any one of a node's repeated loops
+    weight = torch.rand(edges.shape[1]).to(x).requires_grad_(learnt)
+    assert_whole(lambda: layer(x, edges, edge_weight=weight), layer, x, weight)
+
+
+def test_cached_keeps_its_meaning(device, assert_whole):
+    layer, x, edges = setting("gcn cached", device)
+    stock, other = copy.deepcopy(layer), edge_index(device)
+    expected = stock(x, edges)
+    with ag.patch(strict=True):
+        for given in (edges, other):
+            torch.testing.assert_close(layer(x, given), expected)
+    torch.testing.assert_close(layer._cached_edge_index, stock._cached_edge_index)
+    layer._cached_edge_index[1].mul_(2)
+    assert_whole(lambda: layer(x, other), layer, x)
+
+
+@pytest.mark.parametrize("name", FAMILIES[1:])
+@pytest.mark.parametrize("with_roots", [True, False])
+def test_bipartite(device, assert_whole, name, with_roots):
+    layer, x, edges = setting(name, device)
+    roots = randn(NUM_NODES + 3, 8, device=device)
+    pair, size = (x, roots if with_roots else None), (NUM_NODES, len(roots))
+    assert_whole(lambda: layer(pair, edges, size=size), layer, x, roots)
+
+
+def test_tied_maxima_share_their_gradient(backend, assert_whole):
+    layer, x, edges = setting("sage max", backend, torch.float32)
+    assert_whole(lambda: layer(x + (x.round().clamp(max=0) - x).detach(), edges), layer, x)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "gcn widening", "gin mean"])
+def test_second_derivatives(device, assert_whole, name):
+    layer, x, edges = setting(name, device)
+
+    def gradients():
+        loss = layer(x, edges).tanh().sum()
+        return torch.autograd.grad(loss, [x, *layer.parameters()], create_graph=True)
+
+    assert_whole(gradients, layer, x)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_batched_gradients(device, no_bypass, assert_whole, name):
+    layer, x, edges = setting(name, device)
+    jacobian = partial(torch.autograd.functional.jacobian, vectorize=True)
+    assert_whole(lambda: jacobian(lambda x: layer(x, edges), x), strict=False)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_autocast(device, assert_whole, name, dtype):
+    layer, x, edges = setting(name, device, torch.float32)
+    edges = edges[:, :40]  # stock code sums in 16 bits
+
+    def run():
+        with torch.autocast(device, torch.bfloat16):
+            return layer(x.to(dtype), edges)
+
+    assert_whole(run, x, tolerance=0.06)
+
+
+@pytest.mark.parametrize("name", ["gcn widening", "sage rootless", "gin narrowing", "gin mean"])
+def test_features_may_be_edited_where_stock_allows_it(device, assert_whole, name):
+    layer, x, edges = setting(name, device)
+    layer.requires_grad_(name in ("sage rootless", "gin narrowing"))
+
+    def run():
+        h = x.clone()
+        out = layer(h, edges)
+        h.zero_()
+        return out.mul_(2)
+
+    assert_whole(run, layer, x)
+
+
+def test_a_lazy_layer_in_a_checkpoint(device, gathers):
+    _, x, edges = setting("sage", device)
+
+    def run():
+        layer = nn.SAGEConv(-1, 4).to(device, x.dtype)
+        return checkpoint(layer, x, edges, use_reentrant=False)
+
+    assert_same(run, x)
+    assert not gathers
+
+
+def doubled(function):
+    return lambda *args, **kwargs: 2 * function(*args, **kwargs)
+
+
+def doubling_hook(module, args, out):
+    return 2 * out
+
+
+OBSERVERS = {
+    "message hook": lambda layer, _: layer.register_message_forward_hook(doubling_hook),
+    "aggregate hook": lambda layer, _: layer.register_aggregate_forward_hook(doubling_hook),
+    "propagate hook": lambda layer, _: layer.register_propagate_forward_hook(doubling_hook),
+    "aggregation hook": lambda layer, _: layer.aggr_module.register_forward_hook(doubling_hook),
+    "custom aggregation": lambda layer, _: setattr(layer, "aggr_module", nn.aggr.VarAggregation()),
+    "linear hooks": lambda layer, _: [
+        module.register_forward_hook(doubling_hook)
+        for module in layer.modules()
+        if isinstance(module, Linear | nn.Linear)
+    ],
+    "linear class": lambda _, patch: [
+        patch.setattr(kind, "forward", doubled(kind.forward)) for kind in (Linear, nn.Linear)
+    ],
+    "aggregation class": lambda layer, patch: patch.setattr(
+        type(layer.aggr_module), "forward", doubled(type(layer.aggr_module).forward)
+    ),
+    "gcn_norm": lambda _, patch: patch.setattr(gcn_conv, "gcn_norm", lambda e, *_: (e, None)),
+    **{
+        f"{name} of the {place}": lambda layer, patch, name=name, owner=owner: patch.setattr(
+            owner(layer), name, doubled(getattr(owner(layer), name))
+        )
+        for name in ("message", "aggregate", "update", "propagate")
+        for place, owner in (("instance", lambda layer: layer), ("class", type))
+    },
+}
+
+
+@pytest.mark.parametrize("observer", OBSERVERS)
+def test_what_changes_a_layer_is_honoured(no_bypass, monkeypatch, observer):
+    for name in ("gcn", "sage", "gin narrowing") if "linear" in observer else ("gcn",):
+        layer, x, edges = setting(name)
+        with ag.patch():
+            layer(x, edges)
+        with monkeypatch.context() as patch:
+            OBSERVERS[observer](layer, patch)
+            assert_same(partial(layer, x, edges), layer, x, strict=False)
+
+
+def test_a_subclass_and_decomposed_layers_propagate(gathers):
+    class Subclass(nn.GCNConv):
+        pass
+
+    _, x, edges = setting("gcn")
+    for layer in (Subclass(8, 4).double(), nn.GCNConv(8, 4, decomposed_layers=2).double()):
+        assert_same(partial(layer, x, edges), layer, x)
+        assert layer in gathers
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_bad_input_gets_its_usual_error(device, name):
+    layer, x, edges = setting(name, device)
+    with ag.patch(strict=True):
+        with pytest.raises(TypeError, match="colour"):
+            layer(x, edges, colour=1)
+        with pytest.raises(RuntimeError, match="shapes"):
+            layer(x[:, :5], edges)
+        for row, bad in ((0, -1), (1, NUM_NODES)):
+            wrong = edges.clone()
+            wrong[row, 7] = bad
+            with pytest.raises(IndexError, match=str(bad)):
+                layer(x, wrong)
+        if name != "gcn":
+            with pytest.raises(ValueError, match="size"):
+                layer(x, edges, size=(NUM_NODES, 5))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "learnt", "projects"),
+    [(64, 16, True, True), (16, 64, True, False), (64, 16, False, True), (48, 32, False, False)],
+)
+def test_the_narrower_side_is_summed(inputs, outputs, learnt, projects):
+    graph = ag.Graph.from_edges(*edge_index())
+    x, weight = randn(1, inputs).requires_grad_(learnt), randn(outputs, inputs)
+    for in_stock in (False, True):
+        assert ordering.projects_first(graph, x, weight, in_stock) == projects
+        assert ordering.projects_first(graph, x.half(), weight.half(), in_stock) == in_stock
+
+
+def test_structure_is_freed_with_the_edges(backend):
+    layer, x, edges = setting("gcn", backend, torch.float32)
+    gc.disable()
+    try:
+        with ag.patch(strict=True):
+            layer(x, edges).sum().backward()
+        src, dst = cache.lookup_pair(edges)
+        (kept,) = dst.graph(src, NUM_NODES, NUM_NODES)._derived.values()
+        alive = weakref.ref(kept)
+        del src, dst, kept, edges
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_large_graph_with_hubs(assert_whole, monkeypatch, name, prepared):
+    layer, x = setting(name, "cuda")[0], randn(20_000, 8, device="cuda")
+    edges = (torch.rand(2, 400_000, device="cuda") ** 3 * len(x)).long()
+    if prepared:
+        monkeypatch.setattr(layout, "CALLS_THAT_SHOW_REUSE", 0)
+        monkeypatch.setattr(layout, "PRESCALED_EDGES", 0)
+    assert_whole(lambda: layer(x, edges), layer, x, strict=False, tolerance=1e-9)
