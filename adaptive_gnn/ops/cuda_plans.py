@@ -196,8 +196,8 @@ class _Launcher:
             words[2:4] = space.addresses
         if stream != self._stream:
             self._share_with(stream)
-        inputs = [readable(tensor, 16) for tensor in tensors]
-        words += [tensor.data_ptr() for tensor in inputs]
+        inputs = [*map(readable, tensors)]
+        words += map(Tensor.data_ptr, inputs)
         if count := self._num_constants:
             words += struct.unpack(f"{count}q", struct.pack(f"{count}d", *constants[:count]))
         else:

@@ -16,7 +16,7 @@ def address_of(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def readable(tensor: Tensor, alignment: int) -> Tensor:
+def readable(tensor: Tensor, alignment: int = 16) -> Tensor:
     """The tensor, or a copy if its values are not simply those at its address."""
     address = tensor.data_ptr()
     if tensor._is_zerotensor():  # autograd's placeholder for a gradient of zero

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from math import sqrt
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -18,7 +19,6 @@ from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from cupy_kernels.schedule import power_of_two
 
 _TYPICAL_WIDTH, _LARGEST_TILE = 32, 1024
-_MAX_TYPINGS = 4
 
 
 class Pairs(NamedTuple):
@@ -58,14 +58,16 @@ def _find(graph: Graph, types: Ids, num_types: int) -> Pairs:
 
 
 def pairs_of(graph: Graph, types: Ids, num_types: int) -> Pairs:
-    """For a graph with edges, and a type in ``[0, num_types)`` for each. Kept with the graph."""
+    """For a graph with edges, and a type in ``[0, num_types)`` for each. Kept while both live."""
     devices.current_stream(graph._device_index)
-    kept: dict[tuple[Ids, int], Pairs] = graph._derived.setdefault("pairs", {})
-    pairs = kept.get((types, num_types))
+    key = ("pairs", num_types)
+    if key not in graph._derived:
+        graph._derived[key] = WeakKeyDictionary()
+    pairs: Pairs | None = graph._derived[key].get(types)
     if pairs is None:
         with building(types.values):
-            pairs = _find(graph, types, num_types)
-        if len(kept) >= _MAX_TYPINGS:
-            kept.clear()
-        kept[types, num_types] = pairs
+            pairs = graph._derived[key][types] = _find(graph, types, num_types)
+    if graph._dst.reused and types.reused:
+        pairs.inward._reused()
+        pairs.outward._reused()
     return pairs

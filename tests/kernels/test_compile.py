@@ -63,6 +63,12 @@ def test_ids_kernel(capability, dtype, name):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("name", ["count_edges", "place_edges"])
+def test_buckets_kernel(capability, name):
+    assert compile_source(ids_source(name, "int32"), capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("types", [("bfloat16", "int32"), ("float64", "int64")], ids=str)
 @pytest.mark.parametrize("name", ["drop_infinite", "route"])
 def test_winners_kernel(capability, types, name):

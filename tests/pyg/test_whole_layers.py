@@ -197,6 +197,18 @@ def test_features_may_be_edited_where_stock_allows_it(device, assert_whole, name
     assert_whole(run, layer, x)
 
 
+def test_eps_may_change_before_backward(device, assert_whole):
+    layer, x, edges = setting("gin narrowing", device)
+
+    def run():
+        layer.eps.fill_(0.5)
+        out = layer(x, edges)
+        layer.eps.fill_(3)
+        return out
+
+    assert_whole(run, layer, x)
+
+
 def test_a_lazy_layer_in_a_checkpoint(device, gathers):
     _, x, edges = setting("sage", device)
 
@@ -301,11 +313,11 @@ def test_structure_is_freed_with_the_edges(backend):
     try:
         with ag.patch(strict=True):
             layer(x, edges).sum().backward()
-        src, dst = cache.lookup_pair(edges)
-        (kept,) = dst.graph(src, NUM_NODES, NUM_NODES)._derived.values()
-        alive = weakref.ref(kept)
-        del src, dst, kept, edges
-        assert alive() is None
+            src, dst = cache.lookup_pair(edges)
+            (kept,) = dst.graph(src, NUM_NODES, NUM_NODES)._derived.values()
+            alive = weakref.ref(kept)
+            del src, dst, kept, edges
+            assert alive() is None
     finally:
         gc.enable()
 

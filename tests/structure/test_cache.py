@@ -177,6 +177,7 @@ def test_a_new_graph_costs_one_wait_and_a_known_one_none():
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [nn.GCNConv, nn.GATConv, nn.SAGEConv])
 def test_a_middling_graph_is_taken_over_once_it_is_familiar(kind):
+    kind = type("Subclass", (kind,), {})  # which is not served whole
     layer, x = kind(128, 128).cuda().double(), randn(5000, 128, device="cuda")
     edges = torch.randint(5000, (2, 600_000), device="cuda")
     expected = layer(x, edges)

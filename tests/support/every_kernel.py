@@ -4,6 +4,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops import winners
+from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.groups import GroupSampler
@@ -53,6 +54,9 @@ if __name__ == "__main__":
         picked = torch.randint(-1, len(src), x[:19].shape, dtype=torch.int32, device="cuda")
         winners.drop_infinite(g, out.detach().div_(0), picked)
         winners.route(g, x[:19].detach(), picked)
+    square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
+    for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
+        convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
     sample("cuda")
     torch.cuda.synchronize()
     print(f"{ag.report().accelerated} operator calls")

@@ -25,7 +25,10 @@ class Convolution(torch.autograd.Function):
     ) -> Tensor:
         ctx.call, ctx.dtype = call, x.dtype
         if weight is not None or eps is not None:
-            ctx.save_for_backward(weight, eps, x if ctx.needs_input_grad[3] else None)
+            _, wants_x, _, wants_eps, _, _ = ctx.needs_input_grad
+            ctx.save_for_backward(
+                *((weight, eps) if wants_x else (None, None)), x if wants_eps else None
+            )
         return run(call, x, weight, eps, root, bias)
 
     @staticmethod
@@ -115,6 +118,8 @@ def convolve(
             out = _extreme((op, graph, layout), x)
             return out
         return run_operator(op, graph, layout, (x,))[0]
+    if wants_gradient and eps is not None and x.requires_grad:
+        eps = eps.clone()  # DDP writes to a buffer on every forward pass
     if not wants_gradient:
         way = run
     else:

@@ -40,13 +40,11 @@ def _lowered(op: Operator) -> Lowered:
 
 @lru_cache(maxsize=4096)
 def _schedule_for_buckets(op: Operator, edge_bits: int, degree_bits: int) -> Schedule:
+    """For the middle of the sizes whose edges and fourfold mean degree have these bit lengths."""
     edges = 2**edge_bits * 3 // 4
     rows = max(edges * 16 // (3 << degree_bits), 1)
-    few = min(edges, rule.EDGES_WORTH_PREPARING - 1)  # more would get a list of tasks
-    rows_of_few = max(rows * few // edges, 1)
-    return rule.choose(
-        Problem(*_lowered(op), rows_of_few, rows_of_few, few, False, False, True, False)
-    )
+    problem = Problem(*_lowered(op), rows, rows, edges, False, False, True, False)
+    return rule.choose(problem)._replace(window=0)
 
 
 def _without_loops(graph: Graph) -> Graph | None:
