@@ -30,9 +30,10 @@ def is_vector(values: Any, length: int, edge_index: Tensor) -> bool:
 
 
 def repays(x: Tensor, edge_index: Tensor, width: int) -> bool:
-    """On a GPU a whole layer takes fewer calls than stock code at any size."""
+    """On a GPU a whole layer takes fewer calls than stock code at any size, unless the index was
+    made in inference mode: to recognise that one, every call waits for the device."""
     count = edge_index.shape[1]
-    return x.is_cuda or bypass.is_large(x, count, count * width)
+    return (x.is_cuda and not edge_index.is_inference()) or bypass.is_large(x, count, count * width)
 
 
 def graph_of(layer: Any, edge_index: Tensor, num_src: int, num_dst: int) -> Graph | None:

@@ -57,7 +57,10 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
         return None
     matrix, kind, count = affine[0], "sum", x.shape[0]
     width = matrix.shape[0]
-    if not (inputs.repays(x, edge_index, width) and inputs.is_vector(bias, width, edge_index)):
+    stock_waits = x.is_cuda and layer.add_self_loops and not layer.cached
+    if not (stock_waits or inputs.repays(x, edge_index, width)):
+        return None
+    if not inputs.is_vector(bias, width, edge_index):
         return None
     if layer.normalize:
         if home(gcn_conv.gcn_norm) != gcn_conv.__name__:
