@@ -14,7 +14,12 @@ from torch_geometric.explain import Explainer, GNNExplainer
 import adaptive_gnn as ag
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
 
-KINDS = [nn.GCNConv, nn.GATConv, nn.SAGEConv]
+
+class PropagatingGCN(nn.GCNConv):
+    """A subclass is not served whole."""
+
+
+KINDS = [nn.GCNConv, PropagatingGCN, nn.GATConv, nn.SAGEConv]
 
 
 def setting(kind, device="cpu", dtype=torch.float64):

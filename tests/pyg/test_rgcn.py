@@ -113,6 +113,14 @@ def test_a_type_out_of_range_is_left_to_stock_code(assert_typed, no_bypass):
     assert_typed(lambda: layer(x, edges, types), layer, x, strict=False, typed=False)
 
 
+def test_a_layer_can_be_scripted_after_its_first_call():
+    layer, x, edges, types = setting(RGCNConv, "cpu", dtype=torch.float32)
+    with ag.patch(strict=True):
+        out = layer(x, edges, types)
+        torch.testing.assert_close(torch.jit.script(layer)(x, edges, types), out)
+    assert ag.report().accelerated == 2
+
+
 def test_calls_do_not_grow_with_the_relations():
     def calls(count):
         layer, x, edges, types = setting(RGCNConv, "cpu", types=count)

@@ -323,6 +323,21 @@ def test_structure_is_freed_with_the_edges(backend):
 
 
 @pytest.mark.gpu
+def test_layers_share_one_wait_for_a_new_graph():
+    layers = [setting(name, "cuda")[0] for name in FAMILIES]
+    _, x, edges = setting("gcn", "cuda")
+    with ag.patch(), pytest.warns(UserWarning) as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            for layer in 3 * layers:
+                layer(x, edges).sum().backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
+    assert (ag.report().accelerated, ag.report().fallbacks) == (6 * len(layers), 0)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("prepared", [False, True])
 def test_a_large_graph_with_hubs(assert_whole, monkeypatch, name, prepared):

@@ -109,5 +109,7 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
         root = x_dst @ root if has_features else root[x_dst]
     if is_fast:
         layer.fuse = False
+    else:  # TorchScript needs this attribute, which only a call creates, and sets it before use
+        layer.__dict__.setdefault("_use_segment_matmul_heuristic_output", False)
     dtype = None if is_fast else torch.get_default_dtype()
     return convolve(pairs.outward, "sum", rows, None, None, root, layer.bias, dtype)
