@@ -34,14 +34,14 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (graph, layout, kind, target, _) = grads, ctx.call
-        _, wants_x, _, wants_eps, wants_root, wants_bias = ctx.needs_input_grad
+        _, wants_x, _, _, wants_root, wants_bias = ctx.needs_input_grad
         weight, eps, x = ctx.saved_tensors or (None, None, None)
         for_x = None
         if wants_x:
             call = (graph, layout, kind, "u" if target == "v" else "v", ctx.dtype)
             transposed = in_steps if not _has_storage(grad) else _sum if _is_grad_enabled() else run
             for_x = transposed(call, grad, weight, eps, None, None)
-        for_eps = (grad * x).sum().unsqueeze(0) if wants_eps else None
+        for_eps = (grad * x).sum().unsqueeze(0) if x is not None else None
         for_bias = grad.sum(0) if wants_bias else None
         return None, for_x, None, for_eps, grad if wants_root else None, for_bias
 

@@ -73,4 +73,4 @@ def bipartite(
         if tuple(size) != (num_src, num_dst):
             return None
     graph = graph_of(layer, edge_index, num_src, num_dst)
-    return graph and (graph, x_src, x_dst)
+    return None if graph is None else (graph, x_src, x_dst)

@@ -12,7 +12,7 @@ from adaptive_gnn_pyg.layers import relational, simple
 from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
 from adaptive_gnn_pyg.rebinding import Seam
 
-_LAYERS: dict[type, Callable[..., Any]] = {
+_LAYERS: dict[Any, Callable[..., Any]] = {
     nn.GCNConv: simple.gcn,
     nn.SAGEConv: simple.sage,
     nn.GraphConv: simple.graph_conv,

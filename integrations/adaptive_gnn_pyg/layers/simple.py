@@ -145,16 +145,13 @@ def graph_conv(
 
 def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) -> Tensor | None:
     """For a network that starts by narrowing its input."""
-    if not is_plain(net):
-        return None
-    first, *rest = net._modules.values() or [None] if type(net) is torch.nn.Sequential else [net]
-    affine = affine_of(first, x) if type(first) is torch.nn.Linear else None
-    if affine is None or eps.dtype is not x.dtype:
+    is_sequence = type(net) is torch.nn.Sequential and is_plain(net) and len(net) > 0
+    first, *rest = net if is_sequence else (net,)
+    affine = affine_of(first, x)
+    if affine is None or not projects_first(graph, x, affine[0], in_stock=False):
         return None
     matrix, bias = affine
-    if (bias is not None and bias.dtype is not x.dtype) or not projects_first(
-        graph, x, matrix, in_stock=False
-    ):
+    if eps.dtype is not x.dtype or (bias is not None and bias.dtype is not x.dtype):
         return None
     projected = linear(for_saving(x, matrix.requires_grad and not eps.requires_grad), matrix)
     out = convolve(graph, reduce, projected, None, eps, None, bias)
