@@ -172,6 +172,7 @@ def test_attention_weights_come_with_their_edges(device):
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 def test_small_inputs_are_left_to_stock(device, kind, flow):
+    kind = type("Subclass", (kind,), {})  # which is not served whole
     layer, x = kind(5, 4, flow=flow).to(device).double(), randn(NUM_NODES, 5, device=device)
     edges = edge_index(device)
     assert_same(lambda: layer(x, edges), x, layer, strict=False, accelerated=False)

@@ -91,6 +91,30 @@ def test_a_layer_is_one_launch_each_way(cuda_backend, assert_whole, name):
     assert ag.report().accelerated == 2 * 2
 
 
+@pytest.mark.parametrize("name", [n for n in LAYERS if "gcn" not in n and "rootless" not in n])
+def test_a_small_new_graph_is_not_prepared(cuda_backend, assert_whole, name):
+    layer, x, edges = setting(name, cuda_backend)
+    roots, weight = randn(NUM_NODES + 3, 8, device=x.device), randn(len(edges[0]), device=x.device)
+    weights = (weight,) if "graph" in name else ()
+
+    def run():
+        return [layer(given, edges.clone(), *weights) for given in (x, (x, roots))]
+
+    assert_whole(run, layer, x, roots, weight, strict=False, accelerated=False)
+    with ag.patch(), pytest.raises(IndexError, match="-1"):
+        layer(x, edges - 1)
+
+
+@pytest.mark.gpu
+def test_a_small_graph_takes_the_kernels_once_it_is_familiar(gathers):
+    layer, x, edges = setting("sage", "cuda")
+    expected = layer(x, edges)
+    with ag.patch():
+        for _ in range(20):
+            torch.testing.assert_close(layer(x, edges), expected)
+    assert (ag.report().fallbacks, ag.report().accelerated, gathers) == (12, 8, [])
+
+
 def test_the_end_of_a_list_that_dropped_loops_leave_unused(cuda_backend, assert_whole):
     layer, x, edges = setting("gcn", cuda_backend, torch.float32)
     edges = torch.cat([edges, torch.full_like(edges, 3), edges[:1].expand(2, -1)], 1)
@@ -326,7 +350,7 @@ def test_structure_is_freed_with_the_edges(backend):
 def test_layers_share_one_wait_for_a_new_graph():
     layers = [setting(name, "cuda")[0] for name in FAMILIES]
     _, x, edges = setting("gcn", "cuda")
-    with ag.patch(), pytest.warns(UserWarning) as caught:
+    with ag.patch(strict=True), pytest.warns(UserWarning) as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
             for layer in 3 * layers:
@@ -346,4 +370,4 @@ def test_a_large_graph_with_hubs(assert_whole, monkeypatch, name, prepared):
     if prepared:
         monkeypatch.setattr(layout, "CALLS_THAT_SHOW_REUSE", 0)
         monkeypatch.setattr(layout, "PRESCALED_EDGES", 0)
-    assert_whole(lambda: layer(x, edges), layer, x, strict=False, tolerance=1e-9)
+    assert_whole(lambda: layer(x, edges), layer, x, tolerance=1e-9)

@@ -9,6 +9,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import bypass, eligibility
+from adaptive_gnn_pyg.layers.unprepared import Unprepared, unprepared
 
 
 def is_edge_index(edge_index: Any) -> bool:
@@ -48,10 +49,10 @@ def graph_of(layer: Any, edge_index: Tensor, num_src: int, num_dst: int) -> Grap
     return None
 
 
-def bipartite(
+def _sides(
     layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Graph, Tensor, Tensor | None] | None:
-    """The graph and the features of its two sides, for a layer that takes one tensor or a pair."""
+) -> tuple[Tensor, Tensor | None, int] | None:
+    """The features of the sources and of the destinations, and how many of these there are."""
     if not is_edge_index(edge_index):
         return None
     x_src = x_dst = x
@@ -61,7 +62,7 @@ def bipartite(
         x_src, x_dst = x
         if x_dst is not None and not is_matrix(x_dst, edge_index):
             return None
-    if not is_matrix(x_src, edge_index) or not repays(x_src, edge_index, x_src.shape[1]):
+    if not is_matrix(x_src, edge_index):
         return None
     num_src = x_src.shape[0]
     num_dst = num_src if x_dst is None else x_dst.shape[0]
@@ -72,5 +73,31 @@ def bipartite(
             num_dst = size[1]
         if tuple(size) != (num_src, num_dst):
             return None
-    graph = graph_of(layer, edge_index, num_src, num_dst)
-    return None if graph is None else (graph, x_src, x_dst)
+    return x_src, x_dst, num_dst
+
+
+def _prepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Graph | None:
+    if not repays(x, edge_index, x.shape[1]):
+        return None
+    return graph_of(layer, edge_index, x.shape[0], num_dst)
+
+
+def bipartite(
+    layer: Any, x: Any, edge_index: Any, size: Any
+) -> tuple[Graph, Tensor, Tensor | None] | None:
+    """The graph and the features of its two sides, for a layer that takes one tensor or a pair."""
+    if (sides := _sides(layer, x, edge_index, size)) is None:
+        return None
+    graph = _prepared(layer, sides[0], edge_index, sides[2])
+    return None if graph is None else (graph, sides[0], sides[1])
+
+
+def cheapest_bipartite(
+    layer: Any, x: Any, edge_index: Any, size: Any
+) -> tuple[Graph | Unprepared, Tensor, Tensor | None] | None:
+    """As :func:`bipartite`, for a layer that can do without a prepared graph."""
+    if (sides := _sides(layer, x, edge_index, size)) is None:
+        return None
+    call = (layer, sides[0], edge_index, sides[2])
+    graph = unprepared(*call) or _prepared(*call)
+    return None if graph is None else (graph, sides[0], sides[1])

@@ -15,11 +15,12 @@ from torch.nn.functional import linear, normalize
 from torch_geometric.nn.conv import gcn_conv
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.convolution import convolve
+from adaptive_gnn.ops import convolution
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_first
 from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
+from adaptive_gnn_pyg.layers.unprepared import Unprepared, convolve
 
 _LINEAR = ("sum", "mean")
 
@@ -83,11 +84,18 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     if is_uniform and not projects_first(graph, x, matrix, in_stock=True):
         return linear(convolve(graph, kind, x), matrix, bias)
     dtype = None if kind == "sum" else x.dtype
-    return convolve(graph, kind, linear(x, matrix), edge_weight, None, None, bias, dtype)
+    projected = linear(x, matrix)
+    return convolution.convolve(graph, kind, projected, edge_weight, None, None, bias, dtype)
 
 
 def _with_root(
-    graph: Graph, reduce: str, x: Tensor, weight: Any, lin: Any, x_root: Any, lin_root: Any
+    graph: Graph | Unprepared,
+    reduce: str,
+    x: Tensor,
+    weight: Any,
+    lin: Any,
+    x_root: Any,
+    lin_root: Any,
 ) -> Tensor:
     """``lin(reduce(weight * x)) + lin_root(x_root)``"""
     near = affine_of(lin, x)
@@ -117,7 +125,7 @@ def _with_root(
 
 
 def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
-    sides = is_served(reduce, edge_index) and inputs.bipartite(layer, x, edge_index, size)
+    sides = is_served(reduce, edge_index) and inputs.cheapest_bipartite(layer, x, edge_index, size)
     if not sides:
         return None
     (graph, x_src, x_dst), children = sides, layer._modules
@@ -136,14 +144,16 @@ def graph_conv(
     layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None
 ) -> Tensor | None:
     is_simple = is_served(reduce, edge_index) if edge_weight is None else reduce in _LINEAR
-    sides = is_simple and inputs.bipartite(layer, x, edge_index, size)
+    sides = is_simple and inputs.cheapest_bipartite(layer, x, edge_index, size)
     if not sides or not inputs.is_vector(edge_weight, edge_index.shape[1], edge_index):
         return None
     graph, x_src, x_dst = sides
     return _with_root(graph, reduce, x_src, edge_weight, layer.lin_rel, x_dst, layer.lin_root)
 
 
-def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) -> Tensor | None:
+def _projected_gin(
+    graph: Graph | Unprepared, reduce: str, x: Tensor, eps: Tensor, net: Any
+) -> Tensor | None:
     """For a network that starts by narrowing its input."""
     is_sequence = type(net) is torch.nn.Sequential and is_plain(net) and len(net) > 0
     first, *rest = net if is_sequence else (net,)
@@ -161,7 +171,7 @@ def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) 
 
 
 def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Any:
-    sides = reduce in _LINEAR and inputs.bipartite(layer, x, edge_index, size)
+    sides = reduce in _LINEAR and inputs.cheapest_bipartite(layer, x, edge_index, size)
     if not sides or (eps := layer.eps) is None or not inputs.is_vector(eps, 1, edge_index):
         return None
     (graph, x_src, x_dst), net = sides, layer.nn
