@@ -75,6 +75,8 @@ def test_graphs_seen_once_get_nothing_that_waits(cuda_backend, shipped, problems
 def test_a_mini_batch_stays_new_from_layer_to_layer(cuda_backend, problems, kind):
     model, x = kind(4, 4, 4).to(cuda_backend), torch.randn(50, 4, device=cuda_backend)
     edges = torch.randint(50, (2, 300), device=cuda_backend)
+    for conv in model.convs:  # a layer that is served whole asks nothing about a new graph
+        conv.register_propagate_forward_hook(lambda *_: None)
     with ag.patch(strict=True):
         model(x, edges).sum().backward()
         assert {"once"} <= {problem.kind for problem in problems} <= {"once", "map", "dot"}

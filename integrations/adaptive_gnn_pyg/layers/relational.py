@@ -20,6 +20,7 @@ from adaptive_gnn_pyg.layers.simple import is_served
 
 MANY_RELATIONS = 8
 """From here on, stock code's loop costs more than our preparation even on the CPU."""
+_HEURISTIC = "_use_segment_matmul_heuristic_output"
 _FAST_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean"}
 
 
@@ -109,7 +110,7 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
         root = x_dst @ root if has_features else root[x_dst]
     if is_fast:
         layer.fuse = False
-    else:  # TorchScript needs this attribute, which only a call creates, and sets it before use
-        layer.__dict__.setdefault("_use_segment_matmul_heuristic_output", False)
+    else:  # TorchScript takes this attribute's type from what a call has left in it
+        layer.__dict__[_HEURISTIC] = bool(layer.__dict__.get(_HEURISTIC))
     dtype = None if is_fast else torch.get_default_dtype()
     return convolve(pairs.outward, "sum", rows, None, None, root, layer.bias, dtype)
