@@ -27,6 +27,9 @@ inline long long to_bits(double value) { return reinterpret<long long>(value); }
 inline float from_bits(int bits) { return reinterpret<float>(bits); }
 inline float exponential(float x) { return __builtin_expf(x); }
 inline double exponential(double x) { return __builtin_exp(x); }
+template <class T> T quick_exponential(T x) { return exponential(x); }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double logarithm(double x) { return __builtin_log(x); }
 inline double logarithm_1p(double x) { return __builtin_log1p(x); }
 template <class T> T larger_or_nan(T a, T b) { return a != a || b <= a ? a : b; }
