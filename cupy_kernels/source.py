@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from cupy_kernels.computation import Computation, Expr, nodes
 from cupy_kernels.geometry import WINNERS_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 
-_TYPES = {
+TYPES = {
     "float16": "Half",
     "bfloat16": "BFloat",
     "float32": "float",
@@ -23,6 +24,7 @@ _NODES = {
     "sub": "{} - {}",
     "mul": "{} * {}",
     "div": "{} / {}",
+    "fma": "multiply_add({}, {}, {})",
     "neg": "-{}",
     "exp": "exponential({})",
     "sigmoid": "Real(1) / (Real(1) + exponential(-{}))",
@@ -34,7 +36,6 @@ _NODES = {
     "bfloat16": "Real(BFloat({}))",
 }
 _LEAVES = {
-    "load": "Real(in{}[i])",
     "const": "Real(args.constants[{}])",
     "lit": "Real({!r})",
     "picked": "in{}[i] == edge",
@@ -50,15 +51,18 @@ class Source(NamedTuple):
 
 
 @cache
-def _read(name: str) -> str:
+def read(name: str) -> str:
     return (resources.files("cupy_kernels") / "cuda" / name).read_text(encoding="utf-8")
 
 
-def _statements(expr: Expr) -> str:
+def statements(expr: Expr, load: Callable[[int], str] = "Real(in{}[i])".format) -> str:
+    """The body of a function that returns ``expr``; ``load`` spells the value of an input."""
     names: dict[Expr, str] = {}
     lines = []
     for node in nodes(expr):
-        if node[0] in _LEAVES:
+        if node[0] == "load":
+            value = load(node[1])
+        elif node[0] in _LEAVES:
             value = _LEAVES[node[0]].format(node[1])
         else:
             value = _NODES[node[0]].format(*(names[argument] for argument in node[1:]))
@@ -73,13 +77,13 @@ def operator_source(
     """The kernel for one operator. ``permuted`` says that sorting has moved the edges."""
     name = "map_edges" if computation.per_edge else f"aggregate_{schedule.form}s"
     inputs = " ".join(
-        f"X({slot}, {_TYPES[i.dtype]}, At::{i.at}, Spread::{i.spread})"
+        f"X({slot}, {TYPES[i.dtype]}, At::{i.at}, Spread::{i.spread})"
         for slot, i in enumerate(computation.inputs)
     )
     settings = f"""
-using Index = {_TYPES[index]};
-using Real = {_TYPES[computation.real]};
-using Out = {_TYPES[computation.out_dtype]};
+using Index = {TYPES[index]};
+using Real = {TYPES[computation.real]};
+using Out = {TYPES[computation.out_dtype]};
 constexpr Reduce REDUCE = Reduce::{computation.reduce};
 constexpr Ties TIES = Ties::{computation.ties};
 constexpr bool PERMUTED = {str(permuted).lower()};
@@ -87,10 +91,10 @@ constexpr int BLOCK = {BLOCK_THREADS}, LANES = {schedule.lanes}, SPLIT = {schedu
 constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unroll};
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
 #define INPUTS(X) {inputs}
-#define MESSAGE {_statements(computation.expr)}
+#define MESSAGE {statements(computation.expr)}
 """
-    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("message.cuh")]
-    parts += [_read("reducer.cuh"), _read(f"{name}.cu")]
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("message.cuh")]
+    parts += [read("reducer.cuh"), read("tasks.cuh"), read(f"{name}.cu")]
     # One kernel finds a maximum and another compares with it or subtracts it. Both must round the
     # message alike, which fused multiply-adds would not guarantee.
     exact = computation.reduce in ("max", "min") or any(
@@ -101,20 +105,20 @@ constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computati
 
 def ids_source(name: str, dtype: str) -> Source:
     """A kernel that examines ids of the given type: ``survey_ids`` or ``bound_ids``."""
-    settings = f"using Id = {_TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
-    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read(f"{name}.cu")]
+    settings = f"using Id = {TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read(f"{name}.cu")]
     return Source(name, "\n".join(parts))
 
 
 def winners_source(name: str, dtype: str, index: str) -> Source:
     """A pass over the result of a max or min: ``drop_infinite`` or ``route``."""
     settings = f"""
-using Value = {_TYPES[dtype]};
+using Value = {TYPES[dtype]};
 using Real = {"double" if dtype == "float64" else "float"};
-using Index = {_TYPES[index]};
+using Index = {TYPES[index]};
 constexpr int BLOCK = {BLOCK_THREADS}, RUN = {WINNERS_RUN};
 """
-    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("winners.cu")]
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("winners.cu")]
     return Source(name, "\n".join(parts))
 
 
@@ -147,12 +151,12 @@ SAMPLING_KERNELS = {
 
 def sampling_source(name: str, chosen: SamplingSettings) -> Source:
     settings = f"""
-using Index = {_TYPES[chosen.ids]};
-using Weight = {_TYPES[chosen.weight]};
+using Index = {TYPES[chosen.ids]};
+using Weight = {TYPES[chosen.weight]};
 constexpr Algorithm ALGORITHM = Algorithm::{chosen.algorithm};
 constexpr int BLOCK = {BLOCK_THREADS}, LANES = {chosen.lanes};
 constexpr bool SECOND_ORDER = {str(chosen.second_order).lower()};
 constexpr bool EDGE_IDS = {str(chosen.edge_ids).lower()};
 """
-    parts = [_read("intrinsics.cuh"), _read("types.cuh"), settings, _read("sampling.cuh")]
-    return Source(name, "\n".join([*parts, *map(_read, SAMPLING_KERNELS[name])]))
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("sampling.cuh")]
+    return Source(name, "\n".join([*parts, *map(read, SAMPLING_KERNELS[name])]))

@@ -1,21 +1,7 @@
 // Vertex-parallel aggregation over sorted edges: registers accumulate, and a row is written once.
-//
-// Long rows are cut at multiples of `chunk` among the sorted edges, so no list of hubs is needed.
-// A row's own team stops at the first cut that lies at least `chunk` edges into the row; the edges
-// from each later cut go to the piece of that number. All leave partial results, and whichever
-// finishes last combines them in a fixed order. The result is the same on every run.
-//
-// A graph that is used again gets a list of the same tasks, ordered so that the teams of a warp
-// have equally much to do.
 
 constexpr int TEAM = LANES * SPLIT;
-constexpr Index WHOLE = -1;
 constexpr bool MAY_REPEAT = EXTREME && TIES != Ties::share;  // adding an edge twice is harmless
-
-struct Task {
-  Index row, begin, end;
-  Index part;  // of a row that is cut, or WHOLE
-};
 
 struct Worker {
   const Args& args;
@@ -118,24 +104,6 @@ struct Worker {
     });
   }
 
-  DEVICE bool is_last_to_arrive(Index first_piece, Index parts) {
-    sync_lanes(mask);
-    bool last = false;
-    if (threadIdx.x % TEAM == 0) {
-      int* counter = args.counters + args.tile() * args.pieces + first_piece;
-      last = arrive(counter) == parts - 1;
-      if (last) *counter = 0;
-    }
-    if (!any_lane(mask, last)) return false;
-    fence();
-    return true;
-  }
-
-  // Piece p uses slot 2p, and the start of a row the slot before that of its first piece.
-  static DEVICE i64 slot(Index first_piece, Index part) {
-    return part == 0 ? 2 * i64(first_piece) - 1 : 2 * (i64(first_piece) + part - 1);
-  }
-
   DEVICE void reduce_partials(Index first_piece, Index parts) {
     clear();
 #pragma unroll 4
@@ -168,45 +136,15 @@ struct Worker {
     }
   }
 
-  DEVICE Index first_piece_of(Index row_begin) const {
-    const Index chunk = args.chunk;
-    return (row_begin + chunk - 1) / chunk + 1;
-  }
-
-  // Without a list, the tasks are the pieces, which take longest and so start first, and then the
-  // rows. False for a piece that the row's own team covers.
-  DEVICE bool locate(i64 number, Task& task) const {
-    if (args.tasks) {
-      const Pack<Index, 4> listed = args.tasks[number];
-      task = {listed[0], listed[1], listed[2], listed[3]};
-      return true;
-    }
-    const Index chunk = args.chunk;
-    const bool is_piece = number < args.pieces;
-    const Index cut = is_piece ? Index(number) * chunk : 0;
-    const Index row =
-        is_piece ? args.rows[PERMUTED ? args.edge_ids[cut] : cut] : Index(number - args.pieces);
-    task = {row, args.offsets[row], args.offsets[row + 1], WHOLE};
-    if (is_piece && cut < task.begin + chunk) return false;
-    if (chunk == 0 || task.end - task.begin <= chunk) return true;
-    const Index first_piece = first_piece_of(task.begin);
-    if (is_piece) {
-      task = {row, cut, smaller<Index>(task.end, cut + chunk), Index(number) - first_piece + 1};
-    } else if (first_piece * chunk < task.end) {
-      task = {row, task.begin, first_piece * chunk, 0};
-    }
-    return true;
-  }
-
   DEVICE void run(Task task) {
     reduce_edges(task.row, task.begin, task.end);
     if (task.part != WHOLE) {
       task.begin = args.offsets[task.row];
       task.end = args.offsets[task.row + 1];
-      const Index first_piece = first_piece_of(task.begin);
-      const Index parts = (task.end - 1) / Index(args.chunk) - first_piece + 2;
+      const Index first_piece = first_piece_of(args, task.begin);
+      const Index parts = parts_of(args, first_piece, task.end);
       save_partial(slot(first_piece, task.part));
-      if (!is_last_to_arrive(first_piece, parts)) return;
+      if (!is_last_to_arrive<TEAM>(args, mask, first_piece, parts)) return;
       reduce_partials(first_piece, parts);
     }
     write(task.row, task.begin, task.end - task.begin);
@@ -222,6 +160,6 @@ KERNEL aggregate_rows(const Args args) {
 #pragma unroll 1
   for (; number < args.num_tasks; number += stride) {
     Task task;
-    if (worker.locate(number, task)) worker.run(task);
+    if (locate(args, number, task)) worker.run(task);
   }
 }

@@ -24,6 +24,15 @@ DEVICE float from_bits(int bits) { return __int_as_float(bits); }
 
 DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
+// For x <= 0. The absolute error is a few units in the last place of 1.
+DEVICE float quick_exponential(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+  return power;
+}
+DEVICE double quick_exponential(double x) { return exp(x); }
+DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 DEVICE double logarithm(double x) { return log(x); }
 DEVICE double logarithm_1p(double x) { return log1p(x); }
 template <class T> DEVICE T larger_or_nan(T a, T b) { return a != a || b <= a ? a : b; }

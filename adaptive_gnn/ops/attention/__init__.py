@@ -2,6 +2,15 @@
 
 from adaptive_gnn.ops.attention.description import Attention, describe_attention
 from adaptive_gnn.ops.attention.dropout import draw_keep
+from adaptive_gnn.ops.attention.projection import project
 from adaptive_gnn.ops.attention.running import attend, backward, forward
 
-__all__ = ["Attention", "attend", "backward", "describe_attention", "draw_keep", "forward"]
+__all__ = [
+    "Attention",
+    "attend",
+    "backward",
+    "describe_attention",
+    "draw_keep",
+    "forward",
+    "project",
+]

@@ -1,0 +1,69 @@
+"""Derives the kernels' passes, gradients included, from an attention operator."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from adaptive_gnn.ops.attention.description import Attention
+from adaptive_gnn.ops.expression import ONE, ZERO, derivative, slots
+from adaptive_gnn.ops.operator import dtype_name
+from cupy_kernels.attention import GRAD, SLOPE, TOTAL, WEIGHT, Pass, PullBack, added
+from cupy_kernels.computation import LEAVES, Expr, Input
+
+_BY_DESTINATION = {"u": "col", "v": "row", "e": "edge", "g": "all"}
+_BY_SOURCE = _BY_DESTINATION | {"u": "row", "v": "col"}
+
+
+def _simplified(expr: Expr) -> Expr:
+    """Joins the two halves of a ``select``'s derivative, and drops factors of one."""
+    if expr[0] in LEAVES:
+        return expr
+    name, *arguments = expr[0], *map(_simplified, expr[1:])
+    a, b = arguments[0], arguments[-1]
+    if name == "mul" and ONE in (a, b):
+        return b if a == ONE else a
+    if name == "mul" and a[0] == "select" and a[2] == ZERO and b[0] == "const":
+        return ("select", a[1], ZERO, _simplified(("mul", a[3], b)))
+    if name == "add" and a[0] == b[0] == "select" and a[1] == b[1] and a[3] == b[2] == ZERO:
+        return ("select", a[1], a[2], b[3])
+    return (name, *arguments)
+
+
+def _plus_derivative(total: Expr, expr: Expr, slot: int, seed: Expr) -> Expr:
+    local = derivative(expr, slot, ONE)
+    return total if local is None else added(total, _simplified(("mul", seed, local)))
+
+
+def _pull_back(op: Attention, slot: int) -> PullBack:
+    by_value = _plus_derivative(TOTAL, op.value, slot, ("mul", WEIGHT, GRAD))
+    if op.dot:
+        return PullBack(slot, _plus_derivative(by_value, op.score, slot, SLOPE), TOTAL)
+    return PullBack(slot, by_value, _plus_derivative(TOTAL, op.score, slot, SLOPE))
+
+
+@lru_cache(maxsize=1024)
+def lower(op: Attention, kind: str, wanted: tuple[bool, ...] = ()) -> Pass:
+    """The pass of this kind, which computes those of the wanted gradients that it can."""
+    at = _BY_SOURCE if kind == "source" else _BY_DESTINATION
+    inputs = tuple(
+        Input(at[side], "head" if shape[1] == 1 else "full", dtype_name(dtype))
+        for side, shape, dtype in op.operands
+    )
+    sides = [operand.side for operand in op.operands]
+    carried = [i for i, side in enumerate(sides) if side == "v" and inputs[i].spread == "head"]
+    served = [
+        i for i, want in enumerate(wanted) if want and (sides[i] == "u") == (kind == "source")
+    ]
+    return Pass(
+        kind,
+        op.score,
+        op.value,
+        inputs,
+        max(slots(("add", op.score, op.value), ("const",)), default=-1) + 1,
+        op.dot,
+        op.dropout > 0,
+        dtype_name(op.dtype),
+        dtype_name(op.real),
+        carried[0] if carried else -1,
+        tuple(_pull_back(op, slot) for slot in served),
+    )

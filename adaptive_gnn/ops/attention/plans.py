@@ -1,0 +1,114 @@
+"""The launches of the attention kernels on one graph. PyTorch owns the memory and the stream."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import devices
+from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.ops.attention.description import Attention
+from adaptive_gnn.ops.attention.lowering import lower
+from adaptive_gnn.ops.operator import dtype_name
+from adaptive_gnn.ops.plan import address_of
+from adaptive_gnn.reporting import operator_calls
+from adaptive_gnn.selector.rule import EDGES_WORTH_PREPARING
+from cupy_kernels import runtime
+from cupy_kernels.attention import Layout, Pass, pass_geometry, pass_source
+
+if TYPE_CHECKING:
+    from adaptive_gnn.graph import Graph
+
+_CALLS_THAT_SHOW_REUSE = 8
+_MAX_PLANS = 512
+_LABELS = {"forward": "{} -> v", "destination": "{} gradient -> v", "source": "{} gradient -> u"}
+
+_deterministic = torch._C._get_deterministic_algorithms
+
+
+@lru_cache(maxsize=256)
+def as_words(numbers: tuple[float, ...]) -> tuple[int, ...]:
+    count = len(numbers)
+    return struct.unpack(f"{count}q", struct.pack(f"{count}d", *numbers))
+
+
+@lru_cache(maxsize=1024)
+def _kernel(
+    loader: Any, walk: Pass, layout: Layout, index: str, moved: bool, device: int
+) -> tuple[runtime.Launch, str]:
+    return loader(pass_source(walk, layout, index, moved), device), str(layout)
+
+
+class PassPlan:
+    """A compiled pass with the arguments that stay the same. It holds arrays, not the graph."""
+
+    def __init__(
+        self, op: Attention, kind: str, wanted: tuple[bool, ...], graph: Graph, reused: bool
+    ) -> None:
+        walk, side = lower(op, kind, wanted), "u" if kind == "source" else "v"
+        ids, rows, edges = graph._ids(side), graph._size(side), graph.num_edges
+        layout = rule.choose(op, kind, rows, edges, reused)
+        self._device, self._device_index = graph.device, graph._device_index
+        devices.current_stream(self._device_index)
+        tasks = ids.tasks(rows, layout.chunk, layout.window) if layout.window else None
+        order, has_others = ids.order(), graph._src is not None
+        cols = graph._sorted_neighbours(side) if has_others else ids.values
+        self._arrays = (ids.offsets(rows), ids.values, cols, order, tasks)
+        index, moved = dtype_name(graph._index_dtype), order is not None
+        self._kernel, spelled = _kernel(
+            runtime.load, walk, layout, index, moved, self._device_index
+        )
+        self.geometry = pass_geometry(
+            walk, layout, rows, edges, None if tasks is None else len(tasks)
+        )
+        factors = as_words((op.scale, op.boost, 1e-16 * op.masked_rows_are_zero))
+        self._words = [0, 0, *map(address_of, self._arrays), *self.geometry.words, *factors]
+        self._num_constants = walk.num_constants
+        self._label = (_LABELS[kind].format(op.name), spelled)
+        self._stream = 0
+        self.reused, self.calls = reused, 0
+
+    def launch(self, addresses: list[int], constants: tuple[float, ...]) -> None:
+        """``addresses`` are those in ``Args`` of attention.cuh, from ``out`` to the inputs."""
+        stream = devices.current_stream(self._device_index)
+        blocks, _, scratch_bytes, counters, _ = self.geometry
+        words = [*self._words, *addresses, *(as_words(constants[: self._num_constants]) or (0,))]
+        if counters:
+            space = devices.workspace(self._device, stream, scratch_bytes, counters)
+            words[:2] = space.addresses
+        if stream != self._stream:  # the arrays must outlast what this stream has queued
+            self._stream = stream
+            for array in self._arrays:
+                if array is not None:
+                    array.record_stream(torch.cuda.current_stream(self._device))
+        operator_calls[self._label] += 1
+        devices.launch(self._kernel, self._device_index, blocks, stream, words)
+
+
+def plan(op: Attention, kind: str, wanted: tuple[bool, ...], graph: Graph) -> PassPlan:
+    """A graph gets its tasks listed once it is known to come back, but never during a capture."""
+    plans: dict[Any, Any] = graph._plans
+    found: PassPlan | None = plans.get((op, kind, wanted))
+    if found is not None and found.reused:
+        return found
+    reused = (
+        graph._dst.reused
+        or graph.num_edges >= EDGES_WORTH_PREPARING
+        or _deterministic()
+        or (found is not None and found.calls >= _CALLS_THAT_SHOW_REUSE)
+    ) and not (graph.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
+    if found is None or reused:
+        if len(plans) >= _MAX_PLANS:
+            plans.clear()
+        found = plans[op, kind, wanted] = PassPlan(op, kind, wanted, graph, reused)
+    found.calls += 1
+    return found
+
+
+def addresses_of(tensors: Sequence[Tensor | None]) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]

@@ -1,0 +1,217 @@
+"""Fused attention against float64 PyTorch. Each emulated case costs three compilations."""
+
+import pytest
+import torch
+
+import adaptive_gnn as ag
+from adaptive_gnn.ops import attention
+from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.structure import ids
+from tests.support import oracle
+from tests.support.attention import FORMS, SLOPE, Case, fused_calls
+
+INF, NAN = torch.inf, torch.nan
+DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+SHAPES = [(8, 8), (8, 32), (1, 16), (1, 7), (3, 12), (5, 1), (1, 1), (40, 2), (2, 47), (1, 300)]
+
+
+def force(monkeypatch, **fields):
+    choose = rule.choose
+    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
+
+
+@pytest.mark.parametrize(
+    ("name", "heads", "depth", "dtype", "options"),
+    [
+        ("gat edges", 2, 8, torch.float32, {}),
+        ("gatv2", 3, 12, torch.bfloat16, {"dropout": 0.5}),
+        ("transformer edges", 2, 35, torch.float64, {"scale": 0.25}),
+        ("odd", 3, 6, torch.float32, {"dropout": 0.25}),
+    ],
+)
+def test_outputs_and_gradients(cuda_backend, name, heads, depth, dtype, options):
+    Case(name, heads, depth, cuda_backend, **options).check(dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", range(len(SHAPES)))
+@pytest.mark.parametrize("form", range(len(FORMS)))
+def test_every_form_and_shape(form, shape):
+    options = {"dropout": 0.5 * ((form + shape) % 3 == 0), "scale": SHAPES[shape][1] ** -0.5}
+    case = Case(list(FORMS)[form], *SHAPES[shape], "cuda", **options)
+    case.check(DTYPES[(form + shape) % 4])
+
+
+@pytest.mark.parametrize(("chunk", "window", "group"), [(8, 0, 3), (16, 32, 1), (512, 0, 1)])
+def test_hubs_shared_rows_and_tiles(cuda_backend, monkeypatch, chunk, window, group):
+    force(monkeypatch, abreast=2, split=4, unroll=2, chunk=chunk, window=window, group=group)
+    monkeypatch.setattr(ids, "NARROW_LIMIT", 0)
+    monkeypatch.setattr("adaptive_gnn.graph.NARROW_LIMIT", 0)
+    case = Case("gatv2", 3, 8, cuda_backend)
+    assert case.graph._index_dtype == torch.int64
+    case.check(torch.float32)
+    inputs = [t.float().to(cuda_backend).requires_grad_() for t in case.inputs]
+    runs = [torch.autograd.grad(case.ours(*inputs).square().sum(), inputs) for _ in range(2)]
+    assert all(map(torch.equal, *runs))
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [[1e4, -1e4, 9999.5], [-INF, 1, -INF], [-INF], [-1e30], [NAN, 1, 2], [INF, 1], [-3e38, 3e38]],
+    ids=str,
+)
+@pytest.mark.parametrize("row", [3, 5], ids=["hub", "short row"])
+def test_extreme_scores(cuda_backend, scores, row):
+    case = Case("gat edges", 2, 8, cuda_backend)
+    case.inputs[1].zero_(), case.inputs[2].zero_()
+    own = (case.dst == row).nonzero().view(-1)
+    case.inputs[3][own, 0, 0] = torch.tensor(scores).double().repeat(len(own))[: len(own)]
+    case.check(torch.float32)
+
+
+def test_masked_rows_can_be_zero(backend):
+    case = Case("gat edges", 2, 8, backend, masked_rows_are_zero=True)
+    case.inputs[3][case.dst == 3] = -INF
+    inputs = [t.float().to(backend).requires_grad_() for t in case.inputs]
+    out = case.ours(*inputs)
+    assert not out[3].any()
+    assert out[4].all()
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(out.sum(), inputs))
+
+
+def test_an_infinite_value_reaches_only_its_own_rows(cuda_backend):
+    case = Case("gat edges", 2, 8, cuda_backend)
+    case.inputs[0][5, 0, 0] = INF
+    out = case.ours(*(t.float().to(cuda_backend) for t in case.inputs))
+    oracle.assert_close(out, case.exact(*case.inputs))
+
+
+def test_some_gradients_only(cuda_backend):
+    case = Case("gat edges", 2, 8, cuda_backend)
+    x, *others = (t.float().to(cuda_backend) for t in case.inputs)
+    oracle.assert_matches(
+        lambda x: case.ours(x, *others),
+        lambda x: case.exact(x, *case.inputs[1:]),
+        [x.cpu()],
+        cuda_backend,
+    )
+    assert fused_calls() == 3
+
+
+def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch):
+    case = Case("gat edges", 2, 8, cuda_backend)
+    vector = torch.randn(1, 2, 8)
+
+    def derivatives(function, project, dtype, device):
+        x, a, _, b, e = (
+            t.to(device, dtype).requires_grad_() for t in (case.inputs[0], vector, *case.inputs[1:])
+        )
+        out = function(x, *project(x, a), b, e)
+        if cuda_backend == "cpu":  # the general operators are emulated in their own tests
+            monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", "cuda")
+        seeds = torch.arange(2 * out.numel()).view(2, *out.shape).sin().to(out)
+        leaves = (x, a, b, e)
+        batched = torch.autograd.grad(out, leaves, seeds, retain_graph=True, is_grads_batched=True)
+        first = torch.autograd.grad(out, leaves, seeds[0], create_graph=True)
+        return *batched, *torch.autograd.grad(sum(g.square().sum() for g in first), leaves)
+
+    ours = derivatives(case.ours, attention.project, torch.float32, cuda_backend)
+    assert fused_calls() == 1
+    exact = derivatives(case.exact, lambda x, a: [(x * a).sum(-1, True)], torch.float64, "cpu")
+    for a, b in zip(ours, exact, strict=True):
+        oracle.assert_close(a, b)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_plain_functions_on_the_cpu(name):
+    case = Case(name, 3, 4, "cpu", dropout=0.5, scale=0.5)
+    inputs = [t.requires_grad_() for t in case.inputs]
+    op = case.form.of(inputs, torch.float64, **case.options)
+    call = (op, case.graph, inputs, (SLOPE,), case.keep)
+    (out, statistics), expected = attention.forward(*call), case.exact(*inputs)
+    grad = torch.randn_like(out)
+    ours = (out, *attention.backward(*call, out, statistics, grad, [True] * len(inputs)))
+    for a, b in zip(ours, (expected, *torch.autograd.grad(expected, inputs, grad)), strict=True):
+        oracle.assert_close(a, b)
+
+
+def test_no_edges(backend):
+    case = Case("gatv2", 2, 4, backend, edges=tuple(torch.zeros(2, 0, dtype=torch.long)))
+    oracle.assert_matches(
+        case.ours, lambda *t: 0 * t[1] + 0 * t[0].sum() * t[2], case.inputs, backend
+    )
+
+
+def test_a_head_too_deep_for_the_kernels(device):
+    case = Case("transformer", 1, rule.MAX_DEPTH + 4, device, scale=0.03)
+    oracle.assert_matches(case.ours, case.exact, case.inputs, device)
+    assert fused_calls() == 0 < ag.report().accelerated
+
+
+def test_projection(cuda_backend):
+    shapes = [(3, 12)] if cuda_backend == "cpu" else SHAPES
+    for shape, dtype in zip(shapes, DTYPES * 3, strict=False):
+        oracle.assert_matches(
+            lambda x, *vectors: torch.cat(attention.project(x, *vectors), -1).to(x.dtype),
+            lambda x, *vectors: torch.stack([(x * v).sum(-1) for v in vectors], -1),
+            [torch.randn(rows, *shape).to(dtype) for rows in (301, 1, 1)],
+            cuda_backend,
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("probability", [0.6, 1.0])
+@pytest.mark.parametrize("shape", [(7, 3), (1000, 8), (100_001, 2)])
+def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
+    torch.manual_seed(3)
+    weights = torch.ones(*shape, 1, dtype=dtype, device=device)
+    expected, after = torch.dropout(weights, probability, True), torch.rand(3, device=device)
+    torch.manual_seed(3)
+    keep = attention.draw_keep(*shape, probability, dtype, weights.device)
+    assert torch.equal(keep, expected.squeeze(-1) != 0)
+    assert torch.equal(torch.rand(3, device=device), after)
+
+
+def test_bad_descriptions():
+    case = Case("gat", 2, 4, "cpu")
+    x, a, b = case.inputs
+    with pytest.raises(ValueError, match=r"\[2, 4\] or \[2, 1\], got \[1, 1\]"):
+        case.ours(x, a[:, :1], b)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        case.form.of(case.inputs, x.dtype, dropout=1.5)
+    with pytest.raises(ValueError, match="needs a mask"):
+        attention.attend(case.form.of(case.inputs, x.dtype, dropout=0.5), case.graph, case.inputs)
+
+
+@pytest.mark.gpu
+def test_capture_without_a_wait():
+    case = Case("gatv2", 8, 8, "cuda")
+    inputs = [t.float().cuda().requires_grad_() for t in case.inputs]
+
+    def step():
+        return torch.autograd.grad(case.ours(*inputs).square().sum(), inputs)
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step()
+    inputs[0].data.normal_()
+    graph.replay()
+    assert all(map(torch.equal, captured, step()))
+
+
+@pytest.mark.gpu
+def test_offsets_past_2_to_the_31():
+    rows = 2**23 + 5
+    src, dst = torch.tensor([[rows - 1, rows - 2], [rows - 1, rows - 1]], device="cuda")
+    x = torch.zeros(rows, 8, 32, dtype=torch.bfloat16, device="cuda")
+    x[-2:] = torch.tensor([1.0, 3.0], device="cuda").view(2, 1, 1)
+    tensors = (x.requires_grad_(), *attention.project(x, *torch.zeros_like(x[:2, None])))
+    op = FORMS["gat"][0].of(tensors, x.dtype)
+    out = attention.attend(op, ag.Graph.from_edges(src, dst, rows), tensors, (SLOPE,))
+    (grad,) = torch.autograd.grad(out, x, out.detach())
+    assert (out[-1] == 2).all()
+    assert (grad[-2:] == 1).all()
+    assert not grad[:-2].any()
