@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from cupy_kernels.computation import Computation, Expr, nodes
+from cupy_kernels.computation import TOTAL, Computation, Expr, nodes
 from cupy_kernels.geometry import WINNERS_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 
@@ -32,6 +32,7 @@ _NODES = {
     "le": "{} <= {}",
     "eq": "{} == {}",
     "select": "{} ? {} : {}",
+    "total": "total",
     "float16": "Real(Half({}))",
     "bfloat16": "Real(BFloat({}))",
 }
@@ -72,9 +73,17 @@ def statements(expr: Expr, load: Callable[[int], str] = "Real(in{}[i])".format) 
 
 
 def operator_source(
-    computation: Computation, schedule: Schedule, vector: int, index: str, permuted: bool
+    computation: Computation,
+    schedule: Schedule,
+    vector: int,
+    index: str,
+    permuted: bool,
+    finish: Expr = TOTAL,
 ) -> Source:
-    """The kernel for one operator. ``permuted`` says that sorting has moved the edges."""
+    """The kernel for one operator. ``permuted`` says that sorting has moved the edges.
+
+    The row form writes ``finish``, an expression over ``TOTAL`` and inputs at ``row`` or ``all``.
+    """
     name = "map_edges" if computation.per_edge else f"aggregate_{schedule.form}s"
     inputs = " ".join(
         f"X({slot}, {TYPES[i.dtype]}, At::{i.at}, Spread::{i.spread})"
@@ -92,6 +101,7 @@ constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unrol
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
 #define INPUTS(X) {inputs}
 #define MESSAGE {statements(computation.expr)}
+#define FINISH {statements(finish)}
 """
     parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("message.cuh")]
     parts += [read("reducer.cuh"), read("tasks.cuh"), read(f"{name}.cu")]
