@@ -142,8 +142,9 @@ def _apply_edges(
 
 
 UPDATE_ALL = Shortcut(DGLGraph, "update_all", _update_all, traceable=True)
+APPLY_EDGES = Shortcut(DGLGraph, "apply_edges", _apply_edges, traceable=True)
 SEAMS = [
     Seam(core, "message_passing", _message_passing, traceable=True),
     UPDATE_ALL,
-    Shortcut(DGLGraph, "apply_edges", _apply_edges, traceable=True),
+    APPLY_EDGES,
 ]

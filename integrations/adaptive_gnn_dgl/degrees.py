@@ -19,11 +19,7 @@ from adaptive_gnn_dgl.replacing import Seam, Shortcut
 
 _CHECKING_LAYERS = (
     "AGNNConv",
-    "DotGatConv",
     "EdgeConv",
-    "EdgeGATConv",
-    "GATConv",
-    "GATv2Conv",
     "GCN2Conv",
     "GMMConv",
     "SGConv",

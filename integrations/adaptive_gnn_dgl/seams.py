@@ -21,6 +21,7 @@ _MODULES = (
     "segment",
     "matmul",
     "degrees",
+    "attention",
     "graph_conv",
     "rel_graph_conv",
     "guards",

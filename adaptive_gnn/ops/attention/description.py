@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn.ops.expression import leaky_relu, load
-from adaptive_gnn.ops.operator import Operand, accumulator
+from adaptive_gnn.ops.operator import FLOATS, Operand, accumulator
 from cupy_kernels.computation import Expr
+
+if TYPE_CHECKING:
+    from adaptive_gnn.graph import Graph
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +93,18 @@ class Form:
     value: Expr
     sides: str
     dot: bool
+
+    def fits(self, tensors: Sequence[Tensor], graph: Graph) -> bool:
+        """Whether these are plain float tensors with a row for everything on their sides."""
+        for tensor, side in zip(tensors, self.sides, strict=True):
+            if (
+                type(tensor) not in _PLAIN_TYPES
+                or tensor.dtype not in FLOATS
+                or tensor.device != graph.device
+                or tensor.shape[0] != (1 if side == "g" else graph._size(side))
+            ):
+                return False
+        return True
 
     def of(
         self,

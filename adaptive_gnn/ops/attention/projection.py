@@ -80,6 +80,7 @@ def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     shape, dtype, device = (1, *x.shape[1:]), vectors[0].dtype, x.device
     fits = (
         device.type == devices.KERNEL_DEVICE
+        and type(x) is Tensor
         and x.numel() > 0
         and shape[2] <= rule.MAX_DEPTH
         and x.dtype in FLOATS

@@ -8,7 +8,7 @@ from typing import Any
 import torch_geometric
 from torch_geometric import nn
 
-from adaptive_gnn_pyg.layers import relational, simple
+from adaptive_gnn_pyg.layers import attention, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
 from adaptive_gnn_pyg.rebinding import Seam
 
@@ -19,6 +19,9 @@ _LAYERS: dict[type, Callable[..., Any]] = {
     nn.GINConv: simple.gin,
     nn.RGCNConv: relational.rgcn,
     nn.FastRGCNConv: relational.rgcn,
+    nn.GATConv: attention.gat,
+    nn.GATv2Conv: attention.gatv2,
+    nn.TransformerConv: attention.transformer,
 }
 _RELEASES = ("2.6.", "2.7.", "2.8.")
 """Those whose layers are known to compute what ours do."""

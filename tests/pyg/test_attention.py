@@ -1,0 +1,170 @@
+"""Attention layers against stock PyG. The emulated ones share their shapes, and so kernels."""
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn
+
+import adaptive_gnn as ag
+from tests.support import oracle
+from tests.support.attention import fused_calls
+from tests.support.patched import NUM_NODES, assert_same, edge_index, outputs_and_gradients, randn
+
+KINDS = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
+ON_GPU_ONLY = pytest.mark.parametrize(
+    "backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+OPTIONS = [
+    ("gat", {}),
+    ("gat", {"concat": False, "residual": True, "negative_slope": -0.5}),
+    ("gat", {"add_self_loops": False, "bias": False}),
+    ("gat", {"edge_dim": 3, "dropout": 0.6}),
+    ("gat", {"edge_dim": 3, "dropout": 1.0, "fill_value": 0.5}),
+    ("gatv2", {"residual": True}),
+    ("gatv2", {"share_weights": True, "bias": False}),
+    ("transformer", {"beta": True, "concat": False}),
+    ("transformer", {"root_weight": False}),
+]
+MORE_OPTIONS = [
+    ("gatv2", {"edge_dim": 3, "dropout": 0.5, "fill_value": "max"}),
+    ("transformer", {"edge_dim": 3, "dropout": 0.5}),
+]
+
+
+def setting(name, device, inputs=8, dtype=torch.float64, **options):
+    layer = KINDS[name](inputs, 4, heads=2, **options).to(device, dtype)
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    return layer, randn(NUM_NODES, 8, device=device, dtype=dtype), edge_index(device)
+
+
+def assert_fused(run, *inputs, **options):
+    assert_same(run, *inputs, **options)
+    assert fused_calls() == 6
+
+
+def check_layer(device, name, options):
+    layer, x, edges = setting(name, device, **options)
+    attr = [randn(edges.shape[1], 3, device=device)] if "edge_dim" in options else []
+    assert_fused(lambda: layer(x, edges, *attr).relu_(), layer, x, *attr)
+
+
+@pytest.mark.parametrize(("name", "options"), OPTIONS, ids=str)
+def test_layers(cuda_backend, name, options):
+    check_layer(cuda_backend, name, options)
+
+
+@ON_GPU_ONLY
+@pytest.mark.parametrize(("name", "options"), MORE_OPTIONS, ids=str)
+def test_layers_with_wide_edge_features(backend, name, options):
+    check_layer(backend, name, options)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("inputs", [8, (8, 5), (-1, -1)], ids=str)
+def test_bipartite(cuda_backend, name, inputs):
+    layer = KINDS[name](inputs, 4, heads=2).to(cuda_backend, torch.float64)
+    edges = torch.stack(oracle.awkward_edges(23, 19)).to(cuda_backend)
+    x = (randn(23, 8, device=cuda_backend), randn(19, 8 if inputs == 8 else 5, device=cuda_backend))
+    layer(x, edges)
+    assert_fused(lambda: layer(x, edges), layer, *x)
+    if name == "gat":
+        assert_fused(lambda: layer((x[0], None), edges, size=(23, 19)), layer, x[0])
+
+
+def test_evaluation_has_no_dropout(cuda_backend):
+    layer, x, edges = setting("gat", cuda_backend, dropout=0.5)
+    assert_fused(lambda: (layer.eval()(x, edges), torch.rand(2, device=x.device)), layer, x)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_draws_the_same_mask(cuda_backend, reentrant):
+    layer, x, edges = setting("gat", cuda_backend, edge_dim=3, dropout=0.6)
+    attr = randn(edges.shape[1], 3, device=cuda_backend)
+
+    def gradient():
+        torch.manual_seed(1)
+        x.grad = None
+        checkpoint(layer, x, edges, attr, use_reentrant=reentrant).square().sum().backward()
+        return x.grad
+
+    expected = gradient()
+    with ag.patch(strict=True):
+        oracle.assert_close(gradient(), expected)
+    assert fused_calls() == 4
+
+
+def test_edited_edges_are_noticed(cuda_backend):
+    layer, x, edges = setting("gat", cuda_backend)
+    with ag.patch(strict=True):
+        layer(x, edges)
+        edges[0, :40] = edges[1, :40]
+        out = layer(x, edges)
+    oracle.assert_close(out, layer(x, edges))
+    assert fused_calls() == 2
+
+
+def test_a_bad_id_is_named(cuda_backend):
+    layer, x, edges = setting("transformer", cuda_backend)
+    edges[0, 3] = 77
+    with ag.patch(strict=True), pytest.raises(IndexError, match="77"):
+        layer(x, edges)
+
+
+def halve(layer, inputs, output):
+    return output / 2
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda layer: layer.register_edge_update_forward_hook(halve),
+        lambda layer: setattr(layer, "edge_update", layer.edge_update),
+        lambda layer: setattr(layer, "flow", "target_to_source"),
+        lambda layer: setattr(layer, "aggr_module", nn.aggr.MeanAggregation()),
+    ],
+)
+def test_an_unusual_layer_runs_its_own_code(cuda_backend, meddle):
+    from adaptive_gnn_pyg.layers import attention, unobserved
+
+    layer, x, edges = setting("gat", cuda_backend)
+    meddle(layer)
+    with ag.patch(strict=True):
+        assert attention.gat(layer, unobserved.reduction_of(layer, nn.GATConv), x, edges) is None
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_weights_on_request(device, name):
+    layer, x, edges = setting(name, device, dropout=0.5)
+    assert_same(lambda: layer(x, edges, return_attention_weights=True), layer, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(name, dtype):
+    layer, x, edges = setting(name, "cuda", dtype=torch.float32, dropout=0.5)
+    run = torch.autocast("cuda", dtype)(lambda: layer(x, edges))
+    assert_fused(run, layer, x, tolerance=8 * oracle.TOLERANCE[dtype])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", KINDS)
+def test_a_large_graph_needs_no_tensor_per_edge_and_no_wait(name):
+    nodes, count = 2**12, 2**21
+    layer = KINDS[name](16, 8, heads=8).cuda()
+    x = torch.randn(nodes, 16, device="cuda", requires_grad=True)
+    edges = (torch.rand(2, count, device="cuda").pow(3) * nodes).long().clamp_(max=nodes - 1)
+    expected = outputs_and_gradients(lambda: layer(x, edges), [x])
+    with ag.patch():
+        ours = outputs_and_gradients(lambda: layer(x, edges), [x])
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            layer(x, edges).sum().backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.max_memory_allocated() - before < count * 8 * 4
+    for a, b in zip(ours, expected, strict=True):
+        oracle.assert_close(a, b, 1e-3)
