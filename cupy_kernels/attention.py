@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     vector: int
     packs: int
     lanes: int
-    """``vector``, ``packs`` and ``lanes`` fix the order of a score's sum, so all passes share them."""
+    """The fields up to here fix the order of a score's sum, so all passes share them."""
     abreast: int
     split: int = 1
     unroll: int = 4

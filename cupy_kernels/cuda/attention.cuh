@@ -15,7 +15,10 @@ struct Args {
   i64 num_tasks, blocks_per_tile, chunk, pieces;
   double scale, boost;  // of every score, and of the weights that dropout keeps
   double floor;         // added to each row's total
-  void* out;
+  void* result;         // with the addend, if there is one
+  const void* addend;
+  i64 addend_per_row;  // else all rows share one
+  void* out;           // without the addend, for backward; optional
   Statistics* statistics;
   const unsigned char* keep;  // per edge and head, in the given order
   const void* grad;

@@ -6,8 +6,14 @@ struct Args {
   const void* features;
   const void* vectors[COUNT];
   Real* products[COUNT];  // or their gradients
+  const void* earlier;  // a gradient of the features, to be added; optional
   void* feature_gradient;
   Real* vector_gradients;  // a row for each vector and warp
+};
+
+struct Row {
+  Held<Feature, Spread::full> features, earlier;
+  Real grads[COUNT];
 };
 
 struct Projector {
@@ -30,28 +36,29 @@ struct Projector {
 #pragma unroll 1
     for (i64 first = block_in_tile * (TEAMS * UNROLL); first < args.num_rows; first += stride) {
       const auto row = [&](int u) { return first + u * TEAMS + threadIdx.x / TEAM; };
-      Held<Feature, Spread::full> features[UNROLL];
-      Real grads[UNROLL][COUNT];
+      Row rows[UNROLL] = {};
 #pragma unroll
       for (int u = 0; u < UNROLL; ++u) {
         const i64 read = smaller(row(u), args.num_rows - 1);
-        features[u].load(args.features, read, spot);
+        rows[u].features.load(args.features, read, spot);
+        if (BACKWARD && args.earlier) rows[u].earlier.load(args.earlier, read, spot);
 #pragma unroll
-        for (int n = 0; n < COUNT; ++n) {
-          grads[u][n] = BACKWARD ? *spot.address<Spread::head>(args.products[n], read) : 0;
+        for (int n = 0; BACKWARD && n < COUNT; ++n) {
+          rows[u].grads[n] = *spot.address<Spread::head>(args.products[n], read);
         }
       }
 #pragma unroll
-      for (int u = 0; u < UNROLL; ++u) visit(features[u], grads[u], row(u), row(u) < args.num_rows);
+      for (int u = 0; u < UNROLL; ++u) visit(rows[u], row(u), row(u) < args.num_rows);
     }
   }
 
   DEVICE void forward() {
-    each_row([&](const Held<Feature, Spread::full>& features, const Real*, i64 row, bool real) {
+    each_row([&](const Row& own, i64 row, bool real) {
 #pragma unroll
       for (int n = 0; n < COUNT; ++n) {
-        const Real product = sum_over_depth(
-            spot, [&](int k, int i, Real total) { return total + features(k, i) * vectors[n](k, i); });
+        const Real product = sum_over_depth(spot, [&](int k, int i, Real total) {
+          return total + own.features(k, i) * vectors[n](k, i);
+        });
         if (real) spot.write<Real, Spread::head>(args.products[n], row, &product);
       }
     });
@@ -59,13 +66,14 @@ struct Projector {
 
   DEVICE void backward() {
     Real sums[COUNT][PACKS * VEC] = {};
-    each_row([&](const Held<Feature, Spread::full>& features, const Real* grads, i64 row, bool real) {
-      Real pulled[PACKS * VEC] = {};
+    each_row([&](const Row& own, i64 row, bool real) {
+      Real pulled[PACKS * VEC];
       each_feature([&](int k, int i) {
+        pulled[k * VEC + i] = own.earlier(k, i);
 #pragma unroll
         for (int n = 0; n < COUNT; ++n) {
-          pulled[k * VEC + i] += grads[n] * vectors[n](k, i);
-          sums[n][k * VEC + i] += real ? grads[n] * features(k, i) : Real(0);
+          pulled[k * VEC + i] += own.grads[n] * vectors[n](k, i);
+          sums[n][k * VEC + i] += real ? own.grads[n] * own.features(k, i) : Real(0);
         }
       });
       if (real) spot.write<Feature, Spread::full>(args.feature_gradient, row, pulled);

@@ -99,7 +99,7 @@ def _destinations(x: Tensor, call: _Call) -> Tensor:
 
 
 def _attend(
-    call: _Call, form: forms.Form, tensors: list[Tensor], is_final: bool, scale: float = 1.0
+    call: _Call, form: forms.Form, tensors: list[Tensor], bias: Tensor | None, scale: float = 1.0
 ) -> Tensor | None:
     graph = call.relation.graph
     if not form.fits(tensors, graph):
@@ -107,20 +107,18 @@ def _attend(
     tensors[0] = operands.autocast(tensors[0])
     op = form.of(tensors, tensors[0].dtype, scale, call.dropout)
     keep = draw_keep(graph.num_edges, op.heads, call.dropout, op.dtype, graph.device)
-    return attend(op, graph, tensors, call.slope, keep, editable=is_final)
+    return attend(op, graph, tensors, call.slope, keep, bias)
 
 
 def _finished(
     layer: Any, call: _Call, form: forms.Form, tensors: list[Tensor], h_dst: Tensor, bias: Any
 ) -> Any:
     residual = layer.res_fc
-    out = _attend(call, form, tensors, is_final=residual is bias is None)
+    out = _attend(call, form, tensors, bias)
     if out is None:
         return None
     if residual is not None:
         out = out + residual(h_dst).view(h_dst.shape[0], -1, layer._out_feats)
-    if bias is not None:
-        out = out + bias.view(1, layer._num_heads, layer._out_feats)
     return layer.activation(out) if layer.activation else out
 
 
@@ -128,12 +126,13 @@ def _gat_operands(layer: Any, call: _Call, fc_src: Any, fc_dst: Any) -> tuple[li
     """The values and the scores of both ends, and the destinations' features after dropout."""
     h_src = layer.feat_drop(call.src)
     if call.dst is None:
-        values = _per_head(layer, layer.fc(h_src))
-        of_src, of_dst = project(values, layer.attn_l, layer.attn_r)
+        values, of_src, of_dst = project(
+            _per_head(layer, layer.fc(h_src)), layer.attn_l, layer.attn_r
+        )
         return [values, of_src, _destinations(of_dst, call)], _destinations(h_src, call)
     h_dst = layer.feat_drop(call.dst)
     values, own = _per_head(layer, fc_src(h_src)), _per_head(layer, fc_dst(h_dst))
-    return [values, *project(values, layer.attn_l), *project(own, layer.attn_r)], h_dst
+    return [*project(values, layer.attn_l), project(own, layer.attn_r)[1]], h_dst
 
 
 def _projections(layer: Any) -> tuple[Any, Any]:
@@ -164,8 +163,8 @@ def _edge_gat(layer: Any, graph: Any, feat: Any, edge_feat: Any, get_attention: 
     if call is None or not _is_dense(edge_feat, 2, call.relation, "e"):
         return None
     tensors, h_dst = _gat_operands(layer, call, *_projections(layer))
-    edges = _per_head(layer, layer.fc_edge(edge_feat))
-    tensors += (*project(edges, layer.attn_edge), edges)
+    edges, of_edge = project(_per_head(layer, layer.fc_edge(edge_feat)), layer.attn_edge)
+    tensors += (of_edge, edges)
     return _finished(layer, call, forms.EDGE_GAT, tensors, h_dst, layer.bias)
 
 
@@ -196,7 +195,7 @@ def _dot_gat(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> A
         )
     else:
         return None
-    return _attend(call, forms.DOT_GAT, [src, dst], True, layer._out_feats**-0.5)
+    return _attend(call, forms.DOT_GAT, [src, dst], None, layer._out_feats**-0.5)
 
 
 def _seam(kind: Any, whole: Callable[..., Any]) -> Shortcut:

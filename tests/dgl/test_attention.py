@@ -36,7 +36,7 @@ def test_layers(cuda_backend, name, kind):
     g = graph(torch.int32) if kind == "graph" else block()
     layer = LAYERS[name]((8, 5) if kind == "pair" else 8).double()
     x = (rows(g, "u", 8), rows(g, "v", 5)) if kind == "pair" else rows(g, "u", 8)
-    assert_fused(lambda layer, g, x: layer(g, x).clone(), layer, g, x, device=cuda_backend)
+    assert_fused(lambda layer, g, x: layer(g, x), layer, g, x, device=cuda_backend)
 
 
 def test_the_result_can_be_edited(cuda_backend):

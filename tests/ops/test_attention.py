@@ -86,6 +86,26 @@ def test_an_infinite_value_reaches_only_its_own_rows(cuda_backend):
     oracle.assert_close(out, case.exact(*case.inputs))
 
 
+@pytest.mark.parametrize(
+    ("flat", "shape"),
+    [(False, (16,)), (True, (16,)), (False, (19, 2, 8)), (True, (19, 16)), (True, (19, 1))],
+)
+def test_an_addend(backend, flat, shape):
+    case = Case("gat edges", 2, 8, backend)
+
+    def ours(addend, *tensors):
+        op = case.form.of(tensors, addend.dtype)
+        return attention.attend(op, case.graph, tensors, (SLOPE,), None, addend, flat).mul_(2)
+
+    def exact(addend, *tensors):
+        out = case.exact(*tensors).flatten(1) + (addend.flatten(1) if shape[1:] else addend)
+        return 2 * (out if flat else out.view(19, 2, 8))
+
+    oracle.assert_matches(
+        ours, exact, [torch.randn(shape), *(t.float() for t in case.inputs)], backend
+    )
+
+
 def test_some_gradients_only(cuda_backend):
     case = Case("gat edges", 2, 8, cuda_backend)
     x, *others = (t.float().to(cuda_backend) for t in case.inputs)
@@ -106,7 +126,7 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch):
         x, a, _, b, e = (
             t.to(device, dtype).requires_grad_() for t in (case.inputs[0], vector, *case.inputs[1:])
         )
-        out = function(x, *project(x, a), b, e)
+        out = function(*project(x, a), b, e)
         if cuda_backend == "cpu":  # the general operators are emulated in their own tests
             monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", "cuda")
         seeds = torch.arange(2 * out.numel()).view(2, *out.shape).sin().to(out)
@@ -117,7 +137,7 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch):
 
     ours = derivatives(case.ours, attention.project, torch.float32, cuda_backend)
     assert fused_calls() == 1
-    exact = derivatives(case.exact, lambda x, a: [(x * a).sum(-1, True)], torch.float64, "cpu")
+    exact = derivatives(case.exact, lambda x, a: [x, (x * a).sum(-1, True)], torch.float64, "cpu")
     for a, b in zip(ours, exact, strict=True):
         oracle.assert_close(a, b)
 
@@ -153,7 +173,7 @@ def test_projection(cuda_backend):
     for shape, dtype in zip(shapes, DTYPES * 3, strict=False):
         oracle.assert_matches(
             lambda x, *vectors: torch.cat(attention.project(x, *vectors), -1).to(x.dtype),
-            lambda x, *vectors: torch.stack([(x * v).sum(-1) for v in vectors], -1),
+            lambda x, *vectors: torch.cat([x, *((x * v).sum(-1, True) for v in vectors)], -1),
             [torch.randn(rows, *shape).to(dtype) for rows in (301, 1, 1)],
             cuda_backend,
         )
@@ -208,7 +228,7 @@ def test_offsets_past_2_to_the_31():
     src, dst = torch.tensor([[rows - 1, rows - 2], [rows - 1, rows - 1]], device="cuda")
     x = torch.zeros(rows, 8, 32, dtype=torch.bfloat16, device="cuda")
     x[-2:] = torch.tensor([1.0, 3.0], device="cuda").view(2, 1, 1)
-    tensors = (x.requires_grad_(), *attention.project(x, *torch.zeros_like(x[:2, None])))
+    tensors = attention.project(x.requires_grad_(), *torch.zeros_like(x[:2, None]))
     op = FORMS["gat"][0].of(tensors, x.dtype)
     out = attention.attend(op, ag.Graph.from_edges(src, dst, rows), tensors, (SLOPE,))
     (grad,) = torch.autograd.grad(out, x, out.detach())

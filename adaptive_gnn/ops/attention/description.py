@@ -17,7 +17,7 @@ from cupy_kernels.computation import Expr
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Form:
         """Whether these are plain float tensors with a row for everything on their sides."""
         for tensor, side in zip(tensors, self.sides, strict=True):
             if (
-                type(tensor) not in _PLAIN_TYPES
+                type(tensor) not in PLAIN_TYPES
                 or tensor.dtype not in FLOATS
                 or tensor.device != graph.device
                 or tensor.shape[0] != (1 if side == "g" else graph._size(side))

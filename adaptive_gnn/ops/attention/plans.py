@@ -73,11 +73,11 @@ class PassPlan:
         self._stream = 0
         self.reused, self.calls = reused, 0
 
-    def launch(self, addresses: list[int], constants: tuple[float, ...]) -> None:
-        """``addresses`` are those in ``Args`` of attention.cuh, from ``out`` to the inputs."""
+    def launch(self, operands: list[int], constants: tuple[float, ...]) -> None:
+        """``operands`` fill ``Args`` of attention.cuh, from ``result`` to the inputs."""
         stream = devices.current_stream(self._device_index)
         blocks, _, scratch_bytes, counters, _ = self.geometry
-        words = [*self._words, *addresses, *(as_words(constants[: self._num_constants]) or (0,))]
+        words = [*self._words, *operands, *(as_words(constants[: self._num_constants]) or (0,))]
         if counters:
             space = devices.workspace(self._device, stream, scratch_bytes, counters)
             words[:2] = space.addresses

@@ -37,8 +37,10 @@ def _kernel(
     return loader(projection_source(layout, count, *types, backward), device), layout
 
 
-def _run(x: Tensor, vectors: Sequence[Tensor], grads: Sequence[Tensor] = ()) -> Sequence[Tensor]:
-    """The products, or for their ``grads`` the gradients of ``x`` and the vectors."""
+def _run(
+    x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None = None, *grads: Tensor
+) -> Sequence[Tensor]:
+    """The products; or, for their ``grads``, the gradients of ``x`` and the vectors."""
     (rows, heads, depth), device, count = x.shape, x.get_device(), len(vectors)
     traits = ((heads, depth), count, x.dtype, vectors[0].dtype, bool(grads), device)
     kernel, layout = _kernel(runtime.load, *traits)
@@ -47,9 +49,11 @@ def _run(x: Tensor, vectors: Sequence[Tensor], grads: Sequence[Tensor] = ()) -> 
     if grads:
         sums = x.new_empty((count, blocks * BLOCK_THREADS // 32, 1, heads, depth), dtype=real)
         results = [torch.empty_like(inputs[0]), sums]
+        others = [None if earlier is None else readable(earlier, 16), *results]
     else:
         results = [x.new_empty((rows, heads, 1), dtype=real) for _ in vectors]
-    words = [rows, blocks, *addresses_of([*inputs, *results]), *(() if grads else (0, 0))]
+        others = [*results, None, None, None]
+    words = [rows, blocks, *addresses_of(inputs), *addresses_of(others)]
     devices.launch(kernel, device, blocks * layout.tiles, devices.current_stream(device), words)
     return (results[0], *sums.sum(1).unbind()) if grads else results
 
@@ -58,24 +62,30 @@ class Project(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(x, *vectors)
-        return tuple(_run(x, vectors))
+        ctx.set_materialize_grads(False)
+        return x, *_run(x, vectors)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-        x, *vectors = ctx.saved_tensors
-        if not torch.is_grad_enabled() and all(map(torch._C._has_storage, grads)):
-            return tuple(_run(x, vectors, grads))
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor, ...]:
+        (x, *vectors), earlier = ctx.saved_tensors, given[0]
+        shape, real = (*x.shape[:2], 1), accumulator(x.dtype)
+        grads = [x.new_zeros(shape, dtype=real) if grad is None else grad for grad in given[1:]]
+        has_memory = all(grad is None or torch._C._has_storage(grad) for grad in given)
+        if has_memory and not torch.is_grad_enabled():
+            return tuple(_run(x, vectors, earlier, *grads))
         first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
-        return sum(others, first), *((grad * x).sum(0, keepdim=True) for grad in grads)
+        total = sum(others, first if earlier is None else earlier + first)
+        return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
 
 
 _apply = direct_apply(Project)
 
 
 def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
-    """``(x * vector).sum(-1, keepdim=True)`` for each, in at least float32.
+    """``x``, and ``(x * vector).sum(-1, keepdim=True)`` for each vector, in at least float32.
 
-    ``x`` is ``[rows, heads, depth]``, and a vector ``[1, heads, depth]``.
+    ``x`` is ``[rows, heads, depth]``, and a vector ``[1, heads, depth]``. Using the returned
+    ``x`` from here on spares autograd a pass to add up its gradients.
     """
     shape, dtype, device = (1, *x.shape[1:]), vectors[0].dtype, x.device
     fits = (
@@ -90,8 +100,8 @@ def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
         fits = fits and (vector.shape, vector.dtype, vector.device) == (shape, dtype, device)
     if not fits:
         products = [x * vector for vector in vectors]
-        return [p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products]
+        return x, *(p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products)
     if wants_gradient((x, *vectors)):
         out: Sequence[Tensor] = _apply(x, *vectors)
         return out
-    return _run(x, vectors)
+    return x, *_run(x, vectors)

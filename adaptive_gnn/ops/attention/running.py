@@ -10,14 +10,16 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import unfused
-from adaptive_gnn.ops.attention.description import Attention
+from adaptive_gnn.ops.attention.description import PLAIN_TYPES, Attention
 from adaptive_gnn.ops.attention.plans import addresses_of, plan
 from adaptive_gnn.ops.attention.rule import MAX_DEPTH
 from adaptive_gnn.ops.autograd import Constants, direct_apply, wants_gradient
-from adaptive_gnn.ops.plan import readable
+from adaptive_gnn.ops.plan import address_of, readable
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
+
+_Call = tuple[Attention, "Graph", Constants, Tensor | None, bool]
 
 
 def is_fused(op: Attention, graph: Graph) -> bool:
@@ -35,6 +37,24 @@ def _readable_mask(op: Attention, keep: Tensor | None) -> Tensor | None:
     return None if keep is None else readable(keep, 1)
 
 
+def _launch_forward(
+    call: _Call,
+    tensors: Sequence[Tensor],
+    addend: Tensor | None,
+    out: Tensor | None,
+    statistics: Tensor | None,
+) -> Tensor:
+    op, graph, constants, keep, flat = call
+    features = (op.heads * op.depth,) if flat else (op.heads, op.depth)
+    result = torch.empty((graph.num_dst, *features), dtype=op.dtype, device=graph.device)
+    inputs = [readable(tensor, 16) for tensor in tensors]
+    addend = None if addend is None else readable(addend, 16)
+    words = [result.data_ptr(), address_of(addend), int(addend is not None and addend.dim() > 1)]
+    words += addresses_of([out, statistics, keep, *[None] * (2 + len(inputs)), *inputs])
+    plan(op, "forward", (), graph).launch(words, constants)
+    return result
+
+
 def forward(
     op: Attention,
     graph: Graph,
@@ -43,16 +63,13 @@ def forward(
     keep: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The result, and ``[num_dst, heads, 2]`` of ``op.real`` for :func:`backward`."""
-    rows, device, keep = graph.num_dst, graph.device, _readable_mask(op, keep)
-    statistics = torch.empty((rows, op.heads, 2), dtype=op.real, device=device)
+    keep = _readable_mask(op, keep)
+    statistics = torch.empty((graph.num_dst, op.heads, 2), dtype=op.real, device=graph.device)
     if not is_fused(op, graph):
         with torch.no_grad():
             return unfused.forward(op, graph, tensors, constants, keep), statistics.zero_()
-    out = torch.empty((rows, op.heads, op.depth), dtype=op.dtype, device=device)
-    inputs = [readable(tensor, 16) for tensor in tensors]
-    addresses = addresses_of([out, statistics, keep, *[None] * (2 + len(inputs)), *inputs])
-    plan(op, "forward", (), graph).launch(addresses, constants)
-    return out, statistics
+    call = (op, graph, constants, keep, False)
+    return _launch_forward(call, tensors, None, None, statistics), statistics
 
 
 def backward(
@@ -85,35 +102,53 @@ def backward(
             if side == "u" and digests is None:
                 digests = statistics.new_empty((graph.num_dst, op.heads, 4))
     out, statistics, grad = readable(out, 16), readable(statistics, 16), readable(grad, 16)
-    addresses = addresses_of([out, statistics, keep, grad, digests, *results, *inputs])
-    by_destination.launch(addresses, constants)
+    words = [0, 0, 0, *addresses_of([out, statistics, keep, grad, digests, *results, *inputs])]
+    by_destination.launch(words, constants)
     if digests is not None:
-        plan(op, "source", wanted, graph).launch(addresses, constants)
+        plan(op, "source", wanted, graph).launch(words, constants)
     for i, sums in shared:
         results[i] = sums.sum(0, keepdim=True).to(op.operands[i].dtype)
     return results
 
 
 class Attend(torch.autograd.Function):
+    """It saves a second result, without the addend, so callers are free to edit theirs."""
+
     @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
-        op, graph, constants, keep, editable = call
-        ctx.call = (op, graph, constants)
-        out, statistics = forward(op, graph, tensors, constants, keep)
-        ctx.save_for_backward(keep, out.clone() if editable else out, statistics, *tensors)
-        return out
+    def forward(ctx: Any, call: _Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
+        op, graph, constants, keep, _ = call
+        ctx.call = (op, graph, constants, addend is not None and addend.dim() == 1)
+        rows, device = (graph.num_dst, op.heads), graph.device
+        out = torch.empty((*rows, op.depth), dtype=op.dtype, device=device)
+        statistics = torch.empty((*rows, 2), dtype=op.real, device=device)
+        result = _launch_forward(call, tensors, addend, out, statistics)
+        ctx.save_for_backward(keep, out, statistics, *tensors)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, constants = ctx.call
+        op, graph, constants, is_bias = ctx.call
         keep, out, statistics, *tensors = ctx.saved_tensors
-        grad, wanted = grads[0], ctx.needs_input_grad[1:]
+        (grad,), (_, wants_addend, *wanted) = grads, ctx.needs_input_grad
+        call, of_addend = (op, graph, tensors, constants, keep), None
+        if wants_addend:
+            of_addend = grad.sum(0).reshape(-1) if is_bias else grad
         if torch.is_grad_enabled() or not torch._C._has_storage(grad):
-            return None, *unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
-        return None, *backward(op, graph, tensors, constants, keep, out, statistics, grad, wanted)
+            return None, of_addend, *unfused.backward(*call, grad.reshape(out.shape), wanted)
+        return None, of_addend, *backward(*call, out, statistics, grad, wanted)
 
 
 _apply = direct_apply(Attend)
+
+
+def _can_add(addend: Any, op: Attention, graph: Graph, flat: bool) -> bool:
+    width = op.heads * op.depth
+    whole = (graph.num_dst, width) if flat else (graph.num_dst, op.heads, op.depth)
+    return (
+        type(addend) in PLAIN_TYPES
+        and (addend.dtype, addend.device, addend.layout) == (op.dtype, graph.device, torch.strided)
+        and addend.shape in ((width,), whole)
+    )
 
 
 def attend(
@@ -122,12 +157,25 @@ def attend(
     tensors: Sequence[Tensor],
     constants: Constants = (),
     keep: Tensor | None = None,
-    editable: bool = False,
+    addend: Tensor | None = None,
+    flat: bool = False,
 ) -> Tensor:
-    """The differentiable result. Backward reads it, or a copy if it has to be ``editable``."""
+    """The differentiable result, with its heads joined if ``flat``, plus an ``addend``.
+
+    An addend of one dimension is a bias of ``heads * depth`` numbers.
+    """
+    keep = _readable_mask(op, keep)
     if not is_fused(op, graph):
-        return unfused.forward(op, graph, tensors, constants, _readable_mask(op, keep))
-    if wants_gradient(tensors):
-        out: Tensor = _apply((op, graph, constants, keep, editable), *tensors)
+        out = unfused.forward(op, graph, tensors, constants, keep)
+        out = out.flatten(1) if flat else out
+    else:
+        call, inside = (op, graph, constants, keep, flat), None
+        if addend is not None and _can_add(addend, op, graph, flat):
+            inside, addend = addend, None
+        if wants_gradient(tensors if inside is None else (*tensors, inside)):
+            out = _apply(call, inside, *tensors)
+        else:
+            out = _launch_forward(call, tensors, inside, None, None)
+    if addend is None:
         return out
-    return forward(op, graph, tensors, constants, keep)[0]
+    return out + (addend.view(out.shape[1:]) if addend.dim() == 1 and not flat else addend)

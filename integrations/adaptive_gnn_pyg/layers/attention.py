@@ -22,7 +22,7 @@ from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import may_reorder
-from adaptive_gnn_pyg.layers.unobserved import affine_of, home
+from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
 
 _EDGE_METHODS = ("edge_updater", "edge_update")
 
@@ -89,7 +89,7 @@ def _attend(
     form: forms.Form,
     tensors: list[Tensor],
     dtype: torch.dtype,
-    is_final: bool,
+    addend: Tensor | None,
     constants: tuple[float, ...] = (),
     scale: float = 1.0,
 ) -> Tensor | None:
@@ -101,8 +101,10 @@ def _attend(
     dropout = layer.dropout if layer.training else 0.0
     op = form.of(tensors, dtype, scale, dropout)
     keep = draw_keep(graph.num_edges, op.heads, dropout, dtype, graph.device)
-    out = attend(op, graph, tensors, constants, keep, editable=is_final and layer.concat)
-    return out.flatten(1) if layer.concat else out.mean(dim=1)
+    if layer.concat or op.heads == 1:
+        return attend(op, graph, tensors, constants, keep, addend, flat=True)
+    out = attend(op, graph, tensors, constants, keep).mean(dim=1)
+    return out if addend is None else out + addend
 
 
 def _with_leaky_scores(
@@ -110,10 +112,10 @@ def _with_leaky_scores(
 ) -> Tensor | None:
     """What follows the projections in both kinds of GAT."""
     graph, bias = with_fresh_loops(graph) if layer.add_self_loops else graph, layer.bias
-    dtype, is_final = torch.promote_types(tensors[0].dtype, att.dtype), residual is bias is None
-    out = _attend(layer, graph, form, tensors, dtype, is_final, (layer.negative_slope,))
-    if out is not None and residual is not None:
-        out = out + residual
+    dtype, slope = torch.promote_types(tensors[0].dtype, att.dtype), (layer.negative_slope,)
+    if residual is None:
+        return _attend(layer, graph, form, tensors, dtype, bias, slope)
+    out = _attend(layer, graph, form, tensors, dtype, residual, slope)
     return out if out is None or bias is None else out + bias
 
 
@@ -125,7 +127,7 @@ def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
     """Folds the attention vector into the linear map, which spares an edges x width tensor."""
     vector, affine = layer.att_edge, affine_of(layer.lin_edge, attr)
     if affine is None or affine[1] is not None or not may_reorder(attr, affine[0]):
-        return project(_per_head(layer, layer.lin_edge(attr)), vector)[0]
+        return project(_per_head(layer, layer.lin_edge(attr)), vector)[1]
     matrices = affine[0].reshape(layer.heads, layer.out_channels, -1)
     return linear(attr, (matrices * vector.permute(1, 2, 0)).sum(1)).unsqueeze(-1)
 
@@ -149,13 +151,13 @@ def gat(
     residual, lin = _residual(layer, x_dst), layer.lin
     values = _per_head(layer, (layer.lin_src if lin is None else lin)(x_src))
     if lin is not None and x is x_src:
-        of_src, of_dst = project(values, att_src, att_dst)
+        values, of_src, of_dst = project(values, att_src, att_dst)
     elif x_dst is None:
-        (of_src,) = project(values, att_src)
+        values, of_src = project(values, att_src)
         of_dst = of_src.new_zeros((graph.num_dst, layer.heads, 1))
     else:
         own = _per_head(layer, (layer.lin_dst if lin is None else lin)(x_dst))
-        (of_src,), (of_dst,) = project(values, att_src), project(own, att_dst)
+        (values, of_src), of_dst = project(values, att_src), project(own, att_dst)[1]
     form, tensors = forms.GAT, [values, of_src, of_dst]
     if has_edges:
         form = forms.GAT_WITH_EDGES
@@ -207,9 +209,10 @@ def transformer(
     if edge_attr is not None:
         form = forms.TRANSFORMER_WITH_EDGES
         tensors.append(_per_head(layer, layer.lin_edge(edge_attr)))
-    scale = layer.out_channels**-0.5
-    out = _attend(layer, graph, form, tensors, key.dtype, not layer.root_weight, (), scale)
-    if out is None or not layer.root_weight:
+    is_added = layer.root_weight and layer.lin_beta is None and is_plain(layer.lin_skip)
+    addend = layer.lin_skip(x_dst) if is_added else None
+    out = _attend(layer, graph, form, tensors, key.dtype, addend, (), layer.out_channels**-0.5)
+    if out is None or is_added or not layer.root_weight:
         return out
     skip: Tensor = layer.lin_skip(x_dst)
     if layer.lin_beta is None:
