@@ -168,3 +168,19 @@ def test_a_large_graph_needs_no_tensor_per_edge_and_no_wait(name):
     assert torch.cuda.max_memory_allocated() - before < count * 8 * 4
     for a, b in zip(ours, expected, strict=True):
         oracle.assert_close(a, b, 1e-3)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_torchscript_finds_the_overloads_of_a_patched_forward(name):
+    class Model(torch.nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x, edges):
+            return self.layer(x, edges), self.layer(x, edges, return_attention_weights=True)[1][1]
+
+    layer, x, edges = setting(name, "cpu")
+    with ag.patch():
+        scripted = torch.jit.script(Model(layer))
+    torch.testing.assert_close(scripted(x, edges), Model(layer)(x, edges))
