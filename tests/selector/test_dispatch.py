@@ -73,7 +73,8 @@ def test_graphs_seen_once_get_nothing_that_waits(cuda_backend, shipped, problems
 
 @pytest.mark.parametrize("kind", [GCN, GAT, GraphSAGE])
 def test_a_mini_batch_stays_new_from_layer_to_layer(cuda_backend, problems, kind):
-    model, x = kind(4, 4, 4).to(cuda_backend), torch.randn(50, 4, device=cuda_backend)
+    options = {"flow": "target_to_source"} if kind is GAT else {}  # fused attention has a rule
+    model, x = kind(4, 4, 4, **options).to(cuda_backend), torch.randn(50, 4, device=cuda_backend)
     edges = torch.randint(50, (2, 300), device=cuda_backend)
     with ag.patch(strict=True):
         model(x, edges).sum().backward()
