@@ -3,7 +3,7 @@
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops import winners
+from adaptive_gnn.ops import attention, winners
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
@@ -14,6 +14,7 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.structure.bounds import row_bounds
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle, sampling
+from tests.support.attention import Case
 
 SCHEDULES = [
     Schedule("row", 2, 4, chunk=16, window=64),
@@ -39,6 +40,13 @@ def sample(device):
         list(ag.sampling.ProgramSampler(sampling.lumpy_graph(device), seeds, program, [5, 5], 4))
 
 
+def attend(device):
+    for name in ("gat edges", "odd"):
+        case = Case(name, 3, 6, device, dropout=0.5)
+        x, *others = (tensor.float().to(device).requires_grad_() for tensor in case.inputs)
+        case.ours(attention.project(x, x[:1])[0], *others).sum().backward()
+
+
 if __name__ == "__main__":
     src, dst = oracle.awkward_edges()
     g = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23, 19)
@@ -57,6 +65,7 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
+    attend("cuda")
     sample("cuda")
     torch.cuda.synchronize()
     print(f"{ag.report().accelerated} operator calls")
