@@ -10,8 +10,9 @@ from cupy_kernels.schedule import BLOCK_THREADS
 from cupy_kernels.source import TYPES, Source, read, statements
 
 _MAX_BLOCKS = 2**31 - 1
-_SUMMING_BLOCKS = 2**11
-"""Per tile, where each warp leaves a row of sums."""
+_SUMMING_BLOCKS = 5063
+"""Per tile, where each warp leaves a row of sums. With a power of two, the same blocks would get
+the longest tasks of every window."""
 _LOCALS = ("total", "slope", "weight", "grad")
 TOTAL, SLOPE, WEIGHT, GRAD = (("load", -1 - i) for i in range(len(_LOCALS)))
 """Beside the inputs: the sum so far, the score's gradient, the edge's weight after dropout, and
@@ -39,10 +40,9 @@ class Layout(NamedTuple):
     def tiles(self) -> int:
         return -(-self.heads // self.abreast)
 
-    def blocks_per_tile(self, tasks: int, sums: bool) -> int:
+    def blocks_per_tile(self, tasks: int, limit: int = _MAX_BLOCKS) -> int:
         teams = BLOCK_THREADS // (self.lanes * self.abreast * self.split)
-        limit = _SUMMING_BLOCKS if sums else _MAX_BLOCKS // self.tiles
-        return min(-(-tasks // (teams * self.group)), limit)
+        return min(-(-tasks // (teams * self.group)), limit, _MAX_BLOCKS // self.tiles)
 
     def __str__(self) -> str:
         return (
@@ -175,7 +175,8 @@ def pass_geometry(
     chunk = layout.chunk if layout.chunk < num_edges else 0
     pieces = -(-num_edges // chunk) if chunk else 0
     tasks = pieces + num_rows if listed_tasks is None else listed_tasks
-    per_tile, tiles = layout.blocks_per_tile(tasks, bool(walk.wanted("all"))), layout.tiles
+    limit = _SUMMING_BLOCKS if walk.wanted("all") else _MAX_BLOCKS
+    per_tile, tiles = layout.blocks_per_tile(tasks, limit), layout.tiles
     state = walk.row_state(layout) * layout.lanes * layout.abreast * ITEM_BYTES[walk.real]
     return PassGeometry(
         per_tile * tiles,

@@ -38,7 +38,9 @@ DEVICE bool gather_parts(const Args& args, const Spot& spot, Pass& pass, const T
   for (Index part = spot.slice; part < parts; part += SPLIT) {
     Real other[Pass::STATE + 1];
 #pragma unroll
-    for (int j = 0; j < Pass::STATE; ++j) other[j] = load_shared_by_blocks(saved(part) + j * ACROSS);
+    for (int j = 0; j < Pass::STATE; ++j) {
+      other[j] = load_shared_by_blocks(saved(part) + j * ACROSS);
+    }
     pass.merge(other);
   }
   merge_slices(pass, mask);

@@ -17,11 +17,13 @@ from adaptive_gnn.module_hooks import has_module_hooks
 from adaptive_gnn.ops.attention import attend, draw_keep, project
 from adaptive_gnn.ops.attention import description as forms
 from adaptive_gnn.ops.operator import FLOATS
-from adaptive_gnn_dgl import core, degrees, operands
+from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Shortcut, module
 
 _EDGE_SOFTMAX = module("ops.edge_softmax").edge_softmax
+_NEW_EDGES = 2**17
+"""From here on, the kernels repay sorting a graph that is seen once."""
 _SKIPPED = ("update_all", "apply_edges", "in_degrees")
 
 
@@ -65,6 +67,7 @@ def _call(layer: Any, g: Any, feat: Any) -> _Call | None:
         and kind.apply_edges is core.APPLY_EDGES.replacement
         and vars(g).keys().isdisjoint(_SKIPPED)
         and not operands.obstacle(relation.device)
+        and not (relation.rows["e"] < _NEW_EDGES and bypass.takes(relation, src))
         and (
             relation.is_converted or not (src.is_cuda and torch.cuda.is_current_stream_capturing())
         )

@@ -68,7 +68,7 @@ def compare_with_own_code(layer, g, x, tolerance=None):
 
 def test_dropout(cuda_backend):
     layer = nn.GATConv(8, 4, 2, feat_drop=0.3, attn_drop=0.6).to(cuda_backend, torch.float64)
-    with ag.patch():
+    with ag.patch(strict=True):
         g = graph(loops=True).to(cuda_backend)
         compare_with_own_code(layer, g, rows(g, "u", 8).to(cuda_backend))
 
@@ -79,7 +79,7 @@ def test_autocast(name):
     layer = LAYERS[name](8).cuda()
     if name != "dot":
         layer.attn_drop.p = 0.5
-    with ag.patch():
+    with ag.patch(strict=True):
         g = graph().to("cuda")
         layer.forward = torch.autocast("cuda", torch.float16)(layer.forward)
         compare_with_own_code(layer, g, rows(g, "u", 8, dtype=torch.float32).cuda(), 2e-2)
@@ -87,7 +87,7 @@ def test_autocast(name):
 
 def test_errors_and_hooks_are_the_layers_own(cuda_backend):
     layer, seen = nn.GATConv(8, 4, 2).to(cuda_backend), []
-    with ag.patch():
+    with ag.patch(strict=True):
         g, x = graph().to(cuda_backend), torch.randn(23, 8, device=cuda_backend)
         with pytest.raises(dgl.DGLError, match="0-in-degree"):
             layer(g, x)

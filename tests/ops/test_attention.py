@@ -1,5 +1,7 @@
 """Fused attention against float64 PyTorch. Each emulated case costs three compilations."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -190,6 +192,17 @@ def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
     keep = attention.draw_keep(*shape, probability, dtype, weights.device)
     assert torch.equal(keep, expected.squeeze(-1) != 0)
     assert torch.equal(torch.rand(3, device=device), after)
+
+
+@pytest.mark.parametrize(("heads", "depth"), SHAPES)
+def test_both_directions_sum_a_score_in_one_order(heads, depth):
+    op = FORMS["transformer"][0].of([torch.empty(1, heads, depth)] * 3, torch.float32)
+    for nodes, others, edges in itertools.product((9, 2**17, 2**22), (5, 2**17), (10, 2**25)):
+        there = rule.choose(op, nodes, others, edges, True)
+        back = rule.choose(op, others, nodes, edges, False)
+        assert (there.vector, there.packs, there.lanes) == (back.vector, back.packs, back.lanes)
+        assert there.vector * there.packs * there.lanes >= depth
+        assert there.lanes * there.abreast * max(there.split, back.split) <= 32
 
 
 def test_bad_descriptions():

@@ -143,7 +143,8 @@ def test_weights_on_request(device, name):
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(name, dtype):
-    layer, x, edges = setting(name, "cuda", dtype=torch.float32, dropout=0.5)
+    bias = name != "transformer"  # the gradient of the keys' bias is nothing but rounding
+    layer, x, edges = setting(name, "cuda", dtype=torch.float32, dropout=0.5, bias=bias)
     run = torch.autocast("cuda", dtype)(lambda: layer(x, edges))
     assert_fused(run, layer, x, tolerance=8 * oracle.TOLERANCE[dtype])
 

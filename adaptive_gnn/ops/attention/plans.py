@@ -52,7 +52,7 @@ class PassPlan:
     ) -> None:
         walk, side = lower(op, kind, wanted), "u" if kind == "source" else "v"
         ids, rows, edges = graph._ids(side), graph._size(side), graph.num_edges
-        layout = rule.choose(op, kind, rows, edges, reused)
+        layout = rule.choose(op, rows, graph._size("v" if side == "u" else "u"), edges, reused)
         self._device, self._device_index = graph.device, graph._device_index
         devices.current_stream(self._device_index)
         tasks = ids.tasks(rows, layout.chunk, layout.window) if layout.window else None

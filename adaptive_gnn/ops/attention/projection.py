@@ -19,6 +19,9 @@ from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS
 
+_SUMMING_BLOCKS = 2**11
+"""Per tile, in backward, where each warp leaves a row of sums."""
+
 
 @lru_cache(maxsize=256)
 def _kernel(
@@ -44,7 +47,8 @@ def _run(
     (rows, heads, depth), device, count = x.shape, x.get_device(), len(vectors)
     traits = ((heads, depth), count, x.dtype, vectors[0].dtype, bool(grads), device)
     kernel, layout = _kernel(runtime.load, *traits)
-    blocks, real = layout.blocks_per_tile(rows, bool(grads)), accumulator(x.dtype)
+    blocks = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if grads else rows)
+    real = accumulator(x.dtype)
     inputs = [readable(tensor, 16) for tensor in (x, *vectors, *grads)]
     if grads:
         sums = x.new_empty((count, blocks * BLOCK_THREADS // 32, 1, heads, depth), dtype=real)

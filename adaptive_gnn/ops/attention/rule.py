@@ -1,4 +1,4 @@
-"""Chooses how the attention kernels spread their work over threads."""
+"""Chooses how the attention kernels spread their work over threads. Fitted on an H200."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from cupy_kernels.schedule import power_of_two
 
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
+
+_LONG_ROWS = 100
+_LINE_BYTES, _CACHED_BYTES = 128, 2**25
+"""A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
 
 
 @lru_cache(maxsize=1024)
@@ -23,15 +27,35 @@ def cover(heads: int, depth: int, itemsize: int) -> Layout:
     return Layout(heads, depth, vector, packs, lanes, power_of_two(heads, 32 // lanes))
 
 
-def choose(op: Attention, kind: str, num_rows: int, num_edges: int, reused: bool) -> Layout:
-    """For one pass. Whether the graph is reused decides only the order of the tasks."""
+def _cover_graph(op: Attention, num_nodes: int, num_edges: int) -> Layout:
+    """All passes must sum a score in one order, so this may not depend on their direction."""
     wide = [operand.dtype.itemsize for operand in op.operands if operand.shape[1] > 1]
-    layout = cover(op.heads, op.depth, min(wide, default=op.dtype.itemsize))
-    degree = num_edges / num_rows
-    across = layout.lanes * layout.abreast
+    itemsize = min(wide, default=op.dtype.itemsize)
+    layout, head_bytes = cover(op.heads, op.depth, itemsize), op.depth * itemsize
+    per_line = power_of_two(_LINE_BYTES / head_bytes, layout.abreast)
+    fits_by_tiles = per_line * head_bytes <= _CACHED_BYTES / num_nodes < op.heads * head_bytes
+    if num_edges >= _LONG_ROWS * num_nodes and fits_by_tiles:
+        return layout._replace(abreast=per_line)
+    if (layout.vector, layout.packs) == (4, 1) and layout.lanes >= 8:
+        lanes = layout.lanes // 2  # halves the exponentials and shuffles per feature
+        return layout._replace(lanes=lanes, packs=2, abreast=power_of_two(op.heads, 32 // lanes))
+    return layout
+
+
+def choose(op: Attention, num_rows: int, num_cols: int, num_edges: int, reused: bool) -> Layout:
+    """For one pass. Whether the graph is reused decides only the order of the tasks."""
+    layout = _cover_graph(op, max(num_rows, num_cols), num_edges)
+    degree, across = num_edges / num_rows, layout.lanes * layout.abreast
+    team = 16 if degree >= _LONG_ROWS else 8
+    chunk = max(power_of_two(num_edges / 2**14.75, 1024), 64)
+    if across >= 16 and num_edges >= 2**20:  # the pieces of wide rows cost more to combine
+        chunk = min(2 * chunk, 1024)
+    # Sorting all rows by length balances best, but scatters the reads of the rows themselves.
+    window = 2**12 if degree < 6 or num_rows > 2**19 else 2**16 if degree > 48 else 2**30
     return layout._replace(
-        split=power_of_two(degree / 32, 32 // across),
-        unroll=4 if layout.packs * layout.vector <= 8 else 2,
-        chunk=max(power_of_two(num_edges / 2**14.75, 1024), 64),
-        window=(2**16 if degree > 48 else 2**30) * reused,
+        split=power_of_two(degree / 8, team // across),
+        unroll=4 if layout.packs == 1 else 2,
+        group=2 if degree < 16 and num_rows * across >= 2**21 else 1,
+        chunk=chunk,
+        window=window * reused,
     )
