@@ -5,7 +5,7 @@ import torch
 
 import adaptive_gnn as ag
 from tests.support import oracle
-from tests.support.attention import fused_calls
+from tests.support.attention import ON_GPU_ONLY, force, fused_calls
 from tests.support.patched import outputs_and_gradients
 from tests.support.patched_dgl import assert_same, block, dgl, graph, rows
 
@@ -23,6 +23,11 @@ LAYERS = {
     ),
     "dot": lambda inputs: nn.DotGatConv(inputs, 4, 2, **ANY_DEGREE),
 }
+
+
+@pytest.fixture(autouse=True)
+def few_kernels(monkeypatch):
+    force(monkeypatch, split=1)
 
 
 def assert_fused(function, *inputs, device):
@@ -45,14 +50,13 @@ def test_the_result_can_be_edited(cuda_backend):
     assert_fused(lambda layer, g, x: layer(g, x).relu_(), layer, g, x, device=cuda_backend)
 
 
+@ON_GPU_ONLY
 @pytest.mark.parametrize("name", ["weights", "features"])
-def test_edge_inputs(cuda_backend, name):
+def test_edge_inputs(backend, name):
     g = graph(loops=True)
     layer = nn.GATConv(8, 4, 2) if name == "weights" else nn.EdgeGATConv(8, 3, 4, 2)
     inputs = (g, rows(g, "u", 8), rows(g, "e") if name == "weights" else rows(g, "e", 3))
-    assert_fused(
-        lambda layer, *inputs: layer(*inputs), layer.double(), *inputs, device=cuda_backend
-    )
+    assert_fused(lambda layer, *inputs: layer(*inputs), layer.double(), *inputs, device=backend)
 
 
 def compare_with_own_code(layer, g, x, tolerance=None):
@@ -85,10 +89,11 @@ def test_autocast(name):
         compare_with_own_code(layer, g, rows(g, "u", 8, dtype=torch.float32).cuda(), 2e-2)
 
 
-def test_errors_and_hooks_are_the_layers_own(cuda_backend):
-    layer, seen = nn.GATConv(8, 4, 2).to(cuda_backend), []
+@ON_GPU_ONLY
+def test_errors_and_hooks_are_the_layers_own(backend):
+    layer, seen = nn.GATConv(8, 4, 2).to(backend), []
     with ag.patch(strict=True):
-        g, x = graph().to(cuda_backend), torch.randn(23, 8, device=cuda_backend)
+        g, x = graph().to(backend), torch.randn(23, 8, device=backend)
         with pytest.raises(dgl.DGLError, match="0-in-degree"):
             layer(g, x)
         layer.set_allow_zero_in_degree(True)

@@ -10,16 +10,11 @@ from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.structure import ids
 from tests.support import oracle
-from tests.support.attention import FORMS, SLOPE, Case, fused_calls
+from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SHAPES = [(8, 8), (8, 32), (1, 16), (1, 7), (3, 12), (5, 1), (1, 1), (40, 2), (2, 47), (1, 300)]
-
-
-def force(monkeypatch, **fields):
-    choose = rule.choose
-    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,15 @@ from torch_geometric import nn
 
 import adaptive_gnn as ag
 from tests.support import oracle
-from tests.support.attention import fused_calls
+from tests.support.attention import ON_GPU_ONLY, force, fused_calls
 from tests.support.patched import NUM_NODES, assert_same, edge_index, outputs_and_gradients, randn
 
 KINDS = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
-ON_GPU_ONLY = pytest.mark.parametrize(
-    "backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 OPTIONS = [
     ("gat", {}),
     ("gat", {"concat": False, "residual": True, "negative_slope": -0.5}),
     ("gat", {"add_self_loops": False, "bias": False}),
-    ("gat", {"edge_dim": 3, "dropout": 0.6}),
+    ("gat", {"edge_dim": 3, "dropout": 0.6, "fill_value": 0.5}),
     ("gat", {"edge_dim": 3, "dropout": 1.0, "fill_value": 0.5}),
     ("gatv2", {"residual": True}),
     ("gatv2", {"share_weights": True, "bias": False}),
@@ -26,9 +23,15 @@ OPTIONS = [
     ("transformer", {"root_weight": False}),
 ]
 MORE_OPTIONS = [
+    ("gat", {"edge_dim": 3, "dropout": 0.6}),
     ("gatv2", {"edge_dim": 3, "dropout": 0.5, "fill_value": "max"}),
     ("transformer", {"edge_dim": 3, "dropout": 0.5}),
 ]
+
+
+@pytest.fixture(autouse=True)
+def few_kernels(monkeypatch):
+    force(monkeypatch, split=1)
 
 
 def setting(name, device, inputs=8, dtype=torch.float64, **options):
@@ -56,7 +59,7 @@ def test_layers(cuda_backend, name, options):
 
 @ON_GPU_ONLY
 @pytest.mark.parametrize(("name", "options"), MORE_OPTIONS, ids=str)
-def test_layers_with_wide_edge_features(backend, name, options):
+def test_more_edge_features(backend, name, options):
     check_layer(backend, name, options)
 
 
@@ -79,7 +82,7 @@ def test_evaluation_has_no_dropout(cuda_backend):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_draws_the_same_mask(cuda_backend, reentrant):
-    layer, x, edges = setting("gat", cuda_backend, edge_dim=3, dropout=0.6)
+    layer, x, edges = setting("gat", cuda_backend, edge_dim=3, dropout=0.6, fill_value=0.5)
     attr = randn(edges.shape[1], 3, device=cuda_backend)
 
     def gradient():

@@ -7,9 +7,18 @@ import torch.nn.functional as F
 import adaptive_gnn as ag
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import description as forms
+from adaptive_gnn.ops.attention import rule
 from tests.support import oracle
 
 SLOPE = 0.2
+ON_GPU_ONLY = pytest.mark.parametrize(
+    "backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def force(monkeypatch, **fields):
+    choose = rule.choose
+    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
 
 
 def leaky(x):
