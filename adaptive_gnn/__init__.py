@@ -14,6 +14,7 @@ from adaptive_gnn.ops.api import (
     segment_reduce,
 )
 from adaptive_gnn.patching import invalidate, patch, unpatch
+from adaptive_gnn.replaying.step import replay
 from adaptive_gnn.reporting import Unsupported, report, reset_report
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "gspmm",
     "invalidate",
     "patch",
+    "replay",
     "report",
     "reset_report",
     "sampling",

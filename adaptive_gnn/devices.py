@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from adaptive_gnn.replaying import scope
 from cupy_kernels import runtime
 
 KERNEL_DEVICE = "cuda"
@@ -75,6 +76,8 @@ def current_stream(device: int) -> int:
 
 def begin_building(device: int) -> None:
     """Call before queueing work whose result is cached, since any stream may use that later."""
+    if step := scope.current():
+        step.prepare()
     if device < 0:
         return
     stream = current_stream(device)
@@ -101,10 +104,16 @@ class Workspace:
 
 
 def workspace(device: torch.device, stream: int, scratch_bytes: int, counters: int) -> Workspace:
-    """For one launch. Those on one stream follow each other, so they share a small workspace."""
-    if stream and torch.cuda.is_current_stream_capturing():
+    """For one launch. Those on one stream follow each other, so they share a small workspace.
+
+    A CUDA graph may run on any stream, and so has its own.
+    """
+    shared = _workspaces
+    if scope.active is not None and (step := scope.current()) and step.is_capture:
+        shared = step.workspaces
+    elif stream and torch.cuda.is_current_stream_capturing():
         return Workspace(device, scratch_bytes, counters)
-    kept = _workspaces.get((device, stream)) or Workspace(device, 0, 0)
+    kept = shared.get((device, stream)) or Workspace(device, 0, 0)
     if kept.scratch_bytes >= scratch_bytes and kept.num_counters >= counters:
         return kept
     zeroed = kept.counters if kept.num_counters >= counters else 2 * counters
@@ -112,7 +121,7 @@ def workspace(device: torch.device, stream: int, scratch_bytes: int, counters: i
         kept = Workspace(device, max(kept.scratch_bytes, scratch_bytes), zeroed)
     elif zeroed is not kept.counters:
         kept = Workspace(device, kept.scratch_bytes, zeroed)
-    _workspaces[device, stream] = kept
+    shared[device, stream] = kept
     if kept.scratch_bytes >= scratch_bytes:
         return kept
     return Workspace(device, scratch_bytes, kept.counters)
@@ -127,6 +136,8 @@ def launch(kernel: runtime.Launch, device: int, blocks: int, stream: int, words:
 
 
 def wait(device: int, stream: int) -> None:
+    if step := scope.current():
+        step.prepare()
     if device < 0:
         return
     if torch._C._cuda_getDevice() == device:

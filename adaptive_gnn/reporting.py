@@ -8,6 +8,7 @@ from typing import Any
 
 operator_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 fallback_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+step_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 strict = False
 
 
@@ -28,6 +29,7 @@ class Report:
 
     _operators: dict[tuple[str, str], int]
     _fallbacks: dict[tuple[str, str], int]
+    _steps: dict[tuple[str, str], int]
 
     @property
     def accelerated(self) -> int:
@@ -39,7 +41,14 @@ class Report:
         """Calls that ran as stock, or whose messages were built in full."""
         return sum(self._fallbacks.values())
 
+    @property
+    def replayed(self) -> int:
+        """Calls of a step that ran as a CUDA graph. Their operators count as if run one by one."""
+        return sum(n for (_, how), n in self._steps.items() if how in ("captured", "replayed"))
+
     def to_dict(self) -> dict[str, Any]:
+        """``steps`` is there once a step that :func:`replay` wraps has been called."""
+        steps = [{"step": step, "how": how, "calls": n} for (step, how), n in self._steps.items()]
         return {
             "accelerated": self.accelerated,
             "fallbacks": self.fallbacks,
@@ -51,13 +60,14 @@ class Report:
                 {"where": where, "reason": reason, "calls": calls}
                 for (where, reason), calls in self._fallbacks.items()
             ],
-        }
+        } | ({"steps": steps} if steps else {})
 
     def __str__(self) -> str:
         lines = [f"adaptive-gnn: {self.accelerated} calls accelerated, {self.fallbacks} fell back"]
         for header, counts in (
             (("Accelerated", "Schedule"), self._operators),
             (("Fell back", "Reason"), self._fallbacks),
+            (("Step", "How it ran"), self._steps),
         ):
             if counts:
                 rows = [(*header, "Calls"), *((*key, str(n)) for key, n in counts.items())]
@@ -68,14 +78,15 @@ class Report:
 
 def report() -> Report:
     """What has been accelerated, and what fell back and why, since :func:`reset_report`."""
-    operators, fallbacks = (
+    operators, fallbacks, steps = (
         dict(sorted(counts.copy().items(), key=lambda item: -item[1]))
-        for counts in (operator_calls, fallback_calls)
+        for counts in (operator_calls, fallback_calls, step_calls)
     )
-    return Report(operators, fallbacks)
+    return Report(operators, fallbacks, steps)
 
 
 def reset_report() -> None:
     """Sets all counts to zero."""
     operator_calls.clear()
     fallback_calls.clear()
+    step_calls.clear()

@@ -5,6 +5,9 @@ is hashed on every look-up. On a GPU that would mean a wait, so version counters
 of all tensors through which the storage has been seen. Where they prove nothing, as in inference
 mode or for a tensor not met before, the content is compared. For edits that no counter sees, it is
 also compared now and then without waiting.
+
+A CUDA graph may be replayed after its index has been refilled. So under capture the cache serves
+only ``replay``, which watches the versions of the indices that it is told of.
 """
 
 from __future__ import annotations
@@ -19,6 +22,8 @@ from torch import Tensor
 from adaptive_gnn import devices
 from adaptive_gnn.cpu.digest import digest
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.replaying import reasons, scope
+from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.structure.ids import Ids, building
 from adaptive_gnn.structure.survey import expand_offsets, survey
 
@@ -66,13 +71,19 @@ class _View:
         if self.digest is not None:
             return self.digest == digest(index)
         if self.epoch == epoch:
-            self._audit(index)
-        elif (index != self.known.ids.values).any():
+            if scope.active is None:
+                self.audit(index, _AUDIT_INTERVAL)
+        elif self._differs(index):
             return False
         self.epoch = epoch
         return True
 
-    def _audit(self, index: Tensor) -> None:
+    def _differs(self, index: Tensor) -> bool:
+        if step := scope.current():
+            step.prepare()
+        return bool((index != self.known.ids.values).any())
+
+    def audit(self, index: Tensor, interval: int) -> None:
         if self.edited is not None and self.edited[1][0]:
             invalidate()
             raise RuntimeError(
@@ -81,7 +92,7 @@ class _View:
                 "after such an edit"
             )
         self.lookups += 1
-        if self.lookups % _AUDIT_INTERVAL == 0:
+        if self.lookups % interval == 0:
             with building(index):
                 if self.edited is None:
                     flag = torch.zeros(1, dtype=torch.bool, device="cpu", pin_memory=index.is_cuda)
@@ -129,6 +140,9 @@ class _Storage:
 
 _storages: dict[int, _Storage] = {}
 
+dependants: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Each has ``forget()``, which :func:`invalidate` calls."""
+
 
 def _record(index: Tensor) -> _Storage:
     storage = index.untyped_storage()
@@ -156,6 +170,14 @@ def fingerprint(index: Tensor) -> int:
 
 
 def _observed(index: Tensor, owner: Tensor | None) -> _Storage:
+    if scope.active is not None and (step := scope.current()):
+        if not step.is_static(index):
+            step.obstruct(reasons.VOLATILE_INDEX)
+    elif index.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise Unsupported(
+            "an index tensor cannot be used while a CUDA graph is being captured, since a replay "
+            "may refill it: use a Graph, or adaptive_gnn.replay"
+        )
     record = _record(index)
     if not devices.is_on_host(index):
         record.observe(index if owner is None else owner)
@@ -164,14 +186,23 @@ def _observed(index: Tensor, owner: Tensor | None) -> _Storage:
 
 def _peek(record: _Storage, index: Tensor) -> Known | None:
     view = record.views.get(_key(index))
-    return view.known if view is not None and view.matches(index, record.epoch) else None
+    if view is None or not view.matches(index, record.epoch):
+        return None
+    return view.known if scope.active is None else _pinned(record, view, index)
+
+
+def _pinned(record: _Storage, view: _View, index: Tensor) -> Known:
+    if (step := scope.current()) and step.is_static(index):
+        step.pin(index, view, [w for ref, _ in record.witnesses if (w := ref()) is not None])
+        view.known.ids.reused = True
+    return view.known
 
 
 def _remember(record: _Storage, index: Tensor, known: Known) -> Known:
     record.views.pop(_key(index), None)
     record.make_room(index)
-    record.views[_key(index)] = _View(index, known, record.epoch)
-    return known
+    view = record.views[_key(index)] = _View(index, known, record.epoch)
+    return _pinned(record, view, index)
 
 
 def remember_pair(edge_index: Tensor, pair: tuple[Known, Known]) -> None:
@@ -231,3 +262,5 @@ def invalidate() -> None:
     Needed only after a GPU index tensor is edited where PyTorch does not see it.
     """
     _storages.clear()
+    for dependant in list(dependants):
+        dependant.forget()

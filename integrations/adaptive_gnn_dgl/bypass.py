@@ -14,6 +14,7 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn.replaying import scope
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import Relation
@@ -31,7 +32,11 @@ _deterministic = torch._C._get_deterministic_algorithms
 
 
 def is_allowed(*operands: Any) -> bool:
-    """Not in half precision, where DGL's sums stall, nor where every bit has to repeat."""
+    """Not in half precision, where DGL's sums stall, nor where every bit has to repeat.
+
+    Nor in a replayed step: DGL may launch on a stream that is not being captured."""
+    if scope.active is not None and scope.current():
+        return False
     for operand in operands:
         if operand is not None and not (
             isinstance(operand, Tensor)

@@ -18,6 +18,7 @@ from dgl import heterograph_index as indices
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.survey import survey
 from adaptive_gnn_dgl.replacing import Override, Seam
@@ -183,6 +184,10 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
         other = store.entries.get((first + etype, not reverse))
         relation = Relation(gidx, etype, other, ends.reversed() if ends and reverse else ends)
         store.entries[first + etype, reverse] = relation
+    if scope.active is not None and (step := scope.current()):
+        step.keep(store)
+        if relation.is_converted:
+            relation.graph._reused()
     return relation
 
 
@@ -196,7 +201,12 @@ def kept(gidx: GraphIndex, name: str, make: Callable[[], T]) -> T:
     store, *view = _home(gidx)
     key = (name, gidx.number_of_etypes(), *view)
     value: T | None = store.entries.get(key)
+    step = scope.current()
+    if step:
+        step.keep(store)
     if value is None:
+        if step:
+            step.prepare()
         value = store.entries[key] = make()
     return value
 

@@ -15,13 +15,14 @@ from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Bypassed, Seam, module
+from adaptive_gnn_dgl.replacing import Declined, Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
@@ -38,16 +39,19 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
         raise DGLError(f"{name} adds up to {total}, but there are only {rows} rows")
 
 
+def _leave_if_captured(index: Tensor) -> None:
+    """A replay of the user's own CUDA graph may refill the tensor, and checking it would wait."""
+    if index.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current():
+        raise Declined("CUDA graph capture")
+
+
 def _is_familiar(lengths: Tensor) -> bool:
     """On a GPU, lengths that keep coming back are ours, since DGL's gradient waits for them."""
     if lengths.is_cpu:
         return False
     count = 0
-    is_capturing = torch.cuda.is_current_stream_capturing()
     if not saved_tensor_hooks(False):
-        count = _sightings[lengths] = _sightings.get(lengths, 0) + (not is_capturing)
-    if is_capturing and count <= bypass.FAMILIAR_AFTER:
-        raise Bypassed("small input")  # checking the lengths would wait, which a capture forbids
+        count = _sightings[lengths] = _sightings.get(lengths, 0) + 1
     return count > bypass.FAMILIAR_AFTER
 
 
@@ -93,6 +97,7 @@ def _segment_reduce(
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
+    _leave_if_captured(lengths)
     if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and not _is_familiar(lengths):
         listed = lengths.tolist()
         shortest, total = min(listed, default=0), sum(listed)
@@ -110,7 +115,9 @@ def _segment_reduce(
 
 def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> Tensor:
     x = operands.floats(x, "x")
-    known = cache.lookup(operands.integers(idx, "idx", x.device))
+    ids = operands.integers(idx, "idx", x.device)
+    _leave_if_captured(ids)
+    known = cache.lookup(ids)
     if known.ids.count != len(x):
         raise DGLError(f"x must have a row per id in idx, got {len(x)} and {known.ids.count}")
     check_range(known.ids, m, "idx")

@@ -1,6 +1,7 @@
 """Leaves small calls to stock code, which spends less time in Python.
 
 Work is edges x features. On a GPU the selector knows the sizes at which our kernels break even.
+A replayed step spends no time in Python, so there every call is ours.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import reporting, selector
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.selector.break_even import BreakEven
 from adaptive_gnn.structure.cache import Known
 from adaptive_gnn_pyg import sightings
@@ -36,8 +38,21 @@ def _stock_work(features: Tensor, work: int) -> int:
     return work // 3 if torch.is_grad_enabled() and not features.requires_grad else work
 
 
+def _is_replayed(is_large: bool = False) -> bool:
+    """A large call must not be captured as stock code, which would cost more than replay saves."""
+    step = scope.current()
+    if step is not None:
+        step.needs_kernels |= is_large
+    return step is not None
+
+
 def is_large(features: Tensor, num_edges: int, work: int) -> bool:
     """Whether a call is ours whatever its history."""
+    large = _is_large(features, num_edges, work)
+    return large if scope.active is None else _is_replayed(large) or large
+
+
+def _is_large(features: Tensor, num_edges: int, work: int) -> bool:
     if reporting.strict or (features.itemsize == 2 and num_edges > _EXACT_IN_BFLOAT16):
         return True  # a stock sum in half precision could stall
     if features.is_cpu:
@@ -52,12 +67,16 @@ def is_large(features: Tensor, num_edges: int, work: int) -> bool:
 
 def is_familiar(seen: Sighting | None, after: int = FAMILIAR_AFTER) -> bool:
     """Never under checkpointing, which must take the same path when it runs a block again."""
+    if scope.active is not None and _is_replayed():
+        return seen is not None
     if seen is None or seen.count < after:
         return False
     return not seen.is_slice and not saved_tensor_hooks(False)
 
 
 def repays_reuse(seen: Sighting | None, features: Tensor, num_edges: int, work: int) -> bool:
+    if scope.active is not None and _is_replayed():
+        return True
     sizes = _break_even(features)
     if num_edges >= sizes.familiar_edges:
         return is_familiar(seen)
@@ -68,7 +87,8 @@ def repays_reuse(seen: Sighting | None, features: Tensor, num_edges: int, work: 
 def repays_caching(edge_index: Tensor) -> bool:
     """Whether to keep the loops and normalisation of this graph."""
     num_edges = edge_index.shape[1]
-    if reporting.strict or num_edges >= _break_even(edge_index).new_edges:
+    large = reporting.strict or num_edges >= _break_even(edge_index).new_edges
+    if (scope.active is not None and _is_replayed(large)) or large:
         return True
     if edge_index.is_cpu:
         seen = sightings.sight(edge_index, 2)

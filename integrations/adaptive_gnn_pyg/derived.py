@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from adaptive_gnn import devices
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg import bypass, eligibility, sightings
@@ -50,11 +51,16 @@ class _Loan:
 
     def lend(self) -> Tensor:
         self.times_lent += 1
+        if step := scope.current():
+            step.declare_static(self._data)
         # Edits through an EdgeIndex would not show in our version, so that gets a copy too.
         if self._metadata is None and _holders(self._data) == self._at_rest:
             return self._data.view_as(self._data)
-        with building(self._data):
+        # The copy is not cached, so a captured step may make it.
+        with torch.inference_mode(False) if step else building(self._data):
             copy = self._data.clone()
+        if step:
+            step.declare_static(copy)
         if self._metadata is not None:  # in the caller's mode: an EdgeIndex works in only one
             size, order, undirected = self._metadata
             copy = EdgeIndex(copy, sparse_size=size, sort_order=order, is_undirected=undirected)

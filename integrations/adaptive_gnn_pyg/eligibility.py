@@ -11,6 +11,7 @@ from torch_geometric import EdgeIndex, Index
 
 from adaptive_gnn import devices, reporting
 from adaptive_gnn.ops.operator import FLOATS
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 
@@ -43,15 +44,18 @@ def index_obstacle(index: Any, dims: int = 1) -> str | None:
         return f"the index is not a dense {dims}-D tensor of int32 or int64, but {index.dtype}"
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func or forward-mode differentiation"
-    if torch._C._len_torch_dispatch_stack():
+    step = scope.active and scope.current()
+    if torch._C._len_torch_dispatch_stack() > (step.dispatch_modes if step else 0):
         return "a dispatch mode"
+    if step and not step.needs_kernels and not step.is_static(index):
+        return "an index that changes between replays"
     if index.is_cpu:
         return None
     if reason := devices.obstacle("cuda" if index.is_cuda else index.device.type):
         if index.is_cuda and not reporting.strict:
             devices.warn_once_of_missing_kernels()
         return reason
-    return "CUDA graph capture" if torch._C._cuda_isCurrentStreamCapturing() else None
+    return "CUDA graph capture" if not step and torch._C._cuda_isCurrentStreamCapturing() else None
 
 
 def features_obstacle(features: Any, index: Tensor) -> str | None:

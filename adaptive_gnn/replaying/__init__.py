@@ -1,0 +1,1 @@
+"""``adaptive_gnn.replay``. Start reading at ``step.py``."""

@@ -1,0 +1,158 @@
+"""One call of a step, and a run of it under watch."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from operator import is_
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
+from adaptive_gnn.replaying.reach import Reach, location
+from adaptive_gnn.replaying.scope import Scope
+from adaptive_gnn.replaying.state import State
+from adaptive_gnn.replaying.watch import Watch
+
+_OUR_DOING = "This instance was constructed with capturable=True|Synchronization debug mode"
+
+
+class Call:
+    __slots__ = ("args", "kwargs", "objects", "signature", "step", "tensors")
+
+    def __init__(self, step: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        self.step, self.args, self.kwargs = step, args, kwargs
+        flat = trees.Flat((args, kwargs) if kwargs else args)
+        enclosing = modes.function_modes()
+        self.tensors, self.objects = flat.tensors, flat.objects + enclosing
+        self.signature = (
+            flat.outline,
+            bool(kwargs),
+            modes.read(),
+            enclosing,
+            cuda_graphs.backend.current_device(),
+        )
+
+    def run(self) -> Any:
+        return self.step(*self.args, **self.kwargs)
+
+    def with_tensors(self, twins: dict[int, Tensor]) -> Call:
+        """``twins`` replace the tensors that have their keys as ids."""
+        if not twins:
+            return self
+        args, kwargs = trees.rebuilt((self.args, self.kwargs), lambda t: twins.get(id(t), t))
+        return Call(self.step, args, kwargs)
+
+    def state(self, refreshed: Sequence[int], reach: Reach) -> State:
+        fixed = [tensor for i, tensor in enumerate(self.tensors) if i not in refreshed]
+        return State(self.step, [*self.objects, *fixed], reach)
+
+
+@contextmanager
+def warming_up() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _OUR_DOING)
+        yield
+
+
+class Run:
+    """What one call did. ``volatile`` are storages that it is known to write."""
+
+    def __init__(
+        self, call: Call, refreshed: Sequence[int], volatile: Any, is_capture: bool
+    ) -> None:
+        self.scope, self.reach = Scope(is_capture), Reach()
+        self.scope.volatile.update(volatile)
+        self.watch = Watch(self.scope, self.reach, [call.tensors[i] for i in refreshed])
+        self.assignments: list[Callable[[], None]] = []
+        self._call: Call | None = call
+
+    def note(self, reason: str) -> None:
+        self.scope.obstacle = self.scope.obstacle or reason
+
+    def perform(self, state: State) -> Any:
+        """``state`` holds before the call. An obstacle is left in the scope."""
+        call, self._call = self._call, None
+        assert call is not None
+        numpy_draws = _numpy_position()
+        with self._conditions(), self.watch, self.scope.entered(), self.reach.recording(self.note):
+            result = call.run()
+        if numpy_draws != _numpy_position():
+            self.note(reasons.NUMPY_RANDOM)
+        try:
+            self._check_effects(call, state)
+            self._check_result(result, state)
+        except trees.Circular:
+            self.note(reasons.CIRCULAR)
+        if len(self.watch.devices) != 1:
+            self.note(reasons.SEVERAL_DEVICES if self.watch.devices else reasons.NO_WORK)
+        if any(pin.storage in self.watch.written for pin in self.scope.pins.values()):
+            self.note(reasons.VOLATILE_INDEX)
+        return result
+
+    @contextmanager
+    def _conditions(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            # A finaliser could free another CUDA graph, and would count as the step's code.
+            if gc.isenabled():
+                gc.disable()
+                stack.callback(gc.enable)
+            # Casts of the weights that autocast keeps belong to one side of a capture.
+            torch.clear_autocast_cache()
+            stack.callback(torch.clear_autocast_cache)
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            if hasattr(torch.compiler, "set_stance"):  # generated kernels cannot be watched
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(warming_up())
+            if not self.scope.is_capture:
+                self._listen_for_waits()
+                stack.enter_context(cuda_graphs.backend.warning_of_waits())
+            yield
+
+    def _listen_for_waits(self) -> None:
+        show = warnings.showwarning
+
+        def on_warning(message: Any, *details: Any) -> None:
+            if cuda_graphs.WAIT_WARNING in str(message):
+                where = location(sys._getframe())
+                self.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
+            else:
+                show(message, *details)
+
+        warnings.filterwarnings("always", f".*{cuda_graphs.WAIT_WARNING}")
+        warnings.showwarning = on_warning  # type: ignore[assignment]
+
+    def _check_effects(self, call: Call, state: State) -> None:
+        after = Call(call.step, call.args, call.kwargs)
+        if after.signature[0] != call.signature[0] or not all(
+            map(is_, after.tensors, call.tensors)
+        ):
+            self.note(reasons.CHANGES_ARGUMENTS)
+        elif after.signature != call.signature:
+            self.note(reasons.CHANGES_MODES)
+        assignments = state.assignments()
+        if isinstance(assignments, str):
+            self.note(reasons.SIDE_EFFECT.format(name=assignments))
+        else:
+            self.assignments = assignments
+
+    def _check_result(self, result: Any, state: State) -> None:
+        flat = trees.Flat(result)
+        for tensor in flat.tensors:
+            if tensor.requires_grad and not (state.reaches(tensor) or results.is_spent(tensor)):
+                self.note(reasons.LIVE_RESULT)
+        for value in flat.objects:
+            if not isinstance(value, type) and not state.reaches(value):
+                self.note(reasons.ODD_RESULT.format(name=type(value).__name__))
+        self.watch.trace += [flat.outline, *map(self.watch.note, flat.tensors)]
+
+
+def _numpy_position() -> Any:
+    state: Any = np.random.get_state(legacy=False)
+    return repr({**state, "state": {k: np.asarray(v).tobytes() for k, v in state["state"].items()}})

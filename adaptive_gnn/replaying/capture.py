@@ -1,0 +1,193 @@
+"""A captured step: when it may stand in for a call, and what it has to do around the graph."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Sequence
+from operator import is_
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.replaying import cuda_graphs, reasons, results, trees
+from adaptive_gnn.replaying.call import Call, Run
+from adaptive_gnn.replaying.scope import Obstructed
+from adaptive_gnn.replaying.state import State
+
+_AUDIT_INTERVAL = 64
+_COUNTS = (reporting.operator_calls, reporting.fallback_calls)
+
+
+def _count_edits(tensors: list[Tensor]) -> None:
+    try:
+        torch._C._increment_version(tensors)
+    except TypeError:  # PyTorch 2.4 takes one at a time
+        for tensor in tensors:
+            torch._C._increment_version(tensor)
+
+
+def _arrays_in(structure: Iterable[Any]) -> list[Any]:
+    """The storages that these objects hold now. Their caches may drop them at any time."""
+    storages, pending, seen = [], list(structure), set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or isinstance(value, type | ModuleType):
+            continue
+        seen.add(id(value))
+        if trees.is_dense(value):
+            storages.append(value.untyped_storage())
+        elif isinstance(value, FunctionType):
+            pending += value.__closure__ or ()
+        else:
+            pending += gc.get_referents(value)
+    return storages
+
+
+class Capture:
+    """Making one leaves no trace: no kernel runs, and what Python did is undone.
+
+    Raises :class:`Obstructed` if the step cannot be captured.
+    """
+
+    def __init__(self, call: Call, refreshed: Sequence[int], state: State, rehearsal: Run) -> None:
+        self.signature, self.state, self.replays = call.signature, state, 0
+        self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
+        self._buffers = {i: call.tensors[i].clone() for i in refreshed}
+        staged = call.with_tensors({id(call.tensors[i]): b for i, b in self._buffers.items()})
+        run = Run(staged, refreshed, rehearsal.watch.written, is_capture=True)
+        (device,) = rehearsal.watch.devices
+        old_grads = [leaf.grad for leaf in state.leaves]
+        old_counts = [counts.copy() for counts in _COUNTS]
+        outcome: list[Any] = []
+        try:
+            self._recording = cuda_graphs.backend.record(
+                lambda: outcome.append(run.perform(state)), device
+            )
+            if run.scope.obstacle or not state.reach.covers(run.reach):
+                raise Obstructed(run.scope.obstacle or reasons.UNSTEADY)
+            self._adopt_result(outcome.pop(), staged)
+            self._adopt_gradients(old_grads, run)
+            self._adopt_effects(run, old_counts)
+        except Obstructed:
+            raise
+        except Exception as error:  # whatever it is, the eager call will meet it or do without
+            first_line = str(error).strip().partition("\n")[0]
+            failure = reasons.FAILED.format(error=f"{type(error).__name__}: {first_line}")
+            raise Obstructed(run.scope.obstacle or failure) from error
+        finally:
+            state.restore()
+            for leaf, grad in zip(state.leaves, old_grads, strict=True):
+                leaf.grad = grad
+            for counts, old in zip(_COUNTS, old_counts, strict=True):
+                counts.clear()
+                counts.update(old)
+
+    def _adopt_result(self, result: Any, staged: Call) -> None:
+        """An argument or a lasting tensor is returned as itself, and any other as a copy."""
+        places = {id(tensor): i for i, tensor in enumerate(staged.tensors)}
+        self._returned_arguments: list[tuple[int, int]] = []
+        self._outputs: list[tuple[Tensor, bool]] = []
+        twins = {}
+        for tensor in trees.Flat(result).tensors:
+            if id(tensor) in places:
+                self._returned_arguments.append((id(tensor), places[id(tensor)]))
+            elif not self.state.reaches(tensor):
+                twins[id(tensor)] = tensor.detach()
+                self._outputs.append((twins[id(tensor)], tensor.requires_grad))
+        self._result = trees.rebuilt(result, lambda tensor: twins.get(id(tensor), tensor))
+
+    def _adopt_gradients(self, old_grads: list[Tensor | None], run: Run) -> None:
+        self._cleared: list[Tensor] = []
+        self._filled: list[Tensor] = []
+        self._gradients: list[Tensor] = []
+        self._readers: list[Tensor] = []
+        self._read_gradients: list[Tensor] = []
+        for leaf, old in zip(self.state.leaves, old_grads, strict=True):
+            if old is not None and run.watch.has_used(old):
+                self._readers.append(leaf)
+                self._read_gradients.append(old)
+            if leaf.grad is None and old is not None:
+                self._cleared.append(leaf)
+            elif leaf.grad is not None and leaf.grad is not old:
+                self._filled.append(leaf)
+                self._gradients.append(leaf.grad.detach())
+
+    def _adopt_effects(self, run: Run, old_counts: list[Any]) -> None:
+        watch = run.watch
+        self._assignments = run.assignments
+        self._edited = [tensor for tensor in watch.edited.values() if not tensor.is_inference()]
+        self._edited_addresses = set(watch.edited)
+        self._used_addresses = set(watch.external)
+        self._edited_arguments = [
+            i for i, buffer in self._buffers.items() if buffer.untyped_storage() in watch.written
+        ]
+        self._pins = [pin for pin in run.scope.pins.values() if not watch.has_made(pin.storage)]
+        self._witnesses = [pair for pin in self._pins for pair in pin.witnesses]
+        structure = (*run.scope.structure.values(), *self.state.structure)
+        self._alive = (watch.external, _arrays_in(structure))
+        self._counts = [
+            (counts, key, calls - old.get(key, 0))
+            for counts, old in zip(_COUNTS, old_counts, strict=True)
+            for key, calls in counts.items()
+            if calls != old.get(key, 0)
+        ]
+
+    def accepts(self, call: Call) -> bool:
+        if call.signature != self.signature:
+            return False
+        for i, tensor in self._fixed:
+            if call.tensors[i] is not tensor:
+                return False
+        return self.state.holds() and (
+            not self._readers
+            or all(map(is_, [leaf.grad for leaf in self._readers], self._read_gradients))
+        )
+
+    def has_current_structure(self) -> bool:
+        return all([tensor._version == version for tensor, version in self._witnesses])  # noqa: C419
+
+    def has_overlap(self, call: Call) -> bool:
+        """Whether copying the arguments would cut a link between tensors that an edit follows."""
+        addresses = {i: call.tensors[i].untyped_storage().data_ptr() for i in self._buffers}
+        if not self._edited_addresses.isdisjoint(addresses.values()):
+            return True
+        for i in self._edited_arguments:
+            others = [t for t in (*call.tensors, *self.state.tensors) if t is not call.tensors[i]]
+            if addresses[i] in self._used_addresses or any(
+                addresses[i] == other.untyped_storage().data_ptr() for other in others
+            ):
+                return True
+        return False
+
+    def replay(self, call: Call) -> Any:
+        self._recording.take_turn()
+        if self.replays % _AUDIT_INTERVAL == _AUDIT_INTERVAL - 1:
+            for pin in self._pins:
+                pin.audit()
+        self.replays += 1
+        tensors = call.tensors
+        for i, buffer in self._buffers.items():
+            buffer.copy_(tensors[i])
+        self._recording.replay()
+
+        for i in self._edited_arguments:
+            tensors[i].copy_(self._buffers[i])
+        if self._edited:
+            _count_edits(self._edited)
+        for assign in self._assignments:
+            assign()
+        for leaf in self._cleared:
+            leaf.grad = None
+        if self._filled:
+            copies = torch._foreach_mul(self._gradients, 1)
+            for leaf, gradient in zip(self._filled, copies, strict=True):
+                leaf.grad = gradient
+        for counts, key, calls in self._counts:
+            counts[key] += calls
+        twins = {key: tensors[i] for key, i in self._returned_arguments}
+        for output, needs_grad in self._outputs:
+            twins[id(output)] = results.spent(output, True) if needs_grad else output.clone()
+        return trees.rebuilt(self._result, lambda tensor: twins.get(id(tensor), tensor))

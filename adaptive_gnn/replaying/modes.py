@@ -1,0 +1,54 @@
+"""The process-wide and thread-wide switches that a capture freezes."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from adaptive_gnn import patching
+from adaptive_gnn.replaying import scope
+
+_C: Any = torch._C
+
+if hasattr(_C, "_get_fp32_precision_getter"):  # the older getters raise once its setter is used
+    _PLACES = (("cuda", "matmul"), ("cuda", "conv"), ("cuda", "rnn"))
+    _PRECISION = [partial(_C._get_fp32_precision_getter, *place) for place in _PLACES]
+else:
+    _PRECISION = [_C._get_float32_matmul_precision, _C._get_cudnn_allow_tf32]
+
+_SWITCHES = (
+    torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
+    torch.is_anomaly_enabled,
+    torch.get_default_dtype,
+    partial(torch.is_autocast_enabled, "cuda"),
+    partial(torch.get_autocast_dtype, "cuda"),
+    _C._get_deterministic_algorithms,
+    _C._get_cudnn_enabled,
+    _C._get_cudnn_deterministic,
+    *_PRECISION,
+    patching.options,
+)
+
+
+def read() -> list[Any]:
+    return [switch() for switch in _SWITCHES]
+
+
+def is_enclosed() -> bool:
+    """Whether something else wants to see the step's operations, which a replay would hide."""
+    return bool(
+        scope.active is not None
+        or _C._len_torch_dispatch_stack()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def function_modes() -> list[Any]:
+    """Such as the one behind ``torch.set_default_device``. They count as part of the step."""
+    return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]

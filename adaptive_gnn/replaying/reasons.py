@@ -1,0 +1,70 @@
+"""Why a call ran eagerly, each with its remedy, as the report shows it."""
+
+NO_GPU = "there is no CUDA device; nothing to do, the step runs as it is"
+NO_WORK = "the step does no work on a GPU; move the model and its data there"
+ENCLOSED = (
+    "the call is inside a capture, a compiled function, a transform or a PyTorch mode; "
+    "make replay the outermost wrapper"
+)
+PROFILED = "a Python profiler is running; start it after the warm-up"
+SEVERAL_DEVICES = "the step uses several GPUs; replay one step for each"
+
+HOST_READ = (
+    "a host read ({what}) at {where}; return the tensor and read it outside the step, "
+    "and pass sizes as numbers"
+)
+DYNAMIC_SHAPE = (
+    "a host read for the shape of {what} at {where}; work it out before the step, "
+    "for a mask with mask.nonzero().view(-1)"
+)
+HOST_TENSOR = "a CPU tensor in {what} at {where}; put it on the GPU before the step"
+FOREIGN_KERNEL = (
+    "a tensor is handed to another library at {where}, whose kernels may escape a capture; "
+    "call patch() for DGL, or move the call out of the step"
+)
+HOST_EFFECT = "a replay would skip {what} at {where}; move it out of the step"
+GENERATOR = "{what} at {where} draws from a generator of its own; use the default one"
+NUMPY_RANDOM = "the step draws from NumPy's generator; draw with PyTorch, or pass the values"
+
+NOT_CAPTURABLE = "{name} is not capturable; create it with capturable=True"
+SCALER = "{name} is a GradScaler, which decides on the host; use bfloat16, which needs none"
+OPAQUE = "{name} advances where it cannot be watched; pass what it yields as an argument"
+TOO_MUCH_STATE = "the step can reach too many Python objects to watch; pass what it needs"
+
+SIDE_EFFECT = "the step changes {name}, which a replay would not do; move that out of the step"
+CHANGES_ARGUMENTS = "the step rearranges its arguments; return the new values instead"
+CHANGES_MODES = "the step leaves a PyTorch mode switched; use a with block"
+CHANGING_STATE = (
+    "{name} keeps changing; make it a tensor on the GPU and edit that in place, "
+    "or keep it out of the step"
+)
+CHANGING_ARGUMENTS = (
+    "the arguments keep changing in shape, value or identity; "
+    "pad tensors to a few shapes, and pass numbers as tensors"
+)
+CIRCULAR = "an argument or a result contains itself; pass or return its tensors"
+UNSTEADY = "the step does something else on each call; pass what varies as a tensor"
+SHORT_LIVED = (
+    "earlier captures were dropped before they paid off, so the warm-up is longer; "
+    "use fewer shapes and settings"
+)
+
+NEW_STRUCTURE = "the graph is new or edited on every call; build it once, outside the step"
+VOLATILE_INDEX = (
+    "our kernels need an index that is new or edited on every call, or was made in inference "
+    "mode; pass the same tensor each time"
+)
+
+OLD_GRADIENTS = (
+    "the step uses a .grad that is a new tensor on each call; clear the gradients inside the "
+    "step, or with zero_grad(set_to_none=False)"
+)
+LIVE_RESULT = "a result awaits backward(); call it inside the step, or use torch.no_grad()"
+LIVE_GRAPH = (
+    "an autograd graph from outside the step still holds its parameters; "
+    "delete or detach the tensors that were computed from them"
+)
+NEW_LEAF = "a new argument requires grad; pass the same tensor, or call requires_grad_() inside"
+ODD_RESULT = "the step returns a {name}; return plain tensors"
+OVERLAP = "an argument shares memory with another tensor and the step edits one; pass a copy"
+FAILED = "the capture failed ({error}); move that part out of the step"

@@ -1,0 +1,100 @@
+"""What the rest of the library asks, and tells, while a step is rehearsed or captured.
+
+A rehearsal is a real call that takes the very path that the capture will take. An index is *static*
+if every replay finds the same ids in it: it exists before the step and is not refreshed, or it is
+cached structure. Only then may a captured kernel use what has been derived from it.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.replaying import reasons
+
+
+class Obstructed(RuntimeError):
+    """Ends a capture before the call that CUDA would refuse."""
+
+
+class Pin:
+    """A static index, with the cache's ``view`` of it and the tensors that count its edits."""
+
+    def __init__(self, index: Tensor, view: Any, witnesses: list[Tensor]) -> None:
+        # Not the index itself: one more holder would keep a cached edge_index from being lent.
+        self.storage, self._dtype, self._view = index.untyped_storage(), index.dtype, view
+        self._place = (index.storage_offset(), index.shape, index.stride())
+        self.witnesses = [(tensor, tensor._version) for tensor in witnesses]
+
+    def audit(self) -> None:
+        """Looks for edits that no counter has seen, and raises for one that an audit has found."""
+        blank = torch.empty(0, dtype=self._dtype, device=self.storage.device)
+        self._view.audit(blank.set_(self.storage, *self._place), 1)
+
+
+class Scope:
+    def __init__(self, is_capture: bool) -> None:
+        self.is_capture = is_capture
+        self.obstacle: str | None = None
+        self.has_prepared = False
+        """Whether structure was built or checked, which the next call should not have to do."""
+        self.needs_kernels = False
+        """Whether a call was met that stock code would serve slowly or inexactly."""
+        self.volatile: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The storages that the step makes or writes, and those of refreshed arguments."""
+        self.pins: dict[int, Pin] = {}
+        self.structure: dict[int, Any] = {}
+        """Objects that hold arrays which kernels were given."""
+        self.workspaces: dict[Any, Any] = {}
+        self.dispatch_modes = 0
+        self.thread = threading.get_ident()
+
+    def obstruct(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+        if self.is_capture:
+            raise Obstructed(reason)
+
+    def prepare(self) -> None:
+        self.has_prepared = True
+        self.obstruct(reasons.NEW_STRUCTURE)
+
+    def is_static(self, index: Tensor) -> bool:
+        """Edits of an inference tensor are not counted, so they could not be noticed."""
+        if not torch._C._has_storage(index) or index.is_inference():
+            return False
+        return index.untyped_storage() not in self.volatile
+
+    def declare_static(self, index: Tensor) -> None:
+        """For a new tensor whose content follows from static indices alone."""
+        self.volatile.discard(index.untyped_storage())
+
+    def pin(self, index: Tensor, view: Any, witnesses: list[Tensor]) -> None:
+        self.pins[id(view)] = Pin(index, view, witnesses)
+        self.keep(view.known)
+
+    def keep(self, structure: Any) -> None:
+        self.structure[id(structure)] = structure
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        global active
+        self.dispatch_modes, active = torch._C._len_torch_dispatch_stack(), self
+        try:
+            yield
+        finally:
+            active = None
+
+
+active: Scope | None = None
+"""In any thread. Testing this first keeps ordinary calls cheap."""
+
+
+def current() -> Scope | None:
+    scope = active
+    return scope if scope is not None and scope.thread == threading.get_ident() else None

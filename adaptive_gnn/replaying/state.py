@@ -1,0 +1,202 @@
+"""A snapshot of the Python state that a step can read, and a quick test that it still holds.
+
+The test runs on every replay, so it loops in C: it lists the objects in all places, and compares
+them by identity. Only those that differ are looked at in Python.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, compress, count, repeat
+from operator import attrgetter, is_, is_not, setitem
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adaptive_gnn.replaying import trees
+from adaptive_gnn.replaying.reach import Reach
+from adaptive_gnn.replaying.walk import MISSING, Places, field_name, item_name
+
+_COMPARED_BYTES = 2**16
+_TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
+    Tensor.data_ptr,
+    Tensor.stride,
+    Tensor.numel,
+    attrgetter("requires_grad"),
+)
+_grad = attrgetter("grad")
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) is MethodType:
+        return bool(a == b)
+    return trees.is_value(a) and trees.is_value(b) and repr(a) == repr(b)
+
+
+def _summary(buffer: Any) -> Any:
+    if isinstance(buffer, Tensor):  # an edit may give a sparse tensor new memory
+        with torch._C.DisableTorchFunctionSubclass():
+            is_edited_in_place = buffer.layout is torch.strided or buffer.is_inference()
+            return type(buffer), buffer.requires_grad, is_edited_in_place or buffer._version
+    array = np.asarray(buffer)
+    return array.shape, array.nbytes <= _COMPARED_BYTES and array.tobytes()
+
+
+class State:
+    def __init__(self, step: Any, arguments: Iterable[Any], reach: Reach) -> None:
+        places = Places(step, arguments, reach)
+        self.reach, self.obstacle, self.structure = reach, places.obstacle, places.structure
+        self.tensors = [tensor for tensor, _ in places.tensors]
+        self.buffers = [buffer for buffer, _ in places.buffers]
+        self.leaves = [
+            tensor
+            for tensor in self.tensors
+            if tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None)
+        ]
+        self._places = places
+        self._wholes = [*places.namespaces, *places.containers]
+        self._sized = [whole for whole, _ in self._wholes]
+        self._copies = [_contents(whole) for whole in self._sized]
+        self._views: list[Iterable[Any]] = []
+        self._slots: list[tuple[Any, Any, Callable[[], str]]] = []
+        """For each value: its owner and key if it can be assigned, and its name."""
+        for whole, name in places.namespaces:
+            self._add_values(whole, partial(field_name, name))
+        for whole, name in places.containers:
+            if whole and isinstance(whole, dict):
+                self._add_values(whole, partial(item_name, name))
+            if whole:
+                self._views.append(dict.keys(whole) if isinstance(whole, dict) else whole)
+                self._slots += [(None, None, partial(str, name))] * len(whole)
+        singles = (*places.items, *places.attributes)
+        self._slots += [(owner, key, partial(str, name)) for owner, key, name in singles]
+        self._items = [[place[i] for place in places.items] for i in (0, 1)]
+        self._attributes = [[place[i] for place in places.attributes] for i in (0, 1)]
+
+        self._sizes = list(map(len, self._sized))
+        self._values = list(self._read())
+        self._facts = self._read_facts()
+        self._memory = [tensor.data for tensor in self.tensors]
+        """Held, so that other data cannot come to lie at the same address."""
+        self._summaries = list(map(_summary, self.buffers))
+        self._has_grad = self._read_grads()
+
+    def reaches(self, value: Any) -> bool:
+        return id(value) in self._places.seen
+
+    def _add_values(self, whole: dict[Any, Any], name: Callable[[Any], str]) -> None:
+        self._views.append(dict.values(whole))
+        self._slots += [(whole, key, partial(name, key)) for key in dict.keys(whole)]
+
+    def _read(self) -> Iterator[Any]:
+        return chain(
+            chain.from_iterable(self._views),
+            map(dict.get, *self._items, repeat(MISSING)),
+            map(getattr, *self._attributes, repeat(MISSING)),
+        )
+
+    def _read_facts(self) -> list[list[Any]]:
+        return [list(map(fact, self.tensors)) for fact in _TENSOR_FACTS]
+
+    def _read_grads(self) -> list[bool]:
+        return list(map(is_not, map(_grad, self.leaves), repeat(None)))
+
+    def _changed_values(self) -> Iterator[tuple[int, Any]]:
+        """An equal value is adopted, so that the next test is quick again."""
+        values = list(self._read())
+        for i in compress(count(), map(is_not, values, self._values)):
+            if _same(values[i], self._values[i]):
+                self._values[i] = values[i]
+            else:
+                yield i, values[i]
+
+    def holds(self) -> bool:
+        try:
+            return (
+                list(map(len, self._sized)) == self._sizes
+                and (all(map(is_, self._read(), self._values)) or not any(self._changed_values()))
+                and self._read_facts() == self._facts
+                and self._read_grads() == self._has_grad
+                and list(map(_summary, self.buffers)) == self._summaries
+            )
+        except ValueError:  # a variable of a closure was deleted
+            return False
+
+    def _reshaped(self) -> str | None:
+        """The name of a container, tensor or array that has changed."""
+        places = self._places
+        for names, now, before in (
+            (self._wholes, map(len, self._sized), self._sizes),
+            (places.tensors, zip(*self._read_facts(), strict=True), zip(*self._facts, strict=True)),
+            (places.buffers, map(_summary, self.buffers), self._summaries),
+        ):
+            for (_, name), a, b in zip(names, now, before, strict=True):
+                if a != b:
+                    return name
+        return None
+
+    def difference(self) -> str | None:
+        """The name of something that has changed, gradients apart."""
+        try:
+            names = (self._slots[i][2]() for i, _ in self._changed_values())
+            return self._reshaped() or next(names, None)
+        except ValueError:
+            return "a deleted variable"
+
+    def assignments(self) -> list[Callable[[], None]] | str:
+        """What repeats the changes since the snapshot, such as those of ``model.train()``; or the
+        name of a change that is more than the assignment of a plain value."""
+        if name := self._reshaped():
+            return name
+        repeats: list[Callable[[], None]] = []
+        for i, value in self._changed_values():
+            owner, key, describe = self._slots[i]
+            if owner is None or not trees.is_value(value):
+                return describe()
+            repeats.append(partial(self._setter(i), owner, key, value))
+        return repeats
+
+    def _setter(self, slot: int) -> Callable[..., None]:
+        return setattr if slot >= len(self._slots) - len(self._places.attributes) else setitem
+
+    def restore(self) -> None:
+        """Undoes what Python code has done since the snapshot, gradients apart."""
+        for whole, contents in zip(self._sized, self._copies, strict=True):
+            now = _contents(whole)
+            if len(now) != len(contents) or not all(map(is_, now, contents)):
+                _refill(whole, contents)
+        for i, _ in list(self._changed_values()):
+            owner, key, _ = self._slots[i]
+            if self._values[i] is not MISSING:
+                self._setter(i)(owner, key, self._values[i])
+            elif self._setter(i) is setattr:
+                delattr(owner, key)
+            else:
+                del owner[key]
+        for tensor, data, wanted in zip(self.tensors, self._memory, self._facts[-1], strict=True):
+            if tensor.data_ptr() != data.data_ptr():
+                tensor.data = data
+            if tensor.is_leaf and tensor.requires_grad != wanted:
+                tensor.requires_grad = wanted
+
+
+def _contents(whole: Any) -> list[Any]:
+    return list(chain.from_iterable(whole.items()) if isinstance(whole, dict) else whole)
+
+
+def _refill(whole: Any, contents: list[Any]) -> None:
+    whole.clear()
+    if isinstance(whole, dict):
+        for key, value in zip(contents[::2], contents[1::2], strict=True):
+            whole[key] = value
+    elif isinstance(whole, list | deque):
+        whole.extend(contents)
+    else:
+        whole.update(contents)

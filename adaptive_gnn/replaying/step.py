@@ -1,0 +1,191 @@
+"""Decides for each call of a step whether to replay, capture, rehearse or just run it."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
+from adaptive_gnn.replaying.call import Call, warming_up
+from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.reach import Reach
+from adaptive_gnn.replaying.trial import Trial
+from adaptive_gnn.structure import cache
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+MAX_CAPTURES, _MAX_TRIALS = 8, 16
+_REPLAYS_THAT_PAY = 32
+_QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
+"""Of calls unlike any before, so many are expected to differ in their state, and so many in their
+arguments. After those, ever more are not even recorded, up to the last figure in a row."""
+
+_lock = threading.RLock()
+"""Graphs share their memory, and rehearsals the process's switches."""
+
+
+class Replayer:
+    def __init__(self, step: Callable[..., Any]) -> None:
+        self._step = step
+        self._name = f"replay({getattr(step, '__name__', type(step).__name__)})"
+        self._captures: list[Capture] = []
+        self._trials: list[Trial] = []
+        """Both with the most recently used first."""
+        self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._reach = Reach()
+        self._patience = 1
+        """The calls of a trial before its first rehearsal. It grows when captures are wasted."""
+        self._misses = self._pause = 0
+        self._churn: str | None = None
+        cache.dependants.add(self)
+
+    def forget(self) -> None:
+        self._captures, self._trials = [], []
+        self._misses = self._pause = 0
+
+    def __call__(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        backend = cuda_graphs.backend
+        if not backend.is_available():
+            self._count(reasons.NO_GPU)
+            return self._step(*args, **kwargs)
+        if modes.is_enclosed() or backend.is_capturing():
+            self._count(reasons.ENCLOSED)
+            return self._step(*args, **kwargs)
+        try:
+            call = Call(self._step, args, kwargs)
+        except trees.Circular:
+            self._count(reasons.CIRCULAR)
+            return self._step(*args, **kwargs)
+        with _lock:
+            capture = self._find_capture(call)
+            if capture is not None:
+                if not capture.has_overlap(call):
+                    return self._replay(capture, call)
+                reason: str | None = reasons.OVERLAP
+            elif (trial := self._find_trial(call)) is None:
+                reason = self._churn
+            elif not (reason := self._delay(trial)):
+                if not trial.is_ready or trial.is_outdated():
+                    return self._rehearse(trial, call)
+                if capture := self._capture(trial, call):
+                    if not capture.has_overlap(call):
+                        return self._replay(capture, call)
+                    reason = reasons.OVERLAP
+                else:
+                    reason = trial.reason
+        self._count(reason)
+        if reason is None:
+            with warming_up():
+                return results.released(call.run())
+        return call.run() if reason == reasons.LIVE_RESULT else results.released(call.run())
+
+    def _count(self, reason: str | None) -> None:
+        reporting.step_calls[self._name, "eager" if reason else "warm-up"] += 1
+        if reason:
+            reporting.fallback_calls[self._name, reason] += 1
+
+    def _replay(self, capture: Capture, call: Call) -> Any:
+        result = capture.replay(call)
+        reporting.step_calls[self._name, "replayed" if capture.replays > 1 else "captured"] += 1
+        return result
+
+    def _find_capture(self, call: Call) -> Capture | None:
+        captures = self._captures
+        for i, capture in enumerate(captures):
+            if capture.accepts(call):
+                if not capture.has_current_structure():
+                    self._drop(capture)
+                    return None
+                if i:
+                    captures.insert(0, captures.pop(i))
+                return capture
+        return None
+
+    def _drop(self, capture: Capture) -> None:
+        self._captures.remove(capture)
+        has_paid = capture.replays >= _REPLAYS_THAT_PAY
+        self._patience = max(self._patience // 2, 1) if has_paid else 2 * self._patience
+
+    def _find_trial(self, call: Call) -> Trial | None:
+        """A tensor that has been passed before is used in place, and any other is copied."""
+        refreshed = [i for i, t in enumerate(call.tensors) if id(t) not in self._familiar]
+        self._familiar.update((id(call.tensors[i]), call.tensors[i]) for i in refreshed)
+        alike = [trial for trial in self._trials if trial.has_arguments(call, refreshed)]
+        for trial in alike:
+            if trial.state is None or trial.state.holds():
+                self._trials.remove(trial)
+                self._trials.insert(0, trial)
+                trial.calls += 1
+                return trial
+        if self._pause:
+            self._pause -= 1
+            return None
+        self._misses += 1
+        self._pause = min(max(self._misses - _FREE_MISSES, 0), _MAX_PAUSE)
+        self._churn = self._describe_miss(alike[0] if alike else None)
+        self._trials = [Trial(call, refreshed, self._reach), *self._trials[: _MAX_TRIALS - 1]]
+        return None
+
+    def _describe_miss(self, nearest: Trial | None) -> str | None:
+        if nearest is None or nearest.state is None:
+            return reasons.CHANGING_ARGUMENTS if self._misses > _FREE_MISSES else None
+        name = nearest.state.difference() if self._misses > _QUIET_MISSES else None
+        changing = name and reasons.CHANGING_STATE.format(name=name)
+        return nearest.state.obstacle or nearest.reason or changing
+
+    def _delay(self, trial: Trial) -> str | None:
+        """Why this call is neither rehearsed nor captured."""
+        if trial.calls <= trial.resting_until:
+            return trial.reason
+        if trial.calls < self._patience:
+            return reasons.SHORT_LIVED
+        return None if sys.getprofile() is None else reasons.PROFILED
+
+    def _rehearse(self, trial: Trial, call: Call) -> Any:
+        trial.is_ready = False
+        try:
+            return results.released(trial.rehearse(call))
+        finally:
+            self._reach = trial.reach
+            self._count(trial.reason)
+
+    def _capture(self, trial: Trial, call: Call) -> Capture | None:
+        capture = trial.capture(call)
+        if capture is not None:
+            self._trials = [other for other in self._trials if other is not trial]
+            self._misses = self._pause = 0
+            if len(self._captures) >= MAX_CAPTURES:
+                self._drop(self._captures[-1])
+            self._captures.insert(0, capture)
+        return capture
+
+
+def replay(step: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Runs a whole training or inference step as a CUDA graph, which spares its time in Python.
+
+    Each call does one step's work. The first few run eagerly. Later ones are replayed for as long
+    as the arguments have the same shapes and the Python state that the step reads is unchanged;
+    otherwise the step is captured again. What cannot be captured runs eagerly, and
+    :func:`report` gives the reason and the remedy.
+    """
+    if not callable(step):
+        raise TypeError(f"step must be a function or another callable, got {type(step).__name__}")
+    replayer, is_compiling = Replayer(step), torch.compiler.is_compiling
+
+    @wraps(step, updated=())
+    def replayed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if is_compiling():
+            return step(*args, **kwargs)
+        result: _R = replayer(args, kwargs)
+        return result
+
+    return replayed

@@ -1,0 +1,139 @@
+"""Takes arguments and results apart into tensors and a comparable outline, and rebuilds them."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import numbers
+import sys
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_VALUES = (str, bytes, numbers.Number, enum.Enum, range, PurePath, torch.dtype, torch.device)
+_STORE_PLUMBING = frozenset(("_mapping", "_parent", "_cached_attr", "_slice_dict", "_inc_dict"))
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+
+
+@lru_cache(maxsize=1024)
+def kind_of(cls: type) -> str:
+    if cls is type(None) or issubclass(cls, _VALUES):
+        return "float" if issubclass(cls, float) else "value"
+    if issubclass(cls, Tensor):
+        is_lazy = issubclass(cls, torch.nn.parameter.UninitializedTensorMixin)
+        return "tensor" if cls.__torch_dispatch__ is _PLAIN_DISPATCH and not is_lazy else "object"
+    if cls in (list, tuple, torch.Size) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return "sequence"
+    if cls.__module__ == "torch.return_types":
+        return "sequence"
+    if cls in (dict, OrderedDict, defaultdict):
+        return "mapping"
+    if issubclass(cls, getattr(sys.modules.get("torch_geometric.data.data"), "BaseData", ())):
+        return "stores"
+    is_record = hasattr(cls, "__dataclass_fields__") and not hasattr(cls, "__slots__")
+    return "record" if is_record and not issubclass(cls, (torch.nn.Module, dict)) else "object"
+
+
+def is_value(value: Any) -> bool:
+    """Whether it cannot change, so that an equal one serves as well."""
+    if type(value) in (tuple, torch.Size):
+        return all(map(is_value, value))
+    return kind_of(type(value)) in ("value", "float")  # type: ignore[arg-type]
+
+
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor that is just a view of one storage."""
+    if kind_of(type(value)) != "tensor":  # type: ignore[arg-type]
+        return False
+    return value.layout is torch.strided and not value.is_nested
+
+
+class Circular(ValueError):
+    """A container holds itself."""
+
+
+class Flat:
+    """Two trees with equal outlines differ at most in the identity and content of ``tensors``."""
+
+    __slots__ = ("objects", "outline", "tensors")
+
+    def __init__(self, tree: Any) -> None:
+        self.outline: list[Any] = []
+        self.tensors: list[Tensor] = []
+        """Each once, however often it occurs."""
+        self.objects: list[Any] = []
+        """What is not taken apart, and is known by its identity."""
+        try:
+            self._add(tree, {})
+        except RecursionError:
+            raise Circular from None
+
+    def _add(self, value: Any, places: dict[int, int]) -> None:
+        cls, note = type(value), self.outline.append
+        kind = kind_of(cls)  # type: ignore[arg-type]
+        if kind == "tensor" and value.layout is torch.strided and not value.is_nested:
+            place = places.setdefault(id(value), len(self.tensors))
+            if place == len(self.tensors):
+                self.tensors.append(value)
+            form = value.shape, value.stride(), value.dtype, value.device, value.requires_grad
+            note((cls, place, form))
+        elif kind == "sequence":
+            note((cls, len(value)))
+            for item in value:
+                self._add(item, places)
+        elif kind == "mapping":
+            note((cls, *value))
+            for item in value.values():
+                self._add(item, places)
+        elif kind == "value":
+            note((cls, value))
+        elif kind == "float":
+            note((cls, value.hex()))  # which tells the zeros apart, and NaN from nothing
+        elif kind in ("stores", "record"):
+            self.objects.append(cls)
+            for fields in _fields(value, kind):
+                note((cls, *fields))
+                for name, item in fields.items():
+                    if name not in _STORE_PLUMBING:
+                        self._add(item, places)
+        else:
+            self.objects.append(value)
+            note((cls, id(value)))
+
+
+def _fields(value: Any, kind: str) -> list[dict[str, Any]]:
+    if kind == "record":
+        return [vars(value)]
+    fields = []
+    for store in value.stores:
+        hidden = {k: v for k, v in vars(store).items() if k not in _STORE_PLUMBING}
+        fields += [store._mapping, hidden] if hidden else [store._mapping]
+    return fields
+
+
+def rebuilt(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
+    """The same tree in new containers, with ``replace`` applied to its tensors."""
+    cls = type(value)
+    kind = kind_of(cls)  # type: ignore[arg-type]
+    if kind == "tensor":
+        return replace(value) if is_dense(value) else value
+    if kind == "sequence":
+        items = [rebuilt(item, replace) for item in value]
+        return cls._make(items) if hasattr(cls, "_make") else cls(items)
+    if kind not in ("mapping", "stores", "record"):
+        return value
+    twin = copy.copy(value)
+    if kind == "stores":
+        parts = [part for store in twin.stores for part in (store._mapping, vars(store))]
+    else:
+        parts = [twin if kind == "mapping" else vars(twin)]
+    for part in parts:
+        for name, item in list(part.items()):
+            if kind == "mapping" or name not in _STORE_PLUMBING:
+                part[name] = rebuilt(item, replace)
+    return twin

@@ -1,0 +1,110 @@
+"""The way from a call that has been seen once to its capture."""
+
+from __future__ import annotations
+
+import gc
+from operator import is_
+from typing import Any
+
+import torch
+
+from adaptive_gnn.replaying import reasons, results
+from adaptive_gnn.replaying.call import Call, Run
+from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.reach import Reach
+from adaptive_gnn.replaying.scope import Obstructed
+from adaptive_gnn.replaying.state import State
+
+_MAX_REHEARSALS, _MAX_OBSTRUCTED = 6, 2
+_FIRST_REST, _REST_GROWTH = 64, 4
+
+
+class Trial:
+    """Calls that agree in their signature, their fixed tensors and the state before them.
+
+    They are captured once two rehearsals in a row have met no obstacle and done the same. If that
+    does not happen, they run eagerly for a while, and then for ever longer whiles.
+    """
+
+    def __init__(self, call: Call, refreshed: list[int], reach: Reach) -> None:
+        self.signature, self.refreshed = call.signature, refreshed
+        self._fixed = self._fixed_of(call)
+        self._objects = call.objects  # held, since the signature has only their ids
+        self.reach = reach
+        self.state: State | None = call.state(refreshed, reach)
+        """None when a rehearsal has shown that the step reads more than this covered."""
+        self.calls = self.resting_until = 0
+        self.reason: str | None = None
+        self._rest = _FIRST_REST
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.is_ready = False
+        self._last: Run | None = None
+        self._rehearsals = self._obstructed = 0
+
+    def _fixed_of(self, call: Call) -> list[Any]:
+        return [tensor for i, tensor in enumerate(call.tensors) if i not in self.refreshed]
+
+    def has_arguments(self, call: Call, refreshed: list[int]) -> bool:
+        if refreshed != self.refreshed or call.signature != self.signature:
+            return False
+        return all(map(is_, self._fixed_of(call), self._fixed))
+
+    def _state_before(self, call: Call) -> State:
+        if self.state is None:
+            self.state = call.state(self.refreshed, self.reach)
+        return self.state
+
+    def _refuse(self, reason: str) -> None:
+        self.reason, self.resting_until = reason, self.calls + self._rest
+        self._rest *= _REST_GROWTH
+        self._start_over()
+
+    def rehearse(self, call: Call) -> Any:
+        """A real call, under watch. It leaves ``reason`` set if there is one to report."""
+        state, last = self._state_before(call), self._last
+        old_grads = [leaf.grad for leaf in state.leaves if leaf.grad is not None]
+        run = Run(call, self.refreshed, last.watch.written if last else (), is_capture=False)
+        if state.obstacle:
+            run.note(state.obstacle)
+        if any(call.tensors[i].requires_grad for i in self.refreshed):
+            run.note(reasons.NEW_LEAF)
+        result = run.perform(state)
+
+        self._last, self._rehearsals = run, self._rehearsals + 1
+        is_covered = state.reach.covers(run.reach)
+        if not is_covered:
+            self.state, self.reach = None, run.reach
+        obstacle = run.scope.obstacle
+        self.reason = None if run.scope.has_prepared else obstacle
+        self._obstructed += self.reason is not None
+        if obstacle is None and last is not None and last.scope.obstacle is None:
+            self.is_ready = is_covered and run.watch.trace == last.watch.trace
+        if self._obstructed >= _MAX_OBSTRUCTED or (
+            self._rehearsals >= _MAX_REHEARSALS and not self.is_ready
+        ):
+            uses_grads = any(map(run.watch.has_used, old_grads))
+            self._refuse(obstacle or (reasons.OLD_GRADIENTS if uses_grads else reasons.UNSTEADY))
+        return result
+
+    def capture(self, call: Call) -> Capture | None:
+        """None, with ``reason`` set, if it fails."""
+        state, last = self._state_before(call), self._last
+        assert last is not None
+        leaves = [leaf for leaf in state.leaves if last.watch.has_used(leaf) and leaf.requires_grad]
+        torch.clear_autocast_cache()
+        try:
+            if last.watch.differentiates and results.are_held(leaves):
+                gc.collect()
+                if results.are_held(leaves):
+                    raise Obstructed(reasons.LIVE_GRAPH)
+            return Capture(call, self.refreshed, state, last)
+        except Obstructed as obstacle:
+            self._refuse(str(obstacle))
+        return None
+
+    def is_outdated(self) -> bool:
+        """Whether an index has been edited since the last rehearsal."""
+        pins = self._last.scope.pins.values() if self._last else ()
+        return any(t._version != version for pin in pins for t, version in pin.witnesses)

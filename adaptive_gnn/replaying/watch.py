@@ -1,0 +1,167 @@
+"""Sees every PyTorch operation of one call: what it reads and writes, and what bars a capture."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from adaptive_gnn.replaying import cuda_graphs, reasons, trees
+from adaptive_gnn.replaying.reach import Reach, location
+from adaptive_gnn.replaying.scope import Scope
+
+_aten = torch.ops.aten
+_READS = (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero, _aten.equal, _aten.allclose)
+_MASKS = (torch.bool, torch.uint8)
+_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_csr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_bsr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
+    torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
+}
+
+
+def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _leaves(value)
+        else:
+            yield value
+
+
+def _storages(tensor: Tensor) -> list[Any]:
+    if tensor.layout in _PARTS:
+        return [getattr(tensor, part)().untyped_storage() for part in _PARTS[tensor.layout]]
+    return [tensor.untyped_storage()] if torch._C._has_storage(tensor) else []
+
+
+def _has_dynamic_shape(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """The rest, which depend on more than their operands' types, show as waits for the device."""
+    if func is _aten.index.Tensor:
+        return any(index is not None and index.dtype in _MASKS for index in args[1])
+    if func is _aten.one_hot.default or kwargs.get("output_size") is not None:
+        return False
+    return torch.Tag.dynamic_output_shape in func.tags
+
+
+def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
+    for i, argument in enumerate(func._schema.arguments):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            yield from _leaves([args[i] if i < len(args) else kwargs.get(argument.name)])
+
+
+class Watch(TorchDispatchMode):
+    """It holds no tensor that the step makes, which would change what autograd and loans do."""
+
+    def __init__(self, scope: Scope, reach: Reach, refreshed: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._scope, self._reach = scope, reach
+        self.trace: list[Any] = []
+        """Equal for two calls that launch the same work on the same lasting memory."""
+        self.devices: set[torch.device] = set()
+        self.external: dict[int, Any] = {}
+        """The storages that are older than the call, by address."""
+        self.edited: dict[int, Tensor] = {}
+        """A tensor for each of those that the call writes."""
+        self.differentiates = False
+        self.written: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._made = weakref.WeakSet(tensor.untyped_storage() for tensor in refreshed)
+        self._constants: weakref.WeakSet[Any] = weakref.WeakSet()
+        scope.volatile.update(self._made)
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if any(trees.kind_of(cls) != "tensor" for cls in types):
+            return NotImplemented  # the subclass's own operations come back here
+        kwargs = kwargs or {}
+        if func.namespace == "profiler":
+            return func(*args, **kwargs)
+        if func is _aten.record_stream.default:
+            self.note(args[0])
+            return args[0].record_stream(args[1])
+        if func is _aten.lift_fresh.default:
+            self._lift(args[0])
+        self._check(func, args, kwargs)
+        self.differentiates |= torch._C._current_graph_task_id() >= 0
+        operands = list(_leaves((*args, *kwargs.values())))
+        self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
+        for tensor in _written(func, args, kwargs):
+            if tensor is not None:
+                self._write(tensor)
+        result = func(*args, **kwargs)
+        given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
+        for tensor in _leaves([result]):
+            if isinstance(tensor, Tensor):
+                made = [storage for storage in _storages(tensor) if id(storage) not in given]
+                self._made.update(made)
+                self._scope.volatile.update(made)
+                if made:
+                    self._place(func, tensor)
+        return result
+
+    def _obstruct(self, reason: str, func: Any) -> None:
+        what = func.overloadpacket.__name__.replace("_local_scalar_dense", "item")
+        self._scope.obstruct(reason.format(what=f"{what}()", where=location(sys._getframe())))
+
+    def _check(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if func.overloadpacket in _READS:
+            self._obstruct(reasons.HOST_READ, func)
+        elif _has_dynamic_shape(func, args, kwargs):
+            self._obstruct(reasons.DYNAMIC_SHAPE, func)
+
+    def _lift(self, tensor: Tensor) -> None:
+        """A tensor from Python data. A number on the host becomes a kernel's argument."""
+        storage = tensor.untyped_storage()
+        self._made.add(storage)
+        self._scope.volatile.add(storage)
+        if tensor.is_cpu and tensor.dim() == 0 and storage.resizable():
+            self._constants.add(storage)
+            self.trace.append(repr(tensor.item()))
+
+    def _place(self, func: Any, tensor: Tensor) -> None:
+        if cuda_graphs.backend.holds(tensor):
+            self.devices.add(tensor.device)
+        elif tensor.numel() and not tensor.is_meta:
+            is_constant = all(storage in self._constants for storage in _storages(tensor))
+            if not is_constant or func.overloadpacket in (_aten._to_copy, _aten.to):
+                self._obstruct(reasons.HOST_TENSOR, func)
+
+    def _describe(self, func: Any, operand: Any) -> Any:
+        if isinstance(operand, torch.Generator):
+            self._obstruct(reasons.GENERATOR, func)
+        if not isinstance(operand, Tensor):
+            return repr(operand) if trees.is_value(operand) else type(operand)
+        self._place(func, operand)
+        return operand.dtype, None if operand.is_nested else operand.shape, self.note(operand)
+
+    def note(self, tensor: Tensor) -> list[int]:
+        """The addresses that it has in lasting memory."""
+        addresses = []
+        for storage in _storages(tensor):
+            if storage not in self._made and storage.nbytes() and not tensor.is_meta:
+                self.external[storage.data_ptr()] = storage
+                offset = tensor.storage_offset() if tensor.layout is torch.strided else 0
+                addresses += [storage.data_ptr(), offset]
+        if addresses and tensor.requires_grad and tensor.is_leaf:
+            self._reach.objects[id(tensor)] = tensor
+        return addresses
+
+    def _write(self, tensor: Tensor) -> None:
+        for storage in _storages(tensor):
+            self.written.add(storage)
+            self._scope.volatile.add(storage)
+            if storage not in self._made:
+                self.edited[storage.data_ptr()] = tensor if tensor._base is None else tensor._base
+
+    def has_made(self, storage: Any) -> bool:
+        return storage in self._made
+
+    def has_used(self, tensor: Tensor) -> bool:
+        return any(storage.data_ptr() in self.external for storage in _storages(tensor))

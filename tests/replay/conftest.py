@@ -1,0 +1,32 @@
+import shutil
+
+import pytest
+
+from adaptive_gnn import devices
+from adaptive_gnn.replaying import cuda_graphs
+from cupy_kernels import runtime
+from tests.conftest import GPU, forget_kernels
+from tests.replay.stand_in import StandIn
+from tests.support import emulator
+
+
+@pytest.fixture(params=["stand-in", GPU])
+def place(request, monkeypatch):
+    """The device on which steps are captured."""
+    if request.param == "cuda":
+        return "cuda"
+    monkeypatch.setattr(cuda_graphs, "backend", StandIn())
+    return "cpu"
+
+
+@pytest.fixture
+def kernels(place, monkeypatch):
+    """As ``place``, with the CUDA kernels emulated under the stand-in."""
+    if place == "cpu":
+        if shutil.which("g++") is None:
+            pytest.skip("the host emulator needs g++")
+        monkeypatch.setattr(devices, "KERNEL_DEVICE", "cpu")
+        monkeypatch.setattr(runtime, "load", emulator.load)
+    yield place
+    if place == "cpu":
+        forget_kernels()
