@@ -81,6 +81,7 @@ class Run:
         call, self._call = self._call, None
         assert call is not None
         numpy_draws = _numpy_position()
+        self.watch.streams = cuda_graphs.backend.current_streams()
         with self._conditions(), self.watch, self.scope.entered(), self.reach.recording(self.note):
             result = call.run()
         if numpy_draws != _numpy_position():
@@ -119,11 +120,11 @@ class Run:
         show = warnings.showwarning
 
         def on_warning(message: Any, *details: Any) -> None:
-            if cuda_graphs.WAIT_WARNING in str(message):
+            if cuda_graphs.WAIT_WARNING not in str(message):
+                show(message, *details)
+            elif not self.watch.is_checking:
                 where = location(sys._getframe())
                 self.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
-            else:
-                show(message, *details)
 
         warnings.filterwarnings("always", f".*{cuda_graphs.WAIT_WARNING}")
         warnings.showwarning = on_warning  # type: ignore[assignment]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.replaying import cuda_graphs, reasons, results, trees
+from adaptive_gnn.replaying import cuda_graphs, ranges, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
@@ -124,6 +124,8 @@ class Capture:
         self._edited_arguments = [
             i for i, buffer in self._buffers.items() if buffer.untyped_storage() in watch.written
         ]
+        limits = {i: watch.ranges.limits(buffer) for i, buffer in self._buffers.items()}
+        self._limits = [(i, limit) for i, limit in limits.items() if limit is not None]
         self._pins = [pin for pin in run.scope.pins.values() if not watch.has_made(pin.storage)]
         self._witnesses = [pair for pin in self._pins for pair in pin.witnesses]
         structure = (*run.scope.structure.values(), *self.state.structure)
@@ -147,9 +149,20 @@ class Capture:
         )
 
     def has_current_structure(self) -> bool:
-        return all([tensor._version == version for tensor, version in self._witnesses])  # noqa: C419
+        return all(tensor._version == version for tensor, version in self._witnesses)
 
-    def has_overlap(self, call: Call) -> bool:
+    def objection(self, call: Call) -> str | None:
+        """Why a call that it accepts has to run eagerly all the same."""
+        if not self._buffers:
+            return None
+        if self._has_overlap(call):
+            return reasons.OVERLAP
+        for i, limits in self._limits:
+            if not ranges.fits(call.tensors[i], limits):
+                return reasons.BAD_ID
+        return None
+
+    def _has_overlap(self, call: Call) -> bool:
         """Whether copying the arguments would cut a link between tensors that an edit follows."""
         addresses = {i: call.tensors[i].untyped_storage().data_ptr() for i in self._buffers}
         if not self._edited_addresses.isdisjoint(addresses.values()):

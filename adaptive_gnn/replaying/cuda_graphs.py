@@ -57,6 +57,10 @@ class Cuda:
     def current_device(self) -> int:
         return torch._C._cuda_getDevice() if torch.cuda.is_initialized() else 0
 
+    def current_streams(self) -> list[int]:
+        count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+        return list(map(torch._C._cuda_getCurrentRawStream, range(count)))
+
     def holds(self, tensor: Tensor) -> bool:
         return tensor.is_cuda
 
@@ -78,13 +82,14 @@ class Cuda:
         living = list(pool.graphs) if pool else []  # the handle is good only while one lives
         if pool is None or not living:
             pool = self._pools[device] = _Pool(device)
-        graph = torch.cuda.CUDAGraph()
+        graph, callers_device = torch.cuda.CUDAGraph(), torch.cuda.current_device()
         torch.cuda.synchronize(device)
         try:
-            with _current(pool.capture_stream):
+            with torch.cuda.stream(pool.capture_stream):
                 _begin(graph, pool.handle)
                 try:
-                    run()
+                    with torch.cuda.device(callers_device):
+                        run()
                 finally:
                     self._end(graph, pool)
         finally:
@@ -100,16 +105,6 @@ class Cuda:
             del self._pools[pool.device]
             _recover(pool)
             raise
-
-
-@contextmanager
-def _current(stream: Any) -> Iterator[None]:
-    """The step must find the device that its caller has chosen."""
-    device = torch.cuda.current_device()
-    with torch.cuda.stream(stream):
-        if device != stream.device.index:
-            raise RuntimeError(f"the step runs on {stream.device}, which is not the current device")
-        yield
 
 
 def _begin(graph: Any, handle: Any) -> None:

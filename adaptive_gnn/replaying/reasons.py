@@ -3,7 +3,7 @@
 NO_GPU = "there is no CUDA device; nothing to do, the step runs as it is"
 NO_WORK = "the step does no work on a GPU; move the model and its data there"
 ENCLOSED = (
-    "the call is inside a capture, a compiled function, a transform or a PyTorch mode; "
+    "the call is inside a capture, a trace, a transform or a dispatch mode; "
     "make replay the outermost wrapper"
 )
 PROFILED = "a Python profiler is running; start it after the warm-up"
@@ -23,6 +23,8 @@ FOREIGN_KERNEL = (
     "call patch() for DGL, or move the call out of the step"
 )
 HOST_EFFECT = "a replay would skip {what} at {where}; move it out of the step"
+OTHER_STREAM = "{what} at {where} runs on another stream; keep the step on the current one"
+COLLECTIVE = "{what} at {where} talks to other processes; move it out of the step"
 GENERATOR = "{what} at {where} draws from a generator of its own; use the default one"
 NUMPY_RANDOM = "the step draws from NumPy's generator; draw with PyTorch, or pass the values"
 
@@ -64,7 +66,8 @@ LIVE_GRAPH = (
     "an autograd graph from outside the step still holds its parameters; "
     "delete or detach the tensors that were computed from them"
 )
-NEW_LEAF = "a new argument requires grad; pass the same tensor, or call requires_grad_() inside"
+NEW_LEAF = "a new argument requires grad; pass the same tensor, or detach it"
 ODD_RESULT = "the step returns a {name}; return plain tensors"
 OVERLAP = "an argument shares memory with another tensor and the step edits one; pass a copy"
+BAD_ID = "an index argument holds an id that is out of range; correct it"
 FAILED = "the capture failed ({error}); move that part out of the step"

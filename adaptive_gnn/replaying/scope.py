@@ -48,6 +48,8 @@ class Scope:
         """Whether a call was met that stock code would serve slowly or inexactly."""
         self.volatile: weakref.WeakSet[Any] = weakref.WeakSet()
         """The storages that the step makes or writes, and those of refreshed arguments."""
+        self.unchecked: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those of indices that were left to stock code without a range check."""
         self.pins: dict[int, Pin] = {}
         self.structure: dict[int, Any] = {}
         """Objects that hold arrays which kernels were given."""
@@ -69,6 +71,13 @@ class Scope:
         if not torch._C._has_storage(index) or index.is_inference():
             return False
         return index.untyped_storage() not in self.volatile
+
+    def leaves_to_stock(self, index: Tensor) -> bool:
+        if self.needs_kernels or self.is_static(index):
+            return False
+        if torch._C._has_storage(index):
+            self.unchecked.add(index.untyped_storage())
+        return True
 
     def declare_static(self, index: Tensor) -> None:
         """For a new tensor whose content follows from static indices alone."""

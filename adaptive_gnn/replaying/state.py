@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
 from adaptive_gnn.replaying.reach import Reach
@@ -58,7 +59,7 @@ class State:
         self.leaves = [
             tensor
             for tensor in self.tensors
-            if tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None)
+            if type(tensor) is Parameter or (tensor.is_leaf and tensor.requires_grad)
         ]
         self._places = places
         self._wholes = [*places.namespaces, *places.containers]

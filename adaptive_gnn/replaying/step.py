@@ -6,6 +6,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -24,6 +25,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 MAX_CAPTURES, _MAX_TRIALS = 8, 16
+_MAX_UNREPEATED = 4
+"""Such a trial may be all that keeps a mini-batch in memory."""
 _REPLAYS_THAT_PAY = 32
 _QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
 """Of calls unlike any before, so many are expected to differ in their state, and so many in their
@@ -66,27 +69,23 @@ class Replayer:
             self._count(reasons.CIRCULAR)
             return self._step(*args, **kwargs)
         with _lock:
-            capture = self._find_capture(call)
-            if capture is not None:
-                if not capture.has_overlap(call):
-                    return self._replay(capture, call)
-                reason: str | None = reasons.OVERLAP
-            elif (trial := self._find_trial(call)) is None:
-                reason = self._churn
-            elif not (reason := self._delay(trial)):
-                if not trial.is_ready or trial.is_outdated():
-                    return self._rehearse(trial, call)
-                if capture := self._capture(trial, call):
-                    if not capture.has_overlap(call):
-                        return self._replay(capture, call)
-                    reason = reasons.OVERLAP
-                else:
-                    reason = trial.reason
+            capture, reason = self._find_capture(call), None
+            if capture is None:
+                trial = self._find_trial(call)
+                reason = self._churn if trial is None else self._delay(trial)
+                if trial is not None and reason is None:
+                    if not trial.is_ready or trial.is_outdated():
+                        return self._rehearse(trial, call)
+                    capture, reason = self._capture(trial, call), trial.reason
+            if capture is not None and (reason := capture.objection(call)) is None:
+                return self._replay(capture, call)
+        return self._run_eagerly(call, reason)
+
+    def _run_eagerly(self, call: Call, reason: str | None) -> Any:
         self._count(reason)
-        if reason is None:
-            with warming_up():
-                return results.released(call.run())
-        return call.run() if reason == reasons.LIVE_RESULT else results.released(call.run())
+        with nullcontext() if reason else warming_up():
+            result = call.run()
+        return result if reason == reasons.LIVE_RESULT else results.released(result)
 
     def _count(self, reason: str | None) -> None:
         reporting.step_calls[self._name, "eager" if reason else "warm-up"] += 1
@@ -132,7 +131,9 @@ class Replayer:
         self._misses += 1
         self._pause = min(max(self._misses - _FREE_MISSES, 0), _MAX_PAUSE)
         self._churn = self._describe_miss(alike[0] if alike else None)
-        self._trials = [Trial(call, refreshed, self._reach), *self._trials[: _MAX_TRIALS - 1]]
+        trials = [Trial(call, refreshed, self._reach), *self._trials]
+        surplus = [trial for trial in trials if not trial.calls][_MAX_UNREPEATED:]
+        self._trials = [trial for trial in trials if trial not in surplus][:_MAX_TRIALS]
         return None
 
     def _describe_miss(self, nearest: Trial | None) -> str | None:

@@ -87,8 +87,12 @@ class Flat:
             for item in value:
                 self._add(item, places)
         elif kind == "mapping":
-            note((cls, *value))
-            for item in value.values():
+            note((cls, len(value)))
+            for key, item in value.items():
+                if type(key) is str:
+                    note(key)
+                else:
+                    self._add(key, places)
                 self._add(item, places)
         elif kind == "value":
             note((cls, value))

@@ -7,14 +7,17 @@ a trainer's log of losses does not count as part of its step.
 
 from __future__ import annotations
 
+import dis
 import importlib
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -34,7 +37,7 @@ _MAX_OBJECTS = 100_000
 _REFLECTION = frozenset(("vars", "getattr", "__dict__", "asdict", "attrgetter"))
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
-_MACHINERY = ("torch._", "torch.cuda", "dgl.graph_index", "logging", "threading")
+_MACHINERY = ("torch._", "torch.cuda", "dgl.graph_index", "torch_geometric.inspector", "logging", "threading")
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _GLOBAL_HOOKS = [
     hooks
@@ -42,6 +45,11 @@ _GLOBAL_HOOKS = [
     for name, hooks in vars(importlib.import_module(module)).items()
     if name.startswith("_global_") and isinstance(hooks, dict)
 ]
+
+
+@lru_cache(maxsize=1024)
+def _imports(code: CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
 
 
 class Places:
@@ -70,6 +78,8 @@ class Places:
             named.update(((id(names), name), names) for name in code.co_names if name in names)
         for (_, name), names in named.items():
             self._item(names, name, name)
+        imported = {name for code, _ in reach.code.values() for name in _imports(code)}
+        self._queue += [(sys.modules.get(name), name) for name in imported]
         self._queue += [(hooks, "a global hook") for hooks in _GLOBAL_HOOKS]
         self._drain()
         self._queue += [(value, type(value).__name__) for value in reach.objects.values()]
@@ -159,7 +169,8 @@ class Places:
             elif isinstance(member, property):
                 self._queue.append((member.fget, name))
             elif type(member) is FunctionType:
-                if key in self._names or key in ("forward", "__call__"):
+                self._queue.append((member, name))
+                if key in self._names or id(member.__code__) in self._ran:
                     self._attribute(cls, key, name)
             elif key in self._names and not hasattr(type(member), "__get__"):
                 self._attribute(cls, key, name)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adaptive_gnn.replaying import cuda_graphs, reasons, trees
+from adaptive_gnn.replaying import cuda_graphs, ranges, reasons, trees
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.scope import Scope
 
@@ -73,6 +73,9 @@ class Watch(TorchDispatchMode):
         self.written: weakref.WeakSet[Any] = weakref.WeakSet()
         self._made = weakref.WeakSet(tensor.untyped_storage() for tensor in refreshed)
         self._constants: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.ranges, self.is_checking = ranges.Ranges(), False
+        self.streams: Any = None
+        """Those that were current when the call began."""
         scope.volatile.update(self._made)
 
     def __torch_dispatch__(
@@ -115,6 +118,22 @@ class Watch(TorchDispatchMode):
             self._obstruct(reasons.HOST_READ, func)
         elif _has_dynamic_shape(func, args, kwargs):
             self._obstruct(reasons.DYNAMIC_SHAPE, func)
+        elif "c10d" in func.namespace:
+            self._obstruct(reasons.COLLECTIVE, func)
+        elif cuda_graphs.backend.current_streams() != self.streams:
+            self._obstruct(reasons.OTHER_STREAM, func)
+        elif func.overloadpacket in ranges.INDEXING and args[0].dim():
+            self._check_range(args[2], args[0].shape[args[1]])
+
+    def _check_range(self, index: Tensor, size: int) -> None:
+        if index.untyped_storage() in self._scope.unchecked:
+            self.ranges.add(index, size)
+            if not self._scope.is_capture:
+                self.is_checking = True
+                try:
+                    ranges.check(index, size)
+                finally:
+                    self.is_checking = False
 
     def _lift(self, tensor: Tensor) -> None:
         """A tensor from Python data. A number on the host becomes a kernel's argument."""
@@ -156,6 +175,7 @@ class Watch(TorchDispatchMode):
     def _write(self, tensor: Tensor) -> None:
         for storage in _storages(tensor):
             self.written.add(storage)
+            self._constants.discard(storage)
             self._scope.volatile.add(storage)
             if storage not in self._made:
                 self.edited[storage.data_ptr()] = tensor if tensor._base is None else tensor._base

@@ -47,7 +47,7 @@ def index_obstacle(index: Any, dims: int = 1) -> str | None:
     step = scope.active and scope.current()
     if torch._C._len_torch_dispatch_stack() > (step.dispatch_modes if step else 0):
         return "a dispatch mode"
-    if step and not step.needs_kernels and not step.is_static(index):
+    if step and step.leaves_to_stock(index):
         return "an index that changes between replays"
     if index.is_cpu:
         return None

@@ -4,7 +4,7 @@ Like the real one it freezes Python state and addresses, counts no edits, leaves
 capture uncomputed, and keeps no older memory alive: it fails where the real one would read garbage.
 """
 
-import gc
+import sys
 import weakref
 from contextlib import nullcontext
 
@@ -30,7 +30,8 @@ def as_bytes(storage):
 
 
 def alive(reference):
-    assert (storage := reference()) is not None, "the graph points at freed memory"
+    storage = reference()
+    assert storage is not None, "the graph points at freed memory"
     return storage
 
 
@@ -47,7 +48,7 @@ class Recording(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.work, self.pool, self.constants, self.originals = [], {}, [], {}
-        self.words, self.read_by_kernels = set(), []
+        self.read_by_kernels = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -77,7 +78,9 @@ class Recording(TorchDispatchMode):
                 output.tensor().copy_(value)
 
     def launch(self, kernel, device, blocks, stream, words):
-        self.words.update(words)
+        for holder in sys._getframe(1).f_locals.values():  # the plan and its arrays
+            arrays = tensors_in(getattr(holder, "_arrays", ()))
+            self.read_by_kernels += [weakref.ref(array.untyped_storage()) for array in arrays]
         self.work.append(lambda: kernel(blocks, stream, words))
         kernel(blocks, stream, words)
 
@@ -87,10 +90,6 @@ class Recording(TorchDispatchMode):
         for storage in self.pool.values():
             as_bytes(storage).fill_(255)
         self.originals.clear()
-        for value in gc.get_objects() if self.words else ():
-            if type(value) is torch.Tensor and value.layout is torch.strided:
-                if torch._C._has_storage(value) and value.data_ptr() in self.words - {0}:
-                    self.read_by_kernels.append(weakref.ref(value.untyped_storage()))
 
     def take_turn(self):
         pass
@@ -114,6 +113,9 @@ class StandIn:
 
     def current_device(self):
         return 0
+
+    def current_streams(self):
+        return []
 
     def holds(self, tensor):
         return tensor.is_cpu and tensor.dtype != ELSEWHERE

@@ -16,7 +16,18 @@ from tests.support.patched import NUM_NODES, edge_index
 
 pytestmark = pytest.mark.gpu
 
+SIDE = []
+
+
+def on_a_side_stream(x):
+    with torch.cuda.stream(SIDE[0]):
+        x = x + 1
+    torch.cuda.current_stream().wait_stream(SIDE[0])
+    return x.shape
+
+
 WAITS = {
+    "side stream": on_a_side_stream,
     "upload": lambda x: x + torch.tensor([1.0, 2.0], device="cuda"),
     "download": lambda x: x.cpu(),
     "assignment by mask": lambda x: x.clone().index_put_((x > 0,), x[0] * 2, accumulate=True),
@@ -26,7 +37,9 @@ WAITS = {
 
 
 @pytest.mark.parametrize("name", WAITS)
-def test_waits_are_found_before_a_capture(name):
+def test_waits_and_streams_are_found_before_a_capture(name):
+    SIDE[:] = [torch.cuda.Stream()]
+
     def scenario(wrap):
         step = wrap(WAITS[name])
         return [step(torch.randn(2, device="cuda")) for _ in range(CALLS)]

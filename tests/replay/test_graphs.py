@@ -147,6 +147,19 @@ def test_edges_that_differ_on_every_call(kernels, name, source):
         assert_twins(scenario, 0, "a host read", patched=True)
 
 
+@pytest.mark.parametrize("bad", [-1, NUM_NODES])
+def test_a_bad_id_in_new_edges_raises_on_every_call(kernels, bad):
+    ag.patch()
+    step = ag.replay(pyg_step("sage", kernels))
+    for i in range(CALLS):
+        data = new_data(kernels)
+        data.edge_index[i % 2, 5] = bad
+        with pytest.raises((IndexError, ValueError), match=str(bad)):
+            step(data)
+        assert step(new_data(kernels)).isfinite()
+    assert counts()["replayed"]
+
+
 def test_new_edges_are_not_captured_where_our_kernels_are_needed(kernels):
     def scenario(wrap):
         if wrap is ag.replay:

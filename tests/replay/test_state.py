@@ -3,6 +3,7 @@
 import argparse
 import copy
 import functools
+import sys
 import types
 
 import numpy as np
@@ -169,6 +170,23 @@ def test_variables_that_are_rebound(place, monkeypatch):
                 yield step()
 
     assert_twins(scenario, captures=9)
+
+
+def test_variables_of_a_method_that_only_a_library_calls(place, monkeypatch):
+    monkeypatch.setitem(sys.modules, "config", config)
+
+    def scenario(wrap):
+        class Scaled(nn.Module):
+            def forward(self, x):
+                from config import scale
+
+                return x * factor * scale
+
+        step, x = wrap(Scaled()), torch.ones(2, device=place)
+        for factor, config.scale in ((1, 1), (2, 1), (2, 2)):  # noqa: B007
+            yield repeat(step, x)
+
+    assert_twins(scenario, captures=3)
 
 
 def test_a_module_that_only_a_call_reveals(place):

@@ -1,0 +1,49 @@
+"""Range checks for an index that changes between replays, on which stock code would fault."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_aten = torch.ops.aten
+INDEXING = frozenset(
+    (_aten.index_select, _aten.scatter_add_, _aten.scatter_add, _aten.scatter_reduce_)
+)
+"""Each takes a table, one of its dimensions, and ids for that."""
+
+
+def check(index: Tensor, size: int) -> None:
+    for bad in map(int, index.aminmax() if index.numel() else ()):
+        if not 0 <= bad < size:
+            raise IndexError(f"an index holds the id {bad}, but valid indices lie in [0, {size})")
+
+
+class Ranges:
+    """The sizes that parts of each storage have indexed."""
+
+    def __init__(self) -> None:
+        self._uses: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
+    def add(self, index: Tensor, size: int) -> None:
+        steps = zip(index.shape, index.stride(), strict=True)
+        shape = [length if stride else min(length, 1) for length, stride in steps]
+        place = shape, index.stride(), index.storage_offset()
+        self._uses.setdefault(index.untyped_storage(), []).append((place, size))
+
+    def limits(self, buffer: Tensor) -> Tensor | None:
+        """One more than the largest valid value of each element, if any is an id."""
+        uses = self._uses.get(buffer.untyped_storage())
+        if not uses:
+            return None
+        limits = torch.full_like(buffer, torch.iinfo(buffer.dtype).max)
+        for place, size in uses:
+            limits.as_strided(*place).clamp_(max=size)
+        return limits
+
+
+def fits(ids: Tensor, limits: Tensor) -> bool:
+    """It waits for the device, as the check of any new index does."""
+    return bool(((ids >= 0) & (ids < limits)).all())
