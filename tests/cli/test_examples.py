@@ -16,6 +16,7 @@ PRINTS = {
     "dgl_rgcn.py": r"test accuracy: (9\d|100)\.\d%\nadaptive-gnn: [1-9]",
     "from_disk.py": r"test accuracy: (8\d|9\d|100)\.\d%\nread [1-9]",
     "mini_batches.py": r"test accuracy: (8\d|9\d|100)\.\d%\n[^$]*sample neighbors",
+    "replay.py": r"test accuracy: (9\d|100)\.\d%\n[^$]*replay\(train\)",
     "train_gcn.py": r"test accuracy: (9\d|100)\.\d%",
 }
 
