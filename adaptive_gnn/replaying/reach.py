@@ -18,7 +18,8 @@ from adaptive_gnn.replaying import reasons
 FRAMEWORKS = frozenset(
     ("torch", "torch_geometric", "dgl", "numpy", "cupy", "cupy_backends", "cupy_kernels")
 ) | {"adaptive_gnn", "adaptive_gnn_pyg", "adaptive_gnn_dgl"}
-_LIBRARIES = FRAMEWORKS | sys.stdlib_module_names
+_COMPILERS = frozenset(("numba", "llvmlite", "lightgbm", "sympy", "triton"))
+_LIBRARIES = FRAMEWORKS | _COMPILERS | sys.stdlib_module_names
 _ENTRIES = frozenset(("forward", "step"))
 _EXPORTS = frozenset(("_to_dlpack", "_to_dlpack_versioned", "__cuda_array_interface__"))
 

@@ -32,7 +32,7 @@ class Trial:
         self._objects = call.objects  # held, since the signature has only their ids
         self.reach = reach
         self.state: State | None = call.state(refreshed, reach)
-        """None when a rehearsal has shown that the step reads more than this covered."""
+        """None when a rehearsal has shown that the step runs other code than this assumed."""
         self.calls = self.resting_until = 0
         self.reason: str | None = None
         self._rest = _FIRST_REST
@@ -73,14 +73,15 @@ class Trial:
         result = run.perform(state)
 
         self._last, self._rehearsals = run, self._rehearsals + 1
-        is_covered = state.reach.covers(run.reach)
-        if not is_covered:
+        # Also after a call that ran more code, such as imports, whose state would slow the guards.
+        is_exact = state.reach.covers(run.reach) and run.reach.covers(state.reach)
+        if not is_exact:
             self.state, self.reach = None, run.reach
         obstacle = run.scope.obstacle
         self.reason = None if run.scope.has_prepared else obstacle
-        self._obstructed += self.reason is not None
+        self._obstructed += is_exact and self.reason is not None
         if obstacle is None and last is not None and last.scope.obstacle is None:
-            self.is_ready = is_covered and run.watch.trace == last.watch.trace
+            self.is_ready = is_exact and run.watch.trace == last.watch.trace
         if self._obstructed >= _MAX_OBSTRUCTED or (
             self._rehearsals >= _MAX_REHEARSALS and not self.is_ready
         ):

@@ -33,11 +33,19 @@ from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.reach import FRAMEWORKS, Reach, is_library, package
 
 MISSING: Any = object()
+_STEP = "step"
 _MAX_OBJECTS = 100_000
 _REFLECTION = frozenset(("vars", "getattr", "__dict__", "asdict", "attrgetter"))
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
-_MACHINERY = ("torch._", "torch.cuda", "dgl.graph_index", "torch_geometric.inspector", "logging", "threading")
+_MACHINERY = (
+    "torch._",
+    "torch.cuda",
+    "dgl.graph_index",
+    "torch_geometric.inspector",
+    "logging",
+    "threading",
+)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _GLOBAL_HOOKS = [
     hooks
@@ -70,7 +78,7 @@ class Places:
         self._ran = {id(code) for code, _ in reach.code.values()}
         self._names: set[str] = set()
         self.seen: dict[int, Any] = {}
-        self._queue: deque[tuple[Any, str]] = deque([(step, "the step")])
+        self._queue: deque[tuple[Any, str]] = deque([(step, _STEP)])
         self._queue += [(value, type(value).__name__) for value in arguments]
         named: dict[tuple[int, str], dict[str, Any]] = {}
         for code, names in reach.code.values():
@@ -112,7 +120,8 @@ class Places:
         elif cls is FunctionType:
             self._function(value, name)
         elif cls in (MethodType, BuiltinFunctionType):
-            self._queue += [(value.__self__, name), (getattr(value, "__func__", None), name)]
+            owner = type(value.__self__).__name__ if name == _STEP else name
+            self._queue += [(value.__self__, owner), (getattr(value, "__func__", None), name)]
         elif issubclass(cls, partial):
             self._queue += [(part, name) for part in (value.func, value.args, value.keywords)]
         elif issubclass(cls, ModuleType):
