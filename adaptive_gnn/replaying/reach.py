@@ -93,8 +93,11 @@ def _obstacle(callee: Any, frame: FrameType) -> str | None:
         return reasons.HOST_READ if isinstance(owner, Tensor) else None
     if name in _EXPORTS:
         return reasons.FOREIGN_KERNEL
-    if name == "_cuda_synchronize" or isinstance(owner, random.Random):
+    if name == "_cuda_synchronize":
         return reasons.HOST_EFFECT
+    if isinstance(owner, random.Random):  # but for the name of a file, as in loading a kernel
+        caller = frame.f_back and frame.f_back.f_globals.get("__name__")
+        return None if caller == "tempfile" else reasons.HOST_EFFECT
     if name in ("manual_seed", "seed", "set_state") and isinstance(owner, torch.Generator):
         return reasons.HOST_EFFECT
     if callee is print or getattr(callee, "__module__", None) == "time":
