@@ -84,6 +84,7 @@ class Cuda:
             pool = self._pools[device] = _Pool(device)
         graph, callers_device = torch.cuda.CUDAGraph(), torch.cuda.current_device()
         torch.cuda.synchronize(device)
+        torch.cuda.empty_cache()  # the pool cannot take over what the warm-up has left
         try:
             with torch.cuda.stream(pool.capture_stream):
                 _begin(graph, pool.handle)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ if hasattr(_C, "_get_fp32_precision_getter"):  # the older getters raise once it
 else:
     _PRECISION = [_C._get_float32_matmul_precision, _C._get_cudnn_allow_tf32]
 
-_SWITCHES = (
+_SWITCHES: tuple[Callable[[], Any], ...] = (
     torch.is_grad_enabled,
     torch.is_inference_mode_enabled,
     torch.is_anomaly_enabled,

@@ -22,6 +22,9 @@ _COMPILERS = frozenset(("numba", "llvmlite", "lightgbm", "sympy", "triton"))
 _LIBRARIES = FRAMEWORKS | _COMPILERS | sys.stdlib_module_names
 _ENTRIES = frozenset(("forward", "step"))
 _EXPORTS = frozenset(("_to_dlpack", "_to_dlpack_versioned", "__cuda_array_interface__"))
+_THREADS = ("threading", "concurrent", "multiprocessing")
+_EFFECTS = {"_log": ("logging",), "start": _THREADS, "submit": _THREADS, "wait": _THREADS}
+"""By function, the packages in which it has an effect that a capture would miss."""
 
 
 def package(module: Any) -> str:
@@ -75,6 +78,9 @@ class Reach:
             self.code[id(code), id(names)] = code, names
         if code.co_name in _EXPORTS:
             note(reasons.FOREIGN_KERNEL.format(where=location(frame)))
+        elif package(names.get("__name__")) in _EFFECTS.get(code.co_name, ()):
+            what = f"{names['__name__']}.{code.co_name.lstrip('_')}()"
+            note(reasons.HOST_EFFECT.format(what=what, where=location(frame)))
         elif code.co_name in _ENTRIES and code.co_argcount:
             owner = frame.f_locals.get(code.co_varnames[0])
             if isinstance(owner, torch.nn.Module | torch.optim.Optimizer):

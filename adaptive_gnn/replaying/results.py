@@ -53,7 +53,7 @@ def _saved_names(node_type: type) -> list[str]:
 def _is_freed(node: Any) -> bool:
     """What still has its data is not unpacked, since a checkpoint would run again for that."""
     try:
-        for name in _saved_names(type(node)):  # type: ignore[arg-type]
+        for name in _saved_names(type(node)):
             saved = getattr(node, name)
             if not isinstance(saved, tuple) and getattr(saved, "data", None) is None:
                 getattr(node, name.removeprefix("_raw"))
@@ -86,11 +86,15 @@ def released(result: Any) -> Any:
     return trees.rebuilt(result, lambda t: twins.get(id(t), t)) if twins else result
 
 
+def _notes(leaf: Tensor) -> Any:
+    return get_gradient_edge(leaf).node.metadata
+
+
 def are_held(leaves: Iterable[Tensor]) -> bool:
     """Whether an autograd graph holds any of them: if none does, each gets a new node."""
     with torch.inference_mode(False), torch.enable_grad():
         for leaf in leaves:
-            get_gradient_edge(leaf).node.metadata[_MARK] = True
-            if get_gradient_edge(leaf).node.metadata.pop(_MARK, False):
+            _notes(leaf)[_MARK] = True
+            if _notes(leaf).pop(_MARK, False):
                 return True
     return False

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.reach import Reach
@@ -56,6 +56,8 @@ class Replayer:
         self._misses = self._pause = 0
 
     def __call__(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        if scope.current():  # it is part of a step that is being captured
+            return self._step(*args, **kwargs)
         backend = cuda_graphs.backend
         if not backend.is_available():
             self._count(reasons.NO_GPU)
@@ -110,7 +112,7 @@ class Replayer:
         return None
 
     def _drop(self, capture: Capture) -> None:
-        self._captures.remove(capture)
+        self._captures = [other for other in self._captures if other is not capture]
         has_paid = capture.replays >= _REPLAYS_THAT_PAY
         self._patience = max(self._patience // 2, 1) if has_paid else 2 * self._patience
 
@@ -121,8 +123,7 @@ class Replayer:
         alike = [trial for trial in self._trials if trial.has_arguments(call, refreshed)]
         for trial in alike:
             if trial.state is None or trial.state.holds():
-                self._trials.remove(trial)
-                self._trials.insert(0, trial)
+                self._trials = [trial, *(other for other in self._trials if other is not trial)]
                 trial.calls += 1
                 return trial
         if self._pause:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import UninitializedBuffer, UninitializedParameter
 
 _VALUES = (str, bytes, numbers.Number, enum.Enum, range, PurePath, torch.dtype, torch.device)
 _STORE_PLUMBING = frozenset(("_mapping", "_parent", "_cached_attr", "_slice_dict", "_inc_dict"))
@@ -25,7 +26,7 @@ def kind_of(cls: type) -> str:
     if cls is type(None) or issubclass(cls, _VALUES):
         return "float" if issubclass(cls, float) else "value"
     if issubclass(cls, Tensor):
-        is_lazy = issubclass(cls, torch.nn.parameter.UninitializedTensorMixin)
+        is_lazy = issubclass(cls, (UninitializedParameter, UninitializedBuffer))
         return "tensor" if cls.__torch_dispatch__ is _PLAIN_DISPATCH and not is_lazy else "object"
     if cls in (list, tuple, torch.Size) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
         return "sequence"

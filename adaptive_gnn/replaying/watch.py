@@ -162,7 +162,7 @@ class Watch(TorchDispatchMode):
 
     def note(self, tensor: Tensor) -> list[int]:
         """The addresses that it has in lasting memory."""
-        addresses = []
+        addresses: list[Any] = []
         for storage in _storages(tensor):
             if storage not in self._made and storage.nbytes() and not tensor.is_meta:
                 self.external[storage.data_ptr()] = storage

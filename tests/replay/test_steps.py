@@ -2,9 +2,11 @@
 
 import cProfile
 import itertools
+import logging
 import random
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -56,6 +58,7 @@ def test_it_decorates_methods_and_wraps_modules_and_other_replays(place):
             yield repeat(wrap(lambda: inner(run.x) + 1))
 
     assert_twins(scenario, captures=3)
+    assert not ag.report().fallbacks
 
 
 def test_a_step_must_be_callable():
@@ -85,6 +88,8 @@ OBSTACLES = {
     "host tensor": (lambda x: on_host(x.device.type) + 1, "a CPU tensor"),
     "dlpack": (lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x + 1)), "another library"),
     "print": (lambda x: print(end=""), "skip print()"),
+    "log": (lambda x: logging.getLogger("step").error("done"), "skip logging.log()"),
+    "thread": (lambda x: ThreadPoolExecutor(1).submit(x.neg).result(), ".submit()"),
     "clock": (lambda x: time.time() * 0, "skip time()"),
     "seed": (lambda x: torch.manual_seed(1).initial_seed(), "skip manual_seed()"),
     "random": (lambda x: random.random() * 0, "skip random()"),
