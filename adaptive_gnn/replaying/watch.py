@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -50,10 +51,14 @@ def _has_dynamic_shape(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return torch.Tag.dynamic_output_shape in func.tags
 
 
+@cache
+def _outputs(func: Any) -> list[tuple[int, str]]:
+    arguments = enumerate(func._schema.arguments)
+    return [(i, a.name) for i, a in arguments if a.alias_info is not None and a.alias_info.is_write]
+
+
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
-    for i, argument in enumerate(func._schema.arguments):
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            yield from _leaves([args[i] if i < len(args) else kwargs.get(argument.name)])
+    return _leaves(args[i] if i < len(args) else kwargs.get(name) for i, name in _outputs(func))
 
 
 class Watch(TorchDispatchMode):

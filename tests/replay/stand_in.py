@@ -11,7 +11,6 @@ from contextlib import nullcontext
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from adaptive_gnn import devices
 
@@ -21,8 +20,18 @@ ELSEWHERE = torch.int16
 """Tensors of this type count as being on the host."""
 
 
+def mapped(tree, kind, function):
+    if isinstance(tree, list | tuple):
+        return [mapped(item, kind, function) for item in tree]
+    if isinstance(tree, dict):
+        return {key: mapped(item, kind, function) for key, item in tree.items()}
+    return function(tree) if isinstance(tree, kind) else tree
+
+
 def tensors_in(tree):
-    return [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor) and not t.is_meta]
+    found = []
+    mapped(tree, torch.Tensor, found.append)
+    return [tensor for tensor in found if not tensor.is_meta]
 
 
 def as_bytes(storage):
@@ -64,7 +73,7 @@ class Recording(TorchDispatchMode):
         made = [t for t in tensors_in(result) if id(t.untyped_storage()) not in given]
         self.pool.update((id(t.untyped_storage()), t.untyped_storage()) for t in made)
         if func.namespace == "aten" and (made or func._schema.is_mutable):
-            call = tree_map(lambda v: Address(v) if tensors_in(v) else v, (args, kwargs))
+            call = mapped((args, kwargs), torch.Tensor, Address)
             outputs = [
                 Address(t) if any(t is m for m in made) else None for t in tensors_in(result)
             ]
@@ -72,7 +81,7 @@ class Recording(TorchDispatchMode):
         return result
 
     def run(self, func, call, outputs):
-        args, kwargs = tree_map(lambda v: v.tensor() if isinstance(v, Address) else v, call)
+        args, kwargs = mapped(call, Address, Address.tensor)
         for output, value in zip(outputs, tensors_in(func(*args, **kwargs)), strict=True):
             if output is not None:
                 output.tensor().copy_(value)

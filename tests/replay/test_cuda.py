@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
-from torch_geometric.nn import GCNConv, SAGEConv
+from torch_geometric.nn import SAGEConv
 
 import adaptive_gnn as ag
 from adaptive_gnn.replaying import scope
@@ -77,24 +76,6 @@ def test_autocast_sees_each_steps_weights(is_inside):
         return repeat(step, times=12), run.weights()
 
     assert_twins(scenario, tolerance=2e-2)
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpoints(reentrant):
-    def scenario(wrap):
-        layer, edges = GCNConv(4, 4).cuda(), edge_index("cuda")
-        x = torch.randn(NUM_NODES, 4, device="cuda", requires_grad=True)
-
-        @wrap
-        def step():
-            x.grad = None
-            layer.zero_grad()
-            options = {"use_reentrant": reentrant, "preserve_rng_state": False}
-            checkpoint(layer, x, edges, **options).square().sum().backward()
-
-        return [(step(), x.grad, x.data.add_(1).clone()) for _ in range(12)]
-
-    assert_twins(scenario, patched=True)
 
 
 def test_steps_share_memory_across_streams_threads_and_each_others_end():

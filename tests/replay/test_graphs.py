@@ -6,12 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as gnn
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
 from adaptive_gnn.structure import cache
-from tests.replay.twins import assert_twins, counts, repeat, sgd
+from tests.replay.twins import assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index, reasons
 
 CALLS = 10
@@ -44,7 +45,8 @@ def new_data(place):
 
 
 def training(layers, forward):
-    optimizer = sgd([*layers.parameters(), torch.zeros(1, requires_grad=True)])
+    # At a higher rate, sums over the hub make GIN chaotic, and stock disagrees with itself.
+    optimizer = torch.optim.SGD(layers.parameters(), lr=0.005, momentum=0.9)
 
     def step(*args):
         optimizer.zero_grad()
@@ -255,6 +257,26 @@ def test_inference(kernels, form):
     assert ag.report().accelerated
 
 
+@pytest.mark.parametrize("form", ["plain", "reentrant", "reentrant, given the edges"])
+def test_checkpoints(kernels, form):
+    def scenario(wrap):
+        layer, edges = LAYERS["gcn"]().to(kernels), edge_index(kernels)
+        x = torch.randn(NUM_NODES, 4).to(kernels).requires_grad_()
+        block = (layer, x, edges) if "edges" in form else (lambda x: layer(x, edges), x)
+
+        @wrap
+        def step():
+            x.grad = None
+            layer.zero_grad()
+            out = checkpoint(*block, use_reentrant=form != "plain", preserve_rng_state=False)
+            out.square().sum().backward()
+
+        return [(step(), x.grad, x.data.add_(1).clone()) for _ in range(CALLS)]
+
+    # That kind detaches its inputs, and the cache has to compare a tensor that it has not met.
+    assert_twins(scenario, captures=int("edges" not in form), patched=True)
+
+
 def test_our_own_operators(kernels):
     def scenario(wrap):
         g = ag.Graph.from_edges(*edge_index(kernels), NUM_NODES)
@@ -272,7 +294,7 @@ def test_our_own_operators(kernels):
 
 @pytest.mark.parametrize("name", ["gcn", "gat", "sage", "pool", "gin"])
 def test_dgl_training_runs_on_our_kernels(kernels, name):
-    only_on_gpu(kernels, name, "gcn", "sage")
+    only_on_gpu(kernels, name, "gcn")
     dgl = pytest.importorskip("tests.support.patched_dgl").dgl
     make = {
         "gcn": lambda: dgl.nn.GraphConv(4, 4),
