@@ -53,13 +53,13 @@ def _saved_names(node_type: type) -> list[str]:
 def _is_freed(node: Any) -> bool:
     """What still has its data is not unpacked, since a checkpoint would run again for that."""
     try:
-        for name in _saved_names(type(node)):
+        for name in _saved_names(node.__class__):
             saved = getattr(node, name)
             if not isinstance(saved, tuple) and getattr(saved, "data", None) is None:
                 getattr(node, name.removeprefix("_raw"))
     except RuntimeError:
         return True
-    return isinstance(node, Spent._backward_cls)  # type: ignore[attr-defined]
+    return isinstance(node, Spent._backward_cls)
 
 
 def is_spent(tensor: Tensor) -> bool:

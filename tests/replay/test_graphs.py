@@ -113,7 +113,7 @@ EDITS = {
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_a_changed_graph(kernels, edit, is_argument):
-    only_on_gpu(kernels, (edit, is_argument), *zip(EDITS, [False, True] * 3, strict=False))
+    only_on_gpu(kernels, (edit, is_argument), ("rebound", False), ("through a view", True))
 
     def scenario(wrap):
         train, data = pyg_step("gcn", kernels), new_data(kernels)
