@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from adaptive_gnn.ops import tracers
+
 _DATA_PREPARATION = tuple(
     f"torch_geometric.{name}." for name in ("data", "datasets", "io", "loader", "transforms")
 )
@@ -36,18 +38,32 @@ def lent(owner: Any, **values: Any) -> Iterator[None]:
 
 
 class Seam:
-    """A function of a module or class, and ours, which gets the same arguments."""
+    """A function of a module or class, and ours, which get the same arguments.
 
-    def __init__(self, owner: Any, name: str, serve: Callable[..., Any]) -> None:
+    ``serve`` takes eager calls, and ``compiled`` is what ``torch.compile`` records. Without one,
+    and for tracing and export, the original stands. A function can have only one seam.
+    """
+
+    def __init__(
+        self,
+        owner: Any,
+        name: str,
+        serve: Callable[..., Any] | None,
+        compiled: Callable[..., Any] | None = None,
+    ) -> None:
         self.owner, self.name, self.active = owner, name, False
         self.inherited = name not in vars(owner)
         self.original = original = getattr(owner, name)
         is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+        eager, takes_custom_ops = serve or original, tracers.takes_custom_ops
 
         def dispatch(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or is_tracing() or not self.active:
-                return original(*args, **kwargs)
-            return serve(*args, **kwargs)
+            if is_compiling():
+                if compiled is not None and self.active and takes_custom_ops():
+                    return compiled(*args, **kwargs)
+            elif self.active and not is_tracing():
+                return eager(*args, **kwargs)
+            return original(*args, **kwargs)
 
         # TorchScript follows __wrapped__ to the original's source, but resolves the names in it
         # through the replacement's globals. So `dispatch` uses none and borrows the original's.
