@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.structure import handles
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.profile import Profile, measure_profile
 from adaptive_gnn.structure.survey import expand_offsets, survey
@@ -31,6 +32,7 @@ class Graph:
 
     _src: Ids | None
     _dst: Ids
+    _handle: Tensor
     _device_index: int
     _index_dtype: torch.dtype
     _neighbours: dict[str, Tensor]
@@ -62,19 +64,19 @@ class Graph:
         rows = cols if rows is None else rows
         sources.check(cols, "src")
         destinations.check(rows, "dst")
-        return cls._from_ids(sources, destinations, cols, rows)._reused()
+        return cls._from_ids(sources, destinations, cols, rows)._published()
 
     @classmethod
     def from_csc(cls, indptr: Tensor, indices: Tensor, num_src: int | None = None) -> Graph:
         """``indices[indptr[v]:indptr[v + 1]]`` are the sources of the edges into ``v``."""
         dst, src, num_dst, num_src = _decompress(indptr, indices, num_src, "num_src")
-        return cls._from_ids(src, dst, num_src, num_dst)._reused()
+        return cls._from_ids(src, dst, num_src, num_dst)._published()
 
     @classmethod
     def from_csr(cls, indptr: Tensor, indices: Tensor, num_dst: int | None = None) -> Graph:
         """``indices[indptr[u]:indptr[u + 1]]`` are the destinations of the edges out of ``u``."""
         src, dst, num_src, num_dst = _decompress(indptr, indices, num_dst, "num_dst")
-        return cls._from_ids(src, dst, num_src, num_dst)._reused()
+        return cls._from_ids(src, dst, num_src, num_dst)._published()
 
     def to(self, device: torch.device | str | int) -> Graph:
         """The same graph on another device."""
@@ -107,6 +109,10 @@ class Graph:
 
     def _reused(self) -> Graph:
         self._dst.reused = True
+        return self
+
+    def _published(self) -> Graph:
+        self._handle = handles.issue(self._reused())
         return self
 
     def _ids(self, side: str) -> Ids:
