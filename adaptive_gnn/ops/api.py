@@ -16,6 +16,7 @@ from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops.softmax import softmax
+from adaptive_gnn.ops.tracers import takes_custom_ops
 from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.structure import cache
 from cupy_kernels.schedule import Schedule, space
@@ -26,13 +27,21 @@ _REDUCTIONS = ("sum", "mean", "max", "min")
 _SIDES = {"u": "source", "v": "destination", "e": "edge"}
 _MAX_CHECKED_CALLS = 256
 
+_is_compiling = torch.compiler.is_dynamo_compiling
 
-def _eager(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+
+def _eager(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_P, Tensor]:
     """Keeps tracers, which would not see the kernels, from recording a wrong program."""
 
     @wraps(function)
     def guarded(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         if torch.compiler.is_dynamo_compiling():
+            g = args[0] if args else kwargs.get("g")
+            if compiles and hasattr(g, "_handle") and takes_custom_ops():
+                try:
+                    return function(*args, **kwargs)
+                except (TypeError, ValueError):
+                    pass  # the eager call raises it, with real sizes in the message
             out: Tensor = torch.compiler.disable(guarded)(*args, **kwargs)
             return out
         if (
@@ -47,6 +56,10 @@ def _eager(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
         return function(*args, **kwargs)
 
     return guarded
+
+
+def _eager_or_compiled(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    return _eager(function, compiles=True)
 
 
 @lru_cache(maxsize=1024)
@@ -80,8 +93,8 @@ def _describe(
     return _operator(op, operands, reduce, dtype, ties)
 
 
-def _reduce_rows(g: Graph, values: Tensor, reduce: str, schedule: Schedule | None = None) -> Tensor:
-    return apply(_describe("copy", reduce, (values,), ("e",)), g, (values,), (), schedule)
+def _reduce_rows(g: Graph, values: Tensor, reduce: str) -> Tensor:
+    return apply(_describe("copy", reduce, (values,), ("e",)), g, (values,))
 
 
 def _traits(value: Any) -> Any:
@@ -101,6 +114,11 @@ def _run(
     schedule: Schedule | None,
 ) -> Tensor:
     """Checks each kind of call once per graph, since that takes longer than a small kernel."""
+    if _is_compiling():
+        from adaptive_gnn.ops.custom import public
+
+        tensors = _checked(g, op, lhs, rhs, *sides, schedule)
+        return public.run(g, op, reduce, tensors, "".join(sides), schedule)
     left, right = _traits(lhs), () if rhs is None else _traits(rhs)
     key = (op, reduce, sides, type(schedule), left, right, torch.is_grad_enabled())
     try:
@@ -147,7 +165,7 @@ def _checked(
     return left, right
 
 
-@_eager
+@_eager_or_compiled
 def gspmm(
     g: Graph,
     op: str,
@@ -176,11 +194,11 @@ def gspmm(
     checks.choice(reduce, "reduce", _REDUCTIONS)
     if op == "dot":
         products = _run(g, op, "none", lhs, rhs, (lhs_on, rhs_on), schedule)
-        return _reduce_rows(g, products, reduce, schedule)
+        return _run(g, "copy", reduce, products, None, ("e", "e"), schedule)
     return _run(g, op, reduce, lhs, rhs, (lhs_on, rhs_on), schedule)
 
 
-@_eager
+@_eager_or_compiled
 def gsddmm(
     g: Graph,
     op: str,
@@ -195,11 +213,16 @@ def gsddmm(
     return _run(g, op, "none", lhs, rhs, (lhs_on, rhs_on), schedule)
 
 
-@_eager
+@_eager_or_compiled
 def edge_softmax(g: Graph, scores: Tensor) -> Tensor:
     """The softmax of ``scores``, ``[num_edges, ...]``, over the edges into each destination."""
     g = _checked_graph(g)
     scores = checks.features(scores, "scores", g.num_edges, "edge", g.device)
+    if _is_compiling():
+        from adaptive_gnn.ops import custom
+        from adaptive_gnn.ops.custom import public
+
+        return custom.softmax(public.edges_of(g), scores)
     return softmax(_describe("copy", "none", (scores,), ("e",)), g, (scores,))
 
 

@@ -1,0 +1,118 @@
+"""``adaptive_gnn::convolve``: a linear convolution, on the layouts and kernels of eager calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.ops.convolution.description import KINDS
+from adaptive_gnn.ops.convolution.layout import Layout, layout_of
+from adaptive_gnn.ops.convolution.running import run
+from adaptive_gnn.ops.custom import library
+from adaptive_gnn.ops.custom.edges import Edges, Structure
+from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
+from adaptive_gnn.ops.operator import accumulator
+
+_NAMES = ("x", "weight", "eps", "root", "bias")
+
+
+def _named(tensors: Sequence[Any], names: str) -> list[Any]:
+    given = dict(zip(names.split(), tensors, strict=True))
+    return [given.get(name) for name in _NAMES]
+
+
+def _run(
+    structure: Structure,
+    tensors: list[Tensor],
+    names: str,
+    kind: str,
+    target: str,
+    dtype: torch.dtype,
+) -> Tensor:
+    graph, (x, weight, *terms) = structure.graph, _named(tensors, names)
+    if not graph._size(target) * x.shape[1]:
+        return x.new_empty((graph._size(target), x.shape[1]), dtype=dtype)
+    if weight is not None:
+        (weight,) = structure.operands([weight], "e")
+    needs = (accumulator(dtype), weight is not None)
+    if graph.num_edges:
+        layout = layout_of(graph, kind, *needs)
+    else:
+        layout = Layout(graph, KINDS[kind], *needs, is_sorted=True)
+    return run((graph, layout, kind, target, dtype), x, weight, *terms).contiguous()
+
+
+def _fake(
+    edges: Edges, tensors: list[Tensor], names: str, kind: str, target: str, dtype: torch.dtype
+) -> Tensor:
+    return tensors[0].new_empty((edges.rows(target), tensors[0].shape[1]), dtype=dtype)
+
+
+_convolve = library.define(
+    "convolve",
+    "Tensor[] operands, str names, str kind, str target, ScalarType dtype",
+    "Tensor",
+    _run,
+    _fake,
+)
+
+
+def _call(edges: Edges, tensors: Sequence[Tensor | None], *fields: Any) -> Tensor:
+    names = " ".join([name for name, t in zip(_NAMES, tensors, strict=False) if t is not None])
+    given = [tensor for tensor in tensors if tensor is not None]
+    out: Tensor = _convolve(*library.leading(edges), given, names, *fields)
+    return out
+
+
+def _save(
+    ctx: Any, output: Tensor, tensors: list[Tensor], names: str, *fields: Any
+) -> list[Tensor | None]:
+    x, weight, eps, _, _ = _named(tensors, names)
+    ctx.names, (ctx.kind, ctx.target, _), ctx.dtype = names, fields, x.dtype
+    reads_x = any(t is not None and t.requires_grad for t in (weight, eps))
+    return [x if reads_x else None, weight, eps]
+
+
+def _pull_back(
+    ctx: Any, edges: Edges, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    (x, weight, eps), source = saved, "u" if ctx.target == "v" else "v"
+
+    def gradient(name: str) -> Tensor:
+        if name == "x":
+            return _call(edges, (grad, weight, eps), ctx.kind, source, ctx.dtype)
+        if name == "weight":
+            fields = (source + ctx.target, x.shape[1:], "e", "none", weight.dtype)
+            return apply(edges, PRODUCT, (x, grad), *fields, out_shape=())
+        if name == "eps":
+            return (grad * x).sum().unsqueeze(0)
+        return grad if name == "root" else grad.sum(0)
+
+    pairs = zip(ctx.names.split(), wanted, strict=True)
+    return [gradient(name) if want else None for name, want in pairs]
+
+
+library.differentiate(_convolve, _save, _pull_back)
+
+
+def convolve(
+    edges: Edges,
+    kind: str,
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: Tensor | None = None,
+    root: Tensor | None = None,
+    bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """As ``ops.convolution.convolve``, except that only a ``sum`` takes a ``weight``."""
+    if kind in ("max", "min"):
+        return apply(edges, COPY, (x,), "u", x.shape[1:], "v", kind, x.dtype, ties="share")
+    tensors, dtype = (x, weight, eps, root, bias), dtype or x.dtype
+    for tensor in tensors:
+        if tensor is not None:
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return _call(edges, tensors, kind, "v", dtype)

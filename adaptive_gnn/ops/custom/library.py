@@ -1,0 +1,98 @@
+"""Registers a custom op with the dispatcher, with autograd and with Inductor."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor
+
+from adaptive_gnn.ops.custom import provenance
+from adaptive_gnn.ops.custom.edges import Edges
+from cupy_kernels.computation import Expr
+
+_library = torch.library.Library("adaptive_gnn", "DEF")
+
+
+def _revision() -> str:
+    digest = xxhash.xxh3_64()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py*")):
+        if "__pycache__" not in path.parts:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+REVISION = _revision()
+"""An argument of every call. PyTorch's disk caches know a program by its calls alone, but keep the
+gradient formulas, shapes and lowerings that our code gave for them."""
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Expr:
+    expr: Expr = ast.literal_eval(text)
+    return expr
+
+
+def leading(edges: Edges) -> tuple[Any, ...]:
+    """The arguments with which every op begins."""
+    return *edges, "unknown", REVISION
+
+
+def define(
+    name: str, arguments: str, results: str, run: Callable[..., Any], fake: Callable[..., Any]
+) -> Any:
+    """``run`` gets a ``Structure`` and ``fake`` the ``Edges``, and then the op's own ``arguments``.
+
+    The op is kept out of CUDA graphs, which would freeze the structure that it looks up.
+    """
+
+    def on_real(index: Any, sizes: Any, form: str, origin: str, _: str, *own: Any) -> Any:
+        return run(Edges(index, sizes, form).resolve(origin), *own)
+
+    def on_fake(index: Any, sizes: Any, form: str, origin: str, _: str, *own: Any) -> Any:
+        return fake(Edges(index, sizes, form), *own)
+
+    common = "Tensor index, SymInt[] sizes, str form, str origin, str revision"
+    tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
+    _library.define(f"{name}({common}, {arguments}) -> {results}", tags=tags)
+    _library.impl(name, on_real, "CompositeExplicitAutograd")
+    op = getattr(torch.ops.adaptive_gnn, name).default
+    torch.library.register_fake(op, on_fake, lib=_library)
+    provenance.register(op)
+    return op
+
+
+def differentiate(
+    op: Any,
+    save: Callable[..., Sequence[Tensor | None]],
+    pull_back: Callable[..., Sequence[Tensor | None]],
+) -> None:
+    """For an op whose first own argument, a list of tensors, gets gradients from its first result.
+
+    ``save(ctx, output, *own arguments)`` returns the tensors that
+    ``pull_back(ctx, edges, saved, grad, wanted)`` needs.
+    """
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        index, ctx.sizes, ctx.form = inputs[:3]
+        ctx.nothing = [_no_gradient(argument) for argument in inputs]
+        ctx.save_for_backward(index, *save(ctx, output, *inputs[5:]))
+
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Any, ...]:
+        index, *saved = ctx.saved_tensors
+        edges = Edges(index, ctx.sizes, ctx.form)
+        grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[5])
+        return *ctx.nothing[:5], list(grads), *ctx.nothing[6:]
+
+    torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_library)
+
+
+def _no_gradient(argument: Any) -> list[None] | None:
+    if isinstance(argument, list) and all(isinstance(item, Tensor) for item in argument):
+        return [None] * len(argument)
+    return None

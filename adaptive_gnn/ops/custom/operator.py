@@ -1,0 +1,166 @@
+"""``adaptive_gnn::apply``: any operator. Its gradients are calls of the same op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.ops.autograd import needed_in_backward
+from adaptive_gnn.ops.custom import library
+from adaptive_gnn.ops.custom.edges import Edges, Structure
+from adaptive_gnn.ops.dispatch import execute
+from adaptive_gnn.ops.expression import load
+from adaptive_gnn.ops.operator import Gradient, Operand, Operator, accumulator, describe
+from adaptive_gnn.reporting import Unsupported
+from cupy_kernels.schedule import Schedule
+
+COPY, PRODUCT = repr(load(0)), repr(("mul", load(0), load(1)))
+
+_TIES = torch.int32
+_INVERSE_DEGREES = "d"
+"""Among the sides, a last operand that comes from the structure and not from the program."""
+
+
+def operands_of(tensors: Sequence[Tensor], sides: str) -> tuple[Operand, ...]:
+    pairs = zip(tensors, sides, strict=True)
+    return tuple([Operand(side, tuple(t.shape[1:]), t.dtype) for t, side in pairs])
+
+
+def _outline(expr: str, tensors: Sequence[Tensor], sides: str, *fields: Any) -> Operator:
+    """An operator without its shapes, which may be symbolic, and on which no formula depends."""
+    target, reduce, dtype, ties = fields
+    operands = [Operand(side, (), t.dtype) for t, side in zip(tensors, sides, strict=False)]
+    if sides.endswith(_INVERSE_DEGREES):
+        operands.append(Operand("v", (), accumulator(dtype)))
+    return describe(library.parse(expr), tuple(operands), (), target, reduce, (), dtype, ties)
+
+
+def _run(
+    structure: Structure,
+    tensors: list[Tensor],
+    sides: str,
+    expr: str,
+    constants: list[float],
+    shape: list[int],
+    out_shape: list[int],
+    target: str,
+    reduce: str,
+    dtype: torch.dtype,
+    ties: str,
+    schedule: str,
+) -> tuple[Tensor, Tensor]:
+    graph = structure.graph
+    if sides.endswith(_INVERSE_DEGREES):
+        real = accumulator(tensors[-1].dtype)
+        tensors = [*tensors, graph._dst.inverse_degrees(graph.num_dst, real)]
+        sides = sides[:-1] + "v"
+    if ties != "none" and graph.num_edges > torch.iinfo(_TIES).max:
+        raise Unsupported(f"a compiled {reduce} has no gradient over 2**31 edges or more")
+    fields = (tuple(shape), target, reduce, tuple(out_shape), dtype, ties)
+    op = describe(library.parse(expr), operands_of(tensors, sides), *fields)
+    chosen = Schedule(*library.parse(schedule)) if schedule else None
+    out, tied = execute(op, graph, structure.operands(tensors, sides), tuple(constants), chosen)
+    tied = out.new_empty(0, dtype=_TIES) if tied is None else tied.to(_TIES)
+    return structure.result(out, target), tied
+
+
+def _fake(edges: Edges, tensors: list[Tensor], *own: Any) -> tuple[Tensor, Tensor]:
+    out_shape, target, _, dtype, ties, _ = own[4:]
+    out = tensors[0].new_empty((edges.rows(target), *out_shape), dtype=dtype)
+    return out, out.new_empty(0 if ties == "none" else out.shape, dtype=_TIES)
+
+
+_apply = library.define(
+    "apply",
+    "Tensor[] operands, str sides, str expr, float[] constants, SymInt[] shape, "
+    "SymInt[] out_shape, str target, str reduce, ScalarType dtype, str ties, str schedule",
+    "(Tensor, Tensor)",
+    _run,
+    _fake,
+)
+
+
+def apply(
+    edges: Edges,
+    expr: str,
+    tensors: Sequence[Tensor],
+    sides: str,
+    shape: Sequence[Any],
+    target: str,
+    reduce: str,
+    dtype: torch.dtype,
+    *,
+    out_shape: Sequence[Any] | None = None,
+    constants: Sequence[float] = (),
+    ties: str = "none",
+    schedule: str = "",
+) -> Tensor:
+    """The differentiable result of the ``Operator`` with these fields; ``expr`` as its ``repr``."""
+    if reduce not in ("max", "min") or not (
+        torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+    ):
+        ties = "none"
+    shapes = (list(shape), list(shape if out_shape is None else out_shape))
+    message = (list(tensors), sides, expr, list(constants))
+    fields = (target, reduce, dtype, ties, schedule)
+    out: Tensor = _apply(*library.leading(edges), *message, *shapes, *fields)[0]
+    return out
+
+
+def _remember(
+    ctx: Any, gradients: Sequence[Gradient | None], tensors: list[Tensor]
+) -> list[Tensor | None]:
+    """Notes what :func:`_run_gradients` has to know, and returns the operands that it reads."""
+    ctx.gradients = gradients
+    ctx.operands = [(t.shape[1:], t.dtype) for t in tensors]
+    needed = needed_in_backward(tuple(gradients), tensors)
+    return [t if position in needed else None for position, t in enumerate(tensors)]
+
+
+def _run_gradients(
+    ctx: Any, edges: Edges, available: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """An operand that is read and is not ``available`` is the inverse degrees."""
+    results: list[Tensor | None] = [None] * len(wanted)
+    for slot, (out_shape, dtype) in enumerate(ctx.operands):
+        if not wanted[slot] or ctx.gradients[slot] is None:
+            continue
+        op, reads = ctx.gradients[slot]
+        tensors = [t for position in reads if (t := available[position]) is not None]
+        sides = "".join(operand.side for operand in op.operands[: len(tensors)])
+        sides += _INVERSE_DEGREES * (len(reads) - len(tensors))
+        fields = (repr(op.expr), tensors, sides, ctx.shape, op.target, op.reduce, op.dtype)
+        options = {"out_shape": out_shape, "constants": ctx.constants, "schedule": ctx.schedule}
+        result = apply(edges, *fields, **options)
+        is_shared = ctx.sides[slot] == "g"
+        results[slot] = result.sum(0, keepdim=True).to(dtype) if is_shared else result
+    return results
+
+
+def _save(ctx: Any, output: Any, tensors: list[Tensor], *own: Any) -> list[Tensor | None]:
+    ctx.sides, expr, ctx.constants, ctx.shape, _, *fields, ctx.schedule = own
+    op = ctx.op = _outline(expr, tensors, ctx.sides, *fields)
+    if op.is_extreme and op.ties == "none":
+        raise ValueError(f"the gradient of a {op.reduce} needs ties to be 'first' or 'share'")
+    out, ties = output
+    operands = _remember(ctx, op.gradients(_TIES)[: len(tensors)], tensors)
+    return [*operands, ties if op.is_extreme else None, out if op.ties == "share" else None]
+
+
+def _pull_back(
+    ctx: Any, edges: Edges, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    *available, ties, out = saved
+    if ctx.sides.endswith(_INVERSE_DEGREES):
+        raise Unsupported("a compiled mean has no second derivative")
+    if ctx.op.ties == "share":
+        available += (grad.to(accumulator(ctx.op.dtype)) / ties, out.detach())
+    else:
+        available += (grad, ties)
+    return _run_gradients(ctx, edges, available, wanted)
+
+
+library.differentiate(_apply, _save, _pull_back)

@@ -1,0 +1,154 @@
+"""``GATConv``, ``GATv2Conv`` and ``TransformerConv``. None leaves a call to the layer's code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import loop
+
+from adaptive_gnn.ops import custom
+from adaptive_gnn_pyg.compiled import inputs
+from adaptive_gnn_pyg.reduction import REDUCTIONS
+
+
+def _sides(
+    layer: Any, reduce: str, x: Any, edge_index: Any, edge_attr: Any, size: Any, returns: Any
+) -> tuple[Tensor, Any, Any] | None:
+    if reduce != "sum" or returns is not None or layer.flow != "source_to_target":
+        return None
+    sides = inputs.sides(layer, x, edge_index, size)
+    if sides is None or edge_attr is None:
+        return sides
+    fill = getattr(layer, "fill_value", None)
+    is_served = not isinstance(fill, str) or fill in REDUCTIONS
+    return sides if is_served and inputs.is_per_edge(edge_attr, edge_index, None) else None
+
+
+def _edges(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> custom.Edges:
+    loops = torch.sym_min(num_src, num_dst) if layer.add_self_loops else None
+    return inputs.edges_of(layer, edge_index, num_src, num_dst, loops)
+
+
+def _edge_features(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
+    """``[edges, heads, depth]``, with rows for the new loops."""
+    attr = attr.view(-1, 1) if attr.dim() == 1 else attr
+    if edges.form == "looped":
+        edge_index, (num_src, num_dst, _, count), _ = edges
+        if isinstance(layer.fill_value, str):
+            others = inputs.edges_of(layer, edge_index, num_src, num_dst, 0)
+            fields = ("e", attr.shape[1:], "v", REDUCTIONS[layer.fill_value], attr.dtype)
+            fill = custom.apply(others, custom.COPY, (attr,), *fields, ties="share")[:count]
+        else:
+            fill = loop.compute_loop_attr(edge_index, attr, count, False, layer.fill_value)
+        is_dropped = (edge_index[0] == edge_index[1]).view(-1, *[1] * (attr.dim() - 1))
+        attr = torch.cat([attr.masked_fill(is_dropped, 0), fill])
+    return _per_head(layer, layer.lin_edge(attr))
+
+
+def _per_head(layer: Any, x: Tensor) -> Tensor:
+    return x.view(-1, layer.heads, layer.out_channels)
+
+
+def _attend(
+    layer: Any, edges: custom.Edges, form: str, tensors: Sequence[Tensor], **options: Any
+) -> Tensor:
+    dtype = tensors[0].dtype
+    for tensor in tensors:
+        dtype = torch.promote_types(dtype, tensor.dtype)
+    dtype = tensors[0].new_zeros(1, dtype=dtype).sum().dtype  # autocast may widen the softmax
+    dropout = layer.dropout if layer.training else 0.0
+    out = custom.attend(edges, form, tensors, dtype, dropout=dropout, **options)
+    return out.flatten(1) if layer.concat else out.mean(dim=1)
+
+
+def _finished(layer: Any, out: Tensor, x_dst: Tensor | None) -> Tensor:
+    if x_dst is not None and getattr(layer, "res", None) is not None:
+        out = out + layer.res(x_dst)
+    return out if layer.bias is None else out + layer.bias
+
+
+def gat(
+    layer: Any,
+    reduce: str,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    size: Any = None,
+    return_attention_weights: Any = None,
+) -> Tensor | None:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, size, return_attention_weights)
+    if sides is None:
+        return None
+    x_src, x_dst, num_dst = sides
+    is_shared = layer.lin is not None
+    values = _per_head(layer, (layer.lin if is_shared else layer.lin_src)(x_src))
+    of_src = (values * layer.att_src).sum(-1, keepdim=True)
+    if x_dst is None:
+        of_dst = of_src.new_zeros((num_dst, layer.heads, 1))
+    else:
+        own = values
+        if not (is_shared and isinstance(x, Tensor)):
+            own = _per_head(layer, (layer.lin if is_shared else layer.lin_dst)(x_dst))
+        of_dst = (own * layer.att_dst).sum(-1, keepdim=True)
+    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
+    form, tensors = "GAT", [values, of_src, of_dst]
+    if edge_attr is not None and layer.lin_edge is not None:
+        of_edge = (_edge_features(layer, edges, edge_attr) * layer.att_edge).sum(-1, keepdim=True)
+        form, tensors = "GAT_WITH_EDGES", [*tensors, of_edge]
+    out = _attend(layer, edges, form, tensors, constants=[layer.negative_slope])
+    return _finished(layer, out, x_dst)
+
+
+def gatv2(
+    layer: Any,
+    reduce: str,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    return_attention_weights: Any = None,
+) -> Tensor | None:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
+    if sides is None or sides[1] is None or (edge_attr is not None and layer.lin_edge is None):
+        return None
+    x_src, x_dst, num_dst = sides
+    left = right = _per_head(layer, layer.lin_l(x_src))
+    if not (layer.share_weights and isinstance(x, Tensor)):
+        right = _per_head(layer, layer.lin_r(x_dst))
+    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
+    form, tensors = "GATV2", [left, right, layer.att]
+    if edge_attr is not None:
+        form, tensors = "GATV2_WITH_EDGES", [*tensors, _edge_features(layer, edges, edge_attr)]
+    out = _attend(layer, edges, form, tensors, constants=[layer.negative_slope])
+    return _finished(layer, out, x_dst)
+
+
+def transformer(
+    layer: Any,
+    reduce: str,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    return_attention_weights: Any = None,
+) -> Tensor | None:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
+    if sides is None or sides[1] is None or (edge_attr is None) != (layer.lin_edge is None):
+        return None
+    x_src, x_dst, num_dst = sides
+    query = _per_head(layer, layer.lin_query(x_dst))
+    key, value = _per_head(layer, layer.lin_key(x_src)), _per_head(layer, layer.lin_value(x_src))
+    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst)
+    form, tensors = "TRANSFORMER", [value, key, query]
+    if edge_attr is not None:
+        form = "TRANSFORMER_WITH_EDGES"
+        tensors.append(_per_head(layer, layer.lin_edge(edge_attr)))
+    out = _attend(layer, edges, form, tensors, scale=layer.out_channels**-0.5)
+    if not layer.root_weight:
+        return out
+    skip: Tensor = layer.lin_skip(x_dst)
+    if layer.lin_beta is None:
+        return out + skip
+    gate: Tensor = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
+    return gate * skip + (1 - gate) * out

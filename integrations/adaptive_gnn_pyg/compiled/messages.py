@@ -1,0 +1,136 @@
+"""Reads an element-wise message back out of the operations that the compiler has recorded."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+from adaptive_gnn.ops.expression import leaky_relu, load, relu
+from adaptive_gnn.ops.operator import FLOATS
+from cupy_kernels.computation import Expr
+
+_ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "neg": 1, "relu": 1, "sigmoid": 1}
+_NAMES: dict[Any, str] = {
+    **{name: name for name in _ARITY},
+    **{getattr(torch, name): name for name in _ARITY},
+    **{getattr(operator, name): name for name in ("add", "sub", "mul", "neg")},
+    operator.truediv: "div",
+    functional.relu: "relu",
+    functional.leaky_relu: "leaky_relu",
+}
+
+
+def example(node: Any) -> Any:
+    """The fake tensor that stands for a node's value."""
+    return node.meta.get("example_value") if isinstance(node, Node) else node
+
+
+def row_of(index: Any) -> tuple[Node, int] | None:
+    """The ``edge_index`` and the row, for an index that is one and has not been edited."""
+    if not isinstance(index, Node) or index.target is not operator.getitem:
+        return None
+    whole, row = index.args
+    value = example(whole)
+    if not isinstance(whole, Node) or type(row) is not int or row not in (0, 1):
+        return None
+    if not _is_plain(value) or value.dim() != 2 or not statically_known_true(value.shape[0] == 2):
+        return None
+    return None if value.is_inference() or value._version else (whole, row)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) is torch._subclasses.FakeTensor and value.layout is torch.strided
+
+
+def _step(node: Node) -> tuple[str, tuple[Any, ...]] | None:
+    """The name and the arguments of an element-wise operation that is not in place."""
+    name = _NAMES.get(node.target) if node.op in ("call_function", "call_method") else None
+    args, options = node.args, dict(node.kwargs)
+    if node.target is functional.leaky_relu:
+        args = (*args, options.pop("negative_slope", 0.01)) if len(args) == 1 else args
+        args = args[:2] if args[2:] == (False,) else args
+    elif node.target is functional.relu and args[1:] == (False,):
+        args = args[:1]
+    if name is None or len(args) != _ARITY.get(name, 2) or options not in ({}, {"inplace": False}):
+        return None
+    return name, args
+
+
+def _reads_values(user: Node) -> bool:
+    return user.target not in ("size", "dim", "numel")
+
+
+class Message:
+    """Builds up the expression of the messages ``root``, which are summed by a row of an index."""
+
+    def __init__(self, root: Node, edge_index: Node, row: int) -> None:
+        self.sides = ""
+        self.operands: list[tuple[Node, Node]] = []
+        """Each with the operation that reads it."""
+        self.constants: list[float] = []
+        self._edge_index, self._row, self._like = edge_index, row, example(root)
+        self.expr = self._expression(root) if self._gathers(root) else None
+
+    def _gathered_side(self, node: Node) -> str | None:
+        if node.target not in ("index_select", torch.index_select) or len(node.args) != 3:
+            return None
+        _, dim, index = node.args
+        found = row_of(index)
+        if found is None or found[0] is not self._edge_index or dim not in (0, -self._like.dim()):
+            return None
+        return "v" if found[1] == self._row else "u"
+
+    def _is_per_edge(self, value: Tensor) -> bool:
+        like = self._like
+        return value.dim() == like.dim() and statically_known_true(value.shape[0] == like.shape[0])
+
+    def _is_features(self, value: Any) -> bool:
+        return _is_plain(value) and value.dtype in FLOATS and value.device == self._like.device
+
+    def _gathers(self, node: Any) -> bool:
+        """Whether a value comes of a gather, and can be dropped since it has only one reader.
+
+        Another reader might edit it, or watch its gradient.
+        """
+        if not self._is_features(value := example(node)) or not self._is_per_edge(value):
+            return False
+        if sum(map(_reads_values, node.users)) > 1:
+            return False
+        step = _step(node)
+        return any(map(self._gathers, step[1])) if step else self._gathered_side(node) is not None
+
+    def _load(self, node: Any, reader: Node, side: str) -> Expr:
+        self.sides += side
+        self.operands.append((node, reader))
+        return load(len(self.operands) - 1)
+
+    def _argument(self, node: Any, reader: Node) -> Expr | None:
+        if type(node) in (int, float):
+            self.constants.append(float(node))
+            return ("const", len(self.constants) - 1)
+        if self._gathers(node):
+            return self._expression(node)
+        if not self._is_features(value := example(node)):
+            return None
+        if self._is_per_edge(value):
+            return self._load(node, reader, "e")
+        is_shared = value.dim() < self._like.dim() or statically_known_true(value.shape[0] == 1)
+        return self._load(node, reader, "g") if is_shared else None
+
+    def _expression(self, node: Node) -> Expr | None:
+        if side := self._gathered_side(node):
+            return self._load(node.args[0], node, side)
+        step = _step(node)
+        assert step is not None
+        arguments: list[Any] = [self._argument(argument, node) for argument in step[1]]
+        if None in arguments:
+            return None
+        build: Any = {"relu": relu, "leaky_relu": leaky_relu}.get(step[0])
+        expr: Expr = build(*arguments) if build else (step[0], *arguments)
+        return expr
