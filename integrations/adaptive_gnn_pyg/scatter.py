@@ -13,6 +13,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.bounds import row_bounds
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
+from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.rebinding import Seam
 
 
@@ -94,6 +95,6 @@ def segment(src: Any, ptr: Any, reduce: str = "sum") -> Any:
     return _SEGMENT.original(src, ptr, reduce)
 
 
-_SCATTER = Seam(_scatter, "scatter", scatter)
+_SCATTER = Seam(_scatter, "scatter", scatter, entries.scatter_of(_scatter.scatter))
 _SEGMENT = Seam(_segment, "segment", segment)
 SEAMS = (_SCATTER, _SEGMENT)

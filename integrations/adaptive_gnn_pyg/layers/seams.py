@@ -8,6 +8,7 @@ from typing import Any
 import torch_geometric
 from torch_geometric import nn
 
+from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.layers import attention, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
 from adaptive_gnn_pyg.rebinding import Seam
@@ -36,7 +37,7 @@ def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
         out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
         return original(layer, *args, **kwargs) if out is None else out
 
-    return Seam(kind, "forward", forward)
+    return Seam(kind, "forward", forward, entries.forward_of(kind) if is_known else None)
 
 
 SEAMS = tuple(
