@@ -35,8 +35,8 @@ def examples(device):
 
     index = torch.stack(oracle.awkward_edges(N, N)).to(device)
     count = index.shape[1]
-    plain = custom.Edges(index, [N, N, count, 0], "plain")
-    looped = custom.Edges(index, [N, N, count + N, N], "looped")
+    plain = custom.Edges(index, [N, N, count], "plain")
+    looped = custom.Edges(index, [N, N, count + N], "looped")
 
     def rows(*shape):
         return randn(*shape, device=device)

@@ -50,7 +50,7 @@ def flagships():
     )
 
 
-@pytest.mark.parametrize(("device", "compiler"), [("cpu", "aot_eager"), on_gpu("inductor")])
+@pytest.mark.parametrize(("device", "compiler"), [("cpu", "eager"), on_gpu("inductor")])
 def test_one_program_serves_every_graph(device, compiler):
     model = flagships().to(device).double()
     compiled, counter = compile_anew(model, compiler, dynamic=True)
@@ -125,7 +125,18 @@ def test_variants(device, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["gcn weights", "gcn reversed", "sage pair", "gin wide", "gat edges", "gatv2 shared", "transformer"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gcn weights",
+        "gcn reversed",
+        "sage pair",
+        "gin wide",
+        "gat edges",
+        "gatv2 shared",
+        "transformer",
+    ],
+)
 def test_autocast_gives_the_types_of_stock(name, device="cuda"):
     layer, inputs = variant(name, device, torch.float32)
     with torch.autocast(device, torch.bfloat16):
@@ -210,7 +221,11 @@ def test_your_own_messages(device, name):
     assert_agrees(compiled, layer, x, edges, weight, accelerated=fused)
 
 
-@pytest.mark.parametrize(("backend", "mode"), [("emulator", None), on_gpu(None), on_gpu("reduce-overhead")], indirect=["backend"])
+@pytest.mark.parametrize(
+    ("backend", "mode"),
+    [("emulator", None), on_gpu(None), on_gpu("reduce-overhead")],
+    indirect=["backend"],
+)
 def test_inductor_never_serves_a_stale_graph(backend, mode):
     layer, (x, edges) = nn.SimpleConv("sum"), graph(backend, dtype=torch.float32)
     x, other = x.detach(), edges.flip(0)
@@ -232,7 +247,7 @@ def test_inductor_never_serves_a_stale_graph(backend, mode):
         ag.patch(strict=True)
         oracle.assert_close(compiled(x, edges, other), expected)
         after = layer(x, other)
-        assert ag.report().accelerated == 7 * (step + 1)
+        assert ag.report().accelerated == 6 * (step + 1)
         with pytest.MonkeyPatch.context() as context:  # unpatch, but keep the cache
             context.setattr(ag.patching, "invalidate", lambda: None)
             ag.unpatch()

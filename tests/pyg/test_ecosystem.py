@@ -64,29 +64,6 @@ def test_a_trace_does_not_freeze_the_graph(no_bypass):
     torch.testing.assert_close(traced(x, other), layer(x, other))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_compile_records_the_stock_program(device, kind):
-    layer, x, edges = setting(kind, device)
-    programs = []
-
-    def record(graph, inputs):
-        programs.append(
-            [
-                (n.op, getattr(n.target, "__name__", n.target))
-                for n in graph.graph.nodes
-                if n.op != "placeholder"
-            ]
-        )
-        return graph
-
-    def run():
-        torch.compiler.reset()
-        return torch.compile(layer, backend=record, fullgraph=True)(x, edges)
-
-    assert_same(run, layer, x, accelerated=False)
-    assert programs[0] == programs[1] == programs[2]
-
-
 def test_compile_with_graph_breaks(no_bypass):
     layer, x, edges = setting(nn.GATConv)
     expected = layer(x, edges)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import description
@@ -104,10 +105,10 @@ def attend(
 
     The mask is drawn by the program, as any dropout's is.
     """
-    keep = None
+    keep, dropout = None, guard_scalar(dropout)  # a symbolic float would restart the compiler
     if dropout:
         ones = tensors[0].new_ones((edges.rows("e"), tensors[0].shape[1]), dtype=torch.float32)
         keep = torch.nn.functional.dropout(ones, dropout) != 0
-    own = (list(tensors), keep, kind, dtype, scale, dropout, list(constants))
+    own = (list(tensors), keep, kind, dtype, scale, dropout, [guard_scalar(c) for c in constants])
     out: Tensor = _attend(*library.leading(edges), *own)[0]
     return out.clone()  # backward reads it, and stock code lets the caller edit it

@@ -35,6 +35,7 @@ def _run(
     graph, (x, weight, *terms) = structure.graph, _named(tensors, names)
     if not graph._size(target) * x.shape[1]:
         return x.new_empty((graph._size(target), x.shape[1]), dtype=dtype)
+    structure.operands([x], "u" if target == "v" else "v")
     if weight is not None:
         (weight,) = structure.operands([weight], "e")
     needs = (accumulator(dtype), weight is not None)
@@ -111,6 +112,11 @@ def convolve(
     """As ``ops.convolution.convolve``, except that only a ``sum`` takes a ``weight``."""
     if kind in ("max", "min"):
         return apply(edges, COPY, (x,), "u", x.shape[1:], "v", kind, x.dtype, ties="share")
+    for term, shape in ((root, (edges.rows("v"), x.shape[1])), (bias, (x.shape[1],))):
+        if term is not None and (term.shape != shape or term.device != x.device):
+            return convolve(edges, kind, x, weight, eps, dtype=dtype) + sum(
+                other for other in (root, bias) if other is not None
+            )  # they have to broadcast, which the kernel does not do
     tensors, dtype = (x, weight, eps, root, bias), dtype or x.dtype
     for tensor in tensors:
         if tensor is not None:

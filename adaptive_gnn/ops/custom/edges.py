@@ -13,27 +13,49 @@ from adaptive_gnn.ops.custom import provenance
 from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.structure import cache, handles
 from adaptive_gnn.structure.ids import building
-from adaptive_gnn.structure.survey import survey
+from adaptive_gnn.structure.loops import with_fresh_loops
 
 
 class Structure(NamedTuple):
     graph: Graph
+    given: Graph | None
+    """The user's graph, if ``graph`` has other loops."""
     num_slots: int
     """The rows of a per-edge tensor in the program."""
-    slots: Tensor | None = None
-    """The row of each of the graph's edges; None if they are the same."""
 
-    def operands(self, tensors: Sequence[Tensor], sides: Sequence[str]) -> Sequence[Tensor]:
-        if self.slots is None:
-            return tensors
-        pairs = zip(tensors, sides, strict=True)
-        return [t.index_select(0, self.slots) if side == "e" else t for t, side in pairs]
+    def _slots(self) -> Tensor | None:
+        """The row of each of the graph's edges; None if they are the same."""
+        given = self.given
+        if given is None or self.num_slots == self.graph.num_edges:
+            return None
+        slots: Tensor | None = given._derived.get("slots")
+        if slots is None:
+            with building(given._dst.values):
+                others = (given._ids("u").values != given._dst.values).nonzero().squeeze(1)
+                loops = torch.arange(given.num_edges, self.num_slots, device=given.device)
+                slots = given._derived["slots"] = torch.cat([others, loops])
+        return slots
+
+    def operands(self, tensors: Sequence[Tensor], sides: str) -> list[Tensor]:
+        """As the kernels take them. These trust the sizes, which no caller has checked."""
+        graph, operands = self.graph, []
+        for tensor, side in zip(tensors, sides, strict=True):
+            rows = self.num_slots if side == "e" else 1 if side == "g" else graph._size(side)
+            if tensor.shape[0] != rows or tensor.device != graph.device:
+                raise ValueError(
+                    f"expected an operand with {rows} rows on {graph.device}, "
+                    f"got the shape {list(tensor.shape)} on {tensor.device}"
+                )
+            slots = self._slots() if side == "e" else None
+            operands.append(tensor if slots is None else tensor.index_select(0, slots))
+        return operands
 
     def result(self, tensor: Tensor, side: str) -> Tensor:
-        if self.slots is None or side != "e":
+        slots = self._slots() if side == "e" else None
+        if slots is None:
             return tensor.contiguous()
         rows = tensor.new_zeros((self.num_slots, *tensor.shape[1:]))
-        return rows.index_copy_(0, self.slots, tensor)
+        return rows.index_copy_(0, slots, tensor)
 
 
 class Edges(NamedTuple):
@@ -45,7 +67,7 @@ class Edges(NamedTuple):
 
     ids: Tensor
     sizes: list[Any]
-    """Sources, destinations, rows of a per-edge tensor, and new loops."""
+    """Sources, destinations, and rows of a per-edge tensor."""
     form: str
     """``graph``: the ids are a graph's handle. ``plain``: they are an ``edge_index``.
     ``looped``: likewise, with its self loops replaced. A leading ``-`` reverses the edges."""
@@ -54,20 +76,18 @@ class Edges(NamedTuple):
         return self.sizes["uve".index(side)]
 
     def resolve(self, origin: str) -> Structure:
-        num_src, num_dst, num_slots, num_loops = self.sizes
+        num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
-            return Structure(handles.redeem(self.ids), num_slots)
+            return Structure(handles.redeem(self.ids), None, num_slots)
         src, dst = _look_up(self.ids, origin)
         if self.form.startswith("-"):
             src, dst = dst, src
         src.ids.check(num_src, "edge_index")
         dst.ids.check(num_dst, "edge_index")
-        slots = None
+        graph = dst.graph(src, num_src, num_dst)
         if self.form.endswith("looped"):
-            if num_loops > min(num_src, num_dst):
-                raise ValueError(f"{num_loops} self loops need as many sources and destinations")
-            src, dst, slots = _looped(src, dst, num_loops)
-        return Structure(dst.graph(src, num_src, num_dst), num_slots, slots)
+            return Structure(with_fresh_loops(graph), graph, num_slots)
+        return Structure(graph, None, num_slots)
 
 
 def _look_up(index: Tensor, origin: str) -> tuple[cache.Known, cache.Known]:
@@ -77,22 +97,3 @@ def _look_up(index: Tensor, origin: str) -> tuple[cache.Known, cache.Known]:
             "edge_index: compile it with mode='reduce-overhead' instead"
         )
     return cache.lookup_pair(index, provenance.owner(index, origin))
-
-
-_Looped = tuple[cache.Known, cache.Known, Tensor | None]
-
-
-def _looped(src: cache.Known, dst: cache.Known, count: int) -> _Looped:
-    key = (src.ids, "looped", count)
-    looped: _Looped | None = dst.derived.get(key)
-    if looped is None:
-        with building(dst.ids.values):
-            given = torch.stack([src.ids.values, dst.ids.values])
-            loops = torch.arange(count, dtype=given.dtype, device=given.device)
-            keeps = torch.cat([given[0] != given[1], torch.ones_like(loops, dtype=torch.bool)])
-            edges = torch.cat([given, loops.expand(2, -1)], 1)
-            slots = None if keeps.all() else keeps.nonzero().squeeze(1)
-            sources, destinations = survey(edges if slots is None else edges[:, slots])
-        looped = (cache.Known(sources), cache.Known(destinations), slots)
-        dst.keep(key, looped)
-    return looped

@@ -29,7 +29,7 @@ def _spell(*fields: Any) -> str:
 
 
 def edges_of(g: Graph) -> Edges:
-    return Edges(g._handle, [g.num_src, g.num_dst, g.num_edges, 0], "graph")
+    return Edges(g._handle, [g.num_src, g.num_dst, g.num_edges], "graph")
 
 
 def _broadcast(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:

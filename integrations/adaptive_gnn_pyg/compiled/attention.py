@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 from torch_geometric.utils import loop
 
 from adaptive_gnn.ops import custom
+from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn_pyg.compiled import inputs
-from adaptive_gnn_pyg.reduction import REDUCTIONS
 
 
 def _sides(
@@ -23,29 +24,38 @@ def _sides(
     if sides is None or edge_attr is None:
         return sides
     fill = getattr(layer, "fill_value", None)
-    is_served = not isinstance(fill, str) or fill in REDUCTIONS
-    return sides if is_served and inputs.is_per_edge(edge_attr, edge_index, None) else None
+    is_served = not isinstance(fill, str) or fill in ("add", "sum", "mean")
+    is_served = is_served and inputs.is_per_edge(edge_attr, edge_index, None)
+    return sides if is_served and edge_attr.dim() <= 2 else None
 
 
-def _edges(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> custom.Edges:
-    loops = torch.sym_min(num_src, num_dst) if layer.add_self_loops else None
-    return inputs.edges_of(layer, edge_index, num_src, num_dst, loops)
-
-
-def _edge_features(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
-    """``[edges, heads, depth]``, with rows for the new loops."""
+def _with_loops(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
+    """Edge features as a matrix, with rows for the new loops."""
     attr = attr.view(-1, 1) if attr.dim() == 1 else attr
-    if edges.form == "looped":
-        edge_index, (num_src, num_dst, _, count), _ = edges
-        if isinstance(layer.fill_value, str):
-            others = inputs.edges_of(layer, edge_index, num_src, num_dst, 0)
-            fields = ("e", attr.shape[1:], "v", REDUCTIONS[layer.fill_value], attr.dtype)
-            fill = custom.apply(others, custom.COPY, (attr,), *fields, ties="share")[:count]
-        else:
-            fill = loop.compute_loop_attr(edge_index, attr, count, False, layer.fill_value)
-        is_dropped = (edge_index[0] == edge_index[1]).view(-1, *[1] * (attr.dim() - 1))
-        attr = torch.cat([attr.masked_fill(is_dropped, 0), fill])
-    return _per_head(layer, layer.lin_edge(attr))
+    if not layer.add_self_loops:
+        return attr
+    edge_index, (num_src, num_dst, _), _ = edges
+    count, is_kept = torch.sym_min(num_src, num_dst), (edge_index[0] != edge_index[1]).view(-1, 1)
+    attr = torch.where(is_kept, attr, 0)
+    if not isinstance(layer.fill_value, str):
+        fill = loop.compute_loop_attr(edge_index, attr, count, False, layer.fill_value)
+        return torch.cat([attr, fill])
+    given, real = inputs.edges_of(layer, edge_index, num_src, num_dst), accumulator(attr.dtype)
+    fill = custom.apply(given, custom.COPY, (attr,), "e", attr.shape[1:], "v", "sum", real)
+    if layer.fill_value == "mean":
+        degrees = custom.apply(given, custom.COPY, (is_kept.to(real),), "e", (1,), "v", "sum", real)
+        fill = fill / degrees.clamp(min=1)
+    return torch.cat([attr, fill[:count].to(attr.dtype)])
+
+
+def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
+    """Folds the attention vector into the linear map, which spares an edges x width tensor."""
+    affine = inputs.reorderable(layer.lin_edge, attr)
+    if affine is None or affine[1] is not None:
+        scores: Tensor = _per_head(layer, layer.lin_edge(attr)) * layer.att_edge
+        return scores.sum(-1, keepdim=True)
+    matrices = affine[0].reshape(layer.heads, layer.out_channels, -1)
+    return linear(attr, (matrices * layer.att_edge.permute(1, 2, 0)).sum(1)).unsqueeze(-1)
 
 
 def _per_head(layer: Any, x: Tensor) -> Tensor:
@@ -93,10 +103,10 @@ def gat(
         if not (is_shared and isinstance(x, Tensor)):
             own = _per_head(layer, (layer.lin if is_shared else layer.lin_dst)(x_dst))
         of_dst = (own * layer.att_dst).sum(-1, keepdim=True)
-    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
+    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
     form, tensors = "GAT", [values, of_src, of_dst]
     if edge_attr is not None and layer.lin_edge is not None:
-        of_edge = (_edge_features(layer, edges, edge_attr) * layer.att_edge).sum(-1, keepdim=True)
+        of_edge = _edge_scores(layer, _with_loops(layer, edges, edge_attr))
         form, tensors = "GAT_WITH_EDGES", [*tensors, of_edge]
     out = _attend(layer, edges, form, tensors, constants=[layer.negative_slope])
     return _finished(layer, out, x_dst)
@@ -117,10 +127,11 @@ def gatv2(
     left = right = _per_head(layer, layer.lin_l(x_src))
     if not (layer.share_weights and isinstance(x, Tensor)):
         right = _per_head(layer, layer.lin_r(x_dst))
-    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
+    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
     form, tensors = "GATV2", [left, right, layer.att]
     if edge_attr is not None:
-        form, tensors = "GATV2_WITH_EDGES", [*tensors, _edge_features(layer, edges, edge_attr)]
+        of_edge = _per_head(layer, layer.lin_edge(_with_loops(layer, edges, edge_attr)))
+        form, tensors = "GATV2_WITH_EDGES", [*tensors, of_edge]
     out = _attend(layer, edges, form, tensors, constants=[layer.negative_slope])
     return _finished(layer, out, x_dst)
 

@@ -30,7 +30,7 @@ def _aggregate(
 ) -> Tensor:
     """Of ``stock``, only the shape and type are used."""
     form, expr, sides, reduce = fields
-    sizes = [tensors[sides.index("u")].shape[0], stock.shape[0], edge_index.shape[1], 0]
+    sizes = [tensors[sides.index("u")].shape[0], stock.shape[0], edge_index.shape[1]]
     tensors = [t if t.dim() == stock.dim() else t.unsqueeze(0) for t in tensors]
     edges, result = custom.Edges(edge_index, sizes, form), ("v", reduce, stock.dtype)
     out = custom.apply(

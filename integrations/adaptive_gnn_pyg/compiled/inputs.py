@@ -10,20 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import nn
-from torch_geometric.nn import aggr
 
 from adaptive_gnn.ops import tracers
 from adaptive_gnn.ops.custom import Edges
 from adaptive_gnn.ops.operator import FLOATS
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_pyg.hooks import has_module_hooks
+from adaptive_gnn_pyg.layers.unobserved import _REDUCTIONS, affine_of, is_plain
 
-_REDUCTIONS = {
-    aggr.SumAggregation: "sum",
-    aggr.MeanAggregation: "mean",
-    aggr.MaxAggregation: "max",
-    aggr.MinAggregation: "min",
-}
 _METHODS = ("propagate", "message", "aggregate", "update", "edge_updater", "edge_update")
 _HOOKS = tuple(
     f"_{step}_forward{when}_hooks"
@@ -32,8 +26,12 @@ _HOOKS = tuple(
 )
 
 
-def _is_pygs(method: Any) -> bool:
-    return bool(method.__globals__["__name__"].startswith("torch_geometric."))
+def _is_stock(module: Any, methods: tuple[str, ...]) -> bool:
+    return all(
+        name not in module.__dict__
+        and getattr(type(module), name).__globals__["__name__"].startswith("torch_geometric.")
+        for name in methods
+    )
 
 
 def reduction_of(layer: Any, kind: type[nn.MessagePassing]) -> str | None:
@@ -42,18 +40,18 @@ def reduction_of(layer: Any, kind: type[nn.MessagePassing]) -> str | None:
         return None
     if any(len(getattr(layer, hooks)) for hooks in _HOOKS):
         return None
-    if any(name in layer.__dict__ or not _is_pygs(getattr(kind, name)) for name in _METHODS):
+    if not _is_stock(layer, _METHODS):
         return None
     module = layer.aggr_module
     reduce = _REDUCTIONS.get(type(module))
     if reduce is None or has_module_hooks(module):
         return None
-    return None if "forward" in module.__dict__ or "reduce" in module.__dict__ else reduce
+    return reduce if _is_stock(module, ("forward", "reduce")) else None
 
 
 def is_dense(tensor: Any) -> bool:
-    is_plain = type(tensor) is Tensor or type(tensor) is torch.nn.Parameter
-    return is_plain and tensor.layout is torch.strided
+    is_ordinary = type(tensor) is Tensor or type(tensor) is torch.nn.Parameter
+    return is_ordinary and tensor.layout is torch.strided
 
 
 def is_index(index: Any, dims: int) -> bool:
@@ -84,13 +82,20 @@ def is_per_edge(values: Any, edge_index: Tensor, dims: int | None = 1) -> bool:
 
 
 def edges_of(
-    layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any, loops: Any = None
+    layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any, looped: bool = False
 ) -> Edges:
-    """With so many ``loops``, those that ``edge_index`` has are dropped."""
-    form = "plain" if loops is None else "looped"
-    form = form if layer.flow == "source_to_target" else "-" + form
-    loops = 0 if loops is None else loops
-    return Edges(edge_index, [num_src, num_dst, edge_index.shape[1] + loops, loops], form)
+    form = ("" if layer.flow == "source_to_target" else "-") + ("looped" if looped else "plain")
+    loops = torch.sym_min(num_src, num_dst) if looped else 0
+    return Edges(edge_index, [num_src, num_dst, edge_index.shape[1] + loops], form)
+
+
+def reorderable(module: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
+    """The weight and bias of a linear module that may change places with another linear map."""
+    if torch.is_autocast_enabled(x.device.type) or torch.are_deterministic_algorithms_enabled():
+        return None
+    affine = affine_of(module, x) if is_plain(module) else None
+    is_exact = x.dtype in (torch.float32, torch.float64)
+    return affine if affine is not None and is_exact and affine[0].dtype == x.dtype else None
 
 
 def sides(layer: Any, x: Any, edge_index: Any, size: Any) -> tuple[Tensor, Any, Any] | None:

@@ -12,26 +12,17 @@ from torch_geometric.nn.conv import gcn_conv
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn_pyg.compiled import inputs
-from adaptive_gnn_pyg.layers.unobserved import affine_of, is_plain
+from adaptive_gnn_pyg.layers.unobserved import is_plain
 
 _LINEAR = ("sum", "mean")
 _NORMALISED = repr(("mul", ("mul", load(0), load(1)), load(2)))
 
 
-def _reorderable(module: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
-    """The weight and bias of a linear module that may change places with a sum over neighbours."""
-    if torch.is_autocast_enabled(x.device.type) or torch.are_deterministic_algorithms_enabled():
-        return None
-    affine = affine_of(module, x) if is_plain(module) else None
-    is_exact = x.dtype in (torch.float32, torch.float64)
-    return affine if affine is not None and is_exact and affine[0].dtype == x.dtype else None
-
-
 def _widths(x: Tensor, matrix: Tensor) -> tuple[int, int]:
     """The features that a step sums if it projects first, and if it sums first."""
-    outputs, inputs = matrix.shape
+    projected, summed = matrix.shape
     is_one_way = torch.is_grad_enabled() and matrix.requires_grad and not x.requires_grad
-    return outputs * (2 if is_one_way else 1), inputs
+    return projected * (2 if is_one_way else 1), summed
 
 
 def _projects_first(x: Tensor, affine: tuple[Tensor, Tensor | None] | None) -> bool:
@@ -43,13 +34,15 @@ def _projects_first(x: Tensor, affine: tuple[Tensor, Tensor | None] | None) -> b
 
 def _normalised(layer: Any, edge_index: Tensor, weight: Tensor, count: Any) -> tuple[Any, Tensor]:
     """``gcn_norm`` of given weights, with no shape that depends on the ids."""
-    edges = inputs.edges_of(layer, edge_index, count, count, count if layer.add_self_loops else None)
+    edges = inputs.edges_of(layer, edge_index, count, count, layer.add_self_loops)
     if layer.add_self_loops:
         src, dst = edge_index[0], edge_index[1]
         node = torch.where((src == dst) & (src >= 0) & (src < count), src, count)
         loops = weight.new_full((count + 1,), 2.0 if layer.improved else 1.0)
         weight = torch.cat([weight, loops.index_put((node,), weight)[:count]])
-    factor = custom.apply(edges, custom.COPY, (weight,), "e", (), "v", "sum", weight.dtype).pow(-0.5)
+    factor = custom.apply(edges, custom.COPY, (weight,), "e", (), "v", "sum", weight.dtype).pow(
+        -0.5
+    )
     factor = factor.masked_fill(factor == torch.inf, 0)
     tensors = (factor, weight, factor)
     return edges, custom.apply(edges, _NORMALISED, tensors, "uev", (), "e", "none", weight.dtype)
@@ -77,7 +70,7 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     elif layer.normalize:  # `improved` then has no effect in PyG
         kind = "normalised with loops" if layer.add_self_loops else "normalised"
     if edge_weight is None and (bias is None or bias.dtype == x.dtype):
-        affine = _reorderable(layer.lin, x)
+        affine = inputs.reorderable(layer.lin, x)
         if affine is not None and affine[1] is None:
             projected, summed = _widths(x, affine[0])
             if 10 * projected > 11 * summed:
@@ -95,7 +88,9 @@ def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> 
     if layer.project:
         x_src = layer.lin(x_src).relu()
     root = layer.lin_r(x_dst) if layer.root_weight and x_dst is not None else None
-    affine = _reorderable(layer.lin_l, x_src) if reduce in _LINEAR and x_src is x_dst else None
+    affine = (
+        inputs.reorderable(layer.lin_l, x_src) if reduce in _LINEAR and x_src is x_dst else None
+    )
     out: Tensor
     if affine is not None and _projects_first(x_src, affine):
         out = custom.convolve(edges, reduce, linear(x_src, affine[0]), root=root, bias=affine[1])
@@ -116,7 +111,7 @@ def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> A
         out = custom.convolve(edges, reduce, x_src)
         return net(out if x_dst is None else out + (1 + eps) * x_dst)
     modules = list(net) if type(net) is torch.nn.Sequential and is_plain(net) else [net]
-    affine = _reorderable(modules[0], x_src) if modules and eps.dtype == x_src.dtype else None
+    affine = inputs.reorderable(modules[0], x_src) if modules and eps.dtype == x_src.dtype else None
     if affine is None or not _projects_first(x_src, affine):
         return net(custom.convolve(edges, reduce, x_src, eps=eps))
     out = custom.convolve(edges, reduce, linear(x_src, affine[0]), eps=eps, bias=affine[1])
