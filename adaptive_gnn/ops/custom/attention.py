@@ -47,7 +47,8 @@ def _fake(edges: Edges, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Te
 
 def _run_backward(structure: Structure, *own: Any) -> list[Tensor]:
     *operator, out, statistics, grad, wanted = own
-    grads = attention.backward(*_call(structure, *operator), out, statistics, grad, wanted)
+    call = (*_call(structure, *operator), out, statistics, grad, wanted)
+    grads = attention.backward(*call)
     pairs = zip(grads, getattr(description, operator[2]).sides, strict=True)
     return [structure.result(grad, side) for grad, side in pairs if grad is not None]
 

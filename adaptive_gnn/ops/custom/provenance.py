@@ -44,7 +44,7 @@ def register(op: Any) -> None:
     call = fallback_handler(op)
 
     def lower(index: Any, sizes: Any, form: str, _: str, *rest: Any) -> Any:
-        return call(index, sizes, form, _origin(V.graph.current_node.args[0]), *rest)
+        return call(index, sizes, form, _origin(V.graph.current_node.all_input_nodes[0]), *rest)
 
     register_lowering(op, type_promotion_kind=None)(lower)
 

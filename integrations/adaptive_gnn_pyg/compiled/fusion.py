@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.comptime import comptime
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_true, statically_known_true
 
@@ -64,12 +64,11 @@ def _snapshot(operand: Node, reader: Node) -> Node:
     """The operand as it was read. Inductor makes no copy unless the original is edited."""
     with reader.graph.inserting_before(reader):
         copy = reader.graph.call_method("clone", (operand,))
-    copy.meta.update(operand.meta)
-    copy.meta.pop("grapharg", None)
+    copy.meta["example_value"] = example(operand)
     return copy
 
 
-def _fuse(context: ComptimeContext) -> None:
+def _fuse(context: Any) -> None:
     """Runs while :func:`scatter` is traced, on the nodes of its variables."""
     copy, source, by, stock = (
         context.get_local(name).as_proxy().node for name in ("copy", "src", "index", "stock")
@@ -93,6 +92,7 @@ def scatter(original: Any, src: Any, index: Any, dim: int, dim_size: Any, reduce
     if not (
         inputs.is_index(index, 1)
         and inputs.is_features(src, index, None)
+        and isinstance(dim_size, int)  # finding it may end the graph
         and dim in (0, -src.dim())
         and reduce in REDUCTIONS
     ):
