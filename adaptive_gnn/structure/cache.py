@@ -31,6 +31,9 @@ _MAX_STORAGES = 2048
 _MAX_DERIVED = 8
 _AUDIT_INTERVAL = 64
 
+_is_refilled = getattr(torch._C, "_is_cached_tensor", lambda _: False)
+"""A result of ``mode="reduce-overhead"`` is one tensor, which each replay refills unseen."""
+
 
 def _drop_oldest(entries: dict[Any, Any]) -> None:
     with suppress(RuntimeError, StopIteration):  # a storage may die at any moment
@@ -113,10 +116,10 @@ class _Storage:
         """Rises whenever the content may have changed."""
 
     def observe(self, tensor: Tensor) -> None:
-        if tensor.is_inference():
+        owner = tensor if tensor._base is None else tensor._base
+        if tensor.is_inference() or _is_refilled(owner):
             self.epoch += 1
             return
-        owner = tensor if tensor._base is None else tensor._base
         met = changed = False
         for reference, version in self.witnesses:
             witness = reference()
