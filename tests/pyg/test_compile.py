@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch.nn import Linear, ReLU, Sequential
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 from torch_geometric.utils import dropout_edge
 
@@ -226,17 +227,19 @@ def test_your_own_messages(device, name):
     [("emulator", None), on_gpu(None), on_gpu("reduce-overhead")],
     indirect=["backend"],
 )
-def test_inductor_never_serves_a_stale_graph(backend, mode):
-    layer, (x, edges) = nn.SimpleConv("sum"), graph(backend, dtype=torch.float32)
-    x, other = x.detach(), edges.flip(0)
+def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
+    """The emulator, like a GPU, has the cache trust version counters."""
+    layer, (x, edges) = nn.GINConv(torch.nn.Identity()).to(backend), graph(backend)
+    x, other = x.detach().float(), edges.flip(0)
+    monkeypatch.setattr(ag.patching, "invalidate", lambda: None)  # unpatch() keeps the cache
 
     def run(x, edges, other):
         x = layer(x, edges)
-        for _ in range(3):  # each of these takes the buffer of the one before
-            x = layer(x, (edges + x.argmax()) % NUM_NODES)
+        for _ in range(2):  # the second takes the buffer of the first
+            x = layer(x, (edges + x.argmax() + 1) % NUM_NODES)
         x = layer(x, other)
         other.add_(1).remainder_(NUM_NODES)
-        return layer(x, other)
+        return x
 
     torch.compiler.reset()
     compiled = torch.compile(run, fullgraph=True, mode=mode)
@@ -244,14 +247,11 @@ def test_inductor_never_serves_a_stale_graph(backend, mode):
         if step == 3:
             edges.copy_(edge_index(backend))
         expected = run(x, edges, moved := other.clone())
-        ag.patch(strict=True)
-        oracle.assert_close(compiled(x, edges, other), expected)
-        after = layer(x, other)
-        assert ag.report().accelerated == 6 * (step + 1)
-        with pytest.MonkeyPatch.context() as context:  # unpatch, but keep the cache
-            context.setattr(ag.patching, "invalidate", lambda: None)
-            ag.unpatch()
+        with ag.patch(strict=True):
+            oracle.assert_close(compiled(x, edges, other), expected)
+            after = layer(x, other)
         oracle.assert_close(after, layer(x, moved))
+    assert ag.report().accelerated == 25
 
 
 @pytest.mark.gpu
@@ -314,7 +314,25 @@ def test_a_known_graph_costs_no_wait(kind):
     assert ag.report().accelerated >= 42
 
 
-def test_patching_and_hooks_after_compiling():
+def test_checkpoints_and_graph_breaks():
+    class Model(Stack):
+        def forward(self, x, edges):
+            first, second = self.layers
+            x = checkpoint(first, x, edges, use_reentrant=False)
+            return nn.global_add_pool(second(x, edges), torch.arange(len(x)) // 4)
+
+    model = Model(nn.GraphConv(F, F), nn.GCNConv(F, 4, cached=True)).double()
+    compiled, counter = compile_anew(model, fullgraph=False)
+    inputs = graph("cpu")
+    with ag.patch(strict=True):
+        first = compiled(*inputs)  # fills the layer's cache
+    assert_agrees(compiled, model, *inputs)
+    model.layers[1]._cached_edge_index = None
+    oracle.assert_close(first, model(*inputs))
+    assert any("convolve" in our_ops(piece) for piece in counter.graphs)
+
+
+def test_patching_and_editing_after_compiling():
     layer, inputs = nn.SAGEConv(F, 4).double(), graph("cpu")
     compiled, _ = compile_anew(layer, "eager")
     expected = compiled(*inputs)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.custom import provenance
-from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.structure import cache, handles
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.loops import with_fresh_loops
@@ -79,7 +78,7 @@ class Edges(NamedTuple):
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             return Structure(handles.redeem(self.ids), None, num_slots)
-        src, dst = _look_up(self.ids, origin)
+        src, dst = cache.lookup_pair(self.ids, provenance.owner(self.ids, origin))
         if self.form.startswith("-"):
             src, dst = dst, src
         src.ids.check(num_src, "edge_index")
@@ -88,12 +87,3 @@ class Edges(NamedTuple):
         if self.form.endswith("looped"):
             return Structure(with_fresh_loops(graph), graph, num_slots)
         return Structure(graph, None, num_slots)
-
-
-def _look_up(index: Tensor, origin: str) -> tuple[cache.Known, cache.Known]:
-    if index.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise Unsupported(
-            "a compiled model cannot be captured by hand, since the capture would freeze its "
-            "edge_index: compile it with mode='reduce-overhead' instead"
-        )
-    return cache.lookup_pair(index, provenance.owner(index, origin))

@@ -54,12 +54,9 @@ def owner(index: Tensor, origin: str) -> Tensor:
     compare the content, both now and at the next look-up."""
     storage = index.untyped_storage()
     if origin == "input":
-        base = index if index._base is None else index._base
-        # A result of a CUDA graph is one tensor, which each replay refills.
-        if not torch._C._is_cached_tensor(base):
-            _inputs[id(storage)] = base
-            return base
-    elif origin == "saved":
+        base = _inputs[id(storage)] = index if index._base is None else index._base
+        return base
+    if origin == "saved":
         known = _inputs.get(id(storage))
         if known is not None and known.untyped_storage() is storage:
             return known
