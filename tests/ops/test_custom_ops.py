@@ -15,6 +15,7 @@ from tests.support.patched import randn
 
 pytestmark = needs_custom_ops
 N, F64 = 23, torch.float64
+EXAMPLES = ("mean", "first", "share", "softmax", "convolve", "attend")
 
 
 class Calls(torch.utils._python_dispatch.TorchDispatchMode):
@@ -65,7 +66,13 @@ def examples(device):
     }
 
 
-@pytest.mark.parametrize("name", ["mean", "first", "share", "softmax", "convolve", "attend"])
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [
+        *(("cpu", name) for name in EXAMPLES[2:]),
+        *(pytest.param("cuda", name, marks=GPU.marks) for name in EXAMPLES),
+    ],
+)
 def test_opcheck(device, name):
     with Calls() as calls:
         examples(device)[name]().sum().backward()

@@ -52,12 +52,12 @@ def flagships():
 
 
 @pytest.mark.parametrize(("device", "compiler"), [("cpu", "eager"), on_gpu("inductor")])
-def test_one_program_serves_every_graph(device, compiler):
+def test_one_program_serves_every_graph(device, compiler, monkeypatch):
     model = flagships().to(device).double()
     compiled, counter = compile_anew(model, compiler, dynamic=True)
     for sizes in ((23, 90), (23, 90), (41, 200)):
         assert_agrees(compiled, model, *graph(device, *sizes), strict=False)
-    assert counter.frame_count == 1
+        monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
     assert our_ops(counter.graphs[0]) == [*["convolve"] * 2, "apply", *["convolve"] * 2, "attend"]
     x, edges = graph(device)
     x.data[3, 0] = torch.nan
@@ -68,7 +68,6 @@ def test_one_program_serves_every_graph(device, compiler):
         edges[1, 5] = bad
         with ag.patch(), pytest.raises(IndexError, match=f"the id {bad},"):
             compiled(x, edges)
-    assert counter.frame_count == 1
 
 
 # A layer, and the names of its inputs.
@@ -116,7 +115,7 @@ def variant(name, device, dtype=torch.float64):
 
 
 @pytest.mark.parametrize(
-    ("device", "name"), [*(("cpu", name) for name in list(VARIANTS)[:4]), *map(on_gpu, VARIANTS)]
+    ("device", "name"), [*(("cpu", name) for name in list(VARIANTS)[:2]), *map(on_gpu, VARIANTS)]
 )
 def test_variants(device, name):
     layer, inputs = variant(name, device)
@@ -212,7 +211,7 @@ MESSAGES = {
 
 
 @pytest.mark.parametrize(
-    ("device", "name"), [*(("cpu", name) for name in list(MESSAGES)[:5]), *map(on_gpu, MESSAGES)]
+    ("device", "name"), [*(("cpu", name) for name in list(MESSAGES)[:4]), *map(on_gpu, MESSAGES)]
 )
 def test_your_own_messages(device, name):
     compute, fused = MESSAGES[name]
@@ -314,16 +313,17 @@ def test_a_known_graph_costs_no_wait(kind):
     assert ag.report().accelerated >= 42
 
 
-def test_checkpoints_and_graph_breaks():
+@pytest.mark.gpu
+def test_checkpoints_and_graph_breaks(device="cuda"):
     class Model(Stack):
         def forward(self, x, edges):
             first, second = self.layers
             x = checkpoint(first, x, edges, use_reentrant=False)
-            return nn.global_add_pool(second(x, edges), torch.arange(len(x)) // 4)
+            return nn.global_add_pool(second(x, edges), torch.arange(len(x), device=device) // 4)
 
-    model = Model(nn.GraphConv(F, F), nn.GCNConv(F, 4, cached=True)).double()
+    model = Model(nn.GraphConv(F, F), nn.GCNConv(F, 4, cached=True)).to(device).double()
     compiled, counter = compile_anew(model, fullgraph=False)
-    inputs = graph("cpu")
+    inputs = graph(device)
     with ag.patch(strict=True):
         first = compiled(*inputs)  # fills the layer's cache
     assert_agrees(compiled, model, *inputs)

@@ -35,7 +35,7 @@ def _with_loops(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
     if not layer.add_self_loops:
         return attr
     edge_index, (num_src, num_dst, _), _ = edges
-    count, is_kept = torch.sym_min(num_src, num_dst), (edge_index[0] != edge_index[1]).view(-1, 1)
+    count, is_kept = min(num_src, num_dst), (edge_index[0] != edge_index[1]).view(-1, 1)
     attr = torch.where(is_kept, attr, 0)
     if not isinstance(layer.fill_value, str):
         fill = loop.compute_loop_attr(edge_index, attr, count, False, layer.fill_value)

@@ -85,7 +85,7 @@ def edges_of(
     layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any, looped: bool = False
 ) -> Edges:
     form = ("" if layer.flow == "source_to_target" else "-") + ("looped" if looped else "plain")
-    loops = torch.sym_min(num_src, num_dst) if looped else 0
+    loops = min(num_src, num_dst) if looped else 0
     return Edges(edge_index, [num_src, num_dst, edge_index.shape[1] + loops], form)
 
 
