@@ -17,6 +17,8 @@ def test_layer(name, device="cuda"):
     args, kwargs, names = (FUSED | BUILT)[name]
     layer = getattr(conv, name)(*args, **kwargs).to(device, torch.float64).eval()
     given = inputs_on(device, torch.float64)
+    if name == "GCNConv":  # on a GPU, stock code picks any one weight among repeated loops
+        given.edges[0, given.edges[0] == given.edges[1]] += 1
     inputs = [getattr(given, key) for key in names.split()]
     compiled, _ = compile_anew(layer, fullgraph=False)
     assert_agrees(compiled, layer, *inputs, tolerance=1e-8, accelerated=None)
