@@ -52,12 +52,12 @@ def flagships():
 
 
 @pytest.mark.parametrize(("device", "compiler"), [("cpu", "eager"), on_gpu("inductor")])
-def test_one_program_serves_every_graph(device, compiler, monkeypatch):
+def test_one_program_serves_every_graph(device, compiler):
     model = flagships().to(device).double()
     compiled, counter = compile_anew(model, compiler, dynamic=True)
-    for sizes in ((23, 90), (23, 90), (41, 200)):
-        assert_agrees(compiled, model, *graph(device, *sizes), strict=False)
-        monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
+    for step, sizes in enumerate([(23, 90), (23, 90), (41, 200)]):
+        with torch._dynamo.config.patch(error_on_recompile=step > 0):
+            assert_agrees(compiled, model, *graph(device, *sizes), strict=False)
     assert our_ops(counter.graphs[0]) == [*["convolve"] * 2, "apply", *["convolve"] * 2, "attend"]
     x, edges = graph(device)
     x.data[3, 0] = torch.nan
