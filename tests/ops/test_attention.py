@@ -1,5 +1,7 @@
 """Fused attention against float64 PyTorch. Each emulated case costs three compilations."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -8,16 +10,11 @@ from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.structure import ids
 from tests.support import oracle
-from tests.support.attention import FORMS, SLOPE, Case, fused_calls
+from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SHAPES = [(8, 8), (8, 32), (1, 16), (1, 7), (3, 12), (5, 1), (1, 1), (40, 2), (2, 47), (1, 300)]
-
-
-def force(monkeypatch, **fields):
-    choose = rule.choose
-    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
 
 
 @pytest.mark.parametrize(
@@ -190,6 +187,17 @@ def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
     keep = attention.draw_keep(*shape, probability, dtype, weights.device)
     assert torch.equal(keep, expected.squeeze(-1) != 0)
     assert torch.equal(torch.rand(3, device=device), after)
+
+
+@pytest.mark.parametrize(("heads", "depth"), SHAPES)
+def test_both_directions_sum_a_score_in_one_order(heads, depth):
+    op = FORMS["transformer"][0].of([torch.empty(1, heads, depth)] * 3, torch.float32)
+    for nodes, others, edges in itertools.product((9, 2**17, 2**22), (5, 2**17), (10, 2**25)):
+        there = rule.choose(op, nodes, others, edges, True)
+        back = rule.choose(op, others, nodes, edges, False)
+        assert (there.vector, there.packs, there.lanes) == (back.vector, back.packs, back.lanes)
+        assert there.vector * there.packs * there.lanes >= depth
+        assert there.lanes * there.abreast * max(there.split, back.split) <= 32
 
 
 def test_bad_descriptions():

@@ -1,14 +1,24 @@
 """Attention in a few lines of plain PyTorch, and inputs for each form of it."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import description as forms
+from adaptive_gnn.ops.attention import rule
 from tests.support import oracle
 
 SLOPE = 0.2
+ON_GPU_ONLY = pytest.mark.parametrize(
+    "backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def force(monkeypatch, **fields):
+    choose = rule.choose
+    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
 
 
 def leaky(x):
@@ -75,7 +85,10 @@ class Case:
         """Compares the output and every gradient, and makes sure that the kernels ran."""
         ag.reset_report()
         inputs = [tensor.to(dtype) for tensor in self.inputs]
-        oracle.assert_matches(self.ours, self.exact, inputs, self.device)
+        with pytest.MonkeyPatch.context() as patch:
+            if dtype.itemsize == 2:  # backward reads the rounded result, so errors add up
+                patch.setitem(oracle.TOLERANCE, dtype, 4 * oracle.TOLERANCE[dtype])
+            oracle.assert_matches(self.ours, self.exact, inputs, self.device)
         assert fused_calls() == ag.report().accelerated == 3
 
 
