@@ -1,0 +1,89 @@
+"""How a compiled program names a graph, and the cached structure that this stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.custom import provenance
+from adaptive_gnn.structure import cache, handles
+from adaptive_gnn.structure.ids import building
+from adaptive_gnn.structure.loops import with_fresh_loops
+
+
+class Structure(NamedTuple):
+    graph: Graph
+    given: Graph | None
+    """The user's graph, if ``graph`` has other loops."""
+    num_slots: int
+    """The rows of a per-edge tensor in the program."""
+
+    def _slots(self) -> Tensor | None:
+        """The row of each of the graph's edges; None if they are the same."""
+        given = self.given
+        if given is None or self.num_slots == self.graph.num_edges:
+            return None
+        slots: Tensor | None = given._derived.get("slots")
+        if slots is None:
+            with building(given._dst.values):
+                others = (given._ids("u").values != given._dst.values).nonzero().squeeze(1)
+                loops = torch.arange(given.num_edges, self.num_slots, device=given.device)
+                slots = given._derived["slots"] = torch.cat([others, loops])
+        return slots
+
+    def operands(self, tensors: Sequence[Tensor], sides: str) -> list[Tensor]:
+        """As the kernels take them. These trust the sizes, which no caller has checked."""
+        graph, operands = self.graph, []
+        for tensor, side in zip(tensors, sides, strict=True):
+            rows = self.num_slots if side == "e" else 1 if side == "g" else graph._size(side)
+            if tensor.shape[0] != rows or tensor.device != graph.device:
+                raise ValueError(
+                    f"expected an operand with {rows} rows on {graph.device}, "
+                    f"got the shape {list(tensor.shape)} on {tensor.device}"
+                )
+            slots = self._slots() if side == "e" else None
+            operands.append(tensor if slots is None else tensor.index_select(0, slots))
+        return operands
+
+    def result(self, tensor: Tensor, side: str) -> Tensor:
+        slots = self._slots() if side == "e" else None
+        if slots is None:
+            return tensor.contiguous()
+        rows = tensor.new_zeros((self.num_slots, *tensor.shape[1:]))
+        return rows.index_copy_(0, slots, tensor)
+
+
+class Edges(NamedTuple):
+    """The user's own edges. All sizes follow from shapes, and none from the ids.
+
+    With self loops, a per-edge tensor has a row for each given edge and then one for each new
+    loop. The rows of given loops, which are dropped, are not read, and are zero in results.
+    """
+
+    ids: Tensor
+    sizes: list[Any]
+    """Sources, destinations, and rows of a per-edge tensor."""
+    form: str
+    """``graph``: the ids are a graph's handle. ``plain``: they are an ``edge_index``.
+    ``looped``: likewise, with its self loops replaced. A leading ``-`` reverses the edges."""
+
+    def rows(self, side: str) -> Any:
+        return self.sizes["uve".index(side)]
+
+    def resolve(self, origin: str) -> Structure:
+        num_src, num_dst, num_slots = self.sizes
+        if self.form == "graph":
+            return Structure(handles.redeem(self.ids), None, num_slots)
+        src, dst = cache.lookup_pair(self.ids, provenance.owner(self.ids, origin))
+        if self.form.startswith("-"):
+            src, dst = dst, src
+        src.ids.check(num_src, "edge_index")
+        dst.ids.check(num_dst, "edge_index")
+        graph = dst.graph(src, num_src, num_dst)
+        if self.form.endswith("looped"):
+            return Structure(with_fresh_loops(graph), graph, num_slots)
+        return Structure(graph, None, num_slots)
