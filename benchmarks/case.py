@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,12 +17,15 @@ Record = dict[str, Any]
 class Workbench:
     """A graph on a device, and what its cases derive from it. Each is built once."""
 
-    def __init__(self, name: str, device: torch.device, scale: float) -> None:
-        if name in SYNTHETIC_GRAPHS:
-            self.graph = synthetic_graph(name, device=device, scale=scale)
-        else:
-            self.graph = load_graph(name).to(device)
+    def __init__(self, graph: GraphData) -> None:
+        self.graph = graph
         self._derived: dict[Callable, Any] = {}
+
+    @classmethod
+    def open(cls, name: str, device: torch.device, scale: float) -> Workbench:
+        if name in SYNTHETIC_GRAPHS:
+            return cls(synthetic_graph(name, device=device, scale=scale))
+        return cls(load_graph(name).to(device))
 
     def derived(self, build: Callable[[GraphData], T]) -> T:
         if build not in self._derived:
@@ -35,12 +38,18 @@ class Workbench:
 
 @dataclass(frozen=True)
 class Case:
-    """`subject` is a model or an operator."""
+    """`subject` is a model or an operator. The first four fields name the case.
+
+    `sides` are measured beside stock and patched. `too_large` holds the pairs of a peer and a step
+    that are known to run out of memory.
+    """
 
     suite: str
     graph: str
     subject: str
     width: int
+    sides: tuple[str, ...] = ()
+    too_large: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -57,4 +66,9 @@ class Suite:
     measure: Callable[[Case, Workbench, float], Record]
     seconds_per_case: float
     cpu_only: bool = False
+    takes_sides: bool = False
     fixed_widths: tuple[tuple[str, int], ...] = ()
+
+    def widths_of(self, subject: str, chosen: Sequence[int] | None = None) -> Sequence[int]:
+        fixed = dict(self.fixed_widths)
+        return [fixed[subject]] if subject in fixed else chosen or self.widths

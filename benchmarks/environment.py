@@ -1,8 +1,9 @@
-"""The machine, versions and commit that every record carries."""
+"""The machine, versions and commit that every record carries, and the settings of every run."""
 
 from __future__ import annotations
 
 import functools
+import gc
 import platform
 import subprocess
 from importlib import metadata
@@ -28,6 +29,18 @@ def describe(device: torch.device) -> Record:
             **_installed(("cupy-cuda12x", "cupy-cuda13x", "cupy") if on_gpu else ("llvmlite",)),
         },
     }
+
+
+def prepare(device: torch.device) -> None:
+    """Pay the costs that would otherwise fall on whichever contender runs first."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cuda.matmul.allow_tf32 = True
+    layer = torch.nn.Linear(64, 64, device=device)
+    layer(torch.ones(64, 64, device=device, requires_grad=True)).sum().backward()
+    torch.optim.Adam(layer.parameters()).step()
+    # Collections between cases then skip the many objects that the imports made.
+    gc.freeze()
 
 
 def current_commit() -> str:

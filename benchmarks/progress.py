@@ -23,7 +23,18 @@ def _figures(record: Record) -> str:
         return f"{record['ours']['ms']:.3g}ms floor {record['floor_ms']:.2g}{peer}"
     if "stock_accuracy" in record:
         return f"{fmean(record['stock_accuracy']):.1%} > {fmean(record['patched_accuracy']):.1%}"
-    return f"train {_step(record['train'])} infer {_step(record['infer'])}"
+    sides = [f"{name} {_side(side)}" for name, side in record.get("sides", {}).items()]
+    return ", ".join([f"train {_step(record['train'])} infer {_step(record['infer'])}", *sides])
+
+
+def _side(side: Record) -> str:
+    if "failure" in side:
+        return f"FAILED {_figures(side)}"
+    steps = [side[step] for step in ("train", "infer") if step in side]
+    words = ["/".join(f"{step['time']['ms']:.4g}" if step else "oom" for step in steps)]
+    if any(step and step.get("replayed") is False for step in steps):
+        words.append("NOT REPLAYED")
+    return " ".join(words if side["status"] == "ok" else [*words, side["status"].upper()])
 
 
 def _step(step: Record) -> str:

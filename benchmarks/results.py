@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +19,50 @@ def identity(record: Record) -> tuple:
     return tuple(record[key] for key in _IDENTITY)
 
 
+def failure(error: Exception) -> Record:
+    return {
+        "status": "failed",
+        "failure": f"{type(error).__name__}: {error}"[:2000],
+        "traceback": traceback.format_tb(error.__traceback__)[-8:],
+    }
+
+
+def statuses(record: Record) -> set[str]:
+    """That of the case, and those of its further sides."""
+    return {part["status"] for part in (record, *record.get("sides", {}).values())}
+
+
+def _line(record: Record) -> str:
+    return json.dumps(_rounded(record), separators=(",", ":"), allow_nan=False) + "\n"
+
+
 def append(path: Path, record: Record) -> None:
-    line = json.dumps(_rounded(record), separators=(",", ":"), allow_nan=False)
     text = path.read_text() if path.exists() else ""
     with path.open("a") as file:
         # A run that was killed may have left half a line.
-        file.write(("\n" if text and not text.endswith("\n") else "") + line + "\n")
+        file.write(("\n" if text and not text.endswith("\n") else "") + _line(record))
 
 
 def read(path: Path) -> list[Record]:
-    """The last record of each case. Lines that are not records are skipped with a warning."""
+    """The last record of each case, oldest first. Other lines are skipped with a warning."""
     latest = {}
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not line.strip():
             continue
         try:
             record = json.loads(line)
+            latest.pop(identity(record), None)
             latest[identity(record)] = record
         except (ValueError, KeyError, TypeError):
             print(f"{path}:{number}: not a benchmark record; skipped", file=sys.stderr)
     return list(latest.values())
+
+
+def compact(path: Path) -> None:
+    """Drop every line that a later one has replaced."""
+    draft = path.with_name(path.name + ".compact")
+    draft.write_text("".join(map(_line, read(path))))
+    draft.replace(path)
 
 
 def _rounded(value: Any) -> Any:

@@ -7,17 +7,17 @@ import gc
 import os
 import sys
 import time
-import traceback
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from adaptive_gnn.cli.arguments import device, positive_float, positive_int
 from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
-from benchmarks import environment, progress, results
+from benchmarks import environment, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
+from benchmarks.sides import SIDES
 from benchmarks.suites import SUITES
 
 _LEAST_EFFORT = 0.25
@@ -37,9 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     runner = _Runner(options, deadline=started + options.budget)
     runner.run(runner.not_done(cases), restart_argv=argv)
+    if options.compact:
+        results.compact(options.out)
     wanted = {results.identity(runner.header(case)) for case in cases}
     records = [r for r in results.read(options.out) if results.identity(r) in wanted]
-    failed = sum(r["status"] != "ok" and r["commit"] == options.commit for r in records)
+    failed = sum(results.statuses(r) != {"ok"} and r["commit"] == options.commit for r in records)
     left = len(runner.not_done(cases, keep_failed=True))
     print(f"{len(cases)} cases, {failed} failed, {left} left, {time.monotonic() - started:.0f}s")
     return 1 if failed else 0
@@ -53,6 +55,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--graphs", nargs="+", help="only these of the suites' graphs, or .npz files instead")
     add("--models", "--operators", nargs="+", help="only these models or operators")
     add("--widths", nargs="+", type=positive_int, help="instead of the suites' widths")
+    add(
+        "--with",
+        dest="sides",
+        nargs="+",
+        choices=SIDES,
+        default=(),
+        metavar="SIDE",
+        help=f"further sides for large and small: {', '.join(SIDES)}",
+    )
     add("--device", type=device, default="auto", help="cpu, cuda or cuda:N (default: any GPU)")
     add("--commit", metavar="SHA", help="the commit to record (default: ask git)")
     add(
@@ -65,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--effort", type=positive_float, default=1.0, help="multiplies repeats and seeds")
     add("--scale", type=positive_float, default=1.0, help="shrinks the synthetic graphs")
     add("--keep-failed", action="store_true", help="on resuming, do not retry failed cases")
+    add("--compact", action="store_true", help="at the end, keep only each case's last line")
     return parser
 
 
@@ -74,16 +86,17 @@ def _plan(options: argparse.Namespace) -> list[Case]:
     cases = []
     for name in dict.fromkeys(options.suites):
         suite = SUITES[name]
-        fixed = dict(suite.fixed_widths)
         cases += [
-            Case(name, graph, subject, width)
+            Case(name, graph, subject, width, _sides(options, subject) if suite.takes_sides else ())
             for graph in [*_chosen(suite.graphs, options.graphs), *files]
             for subject in _chosen(suite.subjects, options.models)
-            for width in ([fixed[subject]] if subject in fixed else options.widths or suite.widths)
+            for width in suite.widths_of(subject, options.widths)
         ]
     suites = [SUITES[name] for name in options.suites]
     _check_names("graph", options.graphs, [*files, *(g for s in suites for g in s.graphs)])
     _check_names("model or operator", options.models, [m for s in suites for m in s.subjects])
+    if options.sides and not any(suite.takes_sides for suite in suites):
+        raise ValueError("--with applies only to the suites large and small")
     if not cases:
         raise ValueError("no suite has a case with both these graphs and these models")
     graphs = list(dict.fromkeys(case.graph for case in cases))
@@ -95,6 +108,12 @@ def _plan(options: argparse.Namespace) -> list[Case]:
     # The synthetic graphs take longest, so a budget that runs out costs the fewest cases there.
     graphs.sort(key=lambda graph: graph in SYNTHETIC_GRAPHS and 1 + SYNTHETIC_GRAPHS.index(graph))
     return sorted(cases, key=lambda case: graphs.index(case.graph))
+
+
+def _sides(options: argparse.Namespace, model: str) -> tuple[str, ...]:
+    return tuple(
+        name for name in _chosen(list(SIDES), options.sides) if model in SIDES[name].models
+    )
 
 
 def _chosen(available: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
@@ -112,10 +131,11 @@ class _Runner:
         self._options, self._deadline = options, deadline
         self._bench: Workbench | None = None
         self._previous: Case | None = None
+        self._history = results.read(options.out)
 
     def header(self, case: Case) -> Record:
         return {
-            **asdict(case),
+            **{key: getattr(case, key) for key in ("suite", "graph", "subject", "width")},
             "scale": self._options.scale if case.graph in SYNTHETIC_GRAPHS else 1.0,
             **environment.describe(self._device(case)),
             "commit": self._options.commit,
@@ -124,15 +144,22 @@ class _Runner:
     def not_done(self, cases: list[Case], keep_failed: bool = False) -> list[Case]:
         keep_failed |= self._options.keep_failed
         done = {
-            results.identity(record)
+            results.identity(record): record
             for record in results.read(self._options.out)
             if record["commit"] == self._options.commit
-            and (keep_failed or record["status"] == "ok")
+            and (keep_failed or results.statuses(record) == {"ok"})
         }
-        return [case for case in cases if results.identity(self.header(case)) not in done]
+
+        def is_done(case: Case) -> bool:
+            record = done.get(results.identity(self.header(case)))
+            if record is None or record["status"] != "ok":
+                return record is not None
+            return set(case.sides) <= set(record.get("sides", ()))
+
+        return [case for case in cases if not is_done(case)]
 
     def run(self, cases: list[Case], restart_argv: list[str]) -> None:
-        _prepare(self._options.device)
+        environment.prepare(self._options.device)
         allowance = sum(SUITES[case.suite].seconds_per_case for case in cases)
         for case in cases:
             start = time.monotonic()
@@ -144,8 +171,9 @@ class _Runner:
             record = self.header(case) | self._attempt(case, effort)
             record |= {"effort": effort, "wall_seconds": time.monotonic() - start}
             results.append(self._options.out, record)
+            self._history.append(record)
             print(progress.line(record), flush=True)
-            if record["status"] == "failed" and not _usable(self._options.device):
+            if "failed" in results.statuses(record) and not _usable(self._options.device):
                 self._restart(restart_argv)
 
     def _device(self, case: Case) -> torch.device:
@@ -156,20 +184,21 @@ class _Runner:
             gc.collect()
             bench = self._workbench(case)
             size = {"nodes": bench.graph.num_nodes, "edges": bench.graph.num_edges}
+            case = replace(case, too_large=too_large.known(self.header(case) | size, self._history))
             return size | SUITES[case.suite].measure(case, bench, effort)
         except Exception as error:  # noqa: BLE001 - one case must not end the run
-            return {
-                "status": "failed",
-                "failure": f"{type(error).__name__}: {error}"[:2000],
-                "traceback": traceback.format_tb(error.__traceback__)[-8:],
-            }
+            return results.failure(error)
 
     def _workbench(self, case: Case) -> Workbench:
         previous, self._previous = self._previous, case
         place = case.graph, self._device(case)
         if not self._bench or not previous or (previous.graph, self._device(previous)) != place:
             self._bench = None
-            self._bench = Workbench(*place, self._options.scale)
+            if previous and previous.sides:  # compiling froze whatever held the last graph
+                gc.unfreeze()
+                gc.collect()
+                gc.freeze()
+            self._bench = Workbench.open(*place, self._options.scale)
         elif previous.suite != case.suite:
             self._bench.forget_derived()
         return self._bench
@@ -180,18 +209,6 @@ class _Runner:
         argv = [*argv, "--keep-failed", "--commit", self._options.commit]
         argv += ["--budget", str(min(max(self._deadline - time.monotonic(), 1e-3), 1e9))]
         os.execv(sys.executable, [sys.executable, "-m", "benchmarks.run", *argv])
-
-
-def _prepare(device: torch.device) -> None:
-    """Pay the costs that would otherwise fall on whichever contender runs first."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.backends.cuda.matmul.allow_tf32 = True
-    layer = torch.nn.Linear(64, 64, device=device)
-    layer(torch.ones(64, 64, device=device, requires_grad=True)).sum().backward()
-    torch.optim.Adam(layer.parameters()).step()
-    # Collections between cases then skip the many objects that the imports made.
-    gc.freeze()
 
 
 def _usable(device: torch.device) -> bool:

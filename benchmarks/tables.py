@@ -9,9 +9,8 @@ from statistics import fmean, pstdev
 
 from benchmarks import results
 from benchmarks.case import Record
+from benchmarks.markdown import Row, number, table, verdicts
 from benchmarks.targets import outcomes
-
-Row = dict[str, str]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -40,32 +39,13 @@ def _sections(device: str, records: list[Record], summary: bool) -> Iterator[str
     versions = dict.fromkeys(f"{k} {v}" for r in records for k, v in r["versions"].items())
     yield f"## {device}"
     yield f"Commit {', '.join(_grouped(records, 'commit'))}; {', '.join(versions)}."
-    verdicts = {True: "yes", False: "no", None: ""}
-    yield _table(
-        [
-            {
-                "What": outcome.what,
-                "Measured (geometric mean)": outcome.measured,
-                "Target": outcome.target,
-                "Met": verdicts[outcome.met],
-                "Cases": outcome.cases,
-            }
-            for outcome in outcomes(records)
-        ]
-    )
+    yield verdicts(outcomes(records))
     if summary:
         return
     for suite, group in _grouped(records, "suite").items():
         figures = _FIGURES.get(suite, _step_figures)
         yield f"### {suite}"
-        yield _table([_row(record, figures) for record in group])
-
-
-def _table(rows: list[Row]) -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    columns = [column for column in columns if any(row.get(column) for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([r.get(c, "") for c in columns] for r in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else "No target applies."
+        yield table([_row(record, figures) for record in group])
 
 
 def _row(record: Record, figures: Callable[[Record], Row]) -> Row:
@@ -76,20 +56,14 @@ def _row(record: Record, figures: Callable[[Record], Row]) -> Row:
     return row | figures(record) | {"Problem": "" if record["status"] == "ok" else record["status"]}
 
 
-def _number(value: float | None, suffix: str = "") -> str:
-    if value is None:
-        return ""
-    return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + suffix
-
-
 def _mebibytes(count: int | None) -> str:
-    return "" if count is None else _number(count / 2**20)
+    return "" if count is None else number(count / 2**20)
 
 
 def _time(timing: Record) -> str:
     """The median, and half the distance between the quartiles."""
     spread = (timing["high_ms"] - timing["low_ms"]) / 2 / timing["ms"]
-    return f"{_number(timing['ms'])} ±{spread:.0%}"
+    return f"{number(timing['ms'])} ±{spread:.0%}"
 
 
 def _step_figures(record: Record) -> Row:
@@ -98,14 +72,39 @@ def _step_figures(record: Record) -> Row:
     for name, step in (("Train", train), ("Infer", infer)):
         for side in ("stock", "patched"):
             row[f"{name} {side}, ms"] = _time(step[side]["time"]) if step[side] else "out of memory"
-        row[f"{name} speed-up"] = _number(step["speedup"], "x")
+        row[f"{name} speed-up"] = number(step["speedup"], "x")
     for side in ("stock", "patched"):
         row[f"Peak {side}, MiB"] = _mebibytes(train[side] and train[side]["peak_bytes"])
+    for name, side in record.get("sides", {}).items():
+        row[f"{name}, ms"] = _side_figures(side)
+    row["Largest tensor, floats an edge"] = number(record.get("floats_per_edge"))
     first = [step["patched"]["first_call_ms"] for step in (infer, train) if step["patched"]]
     return row | {
         "Cache, MiB": _mebibytes(record["cache_bytes"]),
-        "First calls, ms": _number(sum(first)),
+        "First calls, ms": number(sum(first)),
         "Bypassed": "" if record["bypassed"] is None else f"{record['bypassed']:.0%}",
+    }
+
+
+def _side_figures(side: Record) -> str:
+    """The training step, and then inference."""
+    if side["status"] != "ok":
+        return side["status"]
+    steps = [side[step] for step in ("train", "infer") if step in side]
+    return "; ".join(
+        _time(step["time"]) + " (eager)" * (step.get("replayed") is False)
+        if step
+        else "out of memory"
+        for step in steps
+    )
+
+
+def _census_figures(record: Record) -> Row:
+    return {
+        "Largest tensor of stock, floats an edge": number(record.get("stock_floats_per_edge")),
+        "Patched": number(record.get("floats_per_edge")),
+        "Fused": "yes" if record["fused"] else "no",
+        "Note": record["note"],
     }
 
 
@@ -115,10 +114,11 @@ def _operator_figures(record: Record) -> Row:
     return {
         "Ours, ms": _time(record["ours"]),
         "cuSPARSE, ms": f"{_time(peers[best])} ({best})" if best else "",
-        "Speed-up": _number(record.get("speedup"), "x"),
-        "Floor, ms": _number(record["floor_ms"]),
-        "Every gathered row from memory, ms": _number(record["gather_ms"]),
-        "First call, ms": _number(record["first_call_ms"]),
+        "Speed-up": number(record.get("speedup"), "x"),
+        "Ours in bfloat16, ms": _time(record["bfloat16"]) if "bfloat16" in record else "",
+        "Floor, ms": number(record["floor_ms"]),
+        "Every gathered row from memory, ms": number(record["gather_ms"]),
+        "First call, ms": number(record["first_call_ms"]),
     }
 
 
@@ -126,21 +126,22 @@ def _dgl_operator_figures(record: Record) -> Row:
     return {
         "DGL, ms": _time(record["dgl"]),
         "Patched, ms": _time(record["ours"]),
-        "Speed-up": _number(record["speedup"], "x"),
+        "Speed-up": number(record["speedup"], "x"),
         "Patched in float16, ms": _time(record["half"]) if "half" in record else "",
-        "First call, ms": _number(record["first_call_ms"]),
+        "First call, ms": number(record["first_call_ms"]),
     }
 
 
 def _sampling_figures(record: Record) -> Row:
-    job = f"{record['batches']} batches" if "batches" in record else f"{record['walkers']:,} walks"
+    units = {"batches": "batches", "walkers": "walks", "seeds": "seeds"}
+    job = next(f"{record[key]:,} {unit}" for key, unit in units.items() if key in record)
     if "dgl_walkers" in record:
         job += f"; DGL scaled from {record['dgl_walkers']:,} on {record['dgl_threads']} threads"
     return {
         "Job": job,
         "DGL, ms": _time(record["dgl"]),
         "Ours, ms": _time(record["ours"]),
-        "Speed-up": _number(record["speedup"], "x"),
+        "Speed-up": number(record["speedup"], "x"),
         "Rounds": str(record["dgl"]["samples"]),
         "Bypassed": f"{record['bypassed']:.0%}" if "bypassed" in record else "",
     }
@@ -163,6 +164,9 @@ _FIGURES = {
     "dgl-operators": _dgl_operator_figures,
     "dgl-accuracy": _accuracy_figures,
     "sampling": _sampling_figures,
+    "census": _census_figures,
+    "compilation": lambda record: {"Seconds": number(record["seconds"])},
+    "sampling-others": _sampling_figures,
     "sampling-cpu": _sampling_figures,
     "sampling-accuracy": _accuracy_figures,
 }

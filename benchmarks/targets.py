@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from statistics import fmean, geometric_mean
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from statistics import fmean
 
+from adaptive_gnn.workloads.framework import ATTENTION
+from benchmarks import ratios
 from benchmarks.case import Record
+from benchmarks.ratios import Figure, Gap, Ratio, Summary, over, speedup
+from benchmarks.suites.operators import BFLOAT16_WIDTH
 
-_DENSE_DEGREE = 20
-_SAMPLING = {
+SUMS = ("sum", "weighted-sum")
+SLOWEST = 1 / 1.05
+STEPS = {"train": "training step", "infer": "inference"}
+SAMPLING = {
     "neighbors": ("an epoch of neighbours", 8),
     "neighbors-weighted": ("an epoch of weighted neighbours", 8),
     "loader": ("DGL's DataLoader", 3),
@@ -20,160 +26,197 @@ _SAMPLING = {
     "node2vec": ("node2vec, against all CPU cores", 50),
     "training": ("a training epoch", None),
 }
+_FEWEST_FUSED_LAYERS = 36
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`met` is None for a figure that has no target."""
+    """`met` is None for a figure that has no target, or no case. A failed case fails its target."""
 
     what: str
     measured: str
     target: str
     met: bool | None
     cases: str
+    complete: bool = True
+
+    @property
+    def verdict(self) -> str:
+        if self.met is None:
+            return ""
+        return ("yes" if self.met else "no") + ("" if self.complete else ", so far")
 
 
 def outcomes(records: list[Record]) -> Iterator[Outcome]:
-    """One outcome for each target that the records bear on. A failed case fails its target."""
-
-    def suite(name: str) -> list[Record]:
-        return [record for record in records if record["suite"] == name]
-
-    yield from _accuracy("Accuracy, strict", suite("accuracy"))
-    # A case that failed before its size was known counts against both groups.
-    dense = [r for r in suite("large") if "edges" not in r or _is_dense(r)]
-    sparse = [r for r in suite("large") if "edges" not in r or not _is_dense(r)]
-    yield from _mean_speedup("Training step, dense graphs", dense, "train", 8)
-    yield from _memory("Peak training memory, dense graphs", dense, 1 / 3)
-    yield from _mean_speedup("Training step, sparse graphs", sparse, "train", 2.5)
-    yield from _memory("Peak training memory, sparse graphs", sparse, None)
-    yield from _mean_speedup("Inference, dense graphs", dense, "infer", None)
-    yield from _mean_speedup("Inference, sparse graphs", sparse, "infer", None)
-    for name, label in (("small", "Small"), ("minibatch", "Mini-batch")):
-        for step, words in (("train", "training step"), ("infer", "inference")):
-            yield from _worst_case(f"{label} suite, {words}", suite(name), step)
-    yield from _against_cusparse(suite("operators"))
-    yield from _mean_speedup("Training step on the CPU", suite("cpu"), "train", 8)
-    yield from _against_dgl(suite)
-    yield from _sampling(suite)
+    """One outcome for each target that the records bear on."""
+    groups = (speed, safety, against_dgl, on_the_cpu, sampling)
+    return (outcome for group in groups for outcome in group(records) if outcome.cases)
 
 
-def _against_dgl(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
-    yield from _accuracy("DGL: accuracy, strict", suite("dgl-accuracy"))
-    operators, large = (
-        [record for record in suite(name) if record["device_type"] == "cuda"]
-        for name in ("dgl-operators", "dgl-large")
+def select(records: list[Record], suite: str, subjects: Collection[str] = ()) -> list[Record]:
+    return [
+        r for r in records if r["suite"] == suite and (not subjects or r["subject"] in subjects)
+    ]
+
+
+def _on_gpu(records: list[Record]) -> list[Record]:
+    return [record for record in records if record["device_type"] == "cuda"]
+
+
+def _by_density(records: list[Record], dense: bool) -> list[Record]:
+    """A case that failed before its size was known counts against both groups."""
+    return [r for r in records if "edges" not in r or ratios.is_dense(r) == dense]
+
+
+def speed(records: list[Record]) -> Iterator[Outcome]:
+    large, small = select(records, "large"), select(records, "small")
+    attention, stock = select(records, "large", ATTENTION), over("stock")
+    yield mean("Training step, dense graphs", _by_density(large, True), stock, "stock PyG", 15)
+    yield mean("Training step, sparse graphs", _by_density(large, False), stock, "stock PyG", 4)
+    best, peer = over("fastest", mode="best"), "the fastest peer"
+    yield mean("Training step, large graphs, our better mode", large, best, peer, 2, least=0.95)
+    yield mean("Training step, large graphs, eager", large, over("fastest"), peer)
+    compiled = over("fastest", mode="compiled")
+    yield _noting(
+        mean("Training step, large graphs, compiled", large, compiled, peer), large, "compiled"
     )
-    for what, subjects, target in (
-        ("sum and weighted sum", ("sum", "weighted-sum"), 2),
-        ("max, dot, 8-head sum, edge softmax", ("max", "dot", "8-head-sum", "edge-softmax"), 3),
-    ):
-        chosen = [record for record in operators if record["subject"] in subjects]
-        ratios = [record["speedup"] for record in _ok(chosen)]
-        yield from _mean(f"DGL: {what}", chosen, ratios, "DGL", target)
-    halves = [record for record in operators if "half" in record]
-    ratios = [record["ours"]["ms"] / record["half"]["ms"] for record in _ok(halves)]
-    yield from _mean("DGL: 8-head sum in float16", halves, ratios, "float32", 1)
-    yield from _mean("DGL: training step, large", large, _speedups(large, "train"), "DGL", 1.8)
-    yield from _mean("DGL: inference, large", large, _speedups(large, "infer"), "DGL", None)
-    for name, label in (("small", "small"), ("minibatch", "mini-batch"), ("cpu", "CPU")):
-        for step, words in (("train", "training step"), ("infer", "inference")):
-            yield from _worst_case(f"DGL: {label} suite, {words}", suite(f"dgl-{name}"), step)
+    yield mean("Inference, large graphs", large, over("stock", "infer"), "stock PyG", 10)
+    yield mean("Inference, large graphs, against DGL", large, over("dgl", "infer"), "DGL", 3)
+    yield mean("GAT, GATv2 and Transformer steps, our better mode", attention, best, peer, 3)
+    yield _share("Those steps with no edges x width tensor", attention, _is_fused)
+    operators = _on_gpu(select(records, "dgl-operators", ("max", "dot", "edge-softmax")))
+    yield mean("Max, dot and edge softmax", operators, speedup, "DGL", 4)
+    sums = _on_gpu(select(records, "operators", SUMS))
+    yield mean("Sum and weighted sum", sums, speedup, "cuSPARSE", 1.8, least=0.95)
+    wide = [r for r in sums if (r["subject"], r["width"]) == ("sum", BFLOAT16_WIDTH)]
+    what = f"bfloat16 sum at width {BFLOAT16_WIDTH}, dense graphs"
+    yield mean(what, _by_density(wide, True), ratios.over_float32("bfloat16"), "our float32", 1.5)
+    yield mean("Training step, small graphs", small, stock, "stock PyG", 1.3)
+    replayed = over("stock", mode="replay")
+    yield _noting(
+        mean("Training step, small graphs, replayed", small, replayed, "stock PyG", 8),
+        small,
+        "replay",
+    )
+    yield mean("Training step, mini-batches", select(records, "minibatch"), stock, "stock PyG", 1.3)
+    census, what = select(records, "census"), "PyG layers with no edges x width tensor"
+    yield _share(what, census, lambda record: float(record["fused"]), _FEWEST_FUSED_LAYERS)
 
 
-def _sampling(suite: Callable[[str], list[Record]]) -> Iterator[Outcome]:
-    on_gpu = [record for record in suite("sampling") if record["device_type"] == "cuda"]
-    for where, records in (("", on_gpu), (" on the CPU", suite("sampling-cpu"))):
-        for subject, (what, target) in _SAMPLING.items():
-            chosen = [record for record in records if record["subject"] == subject]
-            ratios = [record["speedup"] for record in _ok(chosen)]
-            yield from _mean(
-                f"Sampling{where}: {what}", chosen, ratios, "DGL", 1 if where else target
-            )
+def safety(records: list[Record]) -> Iterator[Outcome]:
+    yield _accuracy("Accuracy, strict", select(records, "accuracy"))
+    for label, dense, most in (("dense", True, 1 / 3), ("sparse", False, None)):
+        summary = Summary.of(_by_density(select(records, "large"), dense), ratios.memory_share)
+        measured = summary.cases and f"{summary.mean:.2f} of stock PyG's"
+        met = bool(summary.cases) and summary.mean <= (most or 0)
+        what, target = f"Peak training memory, {label} graphs", f"≤ {most:.2f}" if most else ""
+        yield _outcome(what, summary, measured or "", target, met)
+    for name, label in (("small", "Small"), ("minibatch", "Mini-batch")):
+        for step, words in STEPS.items():
+            yield no_slower(f"{label} suite, {words}", select(records, name), step)
+
+
+def on_the_cpu(records: list[Record]) -> Iterator[Outcome]:
+    yield mean("Training step on the CPU", select(records, "cpu"), over("stock"), "stock PyG", 8)
+    for step, words in STEPS.items():
+        yield no_slower(f"DGL: CPU suite, {words}", select(records, "dgl-cpu"), step)
+    for subject, (what, _) in list(SAMPLING.items())[:4]:
+        chosen = select(records, "sampling-cpu", [subject])
+        yield mean(f"Sampling on the CPU: {what}", chosen, speedup, "DGL", 1)
+
+
+def against_dgl(records: list[Record]) -> Iterator[Outcome]:
+    yield _accuracy("DGL: accuracy, strict", select(records, "dgl-accuracy"))
+    sums, heads = (_on_gpu(select(records, "dgl-operators", of)) for of in (SUMS, ["8-head-sum"]))
+    yield mean("DGL: sum and weighted sum", sums, speedup, "DGL", 2)
+    yield mean("DGL: 8-head sum", heads, speedup, "DGL", 3)
+    yield mean("DGL: 8-head sum in float16", heads, ratios.over_float32("half"), "float32", 1)
+    large = _on_gpu(select(records, "dgl-large"))
+    yield mean("DGL: training step, large", large, over("stock"), "DGL", 1.8)
+    yield mean("DGL: inference, large", large, over("stock", "infer"), "DGL")
+    yield from small_against_dgl(records)
+
+
+def small_against_dgl(records: list[Record]) -> Iterator[Outcome]:
+    for name, label in (("dgl-small", "small"), ("dgl-minibatch", "mini-batch")):
+        for step, words in STEPS.items():
+            yield no_slower(f"DGL: {label} suite, {words}", select(records, name), step)
+
+
+def sampling(records: list[Record]) -> Iterator[Outcome]:
+    for subject, (what, target) in SAMPLING.items():
+        chosen = _on_gpu(select(records, "sampling", [subject]))
+        yield mean(f"Sampling: {what}", chosen, speedup, "DGL", target)
     loaders = ("pyg-loader", "PyG"), ("dgl-loader", "DGL"), ("block-loader", "the store")
     for subject, name in loaders:
-        chosen = [record for record in suite("sampling-accuracy") if record["subject"] == subject]
-        yield from _accuracy(f"Sampling: accuracy with {name}'s loader", chosen)
+        chosen = select(records, "sampling-accuracy", [subject])
+        yield _accuracy(f"Sampling: accuracy with {name}'s loader", chosen)
 
 
-def _is_dense(record: Record) -> bool:
-    return record["edges"] >= _DENSE_DEGREE * record["nodes"]
+def _outcome(what: str, summary: Summary, measured: str, target: str, met: bool) -> Outcome:
+    failed = summary.gaps[Gap.FAILED]
+    if not summary.cases and not failed and not summary.gaps[Gap.OUT_OF_MEMORY]:
+        return Outcome(what, Gap.MISSING.value, target, None, "")
+    verdict = met and not failed if target else None
+    complete = not summary.gaps[Gap.MISSING]
+    return Outcome(what, measured or "none", target, verdict, summary.counts, complete)
 
 
-def _ok(records: list[Record]) -> list[Record]:
-    return [record for record in records if record["status"] == "ok"]
-
-
-def _outcome(
-    what: str, measured: str, target: str, met: bool | None, records: list[Record], used: int
+def mean(
+    what: str,
+    records: list[Record],
+    ratio: Ratio,
+    peer: str,
+    goal: float | None = None,
+    least: float = 0,
 ) -> Outcome:
-    failed = len(records) - len(_ok(records))
-    cases = [str(used)]
-    if left_out := len(records) - failed - used:
-        cases.append(f"{left_out} left out: stock ran out of memory")
-    if failed:
-        cases.append(f"{failed} failed")
-    return Outcome(what, measured, target, met and not failed, "; ".join(cases))
+    """The geometric mean must reach `goal`, and every case `least`."""
+    summary, measured, met = Summary.of(records, ratio), "", False
+    target = (f"≥ {goal}x" if goal else "") + (f", none under {least}x" if least else "")
+    if summary.cases:
+        worst = summary.values[0]
+        measured = f"{summary.mean:.2f}x {peer}" + (f", worst {worst:.2f}x" if least else "")
+        met = summary.mean >= (goal or 0) and worst >= least
+    return _outcome(what, summary, measured, target, met)
 
 
-def _speedups(records: list[Record], step: str) -> list[float]:
-    return [r[step]["speedup"] for r in _ok(records) if r[step]["speedup"]]
+def no_slower(what: str, records: list[Record], step: str) -> Outcome:
+    summary, measured = Summary.of(records, over("stock", step)), ""
+    slower = sum(value < SLOWEST for value in summary.values)
+    if summary.cases:
+        measured = f"{summary.mean:.2f}x, worst {summary.values[0]:.2f}x, {slower} slower"
+    return _outcome(what, summary, measured, "none over 5% slower", bool(measured) and not slower)
 
 
-def _mean(
-    what: str, records: list[Record], ratios: list[float], peer: str, target: float | None
-) -> Iterator[Outcome]:
-    if records:
-        mean = geometric_mean(ratios) if ratios else 0
-        measured = f"{mean:.2f}x {peer}" if ratios else "none"
-        goal, met = (f"≥ {target}x", mean >= target) if target else ("", None)
-        yield _outcome(what, measured, goal, met, records, len(ratios))
+def _noting(outcome: Outcome, records: list[Record], side: str) -> Outcome:
+    """Adds the cases that count although the mode did not do what it is for."""
+    steps = [ratios.measurement(r, side, "train") for r in records if r["status"] == "ok"]
+    notes = [outcome.cases]
+    for key, words in (("replayed", "ran eagerly"), ("our_kernels", "ran without our kernels")):
+        if count := sum(not isinstance(s, Gap) and s.get(key) is False for s in steps):
+            notes.append(f"{count} {words}")
+    return replace(outcome, cases="; ".join(notes))
 
 
-def _mean_speedup(
-    what: str, records: list[Record], step: str, target: float | None
-) -> Iterator[Outcome]:
-    return _mean(what, records, _speedups(records, step), "stock PyG", target)
+def _is_fused(record: Record) -> Figure:
+    if record["train"]["patched"] is None:
+        return 0.0
+    if "floats_per_edge" not in record:
+        return Gap.MISSING
+    return float(record["floats_per_edge"] < record["narrowest"])
 
 
-def _against_cusparse(records: list[Record]) -> Iterator[Outcome]:
-    sums = [
-        r for r in records if r["subject"] in ("sum", "weighted-sum") and r["device_type"] == "cuda"
-    ]
-    ratios = [record["speedup"] for record in _ok(sums)]
-    return _mean("Sum and weighted sum", sums, ratios, "cuSPARSE", 1.6)
+def _share(what: str, records: list[Record], holds: Ratio, fewest: int | None = None) -> Outcome:
+    summary = Summary.of(records, holds)
+    count, total = int(sum(summary.values)), len(summary.cases)
+    target = f"≥ {fewest}" if fewest else "all"
+    return _outcome(what, summary, f"{count} of {total}", target, count >= (fewest or total))
 
 
-def _memory(what: str, records: list[Record], target: float | None) -> Iterator[Outcome]:
-    steps = [record["train"] for record in _ok(records) if record["train"]["speedup"]]
-    shares = [
-        step["patched"]["peak_bytes"] / step["stock"]["peak_bytes"]
-        for step in steps
-        if step["stock"]["peak_bytes"]
-    ]
-    if shares:
-        mean = geometric_mean(shares)
-        goal, met = (f"≤ {target:.2f}", mean <= target) if target else ("", None)
-        yield _outcome(what, f"{mean:.2f} of stock PyG's", goal, met, records, len(shares))
-
-
-def _worst_case(what: str, records: list[Record], step: str) -> Iterator[Outcome]:
-    if records:
-        ratios = _speedups(records, step)
-        slower = sum(1 / ratio > 1.05 for ratio in ratios)
-        measured = "none"
-        if ratios:
-            measured = f"{geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x, {slower} slower"
-        met = bool(ratios) and not slower
-        yield _outcome(what, measured, "none over 5% slower", met, records, len(ratios))
-
-
-def _accuracy(what: str, records: list[Record]) -> Iterator[Outcome]:
-    if records:
-        gaps = [
-            100 * (fmean(record["patched_accuracy"]) - fmean(record["stock_accuracy"]))
-            for record in _ok(records)
-        ]
-        measured = f"largest gap {max(gaps, key=abs):+.2f} points" if gaps else "none"
-        met = all(abs(gap) <= 1 for gap in gaps)
-        yield _outcome(what, measured, "within 1 point", met, records, len(gaps))
+def _accuracy(what: str, records: list[Record]) -> Outcome:
+    summary = Summary.of(
+        records, lambda r: 100 * (fmean(r["patched_accuracy"]) - fmean(r["stock_accuracy"]))
+    )
+    gap = max(summary.values, key=abs, default=0)
+    measured = f"largest gap {gap:+.2f} points" if summary.cases else ""
+    return _outcome(what, summary, measured, "within 1 point", abs(gap) <= 1)

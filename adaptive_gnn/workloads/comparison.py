@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import adaptive_gnn as ag
@@ -22,7 +22,7 @@ _GRADIENT_TOLERANCE = 5e-2
 _WANTED_NOISE = 0.01
 _SLOWEST = 1 / 1.05
 # The patch prepares a smaller graph only once it has come back several times.
-_STEPS_TO_SETTLE = 8
+STEPS_TO_SETTLE = 8
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,11 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
-        outputs_agree = (self.output_error or 0) <= _OUTPUT_TOLERANCE
-        return outputs_agree and (self.gradient_error or 0) <= _GRADIENT_TOLERANCE
+        return agree(self.output_error, self.gradient_error)
+
+
+def agree(output_error: float | None, gradient_error: float | None) -> bool:
+    return (output_error or 0) <= _OUTPUT_TOLERANCE and (gradient_error or 0) <= _GRADIENT_TOLERANCE
 
 
 def compare(
@@ -73,16 +76,22 @@ def compare(
     seconds: float,
     rounds: int = 1,
     unseen: bool = False,
+    too_large: Collection[str] = (),
 ) -> Comparison:
     """Time training and inference, stock and patched in turn, for `seconds` a side and a round.
 
     A close and noisy race gets up to thrice the `rounds`. Steps cycle through `tasks`; with
     `unseen`, each gets index tensors that no cache has met. Call this with the patch off.
-    A stock framework that cannot use the tasks' GPU runs on the CPU.
+    A stock framework that cannot use the tasks' GPU runs on the CPU. It does not try the steps
+    in `too_large`, "train" or "infer", for which it is known to lack the memory.
     """
     warm_up = 0 if rounds == 1 else 1  # the first calls warm a single round up
     stock_tasks = [task.to(framework.stock_device(task.x.device)) for task in tasks]
     stock = Contender(framework, model, width, stock_tasks, unseen)
+    stock.train.out_of_memory, stock.infer.out_of_memory = (
+        "train" in too_large,
+        "infer" in too_large,
+    )
     with framework.as_reference():
         stock_output, stock_gradient = stock.first_calls()
     stock.run_round(seconds, warm_up=warm_up)
@@ -97,7 +106,7 @@ def compare(
         if gradient is not None and stock_gradient is not None:
             gradient_error = norm_error(gradient, stock_gradient)
         if not unseen and tasks[0].edge_index.size(1) < EDGES_THAT_REPAY_AT_ONCE:
-            patched.run_round(0, warm_up=_STEPS_TO_SETTLE)
+            patched.run_round(0, warm_up=STEPS_TO_SETTLE)
             patched.forget_rounds()
         ag.reset_report()
         patched.run_round(seconds, warm_up=warm_up)

@@ -18,7 +18,7 @@ from .task import Task
 from .timing import repeat_for, time_once
 from .trainer import Trainer
 
-_INFERENCE_SHARE = 0.3
+INFERENCE_SHARE = 0.3
 
 
 @dataclass
@@ -53,22 +53,24 @@ class Contender:
     def first_calls(self) -> tuple[Tensor | None, Tensor | None]:
         """The untrained model's output and gradient, on the host; None where memory ran out."""
         task, outputs, gradient = self._next_task(iter(self._tasks)), [], None
-        with self.infer.surviving_out_of_memory():
-            self.infer.first = time_once(
-                lambda: outputs.append(self._trainer.infer(task)), self._device
-            )
+        if not self.infer.out_of_memory:
+            with self.infer.surviving_out_of_memory():
+                self.infer.first = time_once(
+                    lambda: outputs.append(self._trainer.infer(task)), self._device
+                )
         if self.infer.out_of_memory:
             self.train.out_of_memory = True
             return None, None
         output = outputs.pop().cpu()
-        with self.train.surviving_out_of_memory():
-            self.train.first = self._time_step(self.train, iter(self._tasks))
-            gradient = self._trainer.gradient().cpu()
+        if not self.train.out_of_memory:
+            with self.train.surviving_out_of_memory():
+                self.train.first = self._time_step(self.train, iter(self._tasks))
+                gradient = self._trainer.gradient().cpu()
         return output, gradient
 
     def run_round(self, seconds: float, *, warm_up: int) -> None:
         """Time both kinds of step for about `seconds` in all, each after `warm_up` calls."""
-        for series, share in ((self.train, 1 - _INFERENCE_SHARE), (self.infer, _INFERENCE_SHARE)):
+        for series, share in ((self.train, 1 - INFERENCE_SHARE), (self.infer, INFERENCE_SHARE)):
             if series.out_of_memory:
                 continue
             if self.train.out_of_memory:

@@ -11,7 +11,10 @@ from torch import nn
 
 from .task import Task
 
-MODELS = ("gcn", "gin", "sage-sum", "sage-mean", "sage-max", "gat")
+ATTENTION = ("gat", "gatv2", "transformer")
+MODELS = ("gcn", "gin", "sage-sum", "sage-mean", "sage-max", *ATTENTION)
+WITH_LOOPS = ("gcn", "gat", "gatv2")
+"""The models in which every node is its own neighbour."""
 HEADS = 8
 
 
@@ -19,8 +22,8 @@ def check_model(name: str, width: int) -> None:
     """Raise ValueError unless this model can be built at this hidden width."""
     if name not in MODELS:
         raise ValueError(f"unknown model {name!r}; expected one of {', '.join(MODELS)}")
-    if name == "gat" and width % HEADS:
-        raise ValueError(f"gat needs a width that its {HEADS} heads divide, got {width}")
+    if name in ATTENTION and width % HEADS:
+        raise ValueError(f"{name} needs a width that its {HEADS} heads divide, got {width}")
 
 
 def perceptron(inputs: int, width: int, outputs: int) -> nn.Module:

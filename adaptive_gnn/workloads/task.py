@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adaptive_gnn.datasets import GraphData
 
-_RANDOM_INPUTS = 128
+RANDOM_INPUTS = 128
 _RANDOM_CLASSES = 16
 
 
@@ -52,7 +52,7 @@ def random_task(
     """128 random features for each node, and `num_labels` labels out of 16 classes."""
     device = edge_index.device
     generator = torch.Generator(device).manual_seed(0)
-    x = torch.randn(num_nodes, _RANDOM_INPUTS, generator=generator, device=device)
+    x = torch.randn(num_nodes, RANDOM_INPUTS, generator=generator, device=device)
     y = torch.randint(_RANDOM_CLASSES, (num_labels,), generator=generator, device=device)
     return Task(x, edge_index, y, _RANDOM_CLASSES, batch)
 

@@ -30,8 +30,8 @@ class Trainer:
         options: dict = adam_options
         self.optimizer = torch.optim.Adam(self.model.parameters(), **options)
 
-    def train(self, task: Task) -> None:
-        """Forward, backward and optimiser."""
+    def train(self, task: Task) -> Tensor:
+        """Forward, backward and optimiser. Gives the logits."""
         if not self.model.training:
             self.model.train()
         self.optimizer.zero_grad()
@@ -40,6 +40,7 @@ class Trainer:
             logits = logits[: len(task.y)]
         _loss(logits, task.y).backward()
         self.optimizer.step()
+        return logits.detach()
 
     @torch.no_grad()
     def infer(self, task: Task) -> Tensor:

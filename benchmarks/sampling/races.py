@@ -64,7 +64,7 @@ def _out_edges(data: GraphData) -> Reference:
     return Reference(data.edge_index[0], data.edge_index[1], data.num_nodes)
 
 
-def _dgl_graph(bench: Workbench, weighted: bool) -> Any:
+def dgl_graph(bench: Workbench, weighted: bool) -> Any:
     g = bench.derived(stock_dgl.graph).local_var()
     if weighted:
         g.edata["w"] = bench.derived(_weights)
@@ -114,7 +114,7 @@ def _dgl_sampler(weighted: bool) -> Any:
 
 def neighbors(bench: Workbench, batch_size: int, weighted: bool = False) -> Race:
     """DGL's sampler is called directly, which spares it its loader."""
-    epoch, g = _Epoch(bench, batch_size, FANOUTS), _dgl_graph(bench, weighted)
+    epoch, g = _Epoch(bench, batch_size, FANOUTS), dgl_graph(bench, weighted)
     sample = partial(_dgl_sampler(weighted).sample_blocks, g)
     weights = bench.derived(_weights) if weighted else None
     sampler = ag.sampling.NeighborSampler(
@@ -128,7 +128,7 @@ def neighbors(bench: Workbench, batch_size: int, weighted: bool = False) -> Race
 
 
 def _loader(bench: Workbench, batch_size: int, weighted: bool) -> tuple[Any, Race]:
-    epoch, g = _Epoch(bench, batch_size, FANOUTS), _dgl_graph(bench, weighted)
+    epoch, g = _Epoch(bench, batch_size, FANOUTS), dgl_graph(bench, weighted)
     arguments = g, epoch.dgl_seeds, _dgl_sampler(weighted)
     batches = dgl.dataloading.DataLoader(*arguments, batch_size=batch_size)
     ours = epoch.ours(batches, _of_triple)._replace(patched=True)
@@ -141,7 +141,7 @@ def loader(bench: Workbench, batch_size: int, weighted: bool = False) -> Race:
 
 def ladies(bench: Workbench, batch_size: int) -> Race:
     epoch, weights = _Epoch(bench, batch_size, LAYER_SIZES), bench.derived(_weights)
-    sample = partial(stock_dgl.ladies, _dgl_graph(bench, False), weights, sizes=LAYER_SIZES)
+    sample = partial(stock_dgl.ladies, dgl_graph(bench, False), weights, sizes=LAYER_SIZES)
     sampler = ag.sampling.ProgramSampler(
         bench.derived(_graph), epoch.seeds, "ladies", LAYER_SIZES, batch_size, weights=weights
     )
@@ -207,7 +207,7 @@ def _our_walks(bench: Workbench, length: int, **options: Any) -> tuple[Tensor, S
 def walks(bench: Workbench, length: int, weighted: bool = False) -> Race:
     """`random_walk` checks the weights and builds its tables in each call."""
     starts, ours = _our_walks(bench, length, weights=bench.derived(_weights) if weighted else None)
-    g, prob = _dgl_graph(bench, weighted), "w" if weighted else None
+    g, prob = dgl_graph(bench, weighted), "w" if weighted else None
     starts = starts.to(g.idtype)
 
     def walk(nodes: Tensor, steps: int = length) -> Tensor:

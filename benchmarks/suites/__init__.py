@@ -25,10 +25,10 @@ SUITES = {
         fixed_widths=(("edge-softmax", operators.HEADS),),
     ),
     "large": Suite(
-        _LARGE, MODELS, _WIDTHS, partial(steps.measure_large, PYG), seconds_per_case=1.2
+        _LARGE, MODELS, _WIDTHS, steps.with_sides(steps.measure_large), 1.2, takes_sides=True
     ),
     "small": Suite(
-        _SMALL, MODELS, _WIDTHS, partial(steps.measure_small, PYG), seconds_per_case=1.2
+        _SMALL, MODELS, _WIDTHS, steps.with_sides(steps.measure_small), 1.2, takes_sides=True
     ),
     "minibatch": Suite(
         ("NCI1", "synthetic-products"),
@@ -56,8 +56,8 @@ SUITES = {
 
 SUITES |= {
     "dgl-operators": replace(SUITES["operators"], measure=dgl_peer.measure_operator),
-    "dgl-large": replace(SUITES["large"], measure=dgl_peer.timed(steps.measure_large)),
-    "dgl-small": replace(SUITES["small"], measure=dgl_peer.timed(steps.measure_small)),
+    "dgl-large": Suite(_LARGE, MODELS, _WIDTHS, dgl_peer.timed(steps.measure_large), 1.2),
+    "dgl-small": Suite(_SMALL, MODELS, _WIDTHS, dgl_peer.timed(steps.measure_small), 1.2),
     "dgl-minibatch": replace(SUITES["minibatch"], measure=dgl_peer.timed(steps.measure_minibatch)),
     "dgl-accuracy": Suite(
         _CITATIONS, ("gcn", "gat"), (64,), dgl_peer.measure_accuracy, seconds_per_case=12
@@ -73,6 +73,13 @@ SUITES |= {
         partial(sampling.measure, 0.5),
         seconds_per_case=2,
         fixed_widths=tuple((subject, 80) for subject in sampling.WALKS),
+    ),
+    "sampling-others": Suite(
+        ("artist", "REDDIT-BINARY", "COLLAB"),
+        sampling.OTHERS,
+        (1024,),
+        partial(sampling.measure, 0.2),
+        seconds_per_case=0.6,
     ),
     "sampling-cpu": Suite(
         (*_LARGE[:5], "synthetic-arxiv"),

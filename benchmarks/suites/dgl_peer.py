@@ -14,10 +14,9 @@ from torch import Tensor
 import adaptive_gnn as ag
 from adaptive_gnn.datasets import GraphData
 from adaptive_gnn.workloads.agreement import row_error
-from adaptive_gnn.workloads.framework import Framework
 from adaptive_gnn.workloads.timing import time_once
-from benchmarks import environment
 from benchmarks.case import Case, Record, Workbench
+from benchmarks.dgl_build import framework, peer, versions
 
 from . import accuracy, operators
 
@@ -31,23 +30,6 @@ _FUNCTIONS = {
     "edge-softmax": "edge_softmax",
 }
 _CALLS_TO_SETTLE = 16
-
-
-def framework() -> Framework:
-    loaded: Framework = importlib.import_module("adaptive_gnn_dgl.workloads").FRAMEWORK
-    return loaded
-
-
-def peer(device: torch.device) -> Framework:
-    if framework().stock_device(device) != device:
-        raise RuntimeError("this suite needs DGL's CUDA build as its peer, or --device cpu")
-    return framework()
-
-
-def versions(device: torch.device) -> Record:
-    build = "with" if framework().stock_has_gpu else "without"
-    release = f"{importlib.import_module('dgl').__version__} {build} CUDA"
-    return {"versions": environment.describe(device)["versions"] | {"dgl": release}}
 
 
 def timed(measure: Callable[..., Record]) -> Callable[[Case, Workbench, float], Record]:

@@ -27,6 +27,7 @@ _AGGREGATIONS = {
 }
 OPERATORS = (*_AGGREGATIONS, "dot", "edge-softmax")
 TOLERANCE = 1e-3
+_BFLOAT16_TOLERANCE, BFLOAT16_WIDTH = 1e-2, 256
 
 
 class Structure:
@@ -67,12 +68,17 @@ def measure(case: Case, bench: Workbench, effort: float) -> Record:
     if record:
         record["speedup"] = min(peer["ms"] for peer in record["cusparse"].values()) / ours.ms
 
+    agrees = error <= TOLERANCE
+    if (case.subject, case.width) == ("sum", BFLOAT16_WIDTH):
+        record |= _measure_bfloat16(structure, problem.inputs[0].bfloat16(), seconds)
+        agrees &= record["bfloat16_error"] <= _BFLOAT16_TOLERANCE
+
     bandwidth = _copy_bandwidth(device)
     index = (structure.indptr, structure.sources) if problem.gathers else (structure.indptr,)
     floor_bytes = sum(tensor.nbytes for tensor in (*index, *problem.inputs, out))
     gather_bytes = bench.graph.num_edges * case.width * out.element_size()
     return record | {
-        "status": "ok" if error <= TOLERANCE else "mismatch",
+        "status": "ok" if agrees else "mismatch",
         "output_error": error,
         "ours": asdict(ours),
         "schedules": [entry["schedule"] for entry in ag.report().to_dict()["operators"]],
@@ -114,6 +120,12 @@ def pose(operator: str, width: int, structure: Structure) -> Problem:
         lambda out: sample.aggregation_error(out, reduce, x, weight),
         (x,) if weight is None else (x, weight),
     )
+
+
+def _measure_bfloat16(structure: Structure, x: Tensor, seconds: float) -> Record:
+    run = functools.partial(ag.gspmm, structure.graph, "copy", "sum", x, None)
+    error = structure.sample.aggregation_error(run().double(), "sum", x, None)
+    return {"bfloat16_error": error, "bfloat16": asdict(throughput(run, x.device, seconds))}
 
 
 def _measure_cusparse(

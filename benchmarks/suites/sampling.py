@@ -9,22 +9,25 @@ from dataclasses import asdict
 
 import adaptive_gnn as ag
 from adaptive_gnn.workloads.timing import Timing, time_once
+from benchmarks import dgl_build
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.sampling.reference import require
-
-from . import dgl_peer
 
 EPOCHS = ("neighbors", "neighbors-weighted", "loader", "loader-weighted")
 WALKS = ("walks", "walks-weighted", "node2vec")
 SUBJECTS = (*EPOCHS, "ladies", *WALKS, "training")
+OTHERS = (
+    *("call", "call-weighted", "labor", "heterogeneous"),
+    *("shadow", "learned-weights", "edge-prediction"),
+)
 _MOST_ROUNDS, _FEWEST_OF_OURS = 25, 3
 
 
 def measure(seconds: float, case: Case, bench: Workbench, effort: float) -> Record:
     """The sides take turns for about `seconds`. A slow DGL may be timed only once."""
     device = bench.graph.device
-    switch = dgl_peer.peer(device).switch()
-    from benchmarks.sampling import races
+    switch = dgl_build.peer(device).switch()
+    from benchmarks.sampling import others, races
 
     job, _, weighted = case.subject.partition("-")
 
@@ -32,13 +35,16 @@ def measure(seconds: float, case: Case, bench: Workbench, effort: float) -> Reco
         switch(side.patched)
         return time_once(call, device) / side.share
 
-    strict = job != "training"  # which is timed as a user gets it, with small inputs left to DGL
+    # The rest are timed as a user gets them, with some inputs left to DGL.
+    strict = case.subject not in ("training", *OTHERS)
     with ag.patch(strict=strict):
         try:
             switch(False)
-            race = getattr(races, job)(
-                bench, case.width, **({"weighted": True} if weighted else {})
-            )
+            if case.subject in OTHERS:
+                race = others.race(case.subject, bench, case.width)
+            else:
+                options = {"weighted": True} if weighted else {}
+                race = getattr(races, job)(bench, case.width, **options)
             ag.reset_report()
             timed(race.dgl, race.dgl.check)
             require(not ag.report().accelerated, "the peer is stock DGL")
@@ -63,13 +69,13 @@ def measure(seconds: float, case: Case, bench: Workbench, effort: float) -> Reco
     if race.ours.patched:
         record["status"] = "ok" if calls.accelerated or not strict else "not accelerated"
         record["bypassed"] = calls.fallbacks / max(calls.accelerated + calls.fallbacks, 1)
-    return record | race.facts | dgl_peer.versions(device)
+    return record | race.facts | dgl_build.versions(device)
 
 
 def measure_accuracy(case: Case, bench: Workbench, effort: float) -> Record:
     """A DGL without CUDA samples and trains on the CPU."""
     data, runs = bench.graph, max(3, round(20 * effort))
-    stock_device = dgl_peer.framework().stock_device(data.device)
+    stock_device = dgl_build.framework().stock_device(data.device)
     from benchmarks.sampling import learning
 
     stock = learning.accuracies(data.to(stock_device), learning.dgl_loader, case.width, runs)
@@ -86,5 +92,5 @@ def measure_accuracy(case: Case, bench: Workbench, effort: float) -> Record:
         "stock_accuracy": stock,
         "patched_accuracy": patched,
         "accelerated_calls": accelerated,
-        **dgl_peer.versions(data.device),
+        **dgl_build.versions(data.device),
     }

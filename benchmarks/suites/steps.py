@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
 
 from adaptive_gnn.workloads.comparison import Comparison, compare
 from adaptive_gnn.workloads.framework import Framework
 from adaptive_gnn.workloads.task import Task, node_task
+from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.minibatches import minibatches
+from benchmarks.sides import measuring as sides
 
 
 def measure_large(framework: Framework, case: Case, bench: Workbench, effort: float) -> Record:
-    tasks = [bench.derived(node_task)]
-    return _record(compare(framework, case.subject, case.width, tasks, seconds=0.12 * effort))
+    tasks, seconds = [bench.derived(node_task)], 0.12 * effort
+    too_large = [step for side, step in case.too_large if side == "stock"]
+    return _record(
+        compare(framework, case.subject, case.width, tasks, seconds=seconds, too_large=too_large)
+    )
 
 
 def measure_cpu(framework: Framework, case: Case, bench: Workbench, effort: float) -> Record:
@@ -31,6 +37,18 @@ def measure_minibatch(framework: Framework, case: Case, bench: Workbench, effort
         "batch_nodes": sum(len(task.x) for task in tasks) // len(tasks),
         "batch_edges": sum(task.edge_index.size(1) for task in tasks) // len(tasks),
     }
+
+
+def with_sides(measure: Callable[..., Record]) -> Callable[[Case, Workbench, float], Record]:
+    """For PyG: after stock and patched come the case's further sides, which patched checks."""
+
+    def measure_all(case: Case, bench: Workbench, effort: float) -> Record:
+        record = measure(PYG, case, bench, effort)
+        if record["train"]["patched"] is None:
+            return record | {"sides": {name: {"status": "not tried"} for name in case.sides}}
+        return record | sides.measure(case, bench, 0.12 * effort)
+
+    return measure_all
 
 
 def _interleaved(

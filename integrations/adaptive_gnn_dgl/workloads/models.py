@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from dgl.nn import AvgPooling, GATConv, GINConv, GraphConv, SAGEConv
+from dgl.nn import AvgPooling, GATConv, GATv2Conv, GINConv, GraphConv, SAGEConv
 from torch import Tensor, nn
 
 from adaptive_gnn.workloads.framework import HEADS, check_model, perceptron
 
+from .transformer import TransformerConv
+
+_ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "transformer": TransformerConv}
 _SAGE = {"sage-sum": "gcn", "sage-mean": "mean", "sage-max": "pool"}
 """DGL has no plain sum or max; these aggregators are built on them."""
 
@@ -19,8 +22,8 @@ def _layer(name: str, inputs: int, width: int, outputs: int, heads: int) -> nn.M
         return GraphConv(inputs, outputs)
     if name == "gin":
         return GINConv(perceptron(inputs, width, outputs))
-    if name == "gat":
-        return GATConv(inputs, outputs // heads, heads)
+    if name in _ATTENTION:
+        return _ATTENTION[name](inputs, outputs // heads, heads)
     return SAGEConv(inputs, outputs, _SAGE[name])
 
 

@@ -8,11 +8,9 @@ from typing import Any
 import dgl
 import torch
 
+from adaptive_gnn.workloads.framework import WITH_LOOPS
 from adaptive_gnn.workloads.task import Task
 from adaptive_gnn_dgl.build import HAS_CUDA
-
-_NEED_LOOPS = ("gcn", "gat")
-"""DGL's layers add none themselves, and refuse nodes without in-edges."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +35,7 @@ def _graph(task: Task) -> Any:
 
 
 def graph_task(task: Task, model: str) -> GraphTask:
-    if model in _NEED_LOOPS:
+    if model in WITH_LOOPS:  # DGL's layers add none, and refuse nodes without in-edges
         edges, nodes = task.edge_index, torch.arange(len(task.x), device=task.x.device)
         edges = torch.cat([edges[:, edges[0] != edges[1]], nodes.expand(2, -1)], 1)
         task = replace(task, edge_index=edges)

@@ -7,7 +7,15 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv, global_mean_pool
+from torch_geometric.nn import (
+    GATConv,
+    GATv2Conv,
+    GCNConv,
+    GINConv,
+    SAGEConv,
+    TransformerConv,
+    global_mean_pool,
+)
 
 from adaptive_gnn.workloads.framework import HEADS, check_model, perceptron
 
@@ -26,9 +34,9 @@ def _sage(inputs: int, width: int, outputs: int, aggr: str) -> Layers:
     return SAGEConv(inputs, width, aggr=aggr), SAGEConv(width, outputs, aggr=aggr)
 
 
-def _gat(inputs: int, width: int, outputs: int) -> Layers:
+def _attention(inputs: int, width: int, outputs: int, layer: type[nn.Module]) -> Layers:
     """As in the GAT paper: eight heads that share the hidden width, then one."""
-    return GATConv(inputs, width // HEADS, heads=HEADS), GATConv(width, outputs)
+    return layer(inputs, width // HEADS, heads=HEADS), layer(width, outputs)
 
 
 _LAYERS: dict[str, Callable[[int, int, int], Layers]] = {
@@ -37,7 +45,9 @@ _LAYERS: dict[str, Callable[[int, int, int], Layers]] = {
     "sage-sum": partial(_sage, aggr="sum"),
     "sage-mean": partial(_sage, aggr="mean"),
     "sage-max": partial(_sage, aggr="max"),
-    "gat": _gat,
+    "gat": partial(_attention, layer=GATConv),
+    "gatv2": partial(_attention, layer=GATv2Conv),
+    "transformer": partial(_attention, layer=TransformerConv),
 }
 
 

@@ -1,0 +1,1 @@
+"""Draws the generated parts of docs/performance.md, and its plots, from the results files."""

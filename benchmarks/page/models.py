@@ -1,0 +1,166 @@
+"""The page's tables about whole models: speed, first calls and memory."""
+
+from __future__ import annotations
+
+from statistics import fmean, median
+
+from adaptive_gnn.datasets import SYNTHETIC_GRAPHS
+from adaptive_gnn.workloads.framework import MODELS
+from benchmarks import ratios
+from benchmarks.case import Record
+from benchmarks.markdown import Row, number, table
+from benchmarks.ratios import PEERS, Figure, Gap, Summary, over
+from benchmarks.suites import SUITES
+from benchmarks.targets import STEPS, SUMS, select
+
+from . import cells
+from .cells import passed, where
+from .sources import Sources
+
+
+def large_graphs(sources: Sources) -> str:
+    rows = []
+    for graph in SUITES["large"].graphs:
+        cases = where(sources.gpu, suite="large", graph=graph)
+        sums = where(select(sources.gpu, "operators", SUMS), graph=graph)
+        size = next((record for record in cases if "edges" in record), None)
+        stock = Summary.of(cases, over("stock"))
+        lost = stock.gaps[Gap.OUT_OF_MEMORY]
+        rows.append(
+            {
+                "Graph": graph if graph in SYNTHETIC_GRAPHS else f"{graph} †",
+                "Edges": number(size["edges"] / 1e6, " M") if size else "",
+                "Mean degree": f"{size['edges'] / size['nodes']:.0f}" if size else "",
+                "Training": cells.mean(cases, over("stock")),
+                "Inference": cells.mean(cases, over("stock", "infer")),
+                "Stock out of memory": f"{lost} of {lost + len(stock.cases)}" if lost else "",
+                "Training, against the fastest peer": cells.mean(
+                    cases, over("fastest", mode="best")
+                ),
+                "Sums, against cuSPARSE": cells.mean(sums, ratios.speedup),
+            }
+        )
+    return table(rows)
+
+
+def _by_model(records: list[Record], figures: dict[str, ratios.Ratio], heading: str) -> list[Row]:
+    return [
+        {heading: label}
+        | {model: cells.mean(where(records, subject=model), ratio) for model in MODELS}
+        for label, ratio in figures.items()
+    ]
+
+
+def _measured_rows(rows: list[Row]) -> str:
+    """Rows that would say nothing but "not measured" are named below the table."""
+    empty = [row for row in rows if set(list(row.values())[1:]) <= {Gap.MISSING.value, ""}]
+    names = "; ".join(
+        next(iter(row.values())).lower()[0] + next(iter(row.values()))[1:] for row in empty
+    )
+    parts = (
+        table([row for row in rows if row not in empty], ""),
+        names and f"Not measured: {names}.",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def large_models(sources: Sources) -> str:
+    figures = {f"Training, against {name}": over(peer) for peer, name in PEERS.items()}
+    figures["Training, against the fastest peer"] = over("fastest")
+    figures["Compiled training, against the fastest peer"] = over("fastest", mode="compiled")
+    for peer in ("stock", "pyg-csr", "dgl"):
+        figures[f"Inference, against {PEERS[peer]}"] = over(peer, "infer")
+    return _measured_rows(_by_model(select(sources.gpu, "large"), figures, "Patched PyG"))
+
+
+def small_models(sources: Sources) -> str:
+    rows = []
+    for suite, label, mode in (
+        ("small", "Small graphs", "patched"),
+        ("small", "Small graphs, replayed", "replay"),
+        ("minibatch", "Mini-batches", "patched"),
+    ):
+        figures = {f"{label}, {words}": over("stock", step, mode) for step, words in STEPS.items()}
+        rows += _by_model(select(sources.gpu, suite), figures, "Against stock PyG")
+    return _measured_rows(rows)
+
+
+def dgl_models(sources: Sources) -> str:
+    figures = {words.capitalize(): over("stock", step) for step, words in STEPS.items()}
+    return _measured_rows(_by_model(select(sources.gpu, "dgl-large"), figures, "Large graphs"))
+
+
+def cpu_models(sources: Sources) -> str:
+    return table(
+        [
+            {"On the CPU, against stock PyG": cells.name(record)}
+            | {
+                words.capitalize(): cells.mean([record], over("stock", s))
+                for s, words in STEPS.items()
+            }
+            for record in select(sources.cpu, "cpu")
+        ]
+    )
+
+
+def costs(sources: Sources) -> str:
+    large, small = (passed(select(sources.gpu, suite)) for suite in ("large", "small"))
+    rows = [_costs(name, peer, large) for peer, name in PEERS.items()]
+    rows += [_costs("patched", "patched", large), _costs("patched, compiled", "compiled", large)]
+    rows.append(_costs("replayed, small graphs", "replay", small))
+    return _measured_rows(rows)
+
+
+def _costs(label: str, side: str, records: list[Record]) -> Row:
+    def memory(record: Record) -> Figure:
+        theirs, ours = (ratios.measurement(record, of, "train") for of in (side, "patched"))
+        if isinstance(theirs, Gap) or isinstance(ours, Gap) or not theirs["peak_bytes"]:
+            return Gap.INAPPLICABLE
+        return theirs["peak_bytes"] / ours["peak_bytes"]
+
+    firsts, lost = [], 0
+    for record in records:
+        steps = [ratios.measurement(record, side, step) for step in STEPS]
+        lost += steps[0] is Gap.OUT_OF_MEMORY
+        if not isinstance(steps[0], Gap):
+            firsts.append(sum(s["first_call_ms"] for s in steps if not isinstance(s, Gap)) / 1e3)
+    if not firsts:
+        return {"Side": label, "First calls, median": Gap.MISSING.value}
+    return {
+        "Side": label,
+        "First calls, median": number(median(firsts), " s"),
+        "Longest": number(max(firsts), " s"),
+        "Peak training memory, over patched": cells.mean(records, memory),
+        "Out of memory": f"{lost} of {lost + len(firsts)}",
+    }
+
+
+def overheads(sources: Sources) -> str:
+    large = passed(select(sources.gpu, "large"))
+    held = [r["cache_bytes"] / r["edges"] for r in large if r["cache_bytes"] is not None]
+    figures = {"Cached structure, large graphs": cells.span(held, " bytes an edge")}
+    largest = [record["floats_per_edge"] for record in large if "floats_per_edge" in record]
+    what = "Largest tensor of an attention step, other than those of a row a node"
+    figures[what] = cells.span(largest, " floats an edge")
+    for side, label in (("pyg-compile", "stock PyG"), ("compiled", "patched PyG")):
+        seconds = [
+            r["seconds"] for r in where(passed(select(sources.gpu, "compilation")), side=side)
+        ]
+        figures[f"`torch.compile` of {label}, on one core with no cache"] = cells.span(
+            seconds, " s"
+        )
+    for suite in ("large", "small", "minibatch"):
+        shares = [
+            r["bypassed"] for r in passed(select(sources.gpu, suite)) if r["bypassed"] is not None
+        ]
+        what = f"Calls that bypass our kernels, `{suite}`"
+        figures[what] = f"{fmean(shares):.0%}" if shares else Gap.MISSING.value
+    return table([{"What": what, "Measured": figure} for what, figure in figures.items()])
+
+
+def census(sources: Sources) -> str:
+    records = select(sources.gpu, "census")
+    if not records:
+        return "Not measured."
+    others = [r["subject"] for r in records if not r["fused"] or r["status"] != "ok"]
+    return f"{len(records) - len(others)} of {len(records)} layers have none. The others: {', '.join(sorted(others))}."

@@ -1,0 +1,93 @@
+"""The page's tables across suites: where they ran, and the cases that we lose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from benchmarks import results
+from benchmarks.case import Record
+from benchmarks.markdown import table
+from benchmarks.ratios import PEERS, Ratio, Summary, over, speedup
+from benchmarks.targets import SLOWEST, STEPS, select
+
+from . import cells
+from .sources import Sources, measured
+
+_SOFTWARE = {"torch": "PyTorch", "pyg": "PyG", "dgl": "DGL", "cuda": "CUDA"}
+_NAMED = 2
+
+
+def machines(sources: Sources) -> str:
+    groups: dict[str, list[Record]] = {}
+    for record in measured(sources.gpu) + sources.cpu:
+        groups.setdefault(record["device"], []).append(record)
+    rows = []
+    for device, records in groups.items():
+        versions = {
+            f"{_SOFTWARE.get(key, 'CuPy')} {version}"
+            for record in records
+            for key, version in record["versions"].items()
+            if key in _SOFTWARE or key.startswith("cupy")
+        }
+        rows.append(
+            {
+                "Machine": device,
+                "Software": ", ".join(sorted(versions)),
+                "Suites": ", ".join(f"`{name}`" for name in sorted({r["suite"] for r in records})),
+                "Commits": ", ".join(dict.fromkeys(record["commit"] for record in records)),
+            }
+        )
+    return table(rows)
+
+
+def _comparisons(sources: Sources) -> Iterator[tuple[str, list[Record], Ratio]]:
+    large, small = select(sources.gpu, "large"), select(sources.gpu, "small")
+    for peer, name in PEERS.items():
+        yield (
+            f"`large`, training step in our better mode, against {name}",
+            large,
+            over(peer, mode="best"),
+        )
+        yield f"`large`, inference, against {name}", large, over(peer, "infer")
+    for step, words in STEPS.items():
+        yield f"`small`, replayed {words}", small, over("stock", step, "replay")
+    for records, place in ((sources.gpu, ""), (sources.cpu, " on the CPU")):
+        for suite in (
+            "small",
+            "minibatch",
+            "cpu",
+            "dgl-large",
+            "dgl-small",
+            "dgl-minibatch",
+            "dgl-cpu",
+        ):
+            for step, words in STEPS.items():
+                yield f"`{suite}`{place}, {words}", select(records, suite), over("stock", step)
+        for suite in ("operators", "dgl-operators", "sampling", "sampling-others", "sampling-cpu"):
+            yield f"`{suite}`{place}", select(records, suite), speedup
+
+
+def losses(sources: Sources) -> str:
+    rows = []
+    for label, records, ratio in _comparisons(sources):
+        summary = Summary.of(records, ratio)
+        if lost := [case for case in summary.cases if case[0] < 1]:
+            worst = (f"{cells.name(record)} {value:.2f}x" for value, record in lost[:_NAMED])
+            rows.append(
+                {
+                    "Suite": label,
+                    "Slower": f"{len(lost)} of {len(summary.cases)}",
+                    "By over 5%": str(sum(value < SLOWEST for value, _ in lost)),
+                    "The worst": ", ".join(worst),
+                }
+            )
+    failures = [
+        f"`{record['suite']}` {cells.name(record)}"
+        for record in measured(sources.gpu) + sources.cpu
+        if results.statuses(record) != {"ok"}
+    ]
+    note = "No case failed or gave a wrong result."
+    if failures:
+        note = f"A side failed or gave a wrong result in {len(failures)} cases, among them "
+        note += f"{', '.join(failures[: 2 * _NAMED])}."
+    return table(rows, "No measured case is slower than its peer.") + f"\n\n{note}"

@@ -1,0 +1,189 @@
+"""Checks each side against the patched model, and then times it."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, dataclass
+
+import torch
+from torch import Tensor
+
+import adaptive_gnn as ag
+from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
+from adaptive_gnn.workloads.agreement import norm_error, row_error
+from adaptive_gnn.workloads.comparison import STEPS_TO_SETTLE, agree
+from adaptive_gnn.workloads.contender import INFERENCE_SHARE
+from adaptive_gnn.workloads.framework import ATTENTION
+from adaptive_gnn.workloads.memory import MemoryMeter
+from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.workloads.timing import Timing, repeat_for, time_once
+from adaptive_gnn.workloads.trainer import Trainer
+from adaptive_gnn_pyg.workloads import FRAMEWORK
+from benchmarks import allocations, dgl_build, results
+from benchmarks.case import Case, Record, Workbench
+
+from . import SIDES, compilation
+from .side import Entry, Named, Side
+
+_STEPS_TO_CAPTURE = 24
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """The patched model's first training step, which has been compared with stock PyG's."""
+
+    weights: Named
+    output: Tensor
+    gradients: Named
+
+
+def measure(case: Case, bench: Workbench, seconds: float) -> Record:
+    """A record for each of `case.sides`, and for attention the evidence that it is fused."""
+    record: Record = {}
+    if not case.sides and case.subject not in ATTENTION:
+        return record
+    with ag.patch():
+        reference = _first_step(case, bench, record)
+        sides = _attempt_all(case, bench, reference, seconds, ours=True)
+    sides |= _attempt_all(case, bench, reference, seconds, ours=False)
+    if sides.get("dgl", {}).get("status") == "ok":
+        record |= dgl_build.versions(bench.graph.device)
+    return record | ({"sides": sides} if sides else {})
+
+
+def _first_step(case: Case, bench: Workbench, record: Record) -> _Reference:
+    task, graph = bench.derived(node_task), bench.graph
+    trainer = Trainer(FRAMEWORK, case.subject, case.width, task)
+    weights = {name: value.detach().clone() for name, value in trainer.model.named_parameters()}
+    reference = _Reference(weights, trainer.train(task), _gradients(trainer))
+    if case.subject in ATTENTION:
+        for _ in range(_steps_to_settle(bench)):
+            trainer.train(task)
+        record["narrowest"] = min(case.width, task.num_classes)
+        record["floats_per_edge"] = allocations.floats_per_edge(
+            lambda: trainer.train(task), graph.num_nodes, graph.num_edges, graph.device
+        )
+    return reference
+
+
+def _steps_to_settle(bench: Workbench) -> int:
+    return STEPS_TO_SETTLE if bench.graph.num_edges < EDGES_THAT_REPAY_AT_ONCE else 0
+
+
+def _gradients(trainer: Trainer) -> Named:
+    return {name: p.grad for name, p in trainer.model.named_parameters() if p.grad is not None}
+
+
+def _attempt_all(
+    case: Case, bench: Workbench, reference: _Reference, seconds: float, *, ours: bool
+) -> Record:
+    records = {}
+    for name, side in SIDES.items():
+        if name in case.sides and side.ours == ours:
+            start = time.monotonic()
+            try:
+                record = _measure_side(name, case, bench, reference, seconds)
+            except Exception as error:  # noqa: BLE001 - the other sides still count
+                record = results.failure(error)
+            records[name] = record | {"wall_seconds": time.monotonic() - start}
+    return records
+
+
+def _measure_side(
+    name: str, case: Case, bench: Workbench, reference: _Reference, seconds: float
+) -> Record:
+    """A step is None where it ran out of memory."""
+    side = SIDES[name]
+    record: Record = {"status": "ok", **dict.fromkeys(side.steps)}
+    for step in side.steps:
+        if (name, step) in case.too_large:
+            continue
+        share = INFERENCE_SHARE if step == "infer" else 1 - INFERENCE_SHARE
+        with suppress(torch.cuda.OutOfMemoryError):
+            record[step] = _Run(side, step, case, bench).measure(reference, seconds * share)
+        if record[step] is None:
+            gc.collect()  # the failed step's traceback may still hold its tensors
+        elif not agree(record[step]["output_error"], record[step].get("gradient_error")):
+            record["status"] = "mismatch"
+    return record
+
+
+class _Run:
+    """One kind of step of one side."""
+
+    def __init__(self, side: Side, step: str, case: Case, bench: Workbench) -> None:
+        self._side, self._step, self._bench = side, step, bench
+        self._entry: Entry = side.set_up(case, bench)
+        task = self._entry.task
+        self._device = task.x.device
+        self._memory = MemoryMeter(self._device, inputs=task.nbytes)
+        options = {"capturable": True} if side.replayed and task.x.is_cuda else {}
+        self._trainer = Trainer(self._entry.framework, case.subject, case.width, task, **options)
+        self._trainer.model.train(step == "train")
+        self._python_runs = self._kernel_calls = 0
+
+    def measure(self, reference: _Reference, seconds: float) -> Record:
+        """The step that is checked is the last before the timed ones, and like them."""
+        plain, task = getattr(self._trainer, self._step), self._entry.task
+        counted = self._counted(lambda: plain(task))
+        call = ag.replay(counted) if self._side.replayed else lambda: plain(task)
+        warm_up = _STEPS_TO_CAPTURE if self._side.replayed else _steps_to_settle(self._bench)
+        compiled_before, outputs = compilation.counts(), []
+        ag.reset_report()
+        firsts = [time_once(call, self._device) for _ in range(warm_up if self._side.ours else 0)]
+        self._load(reference.weights)
+        python_runs = self._python_runs
+        with nullcontext() if self._side.ours else self._entry.framework.as_reference():
+            firsts.append(time_once(lambda: outputs.append(call()), self._device))
+        record = self._errors(outputs.pop(), reference)
+        if not self._side.replayed:
+            self._kernel_calls = ag.report().accelerated
+        compiled = {key: n - compiled_before[key] for key, n in compilation.counts().items()}
+        if compiled["graphs"]:
+            record["compiled"] = compiled
+            gc.collect()
+            gc.freeze()  # or every later collection would walk the compiler's objects
+        self._memory.reset_peak()
+        record["time"] = asdict(
+            Timing.of(repeat_for(seconds, lambda: time_once(call, self._device)))
+        )
+        record["first_call_ms"] = 1e3 * (max(firsts) if self._side.replayed else firsts[0])
+        record["our_kernels"] = self._kernel_calls > 0
+        if self._side.replayed:
+            record["replayed"] = self._python_runs == python_runs
+            return record | {"peak_bytes": None}  # a replay allocates nothing
+        return record | {"peak_bytes": self._memory.peak()}
+
+    def _counted(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """A step that is really replayed stops running as Python. Its last run was the capture."""
+
+        def counted() -> Tensor:
+            before = ag.report().accelerated
+            out = step()
+            self._python_runs += 1
+            self._kernel_calls = ag.report().accelerated - before
+            return out
+
+        return counted
+
+    @torch.no_grad()
+    def _load(self, weights: Named) -> None:
+        translated = self._entry.translate(weights)
+        for name, parameter in self._trainer.model.named_parameters():
+            if parameter.requires_grad:
+                parameter.copy_(translated[name])
+
+    def _errors(self, output: Tensor, reference: _Reference) -> Record:
+        errors = {"output_error": row_error(output, reference.output)}
+        if self._step == "train":
+            expected = self._entry.translate(reference.gradients)
+            found = _gradients(self._trainer)
+            names = [name for name, _ in self._trainer.model.named_parameters()]
+            vectors = [
+                torch.cat([of[name].flatten() for name in names]) for of in (found, expected)
+            ]
+            errors["gradient_error"] = norm_error(*vectors)
+        return errors
