@@ -1,4 +1,4 @@
-"""Speed-ups read from one record, and summed up over many. Where there is none, a `Gap` says why."""
+"""Speed-ups read from one record, and summed up over many. A `Gap` says why there is none."""
 
 from __future__ import annotations
 

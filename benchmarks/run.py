@@ -15,7 +15,7 @@ import torch
 
 from adaptive_gnn.cli.arguments import device, positive_float, positive_int
 from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
-from benchmarks import environment, progress, results, too_large
+from benchmarks import dgl_build, environment, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.sides import SIDES
 from benchmarks.suites import SUITES
@@ -31,9 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.commit = options.commit or environment.current_commit()
     try:
         cases = _plan(options)
+        if "dgl" in options.sides:
+            dgl_build.peer(options.device)
         options.out.parent.mkdir(parents=True, exist_ok=True)
         options.out.open("a").close()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError, RuntimeError) as error:
         parser.error(str(error))
     runner = _Runner(options, deadline=started + options.budget)
     runner.run(runner.not_done(cases), restart_argv=argv)

@@ -54,31 +54,26 @@ def _by_model(records: list[Record], figures: dict[str, ratios.Ratio], heading: 
 def _measured_rows(rows: list[Row]) -> str:
     """Rows that would say nothing but "not measured" are named below the table."""
     empty = [row for row in rows if set(list(row.values())[1:]) <= {Gap.MISSING.value, ""}]
-    names = "; ".join(
-        next(iter(row.values())).lower()[0] + next(iter(row.values()))[1:] for row in empty
-    )
-    parts = (
-        table([row for row in rows if row not in empty], ""),
-        names and f"Not measured: {names}.",
-    )
-    return "\n\n".join(filter(None, parts))
+    shown = table([row for row in rows if row not in empty], "")
+    names = "; ".join(next(iter(row.values())) for row in empty)
+    return f"{shown}\n\nNot measured: {names}.".lstrip() if empty else shown
 
 
 def large_models(sources: Sources) -> str:
-    figures = {f"Training, against {name}": over(peer) for peer, name in PEERS.items()}
-    figures["Training, against the fastest peer"] = over("fastest")
-    figures["Compiled training, against the fastest peer"] = over("fastest", mode="compiled")
+    figures = {f"training, against {name}": over(peer) for peer, name in PEERS.items()}
+    figures["training, against the fastest peer"] = over("fastest")
+    figures["compiled training, against the fastest peer"] = over("fastest", mode="compiled")
     for peer in ("stock", "pyg-csr", "dgl"):
-        figures[f"Inference, against {PEERS[peer]}"] = over(peer, "infer")
+        figures[f"inference, against {PEERS[peer]}"] = over(peer, "infer")
     return _measured_rows(_by_model(select(sources.gpu, "large"), figures, "Patched PyG"))
 
 
 def small_models(sources: Sources) -> str:
     rows = []
     for suite, label, mode in (
-        ("small", "Small graphs", "patched"),
-        ("small", "Small graphs, replayed", "replay"),
-        ("minibatch", "Mini-batches", "patched"),
+        ("small", "small graphs", "patched"),
+        ("small", "small graphs replayed", "replay"),
+        ("minibatch", "mini-batches", "patched"),
     ):
         figures = {f"{label}, {words}": over("stock", step, mode) for step, words in STEPS.items()}
         rows += _by_model(select(sources.gpu, suite), figures, "Against stock PyG")
@@ -163,4 +158,5 @@ def census(sources: Sources) -> str:
     if not records:
         return "Not measured."
     others = [r["subject"] for r in records if not r["fused"] or r["status"] != "ok"]
-    return f"{len(records) - len(others)} of {len(records)} layers have none. The others: {', '.join(sorted(others))}."
+    count = f"{len(records) - len(others)} of {len(records)} layers have none."
+    return f"{count} The others are {', '.join(sorted(others))}."

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -123,58 +124,53 @@ class _Run:
         options = {"capturable": True} if side.replayed and task.x.is_cuda else {}
         self._trainer = Trainer(self._entry.framework, case.subject, case.width, task, **options)
         self._trainer.model.train(step == "train")
-        self._python_runs = self._kernel_calls = 0
 
     def measure(self, reference: _Reference, seconds: float) -> Record:
-        """The step that is checked is the last before the timed ones, and like them."""
-        plain, task = getattr(self._trainer, self._step), self._entry.task
-        counted = self._counted(lambda: plain(task))
-        call = ag.replay(counted) if self._side.replayed else lambda: plain(task)
-        warm_up = _STEPS_TO_CAPTURE if self._side.replayed else _steps_to_settle(self._bench)
+        """The step that is checked comes right before the timed ones, and runs as they do."""
+        side, call = self._side, partial(getattr(self._trainer, self._step), self._entry.task)
+        step = ag.replay(call) if side.replayed else call
+        timed = partial(time_once, step, self._device)
         compiled_before, outputs = compilation.counts(), []
-        ag.reset_report()
-        firsts = [time_once(call, self._device) for _ in range(warm_up if self._side.ours else 0)]
+        firsts = self._warm_up(timed)
         self._load(reference.weights)
-        python_runs = self._python_runs
-        with nullcontext() if self._side.ours else self._entry.framework.as_reference():
-            firsts.append(time_once(lambda: outputs.append(call()), self._device))
+        ag.reset_report()
+        with nullcontext() if side.ours else self._entry.framework.as_reference():
+            firsts.append(time_once(lambda: outputs.append(step()), self._device))
         record = self._errors(outputs.pop(), reference)
-        if not self._side.replayed:
-            self._kernel_calls = ag.report().accelerated
         compiled = {key: n - compiled_before[key] for key, n in compilation.counts().items()}
         if compiled["graphs"]:
             record["compiled"] = compiled
             gc.collect()
             gc.freeze()  # or every later collection would walk the compiler's objects
         self._memory.reset_peak()
-        record["time"] = asdict(
-            Timing.of(repeat_for(seconds, lambda: time_once(call, self._device)))
-        )
-        record["first_call_ms"] = 1e3 * (max(firsts) if self._side.replayed else firsts[0])
-        record["our_kernels"] = self._kernel_calls > 0
-        if self._side.replayed:
-            record["replayed"] = self._python_runs == python_runs
-            return record | {"peak_bytes": None}  # a replay allocates nothing
-        return record | {"peak_bytes": self._memory.peak()}
+        timing, report = Timing.of(repeat_for(seconds, timed)), ag.report()
+        record |= {
+            "time": asdict(timing),
+            "first_call_ms": 1e3 * (sum(firsts) if side.replayed else firsts[0]),
+            "peak_bytes": None if side.replayed else self._memory.peak(),  # it allocates nothing
+            "our_kernels": report.accelerated > 0,
+        }
+        if side.replayed:
+            record["replayed"] = report.replayed == 1 + timing.samples
+        if reasons := {entry["reason"] for entry in report.to_dict()["fallback_reasons"]}:
+            record["bypass_reasons"] = sorted(reasons)
+        return record
 
-    def _counted(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        """A step that is really replayed stops running as Python. Its last run was the capture."""
-
-        def counted() -> Tensor:
-            before = ag.report().accelerated
-            out = step()
-            self._python_runs += 1
-            self._kernel_calls = ag.report().accelerated - before
-            return out
-
-        return counted
+    def _warm_up(self, timed: Callable[[], float]) -> list[float]:
+        """Until the patch has settled on its kernels, or the step has been captured."""
+        if not self._side.replayed:
+            return [timed() for _ in range(_steps_to_settle(self._bench) * self._side.ours)]
+        ag.reset_report()
+        seconds: list[float] = []
+        while len(seconds) < _STEPS_TO_CAPTURE and not ag.report().replayed:
+            seconds.append(timed())
+        return seconds
 
     @torch.no_grad()
     def _load(self, weights: Named) -> None:
         translated = self._entry.translate(weights)
         for name, parameter in self._trainer.model.named_parameters():
-            if parameter.requires_grad:
-                parameter.copy_(translated[name])
+            parameter.copy_(translated[name])
 
     def _errors(self, output: Tensor, reference: _Reference) -> Record:
         errors = {"output_error": row_error(output, reference.output)}
