@@ -19,7 +19,7 @@ from benchmarks.case import Case, Record, Workbench
 
 from . import SIDES, compilation
 
-_STAND_INS = {
+SIZES = {
     "small": (200_003, 2_000_003),
     "middle": (400_009, 25_000_009),
     "huge": (1_000_003, 40_000_003),
@@ -45,7 +45,7 @@ def plan(
     for model in reversed(models):
         for side in sides:
             for width in widths:
-                for name, (_, edges) in _STAND_INS.items():
+                for name, (_, edges) in SIZES.items():
                     sizes = compilation.overflows(round(edges * scale), (width, RANDOM_INPUTS))
                     key = model, side, width, "" if SIDES[side].ours else sizes
                     cases.setdefault(key, Case("compilation", name, model, width, (side,)))
@@ -78,7 +78,7 @@ def compile_one(case: Case, on: torch.device, scale: float) -> Record:
 
 
 def _first_step(case: Case, on: torch.device, scale: float) -> Record:
-    nodes, edges = (max(round(size * scale), 3) for size in _STAND_INS[case.graph])
+    nodes, edges = (max(round(size * scale), 3) for size in SIZES[case.graph])
     graph = GraphData(case.graph, nodes, torch.randint(nodes, (2, edges), device=on))
     entry = SIDES[case.sides[0]].set_up(case, Workbench(graph))
     trainer = Trainer(entry.framework, case.subject, case.width, entry.task)

@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 from dataclasses import replace
@@ -20,9 +19,7 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def launch(out, monkeypatch):
-    monkeypatch.setattr(gc, "freeze", lambda: None)
-    monkeypatch.setattr(gc, "collect", lambda: 0)
+def launch(out, no_collections):
     small = ("--scale", "0.0005", "--effort", "0.01", "--widths", "16", "--commit", "abc")
     yield lambda suite, *arguments: run.main([suite, *small, "--out", str(out), *arguments])
     torch.backends.cuda.matmul.allow_tf32 = False  # on a GPU the runner turns it on
@@ -51,6 +48,16 @@ def test_every_operator_agrees_with_float64(launch, out):
     assert records[0]["versions"]["torch"] == torch.__version__
     if torch.cuda.is_available():
         assert set(records[0]["cusparse"]) == {"CSR_ALG2", "CSR_ALG3"}
+
+
+def test_a_wide_sum_is_checked_and_timed_in_bfloat16_too(launch, out, monkeypatch):
+    arguments = "operators", *ARXIV, "--operators", "sum", "--widths", "256"
+    assert launch(*arguments) == 0
+    (record,) = results.read(out)
+    assert 0 < record["bfloat16_error"] < 1e-2 and record["bfloat16"]["samples"] >= 2
+    gspmm = ag.gspmm
+    monkeypatch.setattr(ag, "gspmm", lambda *given: gspmm(*given) * (4 / given[3].itemsize))
+    assert launch(*arguments, "--commit", "def") == 1
 
 
 def test_a_wrong_operator_is_a_mismatch(launch, out, monkeypatch):
@@ -116,7 +123,7 @@ def test_each_graph_is_built_once(out, launch, measured, monkeypatch):
 def test_no_case_starts_after_the_budget(launch, measured, capsys):
     assert launch("large", *ARXIV, "--budget", "1e-9") == 0
     assert not measured
-    assert "6 left" in capsys.readouterr().out
+    assert "8 left" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import gc
 import importlib
 import importlib.util
 
@@ -8,10 +7,10 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.datasets.synthetic import planted_communities
-from benchmarks import results, run, tables
+from benchmarks import dgl_build, results, run, tables
 from benchmarks.sampling import layers
 from benchmarks.sampling.reference import Reference, WrongSample
-from benchmarks.suites import dgl_peer, sampling
+from benchmarks.suites import sampling
 from benchmarks.targets import outcomes
 from tests.support.sampling import NODES, lumpy_edges, lumpy_graph, lumpy_weights
 
@@ -19,15 +18,13 @@ SEEDS = torch.arange(8)
 
 
 @pytest.fixture
-def launch(tmp_path, monkeypatch):
+def launch(tmp_path, monkeypatch, no_collections):
     if importlib.util.find_spec("dgl") is None:
         pytest.skip("needs DGL")
-    dgl_peer.framework()
+    dgl_build.framework()
     sizes = {"races.BATCHES": 3, "races.WALKERS": 64, "races.LAYER_SIZES": (9, 9)}
     for name, size in (sizes | {"learning.EPOCHS": 1}).items():
         monkeypatch.setattr(f"benchmarks.sampling.{name}", size)
-    monkeypatch.setattr(gc, "freeze", lambda: None)
-    monkeypatch.setattr(gc, "collect", lambda: 0)
     data, graph, out = planted_communities(200, 12), tmp_path / "graph.npz", tmp_path / "out"
     fields = {name: getattr(data, name) for name in ("x", "y", "train_mask", "test_mask")}
     np.savez(graph, indptr=data.indptr(), indices=data.edge_index[0], **fields)
@@ -52,6 +49,27 @@ def test_every_job_runs_and_is_tabulated(launch, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "Sampling on the CPU: an epoch" in printed and "accuracy with PyG's loader" in printed
     assert "| ladies, 8 | 3 batches |" in printed and "Sampling: LADIES" not in printed
+
+
+def test_dgls_other_samplers_are_checked_and_timed(launch, monkeypatch):
+    monkeypatch.setattr("benchmarks.sampling.others._BATCHES", 2)
+    records = launch("sampling-others")
+    assert [r.get("failure", r["status"]) for r in records] == ["ok"] * len(sampling.OTHERS)
+    assert all(record["seeds"] == 16 and record["speedup"] > 0 for record in records)
+
+
+def test_edges_under_the_wrong_ids_get_no_time(launch, monkeypatch):
+    kind = importlib.import_module("dgl").dataloading.ShaDowKHopSampler
+    sample = kind.sample
+
+    def shifted(*arguments):
+        batch = sample(*arguments)
+        batch[2].edata["_ID"] = batch[2].edata["_ID"].roll(1)
+        return batch
+
+    monkeypatch.setattr(kind, "sample", shifted)
+    (record,) = launch("sampling-others", "--models", "shadow")
+    assert "exists under its id" in record["failure"]
 
 
 def test_a_wrong_sample_gets_no_time(launch, monkeypatch):

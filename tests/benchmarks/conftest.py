@@ -1,0 +1,10 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture
+def no_collections(monkeypatch):
+    """The runner's collections are slow, and its freezing would outlast the test."""
+    for name in ("collect", "freeze", "unfreeze"):
+        monkeypatch.setattr(gc, name, lambda: 0)
