@@ -7,4 +7,4 @@ import pytest
 def no_collections(monkeypatch):
     """The runner's collections are slow, and its freezing would outlast the test."""
     for name in ("collect", "freeze", "unfreeze"):
-        monkeypatch.setattr(gc, name, lambda: 0)
+        monkeypatch.setattr(gc, name, lambda *generation: 0)

@@ -31,7 +31,7 @@ def sides(model, *names, data=None):
 
 
 def assert_agrees(side):
-    assert side.get("failure", side["status"]) == "ok"
+    assert side["status"] == "ok", side
     assert side["train"]["output_error"] < 1e-4 and side["train"]["gradient_error"] < 1e-3
 
 
@@ -78,6 +78,7 @@ def test_one_compilation_serves_graphs_of_other_sizes(monkeypatch):
     monkeypatch.setattr(compilation, "BACKEND", "eager")
     monkeypatch.setattr(pyg_models, "_compiled", {})
     first, second = (sides("gcn", "pyg-compile", data=data) for data in (graph(), graph(43, 300)))
+    assert_agrees(first["pyg-compile"])
     assert first["pyg-compile"]["train"]["compiled"]["graphs"] == 1
     assert "compiled" not in second["pyg-compile"]["train"]
     assert_agrees(second["pyg-compile"])
