@@ -7,14 +7,17 @@ a trainer's log of losses does not count as part of its step.
 
 from __future__ import annotations
 
+import dis
 import importlib
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -30,11 +33,19 @@ from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.reach import FRAMEWORKS, Reach, is_library, package
 
 MISSING: Any = object()
+_STEP = "step"
 _MAX_OBJECTS = 100_000
 _REFLECTION = frozenset(("vars", "getattr", "__dict__", "asdict", "attrgetter"))
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
-_MACHINERY = ("torch._", "torch.cuda", "dgl.graph_index", "logging", "threading")
+_MACHINERY = (
+    "torch._",
+    "torch.cuda",
+    "dgl.graph_index",
+    "torch_geometric.inspector",
+    "logging",
+    "threading",
+)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _GLOBAL_HOOKS = [
     hooks
@@ -42,6 +53,11 @@ _GLOBAL_HOOKS = [
     for name, hooks in vars(importlib.import_module(module)).items()
     if name.startswith("_global_") and isinstance(hooks, dict)
 ]
+
+
+@lru_cache(maxsize=1024)
+def _imports(code: CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
 
 
 class Places:
@@ -62,7 +78,7 @@ class Places:
         self._ran = {id(code) for code, _ in reach.code.values()}
         self._names: set[str] = set()
         self.seen: dict[int, Any] = {}
-        self._queue: deque[tuple[Any, str]] = deque([(step, "the step")])
+        self._queue: deque[tuple[Any, str]] = deque([(step, _STEP)])
         self._queue += [(value, type(value).__name__) for value in arguments]
         named: dict[tuple[int, str], dict[str, Any]] = {}
         for code, names in reach.code.values():
@@ -70,6 +86,8 @@ class Places:
             named.update(((id(names), name), names) for name in code.co_names if name in names)
         for (_, name), names in named.items():
             self._item(names, name, name)
+        imported = {name for code, _ in reach.code.values() for name in _imports(code)}
+        self._queue += [(sys.modules.get(name), name) for name in imported]
         self._queue += [(hooks, "a global hook") for hooks in _GLOBAL_HOOKS]
         self._drain()
         self._queue += [(value, type(value).__name__) for value in reach.objects.values()]
@@ -102,7 +120,8 @@ class Places:
         elif cls is FunctionType:
             self._function(value, name)
         elif cls in (MethodType, BuiltinFunctionType):
-            self._queue += [(value.__self__, name), (getattr(value, "__func__", None), name)]
+            owner = type(value.__self__).__name__ if name == _STEP else name
+            self._queue += [(value.__self__, owner), (getattr(value, "__func__", None), name)]
         elif issubclass(cls, partial):
             self._queue += [(part, name) for part in (value.func, value.args, value.keywords)]
         elif issubclass(cls, ModuleType):
@@ -159,7 +178,8 @@ class Places:
             elif isinstance(member, property):
                 self._queue.append((member.fget, name))
             elif type(member) is FunctionType:
-                if key in self._names or key in ("forward", "__call__"):
+                self._queue.append((member, name))
+                if key in self._names or id(member.__code__) in self._ran:
                     self._attribute(cls, key, name)
             elif key in self._names and not hasattr(type(member), "__get__"):
                 self._attribute(cls, key, name)
