@@ -1,1 +1,1 @@
-"""The benchmark suites: `python -m benchmarks.run`, then `python -m benchmarks.tables`."""
+"""The benchmark suites: `python -m benchmarks.run`, then `benchmarks.tables` or `benchmarks.page`."""
