@@ -45,7 +45,7 @@ def append(path: Path, record: Record) -> None:
 
 def read(path: Path) -> list[Record]:
     """The last record of each case, oldest first. Other lines are skipped with a warning."""
-    latest = {}
+    latest: dict[tuple, Record] = {}
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not line.strip():
             continue

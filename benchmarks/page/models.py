@@ -138,9 +138,8 @@ def overheads(sources: Sources) -> str:
     what = "Largest tensor of an attention step, other than those of a row a node"
     figures[what] = cells.span(largest, " floats an edge")
     for side, label in (("pyg-compile", "stock PyG"), ("compiled", "patched PyG")):
-        seconds = [
-            r["seconds"] for r in where(passed(select(sources.gpu, "compilation")), side=side)
-        ]
+        models = where(passed(select(sources.gpu, "compilation")), side=side)
+        seconds = [record["seconds"] for record in models if record["cache_misses"]]
         figures[f"`torch.compile` of {label}, on one core with no cache"] = cells.span(
             seconds, " s"
         )

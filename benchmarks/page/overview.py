@@ -34,6 +34,7 @@ def machines(sources: Sources) -> str:
                 "Machine": device,
                 "Software": ", ".join(sorted(versions)),
                 "Suites": ", ".join(f"`{name}`" for name in sorted({r["suite"] for r in records})),
+                "`--effort`": cells.span(r["effort"] for r in records if "effort" in r),
                 "Commits": ", ".join(dict.fromkeys(record["commit"] for record in records)),
             }
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +61,7 @@ class Plot:
 
 
 def _plot(
-    title: str, key: str, rows: tuple[str, ...], series: dict[str, tuple[list[Record], Ratio]]
+    title: str, key: str, rows: tuple[str, ...], series: Mapping[str, tuple[list[Record], Ratio]]
 ) -> Plot:
     points: dict[str, dict[str, tuple[float, ...]]] = {label: {} for label in series}
     for label, (records, ratio) in series.items():

@@ -46,7 +46,7 @@ class _Preprocessed(Model):
             if hasattr(layer, "add_self_loops"):
                 layer.add_self_loops = layer.normalize = False
 
-    def forward(self, x: Tensor, *edges: Any) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, *edges: Any) -> Tensor:
         return self.second(self.first(x, *edges).relu(), *edges)
 
 
