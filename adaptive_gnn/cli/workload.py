@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--models",
         nargs="+",
         metavar="MODEL",
-        help="gcn, gin, sage-sum, sage-mean, sage-max or gat",
+        help="gcn, gin, sage-sum, sage-mean, sage-max, gat, gatv2 or transformer",
     )
     parser.add_argument(
         "--framework",
