@@ -2,7 +2,7 @@
 # Takes the GPU figures, step by step. benchmarks/README.md describes the steps.
 set -uo pipefail
 
-all="compile large operators small minibatch census accuracy dgl dgl-accuracy sampling samplers collect tests"
+all="compile static large operators small minibatch census accuracy dgl dgl-accuracy sampling samplers collect tests"
 usage() {
     echo "usage: [BUDGET=SECONDS] $0 ACTIVATE FOLDER STEP... [-- options of benchmarks.run]" >&2
     echo "ACTIVATE is a script that, once sourced, makes Python find DGL's CUDA build." >&2
@@ -48,7 +48,7 @@ with_cuda_build() (
 suites() { # RESULTS SUITE... [OPTION...]
     local budget=()
     [[ -z ${BUDGET:-} ]] || budget=(--budget $((BUDGET > SECONDS ? BUDGET - SECONDS : 1)))
-    "$python" -m benchmarks.run "${@:2}" --out "$folder/$1.jsonl" --compact \
+    "$python" -m benchmarks.run "${@:2}" --out "$folder/$1.jsonl" --device cuda --compact \
         "${commit[@]}" "${budget[@]}" "${options[@]}"
 }
 
@@ -58,8 +58,12 @@ run_tests() {
     "$python" -m pytest -q -m gpu -p no:benchmark "${parallel[@]}" "$@"
 }
 
-step_compile() { "$python" -m benchmarks.precompile --out "$folder/results.jsonl" "${commit[@]}"; }
+step_compile() { "$python" -m benchmarks.precompile --device cuda --out "$folder/results.jsonl" "${commit[@]}"; }
 step_large() { with_cuda_build suites results large --effort 0.5 ${sides:+--with "${sides[@]}"}; }
+step_static() {
+    with_cuda_build suites results large --effort 0.5 --with "${sides[@]}" pyg-compile-static \
+        --graphs COLLAB --models gcn gat --widths 64
+}
 step_small() { suites results small --effort 0.5 --with replay; }
 step_minibatch() { suites results minibatch --effort 0.5; }
 step_accuracy() { suites results accuracy; }
@@ -90,13 +94,13 @@ step_collect() {
 }
 
 step_tests() {
+    "$python" -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no GPU')" || return
     local failed=0
     run_tests tests || failed=1
     with_cuda_build run_tests tests/dgl || failed=1
     return $failed
 }
 
-"$python" -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no GPU')" || exit
 for step in "${steps[@]}"; do
     if ((SECONDS >= ${BUDGET:-SECONDS + 1})); then
         echo "== $step: not started, the budget is spent"

@@ -143,6 +143,9 @@ def overheads(sources: Sources) -> str:
         figures[f"`torch.compile` of {label}, on one core with no cache"] = cells.span(
             seconds, " s"
         )
+    static = Summary.of(large, over("pyg-compile", mode="pyg-compile-static")).values
+    what = "Compiled PyG's time with dynamic shapes, as timed here, over that with fixed ones"
+    figures[what] = cells.span(static, f"x, in {len(static)} cases")
     for suite in ("large", "small", "minibatch"):
         shares = [
             r["bypassed"] for r in passed(select(sources.gpu, suite)) if r["bypassed"] is not None

@@ -44,7 +44,7 @@ class _Reference:
 def measure(case: Case, bench: Workbench, seconds: float) -> Record:
     """A record for each of `case.sides`, and for attention the evidence that it is fused."""
     record: Record = {}
-    if not case.sides and case.subject not in ATTENTION:
+    if not case.sides and not _needs_evidence(case):
         return record
     with ag.patch():
         reference = _first_step(case, bench, record)
@@ -55,12 +55,17 @@ def measure(case: Case, bench: Workbench, seconds: float) -> Record:
     return record | ({"sides": sides} if sides else {})
 
 
+def _needs_evidence(case: Case) -> bool:
+    """On a small graph, a weight matrix can be larger than edges x width."""
+    return case.suite == "large" and case.subject in ATTENTION
+
+
 def _first_step(case: Case, bench: Workbench, record: Record) -> _Reference:
     task, graph = bench.derived(node_task), bench.graph
     trainer = Trainer(FRAMEWORK, case.subject, case.width, task)
     weights = {name: value.detach().clone() for name, value in trainer.model.named_parameters()}
     reference = _Reference(weights, trainer.train(task), _gradients(trainer))
-    if case.subject in ATTENTION:
+    if _needs_evidence(case):
         for _ in range(_steps_to_settle(bench)):
             trainer.train(task)
         record["narrowest"] = min(case.width, task.num_classes)
