@@ -1,1 +1,1 @@
-"""The benchmark suites: `python -m benchmarks.run`, then `benchmarks.tables` or `benchmarks.page`."""
+"""The benchmark suites: `python -m benchmarks.run`, then `.tables` or `.page`."""
