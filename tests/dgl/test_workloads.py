@@ -116,4 +116,4 @@ def test_each_group_of_operators_has_its_own_target():
     speedups = {"sum": 1.0, "weighted-sum": 9.0, "mean": 0.1, "max": 2.0, "dot": 2.0}
     records = [common | {"subject": key, "speedup": value} for key, value in speedups.items()]
     judged = [(outcome.measured, outcome.met) for outcome in outcomes(records)]
-    assert judged == [("3.00x DGL", True), ("2.00x DGL", False)]
+    assert judged == [("2.00x DGL", False), ("3.00x DGL", True)]
