@@ -133,7 +133,9 @@ class Plan:
         self.blocks = purse.buy(blocks, block, 0.25 if blocks * block < purse.left / 4 else 0.1)
         each = bounds.arena_bytes() + max(self.piece, 4 * bounds.tray)
         wanted = self.batches * each if self.batches > 1 else 0
-        arena = purse.buy(min(wanted, (purse.left + self._batch) * 3 // 10), 1, 0.6)
+        # The more rows the GPU caches, the less one more in RAM saves against a larger hyperbatch.
+        caches = purse.left + self._batch + self.gpu_rows * self.row_size
+        arena = purse.buy(min(wanted, caches * 3 // 10), 1, 0.6)
         # Without a disk to spill to, the spill's memory decides the size of a hyperbatch.
         share = 0.5 if self.in_memory else 0.98
         self._most_rows = rows - self.gpu_rows
