@@ -58,7 +58,7 @@ struct Forward {
   DEVICE void write(Index row, bool is_empty) {
     const Real inverse = is_empty ? Real(0) : 1 / (state[TOTAL] + Real(args.floor));
     each_feature([&](int k, int i) { state[k * VEC + i] *= inverse; });
-    if (args.out) spot.write<Out, Spread::full>(args.out, row, state);
+    if (args.out) spot.write<Real, Spread::full>(args.out, row, state);
     if (args.addend) {
       Held<Out, Spread::full> addend;
       addend.load(args.addend, args.addend_per_row ? row : 0, spot);

@@ -23,7 +23,7 @@ struct Backward {
 
   DEVICE void start(const Edge& fixed, Index row, bool is_first_part) {
     if (BY_SOURCE) return;
-    Held<Out, Spread::full> out;
+    Held<Real, Spread::full> out;
     out.load(args.out, row, spot);
     own.grad.load(args.grad, row, spot);
     const Statistics statistics = *spot.address<Spread::head>(args.statistics, row);

@@ -18,7 +18,7 @@ struct Args {
   void* result;         // with the addend, if there is one
   const void* addend;
   i64 addend_per_row;  // else all rows share one
-  void* out;           // without the addend, for backward; optional
+  void* out;           // of Real and without the addend, for backward; optional
   Statistics* statistics;
   const unsigned char* keep;  // per edge and head, in the given order
   const void* grad;

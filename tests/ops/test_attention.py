@@ -30,6 +30,17 @@ def test_outputs_and_gradients(cuda_backend, name, heads, depth, dtype, options)
     Case(name, heads, depth, cuda_backend, **options).check(dtype)
 
 
+def test_a_lone_edge_gives_its_score_no_gradient_in_16_bits(cuda_backend):
+    """Its weight is 1 whatever the score. Dropout makes the result inexact in 16 bits."""
+    edges = (torch.randint(23, (19,)), torch.randperm(19))
+    case = Case("gatv2", 3, 12, cuda_backend, edges, dropout=0.3)
+    inputs = [t.to(cuda_backend, torch.bfloat16).requires_grad_() for t in case.inputs]
+    out = case.ours(*inputs)
+    _, *of_scores = torch.autograd.grad(out, inputs, torch.randn_like(out))
+    assert max(grad.abs().max() for grad in of_scores) < 1e-3
+    assert fused_calls() == 3
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", range(len(SHAPES)))
 @pytest.mark.parametrize("form", range(len(FORMS)))

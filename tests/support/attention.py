@@ -85,10 +85,7 @@ class Case:
         """Compares the output and every gradient, and makes sure that the kernels ran."""
         ag.reset_report()
         inputs = [tensor.to(dtype) for tensor in self.inputs]
-        with pytest.MonkeyPatch.context() as patch:
-            if dtype.itemsize == 2:  # backward reads the rounded result, so errors add up
-                patch.setitem(oracle.TOLERANCE, dtype, 4 * oracle.TOLERANCE[dtype])
-            oracle.assert_matches(self.ours, self.exact, inputs, self.device)
+        oracle.assert_matches(self.ours, self.exact, inputs, self.device)
         assert fused_calls() == ag.report().accelerated == 3
 
 

@@ -83,7 +83,11 @@ def backward(
     grad: Tensor,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    """The gradient of each wanted operand, with its shape and type; None for the others."""
+    """The gradient of each wanted operand, with its shape and type; None for the others.
+
+    The scores' gradients are differences from ``dot(grad, out)``, so they are only as exact as
+    ``out``, which had better not be rounded to 16 bits.
+    """
     keep, wanted = _readable_mask(op, keep), tuple(wanted)
     if not is_fused(op, graph):
         with torch.no_grad():
@@ -101,6 +105,7 @@ def backward(
             results[i] = torch.empty_like(inputs[i])
             if side == "u" and digests is None:
                 digests = statistics.new_empty((graph.num_dst, op.heads, 4))
+    out = out if out.dtype is op.real else out.to(op.real)
     out, statistics, grad = readable(out, 16), readable(statistics, 16), readable(grad, 16)
     words = [0, 0, 0, *addresses_of([out, statistics, keep, grad, digests, *results, *inputs])]
     by_destination.launch(words, constants)
@@ -112,14 +117,14 @@ def backward(
 
 
 class Attend(torch.autograd.Function):
-    """It saves a second result, without the addend, so callers are free to edit theirs."""
+    """It saves a second result, unrounded and without the addend. Callers may edit theirs."""
 
     @staticmethod
     def forward(ctx: Any, call: _Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
         op, graph, constants, keep, _ = call
         ctx.call = (op, graph, constants, addend is not None and addend.dim() == 1)
         rows, device = (graph.num_dst, op.heads), graph.device
-        out = torch.empty((*rows, op.depth), dtype=op.dtype, device=device)
+        out = torch.empty((*rows, op.depth), dtype=op.real, device=device)
         statistics = torch.empty((*rows, 2), dtype=op.real, device=device)
         result = _launch_forward(call, tensors, addend, out, statistics)
         ctx.save_for_backward(keep, out, statistics, *tensors)
