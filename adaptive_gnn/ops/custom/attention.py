@@ -110,6 +110,8 @@ def attend(
     if dropout:
         ones = tensors[0].new_ones((edges.rows("e"), tensors[0].shape[1]), dtype=torch.float32)
         keep = torch.nn.functional.dropout(ones, dropout) != 0
-    own = (list(tensors), keep, kind, dtype, scale, dropout, [guard_scalar(c) for c in constants])
+    is_saved = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    exact = accumulator(dtype) if is_saved else dtype  # backward needs the result unrounded
+    own = (list(tensors), keep, kind, exact, scale, dropout, [guard_scalar(c) for c in constants])
     out: Tensor = _attend(*library.leading(edges), *own)[0]
-    return out.clone()  # backward reads it, and stock code lets the caller edit it
+    return out.to(dtype, copy=True)  # backward reads it, and stock code lets the caller edit it
