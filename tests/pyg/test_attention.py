@@ -97,6 +97,26 @@ def test_a_checkpoint_draws_the_same_mask(cuda_backend, reentrant):
     assert fused_calls() == 4
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_a_lazy_layer_in_a_checkpoint(cuda_backend, name):
+    """Its first run initialises it, and its second must save the same tensors."""
+    x, edges = randn(NUM_NODES, 8, device=cuda_backend), edge_index(cuda_backend)
+
+    def run():
+        layer = KINDS[name](-1, 4, heads=2).to(cuda_backend, torch.float64)
+        return checkpoint(layer, x, edges, use_reentrant=False)
+
+    assert_same(run, x)
+    assert fused_calls() == 8
+
+
+@ON_GPU_ONLY
+def test_a_skip_connection_draws_after_the_mask(backend):
+    layer, x, edges = setting("transformer", backend, dropout=0.5)
+    layer.lin_skip = torch.nn.Sequential(torch.nn.Dropout(0.5), layer.lin_skip)
+    assert_fused(lambda: layer(x, edges), layer, x)
+
+
 def test_edited_edges_are_noticed(cuda_backend):
     layer, x, edges = setting("gat", cuda_backend)
     with ag.patch(strict=True):
@@ -146,8 +166,9 @@ def test_weights_on_request(device, name):
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(name, dtype):
-    bias = name != "transformer"  # the gradient of the keys' bias is nothing but rounding
-    layer, x, edges = setting(name, "cuda", dtype=torch.float32, dropout=0.5, bias=bias)
+    layer, x, edges = setting(name, "cuda", dtype=torch.float32, dropout=0.5)
+    if name == "transformer":  # a softmax ignores it, so its gradient is nothing but rounding
+        layer.lin_key.bias.requires_grad_(False)
     run = torch.autocast("cuda", dtype)(lambda: layer(x, edges))
     assert_fused(run, layer, x, tolerance=8 * oracle.TOLERANCE[dtype])
 

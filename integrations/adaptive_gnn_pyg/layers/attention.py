@@ -6,6 +6,7 @@ Each function gives the layer's result, or None to leave the call to the layer's
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import may_reorder
-from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
+from adaptive_gnn_pyg.layers.unobserved import affine_of, home
 
 _EDGE_METHODS = ("edge_updater", "edge_update")
 
@@ -89,11 +90,14 @@ def _attend(
     form: forms.Form,
     tensors: list[Tensor],
     dtype: torch.dtype,
-    addend: Tensor | None,
+    make_addend: Callable[[], Tensor | None],
     constants: tuple[float, ...] = (),
     scale: float = 1.0,
 ) -> Tensor | None:
-    """``dtype`` is that of the products in the score, whose sum autocast may widen."""
+    """``dtype`` is that of the products in the score, whose sum autocast may widen.
+
+    The addend is made after the mask, as in stock code, since it may draw random numbers too.
+    """
     if not form.fits(tensors, graph):
         return None
     if dtype.itemsize == 2 and tensors[0].is_cuda and torch.is_autocast_enabled("cuda"):
@@ -101,6 +105,7 @@ def _attend(
     dropout = layer.dropout if layer.training else 0.0
     op = form.of(tensors, dtype, scale, dropout)
     keep = draw_keep(graph.num_edges, op.heads, dropout, dtype, graph.device)
+    addend = make_addend()
     if layer.concat or op.heads == 1:
         return attend(op, graph, tensors, constants, keep, addend, flat=True)
     out = attend(op, graph, tensors, constants, keep).mean(dim=1)
@@ -114,8 +119,8 @@ def _with_leaky_scores(
     graph, bias = with_fresh_loops(graph) if layer.add_self_loops else graph, layer.bias
     dtype, slope = torch.promote_types(tensors[0].dtype, att.dtype), (layer.negative_slope,)
     if residual is None:
-        return _attend(layer, graph, form, tensors, dtype, bias, slope)
-    out = _attend(layer, graph, form, tensors, dtype, residual, slope)
+        return _attend(layer, graph, form, tensors, dtype, lambda: bias, slope)
+    out = _attend(layer, graph, form, tensors, dtype, lambda: residual, slope)
     return out if out is None or bias is None else out + bias
 
 
@@ -209,13 +214,14 @@ def transformer(
     if edge_attr is not None:
         form = forms.TRANSFORMER_WITH_EDGES
         tensors.append(_per_head(layer, layer.lin_edge(edge_attr)))
-    is_added = layer.root_weight and layer.lin_beta is None and is_plain(layer.lin_skip)
-    addend = layer.lin_skip(x_dst) if is_added else None
-    out = _attend(layer, graph, form, tensors, key.dtype, addend, (), layer.out_channels**-0.5)
+    is_added = layer.root_weight and layer.lin_beta is None
+
+    def make_addend() -> Any:
+        return layer.lin_skip(x_dst) if is_added else None
+
+    out = _attend(layer, graph, form, tensors, key.dtype, make_addend, (), layer.out_channels**-0.5)
     if out is None or is_added or not layer.root_weight:
         return out
     skip: Tensor = layer.lin_skip(x_dst)
-    if layer.lin_beta is None:
-        return out + skip
     gate: Tensor = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
     return gate * skip + (1 - gate) * out
