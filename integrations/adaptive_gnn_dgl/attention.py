@@ -204,7 +204,9 @@ def _dot_gat(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> A
 def _seam(kind: Any, whole: Callable[..., Any]) -> Shortcut:
     def forward(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
         is_own = original.__globals__.get("edge_softmax") is _EDGE_SOFTMAX
-        out = whole(layer, *args, **kwargs) if is_own else None
+        # Each read of a parametrised vector runs code, which may draw numbers or keep state.
+        is_served = is_own and "parametrizations" not in layer._modules
+        out = whole(layer, *args, **kwargs) if is_served else None
         return degrees.unchecked_forward(original, layer, *args, **kwargs) if out is None else out
 
     return Shortcut(kind, "forward", forward, traceable=True)

@@ -77,6 +77,17 @@ def test_dropout(cuda_backend):
         compare_with_own_code(layer, g, rows(g, "u", 8).to(cuda_backend))
 
 
+@pytest.mark.parametrize(("name", "vector"), [("gat", "attn_l"), ("gatv2", "attn")])
+def test_a_parametrised_vector_is_computed_once(device, name, vector):
+    layer, calls = LAYERS[name](8).double().to(device), []
+    torch.nn.utils.parametrize.register_parametrization(layer, vector, torch.nn.Identity())
+    layer.parametrizations[vector][0].register_forward_hook(lambda *_: calls.append(1))
+    with ag.patch(strict=True):
+        g = graph().to(device)
+        layer(g, rows(g, "u", 8).to(device))
+    assert len(calls) == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["gat", "gatv2", "dot"])
 def test_autocast(name):
