@@ -177,5 +177,6 @@ def simulated_gpu():
         patch.setattr(torch.cuda, "set_device", selected.append)
         patch.setattr(torch.cuda, "current_stream", lambda device=None: stream)
         patch.setattr(torch.cuda, "stream", lambda stream: nullcontext())
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         with gpu:
             yield gpu
