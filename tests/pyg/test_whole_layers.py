@@ -4,16 +4,18 @@ import copy
 import gc
 import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.nn import Identity, Linear, ReLU, Sequential
+from torch.nn import Identity, LazyLinear, Linear, ReLU, Sequential
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 from torch_geometric.nn.conv import gcn_conv
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops.convolution import layout
+from adaptive_gnn.replaying.scope import Scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg.layers import ordering
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
@@ -233,15 +235,47 @@ def test_eps_may_change_before_backward(device, assert_whole):
     assert_whole(run, layer, x)
 
 
-def test_a_lazy_layer_in_a_checkpoint(device, gathers):
+@pytest.mark.parametrize(
+    "make", [lambda: nn.SAGEConv(-1, 4), lambda: nn.GINConv(LazyLinear(4))], ids=["sage", "gin"]
+)
+def test_a_lazy_layer_in_a_checkpoint(device, gathers, make):
     _, x, edges = setting("sage", device)
 
     def run():
-        layer = nn.SAGEConv(-1, 4).to(device, x.dtype)
+        layer = make().to(device, x.dtype)
         return checkpoint(layer, x, edges, use_reentrant=False)
 
     assert_same(run, x)
     assert not gathers
+
+
+@pytest.mark.parametrize(
+    ("make", "learnt", "in_features"),
+    [
+        (lambda: nn.SAGEConv(8, 2), "lin_l", True),
+        (lambda: nn.SAGEConv(8, 2, root_weight=False), "lin_l", True),
+        (lambda: nn.GraphConv(8, 2), "lin_rel", True),
+        (lambda: nn.GCNConv(8, 12, add_self_loops=False), "lin", False),
+        (lambda: nn.GCNConv(8, 12, normalize=False), "lin", False),
+    ],
+)
+def test_the_nan_of_an_isolated_node_stays_out(device, gathers, make, learnt, in_features):
+    layer, (_, x, edges) = make().to(device, torch.float64), setting("gcn", device)
+    matrix = getattr(layer.requires_grad_(False), learnt).weight.requires_grad_()
+    edges, x = edges[:, (edges != 5).all(0)], x.detach()
+    grad = torch.ones_like(layer(x, edges))
+    (x if in_features else grad)[5] = torch.nan
+    expected = torch.autograd.grad(layer(x, edges), matrix, grad)
+    with ag.patch(strict=True):
+        torch.testing.assert_close(torch.autograd.grad(layer(x, edges), matrix, grad), expected)
+    assert not gathers
+
+
+def test_a_layer_is_whole_again_after_an_explanation(assert_whole):
+    layer, x, edges = setting("sage")
+    layer.explain = True
+    layer.explain = False
+    assert_whole(lambda: layer(x, edges), layer, x)
 
 
 def doubled(function):
@@ -329,6 +363,14 @@ def test_the_narrower_side_is_summed(inputs, outputs, learnt, projects):
     for in_stock in (False, True):
         assert ordering.projects_first(graph, x, weight, in_stock) == projects
         assert ordering.projects_first(graph, x.half(), weight.half(), in_stock) == in_stock
+
+
+def test_a_replayed_step_does_not_count_the_host():
+    cora = SimpleNamespace(num_edges=10_556, num_dst=2708)
+    x = SimpleNamespace(is_cuda=True, dtype=torch.float64, requires_grad=False)
+    assert not ordering.projects_first(cora, x, randn(64, 1433), True)
+    with Scope(is_capture=False).entered():
+        assert ordering.projects_first(cora, x, randn(64, 1433), True)
 
 
 def test_structure_is_freed_with_the_edges(backend):

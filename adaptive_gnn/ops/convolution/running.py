@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply_in_backward
 from adaptive_gnn.ops.convolution.description import KINDS, Step, scales_columns, step_of
@@ -65,6 +66,7 @@ def run(
     gathered = x = x.contiguous()
     factors = layout.factors
     if layout.prescales and factors is not None and x.itemsize > 2 and scales_columns(kind, target):
+        devices.current_stream(graph._device_index)  # another may have built the factors
         gathered = x * factors.unsqueeze(1)
     tensors = (x, weight, eps, root, bias, factors, gathered)
     key = (

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.replaying import scope
 from adaptive_gnn_pyg.layers.unprepared import Unprepared
 
 HOST_WORK = 2**26
@@ -26,13 +27,18 @@ def may_reorder(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _cost_of_a_call(x: Tensor) -> int:
+    """A replayed step spends no time on the host."""
+    return HOST_WORK if x.is_cuda and not (scope.active and scope.current()) else 0
+
+
 def projects_first(graph: Graph | Unprepared, x: Tensor, weight: Tensor, in_stock: bool) -> bool:
     """Depends on no history, since a checkpoint must take the same route when it runs again.
 
     Features that need no gradient are summed once, but their projection would be summed each way.
     """
     outputs, inputs = weight.shape
-    rows, fixed = graph.num_edges + 2 * graph.num_dst, HOST_WORK if x.is_cuda else 0
+    rows, fixed = graph.num_edges + 2 * graph.num_dst, _cost_of_a_call(x)
     summed_first, projected_first = rows * inputs + fixed, rows * outputs + fixed
     if torch.is_grad_enabled() and weight.requires_grad and not x.requires_grad:
         projected_first *= 2

@@ -16,6 +16,7 @@ from torch_geometric.nn.conv import gcn_conv
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import convolution
+from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_first
@@ -81,7 +82,9 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     if graph is None:
         return None
     is_uniform = edge_weight is None and (bias is None or bias.dtype is x.dtype)
-    if is_uniform and not projects_first(graph, x, matrix, in_stock=True):
+    # A NaN in the gradient of an empty row never reaches the matrix in stock's order.
+    is_safe = kind == "normalised with loops" or not wants_gradient((matrix,))
+    if is_uniform and is_safe and not projects_first(graph, x, matrix, in_stock=True):
         return linear(convolve(graph, kind, x), matrix, bias)
     dtype = None if kind == "sum" else x.dtype
     projected = linear(x, matrix)
@@ -97,11 +100,15 @@ def _with_root(
     x_root: Any,
     lin_root: Any,
 ) -> Tensor:
-    """``lin(reduce(weight * x)) + lin_root(x_root)``"""
+    """``lin(reduce(weight * x)) + lin_root(x_root)``
+
+    To project first is to save all of ``x``, and to let every row of it, NaN or not, reach the
+    matrix's gradient. So that is done only where stock code does both for the root's matrix.
+    """
     near = affine_of(lin, x)
     own = near and x_root is not None and affine_of(lin_root, x_root)
     is_learnt = weight is not None and weight.requires_grad
-    reads_x = is_learnt or (reduce not in _LINEAR and x.requires_grad)
+    reads_x = type(graph) is Graph and (is_learnt or (reduce not in _LINEAR and x.requires_grad))
     if not (near and own) or own[1] is not None or own[0].shape[0] != near[0].shape[0]:
         out: Tensor = lin(convolve(graph, reduce, for_saving(x, reads_x), weight))
         return out if x_root is None else out + lin_root(x_root)
@@ -111,7 +118,7 @@ def _with_root(
     if (
         reduce in _LINEAR
         and x is x_root
-        and (is_saved_anyway or not (matrix.requires_grad and torch.is_grad_enabled()))
+        and (is_saved_anyway or not wants_gradient((matrix,)))
         and (weight is None or weight.dtype is x.dtype)
         and projects_first(graph, x, matrix, in_stock=False)
     ):
@@ -125,6 +132,8 @@ def _with_root(
 
 
 def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
+    if layer.project and layer.flow != "source_to_target":
+        return None  # PyG's two versions of `propagate` gather from different sides of the pair
     sides = is_served(reduce, edge_index) and inputs.cheapest_bipartite(layer, x, edge_index, size)
     if not sides:
         return None

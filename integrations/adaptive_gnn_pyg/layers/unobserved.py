@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter, itemgetter
+from types import MethodType
 from typing import Any
 
 import torch
@@ -63,6 +64,13 @@ def plain_reduction(module: Any) -> str | None:
     return None
 
 
+def _was_only_explained(layer: Any) -> bool:
+    """Switching ``explain`` off leaves the class's own ``propagate`` bound on the instance."""
+    state = layer.__dict__
+    is_alone = _SKIPPED.intersection(state) == {"propagate"}
+    return is_alone and state["propagate"] == MethodType(type(layer).propagate, layer)
+
+
 def reduction_of(layer: Any, kind: type) -> str | None:
     """The :func:`plain_reduction` of a layer whose ``propagate`` is PyG's, and is not watched."""
     state = layer.__dict__
@@ -71,7 +79,7 @@ def reduction_of(layer: Any, kind: type) -> str | None:
         or any(_observers_of(state))
         or state["_decomposed_layers"] != 1
         or state["node_dim"] not in (-2, 0)
-        or not state.keys().isdisjoint(_SKIPPED)
+        or not (state.keys().isdisjoint(_SKIPPED) or _was_only_explained(layer))
         or not _are_own(kind, _methods_of(kind), MessagePassing)
     ):
         return None
@@ -96,16 +104,23 @@ def is_plain(module: Any) -> bool:
     )
 
 
+def _initialise(module: Any, x: Tensor) -> None:
+    """Unless another hook could change the input first. A ``LazyLinear`` becomes a ``Linear``."""
+    if len(module._forward_pre_hooks) == 1 and not modules._global_forward_pre_hooks:
+        (hook,) = module._forward_pre_hooks.values()
+        hook(module, (x,))
+
+
 def affine_of(module: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
     """The weight and bias of a plain linear module that fits ``x``.
 
     A lazy one is initialised, as its call would do: a checkpoint needs one route on both its runs.
     """
+    kind = type(module)
+    if kind is torch.nn.LazyLinear or (kind is Linear and "_hook" in module.__dict__):
+        _initialise(module, x)
     if type(module) is not Linear and type(module) is not torch.nn.Linear:
         return None
-    is_lazy = type(module) is Linear and "_hook" in module.__dict__
-    if is_lazy and len(module._forward_pre_hooks) == 1 and not modules._global_forward_pre_hooks:
-        module.initialize_parameters(module, (x,))
     parameters = module._parameters
     if len(parameters) != 2 or not is_plain(module):
         return None

@@ -65,9 +65,13 @@ def convolve(
     messages = x.index_select(0, graph.src)
     if weight is not None:
         messages = weight.unsqueeze(1) * messages
-    out = shortcuts.scatter(messages, graph.dst, graph.num_dst, reduce)
-    if eps is not None:
-        out = torch.addcmul(out, x, 1 + eps)
+    if eps is None:
+        out = shortcuts.scatter(messages, graph.dst, graph.num_dst, reduce)
+    elif reduce == "sum" and eps.dtype is messages.dtype and x.is_contiguous():
+        spread = graph.dst.as_strided(messages.shape, (graph.dst.stride(0), 0))
+        out = (x * (1 + eps)).scatter_add_(0, spread, messages)
+    else:
+        out = shortcuts.scatter(messages, graph.dst, graph.num_dst, reduce).addcmul(x, 1 + eps)
     for term in (root, bias):
         if term is not None:
             out = out + term
