@@ -18,10 +18,14 @@ _LINEAR = ("sum", "mean")
 _NORMALISED = repr(("mul", ("mul", load(0), load(1)), load(2)))
 
 
+def _is_learnt(matrix: Tensor) -> bool:
+    return torch.is_grad_enabled() and matrix.requires_grad
+
+
 def _widths(x: Tensor, matrix: Tensor) -> tuple[int, int]:
     """The features that a step sums if it projects first, and if it sums first."""
     projected, summed = matrix.shape
-    is_one_way = torch.is_grad_enabled() and matrix.requires_grad and not x.requires_grad
+    is_one_way = _is_learnt(matrix) and not x.requires_grad
     return projected * (2 if is_one_way else 1), summed
 
 
@@ -73,7 +77,8 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
         affine = inputs.reorderable(layer.lin, x)
         if affine is not None and affine[1] is None:
             projected, summed = _widths(x, affine[0])
-            if 10 * projected > 11 * summed:
+            is_safe = kind == "normalised with loops" or not _is_learnt(affine[0])
+            if is_safe and 10 * projected > 11 * summed:
                 return linear(custom.convolve(edges, kind, x), affine[0], bias)
     dtype = None if kind == "sum" else x.dtype
     return custom.convolve(edges, kind, layer.lin(x), edge_weight, bias=bias, dtype=dtype)
@@ -91,6 +96,10 @@ def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> 
     affine = (
         inputs.reorderable(layer.lin_l, x_src) if reduce in _LINEAR and x_src is x_dst else None
     )
+    if affine is not None and _is_learnt(affine[0]):
+        # The NaN of a node that sends nothing may reach a gradient only if the root's has it too.
+        own = inputs.reorderable(layer.lin_r, x_src) if layer.root_weight else None
+        affine = affine if own is not None and _is_learnt(own[0]) else None
     out: Tensor
     if affine is not None and _projects_first(x_src, affine):
         out = custom.convolve(edges, reduce, linear(x_src, affine[0]), root=root, bias=affine[1])
@@ -112,7 +121,7 @@ def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> A
         return net(out if x_dst is None else out + (1 + eps) * x_dst)
     modules = list(net) if type(net) is torch.nn.Sequential and is_plain(net) else [net]
     affine = inputs.reorderable(modules[0], x_src) if modules and eps.dtype == x_src.dtype else None
-    if affine is None or not _projects_first(x_src, affine):
+    if affine is None or layer.initial_eps < -1 or not _projects_first(x_src, affine):
         return net(custom.convolve(edges, reduce, x_src, eps=eps))
     out = custom.convolve(edges, reduce, linear(x_src, affine[0]), eps=eps, bias=affine[1])
     for module in modules[1:]:
