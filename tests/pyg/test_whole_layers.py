@@ -17,7 +17,8 @@ import adaptive_gnn as ag
 from adaptive_gnn.ops.convolution import layout
 from adaptive_gnn.replaying.scope import Scope
 from adaptive_gnn.structure import cache
-from adaptive_gnn_pyg.layers import ordering
+from adaptive_gnn_pyg.layers import ordering, simple
+from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
 
 REVERSED = {"flow": "target_to_source"}
@@ -268,6 +269,38 @@ def test_the_nan_of_an_isolated_node_stays_out(device, gathers, make, learnt, in
     expected = torch.autograd.grad(layer(x, edges), matrix, grad)
     with ag.patch(strict=True):
         torch.testing.assert_close(torch.autograd.grad(layer(x, edges), matrix, grad), expected)
+    assert not gathers
+
+
+@needs_custom_ops
+def test_the_nan_of_an_isolated_node_stays_out_of_compiled_layers():
+    sage, gcn = nn.SAGEConv(8, 2, root_weight=False), nn.GCNConv(2, 8, add_self_loops=False)
+    x, grad, edges = torch.randn(NUM_NODES, 8), torch.ones(NUM_NODES, 8), edge_index()
+    x[5], grad[5], edges = torch.nan, torch.nan, edges[:, (edges != 5).all(0)]
+
+    def model():
+        return gcn(sage(x, edges), edges)
+
+    matrices = sage.lin_l.weight, gcn.lin.weight
+    expected = torch.autograd.grad(model(), matrices, grad)
+    with ag.patch():
+        out = compile_anew(model, "eager")[0]()
+        torch.testing.assert_close(torch.autograd.grad(out, matrices, grad), expected)
+    assert ag.report().accelerated
+
+
+def test_a_difference_is_taken_before_tf32_rounds(gathers, monkeypatch):
+    def rounded_linear(x, *parameters):
+        return torch.nn.functional.linear(x.half().to(x.dtype), *parameters)
+
+    monkeypatch.setattr(simple, "linear", rounded_linear)
+    x, edges = 1000 + torch.rand(2, 8), torch.tensor([[0, 1, 0, 1], [1, 0, 0, 1]])
+    gin, graph = nn.GINConv(Linear(8, 2), eps=-2.0, aggr="mean"), nn.GraphConv(8, 2)
+    weight = torch.tensor([1.0, 1, -1, -1])
+    expected = gin(x, edges), graph(x, edges, weight)
+    with ag.patch(strict=True):
+        actual = gin(x, edges), graph(x, edges, weight)
+    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=0)
     assert not gathers
 
 

@@ -119,11 +119,11 @@ def _with_root(
         reduce in _LINEAR
         and x is x_root
         and (is_saved_anyway or not wants_gradient((matrix,)))
-        and (weight is None or weight.dtype is x.dtype)
+        and weight is None  # signed weights may take differences, which TF32 would round away first
         and projects_first(graph, x, matrix, in_stock=False)
     ):
         root = linear(x, root_matrix, bias)
-        return convolve(graph, reduce, linear(x, matrix), weight, None, root)
+        return convolve(graph, reduce, linear(x, matrix), None, None, root)
     summed = convolve(graph, reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
     out = linear(summed, matrix, bias)
     if out.dtype is x_root.dtype is root_matrix.dtype:  # autocast does not reach in-place calls
@@ -187,6 +187,7 @@ def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> A
     if x_dst is not x_src:
         out = convolve(graph, reduce, x_src)
         return net(out if x_dst is None else out + (1 + eps) * x_dst)
-    if (projected := _projected_gin(graph, reduce, x_src, eps, net)) is not None:
+    subtracts = layer.initial_eps < -1  # and TF32 would round the difference away first
+    if not subtracts and (projected := _projected_gin(graph, reduce, x_src, eps, net)) is not None:
         return projected
     return net(convolve(graph, reduce, x_src, None, eps))
