@@ -7,7 +7,6 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.replaying import scope
-from adaptive_gnn_pyg.layers.unprepared import Unprepared
 
 HOST_WORK = 2**26
 """The edges x features that a GPU sums in the time that the host takes over one more call."""
@@ -32,7 +31,7 @@ def _cost_of_a_call(x: Tensor) -> int:
     return HOST_WORK if x.is_cuda and not (scope.active and scope.current()) else 0
 
 
-def projects_first(graph: Graph | Unprepared, x: Tensor, weight: Tensor, in_stock: bool) -> bool:
+def projects_first(graph: Graph, x: Tensor, weight: Tensor, in_stock: bool) -> bool:
     """Depends on no history, since a checkpoint must take the same route when it runs again.
 
     Features that need no gradient are summed once, but their projection would be summed each way.

@@ -107,8 +107,9 @@ def _with_root(
     """
     near = affine_of(lin, x)
     own = near and x_root is not None and affine_of(lin_root, x_root)
+    is_prepared = isinstance(graph, Graph)
     is_learnt = weight is not None and weight.requires_grad
-    reads_x = type(graph) is Graph and (is_learnt or (reduce not in _LINEAR and x.requires_grad))
+    reads_x = is_prepared and (is_learnt or (reduce not in _LINEAR and x.requires_grad))
     if not (near and own) or own[1] is not None or own[0].shape[0] != near[0].shape[0]:
         out: Tensor = lin(convolve(graph, reduce, for_saving(x, reads_x), weight))
         return out if x_root is None else out + lin_root(x_root)
@@ -116,14 +117,15 @@ def _with_root(
     (matrix, bias), root_matrix = near, own[0]
     is_saved_anyway = x is x_root and root_matrix.requires_grad
     if (
-        reduce in _LINEAR
+        isinstance(graph, Graph)
+        and reduce in _LINEAR
         and x is x_root
         and (is_saved_anyway or not wants_gradient((matrix,)))
         and weight is None  # signed weights may take differences, which TF32 would round away first
         and projects_first(graph, x, matrix, in_stock=False)
     ):
         root = linear(x, root_matrix, bias)
-        return convolve(graph, reduce, linear(x, matrix), None, None, root)
+        return convolution.convolve(graph, reduce, linear(x, matrix), root=root)
     summed = convolve(graph, reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
     out = linear(summed, matrix, bias)
     if out.dtype is x_root.dtype is root_matrix.dtype:  # autocast does not reach in-place calls
@@ -160,9 +162,7 @@ def graph_conv(
     return _with_root(graph, reduce, x_src, edge_weight, layer.lin_rel, x_dst, layer.lin_root)
 
 
-def _projected_gin(
-    graph: Graph | Unprepared, reduce: str, x: Tensor, eps: Tensor, net: Any
-) -> Tensor | None:
+def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) -> Tensor | None:
     """For a network that starts by narrowing its input."""
     is_sequence = type(net) is torch.nn.Sequential and is_plain(net) and len(net) > 0
     first, *rest = net if is_sequence else (net,)
@@ -173,7 +173,7 @@ def _projected_gin(
     if eps.dtype is not x.dtype or (bias is not None and bias.dtype is not x.dtype):
         return None
     projected = linear(for_saving(x, matrix.requires_grad and not eps.requires_grad), matrix)
-    out = convolve(graph, reduce, projected, None, eps, None, bias)
+    out = convolution.convolve(graph, reduce, projected, eps=eps, bias=bias)
     for module in rest:
         out = module(out)
     return out
@@ -187,7 +187,9 @@ def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> A
     if x_dst is not x_src:
         out = convolve(graph, reduce, x_src)
         return net(out if x_dst is None else out + (1 + eps) * x_dst)
-    subtracts = layer.initial_eps < -1  # and TF32 would round the difference away first
-    if not subtracts and (projected := _projected_gin(graph, reduce, x_src, eps, net)) is not None:
-        return projected
+    # Below -1 the layer takes a difference, which TF32 would round away first.
+    if isinstance(graph, Graph) and layer.initial_eps >= -1:
+        projected = _projected_gin(graph, reduce, x_src, eps, net)
+        if projected is not None:
+            return projected
     return net(convolve(graph, reduce, x_src, None, eps))

@@ -24,7 +24,6 @@ class Unprepared(NamedTuple):
     src: Tensor
     dst: Tensor
     num_dst: int
-    num_edges: int
 
 
 def unprepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Unprepared | None:
@@ -46,7 +45,7 @@ def unprepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Unpre
     if seen.bound(src) > num_src or seen.bound(dst) > num_dst:
         return None
     seen.count += 1
-    return Unprepared(src, dst, num_dst, count)
+    return Unprepared(src, dst, num_dst)
 
 
 def convolve(
@@ -55,24 +54,17 @@ def convolve(
     x: Tensor,
     weight: Tensor | None = None,
     eps: Tensor | None = None,
-    root: Tensor | None = None,
-    bias: Tensor | None = None,
 ) -> Tensor:
     """As :func:`adaptive_gnn.ops.convolution.convolve`, for either kind of graph."""
     if isinstance(graph, Graph):
-        return convolution.convolve(graph, reduce, x, weight, eps, root, bias)
+        return convolution.convolve(graph, reduce, x, weight, eps)
     bypass.note("whole layer")
-    messages = x.index_select(0, graph.src)
+    src, dst, num_dst = graph
+    messages = x.index_select(0, src)
     if weight is not None:
         messages = weight.unsqueeze(1) * messages
-    if eps is None:
-        out = shortcuts.scatter(messages, graph.dst, graph.num_dst, reduce)
-    elif reduce == "sum" and eps.dtype is messages.dtype and x.is_contiguous():
-        spread = graph.dst.as_strided(messages.shape, (graph.dst.stride(0), 0))
-        out = (x * (1 + eps)).scatter_add_(0, spread, messages)
-    else:
-        out = shortcuts.scatter(messages, graph.dst, graph.num_dst, reduce).addcmul(x, 1 + eps)
-    for term in (root, bias):
-        if term is not None:
-            out = out + term
-    return out
+    if eps is not None and reduce == "sum" and eps.dtype is messages.dtype and x.is_contiguous():
+        spread = dst.as_strided(messages.shape, (dst.stride(0), 0))
+        return (x * eps.add(1)).scatter_add_(0, spread, messages)
+    out = shortcuts.scatter(messages, dst, num_dst, reduce)
+    return out if eps is None else out.addcmul(x, eps.add(1))
