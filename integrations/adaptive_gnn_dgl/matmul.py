@@ -80,9 +80,7 @@ def _gather_mm(original: Callable[..., Tensor], a: Any, b: Any, *, idx_b: Any) -
     a, b = _factors(a, b)
     if isinstance(idx_b, Tensor) and idx_b.is_cpu and idx_b.is_floating_point():
         raise Declined("idx_b holds floats")
-    ids = operands.integers(idx_b, "idx_b", a.device)
-    operands.leave_if_captured(ids)
-    known = cache.lookup(ids)
+    known = cache.lookup(operands.integers(idx_b, "idx_b", a.device))
     if known.ids.count != len(a):
         raise DGLError(f"idx_b must have {len(a)} entries, one per row, got {known.ids.count}")
     check_range(known.ids, len(b), "idx_b")

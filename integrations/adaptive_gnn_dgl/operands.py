@@ -11,7 +11,6 @@ from torch.autograd import forward_ad
 
 from adaptive_gnn import devices, reporting
 from adaptive_gnn.ops.operator import FLOATS
-from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_dgl.relations import Relation
 from adaptive_gnn_dgl.replacing import Declined
@@ -28,12 +27,6 @@ def obstacle(device: torch.device) -> str | None:
     if reason and device.type == "cuda" and not reporting.strict:
         devices.warn_once_of_missing_kernels()
     return reason
-
-
-def leave_if_captured(index: Tensor) -> None:
-    """A replay of the user's own CUDA graph may refill the tensor, and checking it would wait."""
-    if index.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current():
-        raise Declined("CUDA graph capture")
 
 
 def plain(value: Any, name: str) -> Tensor:

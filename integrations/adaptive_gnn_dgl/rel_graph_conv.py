@@ -67,7 +67,6 @@ def _served(layer: Any, g: Any, x: Any, etypes: Any, norm: Any, presorted: bool)
     )
     if not is_plain or (linear.num_types < MANY_RELATIONS and bypass.takes(relation, x)):
         return None
-    operands.leave_if_captured(etypes)
     types = cache.lookup(etypes).ids
     if types.outside(linear.num_types) is not None or (presorted and not types.ascending):
         return None

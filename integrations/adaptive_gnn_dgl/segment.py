@@ -15,13 +15,14 @@ from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import Declined, Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
@@ -36,6 +37,12 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
         raise DGLError(f"{name} must not be negative, got {shortest}")
     if total > rows:
         raise DGLError(f"{name} adds up to {total}, but there are only {rows} rows")
+
+
+def _leave_if_captured(index: Tensor) -> None:
+    """A replay of the user's own CUDA graph may refill the tensor, and checking it would wait."""
+    if index.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current():
+        raise Declined("CUDA graph capture")
 
 
 def _is_familiar(lengths: Tensor) -> bool:
@@ -90,7 +97,7 @@ def _segment_reduce(
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
-    operands.leave_if_captured(lengths)
+    _leave_if_captured(lengths)
     if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and not _is_familiar(lengths):
         listed = lengths.tolist()
         shortest, total = min(listed, default=0), sum(listed)
@@ -109,7 +116,7 @@ def _segment_reduce(
 def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> Tensor:
     x = operands.floats(x, "x")
     ids = operands.integers(idx, "idx", x.device)
-    operands.leave_if_captured(ids)
+    _leave_if_captured(ids)
     known = cache.lookup(ids)
     if known.ids.count != len(x):
         raise DGLError(f"x must have a row per id in idx, got {len(x)} and {known.ids.count}")

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from tests.support.patched import reasons
-from tests.support.patched_dgl import assert_same, block, dgl, graph, moved, rows
+from tests.support.patched_dgl import assert_same, block, dgl, graph, rows
 
 TYPES = 5
 
@@ -77,17 +76,3 @@ def test_a_type_out_of_range(device):
     types[3] = TYPES
     with ag.patch(strict=True), pytest.raises(dgl.DGLError, match=f"id {TYPES}"):
         layer.to(device)(g.to(device), x.to(device), types.to(device))
-
-
-@pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
-def test_types_are_read_afresh_while_a_cuda_graph_is_captured(pairs_of, gpu, monkeypatch):
-    inputs = setting(graph())
-    expected = call(*inputs)
-    with ag.patch():
-        inputs = moved(inputs, gpu)
-        call(*inputs)
-        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-        out = call(*inputs)
-    torch.testing.assert_close(out.cpu(), expected)
-    assert pairs_of.call_count == 1
-    assert "CUDA graph capture" in reasons()
