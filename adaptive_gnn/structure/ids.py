@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,6 +42,7 @@ class Ids:
         """Whether these ids are known to come back, which makes preparing them worthwhile."""
         self.calls: dict[Hashable, int] = {}
         """Of each aggregation onto these ids, until then."""
+        self.derived: dict[Hashable, Any] = {}
         self._order: Tensor | None = None
         self._per_row: dict[Hashable, Tensor] = {}
 
