@@ -58,15 +58,18 @@ def _find(graph: Graph, types: Ids, num_types: int) -> Pairs:
 
 
 def pairs_of(graph: Graph, types: Ids, num_types: int) -> Pairs:
-    """For a graph with edges, and a type in ``[0, num_types)`` for each. Kept while both live."""
+    """For a graph with edges, and a type in ``[0, num_types)`` for each. Kept while both live.
+
+    The types hold them, so that a CUDA graph which keeps an index's arrays keeps these too.
+    """
     devices.current_stream(graph._device_index)
     key = ("pairs", num_types)
-    if key not in graph._derived:
-        graph._derived[key] = WeakKeyDictionary()
-    pairs: Pairs | None = graph._derived[key].get(types)
+    if key not in types.derived:
+        types.derived[key] = WeakKeyDictionary()
+    pairs: Pairs | None = types.derived[key].get(graph)
     if pairs is None:
         with building(types.values):
-            pairs = graph._derived[key][types] = _find(graph, types, num_types)
+            pairs = types.derived[key][graph] = _find(graph, types, num_types)
     if graph._dst.reused and types.reused:
         pairs.inward._reused()
         pairs.outward._reused()

@@ -1,5 +1,6 @@
 """R-GCN without its loop over relations, against stock PyG."""
 
+import weakref
 from unittest import mock
 
 import pytest
@@ -138,6 +139,16 @@ def test_memory_follows_the_pairs():
     pairs = pairs_of(graph, cache.lookup(types).ids, relations)
     assert pairs.inward.num_dst < 3 * count
     assert len(pairs.tile_types) < 2 * relations
+
+
+@pytest.mark.parametrize("dropped", ["graph", "types"])
+def test_pairs_are_freed_with_the_graph_or_the_types(dropped):
+    _, _, edges, types = setting(RGCNConv, "cpu")
+    held = {"graph": ag.Graph.from_edges(*edges, NUM_NODES), "types": types.clone()}
+    alive = weakref.ref(pairs_of(held["graph"], cache.lookup(held["types"]).ids, TYPES).inward)
+    assert alive() is not None
+    del held[dropped]
+    assert alive() is None
 
 
 @pytest.mark.gpu
