@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import random
 import sys
 import weakref
@@ -22,6 +23,7 @@ _COMPILERS = frozenset(("numba", "llvmlite", "lightgbm", "sympy", "triton"))
 _LIBRARIES = FRAMEWORKS | _COMPILERS | sys.stdlib_module_names
 _ENTRIES = frozenset(("forward", "step"))
 _EXPORTS = frozenset(("_to_dlpack", "_to_dlpack_versioned", "__cuda_array_interface__"))
+_WRITES = ("write", "writelines")
 _THREADS = ("threading", "concurrent", "multiprocessing")
 _EFFECTS = {"_log": ("logging",), "start": _THREADS, "submit": _THREADS, "wait": _THREADS}
 """By function, the packages in which it has an effect that a capture would miss."""
@@ -99,13 +101,14 @@ def _obstacle(callee: Any, frame: FrameType) -> str | None:
         return reasons.HOST_READ if isinstance(owner, Tensor) else None
     if name in _EXPORTS:
         return reasons.FOREIGN_KERNEL
-    if name == "_cuda_synchronize":
+    if name in ("_cuda_synchronize", "writerow", "writerows", "urandom"):
         return reasons.HOST_EFFECT
     if isinstance(owner, random.Random):  # but for the name of a file, as in loading a kernel
         caller = frame.f_back and frame.f_back.f_globals.get("__name__")
         return None if caller == "tempfile" else reasons.HOST_EFFECT
     if name in ("manual_seed", "seed", "set_state") and isinstance(owner, torch.Generator):
         return reasons.HOST_EFFECT
-    if callee is print or getattr(callee, "__module__", None) == "time":
+    is_output = callee is print or (name in _WRITES and isinstance(owner, io.IOBase))
+    if is_output or getattr(callee, "__module__", None) == "time":
         return None if is_library(frame.f_globals.get("__name__")) else reasons.HOST_EFFECT
     return None

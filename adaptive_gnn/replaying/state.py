@@ -62,9 +62,10 @@ class State:
             if type(tensor) is Parameter or (tensor.is_leaf and tensor.requires_grad)
         ]
         self._places = places
-        self._wholes = [*places.namespaces, *places.containers]
+        wholes = [*places.namespaces, *places.containers]
+        self._copies = [(whole, _contents(whole)) for whole, _ in wholes]
+        self._wholes = [*wholes, *places.growing]
         self._sized = [whole for whole, _ in self._wholes]
-        self._copies = [_contents(whole) for whole in self._sized]
         self._views: list[Iterable[Any]] = []
         self._slots: list[tuple[Any, Any, Callable[[], str]]] = []
         """For each value: its owner and key if it can be assigned, and its name."""
@@ -169,7 +170,7 @@ class State:
 
     def restore(self) -> None:
         """Undoes what Python code has done since the snapshot, gradients apart."""
-        for whole, contents in zip(self._sized, self._copies, strict=True):
+        for whole, contents in self._copies:
             now = _contents(whole)
             if len(now) != len(contents) or not all(map(is_, now, contents)):
                 _refill(whole, contents)

@@ -85,7 +85,7 @@ class Trial:
         if self._obstructed >= _MAX_OBSTRUCTED or (
             self._rehearsals >= _MAX_REHEARSALS and not self.is_ready
         ):
-            uses_grads = any(map(run.watch.has_used, old_grads))
+            uses_grads = is_exact and any(map(run.watch.has_used, old_grads))
             self._refuse(obstacle or (reasons.OLD_GRADIENTS if uses_grads else reasons.UNSTEADY))
         return result
 

@@ -33,9 +33,16 @@ from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.reach import FRAMEWORKS, Reach, is_library, package
 
 MISSING: Any = object()
-_STEP = "step"
+_STEP, _IMPORT = "step", "IMPORT_NAME"
 _MAX_OBJECTS = 100_000
 _REFLECTION = frozenset(("vars", "getattr", "__dict__", "asdict", "attrgetter"))
+_USES_OF_GLOBALS = (
+    "LOAD_GLOBAL",
+    "STORE_GLOBAL",
+    "DELETE_GLOBAL",
+    "LOAD_NAME",
+    "LOAD_FROM_DICT_OR_GLOBALS",
+)
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
 _MACHINERY = (
@@ -56,8 +63,15 @@ _GLOBAL_HOOKS = [
 
 
 @lru_cache(maxsize=1024)
-def _imports(code: CodeType) -> list[str]:
-    return [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+def _operands(code: CodeType, *instructions: str) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname in instructions]
+
+
+def _globals(code: CodeType) -> Iterable[str]:
+    """``optimizer.step`` does not name the ``step`` of a script's loop."""
+    if "globals" in code.co_names:
+        return (*code.co_names, *(c for c in code.co_consts if type(c) is str))
+    return _operands(code, *_USES_OF_GLOBALS)
 
 
 class Places:
@@ -67,6 +81,8 @@ class Places:
         self.containers: list[tuple[Any, str]] = []
         self.namespaces: list[tuple[dict[str, Any], str]] = []
         """The ``vars()`` of objects."""
+        self.growing: list[tuple[dict[str, Any], str]] = []
+        """Those of which some items are watched, and the size, since another may appear."""
         self.items: list[tuple[dict[Any, Any], Any, str]] = []
         self.attributes: list[tuple[Any, str, str]] = []
         self.tensors: list[tuple[Tensor, str]] = []
@@ -83,10 +99,10 @@ class Places:
         named: dict[tuple[int, str], dict[str, Any]] = {}
         for code, names in reach.code.values():
             self._names.update(code.co_names, (c for c in code.co_consts if type(c) is str))
-            named.update(((id(names), name), names) for name in code.co_names if name in names)
+            named.update(((id(names), name), names) for name in _globals(code) if name in names)
         for (_, name), names in named.items():
             self._item(names, name, name)
-        imported = {name for code, _ in reach.code.values() for name in _imports(code)}
+        imported = {name for code, _ in reach.code.values() for name in _operands(code, _IMPORT)}
         self._queue += [(sys.modules.get(name), name) for name in imported]
         self._queue += [(hooks, "a global hook") for hooks in _GLOBAL_HOOKS]
         self._drain()
@@ -108,6 +124,11 @@ class Places:
         self.items.append((owner, key, name))
         self._queue.append((owner.get(key), name))
 
+    def _some_fields(self, fields: dict[str, Any], keys: Iterable[str], name: str) -> None:
+        self.growing.append((fields, name))
+        for key in keys:
+            self._item(fields, key, f"{name}.{key}")
+
     def _attribute(self, owner: Any, key: str, name: str) -> None:
         with suppress(ValueError):  # a cell whose variable is not bound yet
             self._queue.append((getattr(owner, key, None), name))
@@ -126,8 +147,7 @@ class Places:
             self._queue += [(part, name) for part in (value.func, value.args, value.keywords)]
         elif issubclass(cls, ModuleType):
             if not is_library(value.__name__):
-                for key in self._names & vars(value).keys():
-                    self._item(vars(value), key, f"{name}.{key}")
+                self._some_fields(vars(value), self._names & vars(value).keys(), name)
         elif issubclass(cls, type):
             self._class(value)
         elif cls is weakref.ref:
@@ -157,15 +177,16 @@ class Places:
 
     def _function(self, function: FunctionType, name: str) -> None:
         code, is_users = function.__code__, not is_library(function.__globals__.get("__name__"))
-        if not is_users and hasattr(function, "__wrapped__"):
+        is_wrapper = not is_users and hasattr(function, "__wrapped__")
+        if is_wrapper:
             self._queue.append((function.__wrapped__, name))
         elif not is_users or id(code) in self._ran:
             for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 self._attribute(cell, "cell_contents", variable)
             self._queue += [(function.__defaults__, name), (function.__kwdefaults__, name)]
-        if is_users:
-            for key in self._names & vars(function).keys():
-                self._item(vars(function), key, f"{function.__name__}.{key}")
+        if is_users or is_wrapper:
+            fields = vars(function)
+            self._some_fields(fields, self._names & fields.keys(), function.__name__)
 
     def _class(self, cls: type) -> None:
         self._queue += [(base, "") for base in cls.__bases__]
@@ -213,11 +234,12 @@ class Places:
             return
         if not takes_all:
             shadowed = (key for key in self._names if key in fields or hasattr(cls, key))
-            for key in shadowed:
-                self._item(fields, key, f"{name}.{key}")
+            self._some_fields(fields, shadowed, name)
         elif fields:
             self.namespaces.append((fields, name))
             self._queue += [(item, field_name(name, key)) for key, item in fields.items()]
+        elif not isinstance(value, dict):  # each module has a dozen of those, for its hooks
+            self.growing.append((fields, name))
 
 
 _TRANSPARENT = frozenset(("_modules", "_parameters", "_buffers", "_store", "_mapping"))

@@ -53,6 +53,7 @@ class _Loan:
         self.times_lent += 1
         if step := scope.current():
             step.declare_static(self._data)
+            cache.lookup_pair(self._data)  # so that a replay notices a later borrower's edit
         # Edits through an EdgeIndex would not show in our version, so that gets a copy too.
         if self._metadata is None and _holders(self._data) == self._at_rest:
             return self._data.view_as(self._data)

@@ -1,13 +1,14 @@
 """Patched PyG and DGL models: our kernels on cached structure, and never on stale structure."""
 
 import gc
+from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as gnn
 from torch.utils.checkpoint import checkpoint
-from torch_geometric import EdgeIndex
+from torch_geometric import EdgeIndex, utils
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
@@ -24,6 +25,8 @@ LAYERS = {
     "gin": lambda: gnn.GINConv(torch.nn.Linear(4, 4)),
     "gatv2": lambda: gnn.GATv2Conv(4, 2, heads=2),
     "transformer": lambda: gnn.TransformerConv(4, 2, heads=2),
+    "gat, dropout": lambda: gnn.GATConv(4, 2, heads=2, dropout=0.4),
+    "transformer, dropout": lambda: gnn.TransformerConv(4, 2, heads=2, dropout=0.4),
     "cached": lambda: gnn.GCNConv(4, 4, cached=True),
     "appnp": lambda: gnn.APPNP(2, 0.1),
     "edge": lambda: gnn.EdgeConv(torch.nn.Linear(8, 4), aggr="mean"),
@@ -179,6 +182,18 @@ def test_edges_that_another_replayed_step_edits(kernels):
         yield repeat(shift), repeat(step, data, times=CALLS), shift(), step(data)
 
     assert_twins(scenario, captures=2, patched=True)
+
+
+def test_added_loops_that_a_later_caller_edits(kernels):
+    def scenario(wrap):
+        edges = edge_index(kernels)
+        step = wrap(lambda: utils.add_self_loops(edges, num_nodes=NUM_NODES)[0] + 1)
+        yield repeat(step, times=CALLS)
+        with ag.patch(strict=True) if wrap is ag.replay else nullcontext():
+            utils.add_self_loops(edges, num_nodes=NUM_NODES)[0].zero_()
+        yield step()
+
+    assert_twins(scenario, patched=True)
 
 
 def test_an_untracked_edit_is_found_by_the_audit(kernels):

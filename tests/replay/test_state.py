@@ -172,6 +172,36 @@ def test_variables_that_are_rebound(place, monkeypatch):
     assert_twins(scenario, captures=9)
 
 
+@pytest.mark.parametrize("owner", ["the step", "an object", "a namespace"])
+def test_attributes_that_appear_and_change(place, owner):
+    def scenario(wrap):
+        x = torch.ones(2, device=place)
+
+        @wrap
+        def step():
+            return x * (holder.scale if hasattr(holder, "scale") else 1)
+
+        holders = {"an object": type("Empty", (), {})(), "a namespace": types.SimpleNamespace()}
+        holder = holders.get(owner, step)
+        yield repeat(step)
+        for holder.scale in (2, 3):
+            yield repeat(step)
+
+    assert_twins(scenario, captures=3)
+
+
+def test_a_scripts_variables_that_share_their_names_with_attributes(place, monkeypatch):
+    def scenario(wrap):
+        run = Training(place)
+        train = wrap(lambda: run.step() + run.loss().detach())
+        for i in range(CALLS):
+            monkeypatch.setitem(globals(), "step", i)
+            monkeypatch.setitem(globals(), "loss", train())
+            yield globals()["loss"]
+
+    assert_twins(scenario)
+
+
 def test_variables_of_a_method_that_only_a_library_calls(place, monkeypatch):
     monkeypatch.setitem(sys.modules, "config", config)
 

@@ -1,6 +1,8 @@
 """Each call does one step's work, or runs eagerly and says why."""
 
 import cProfile
+import csv
+import io
 import itertools
 import logging
 import random
@@ -88,6 +90,9 @@ OBSTACLES = {
     "host tensor": (lambda x: on_host(x.device.type) + 1, "a CPU tensor"),
     "dlpack": (lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x + 1)), "another library"),
     "print": (lambda x: print(end=""), "skip print()"),
+    "write": (lambda x: io.StringIO().write("done"), "skip write()"),
+    "csv": (lambda x: csv.writer(io.StringIO()).writerow([1]), "skip writerow()"),
+    "entropy": (lambda x: np.random.default_rng().random() * 0, "skip urandom()"),
     "log": (lambda x: logging.getLogger("step").error("done"), "skip logging.log()"),
     "thread": (lambda x: ThreadPoolExecutor(1).submit(x.neg).result(), ".submit()"),
     "clock": (lambda x: time.time() * 0, "skip time()"),
