@@ -74,6 +74,11 @@ def current_stream(device: int) -> int:
     return stream
 
 
+def is_captured_by_user(tensor: torch.Tensor) -> bool:
+    """Whether work on it goes into a CUDA graph other than one of ``replay``."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current()
+
+
 def begin_building(device: int) -> None:
     """Call before queueing work whose result is cached, since any stream may use that later."""
     if step := scope.current():

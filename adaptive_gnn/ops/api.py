@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops import refillable
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
@@ -234,6 +235,8 @@ def scatter_reduce(
     checks.choice(reduce, "reduce", _REDUCTIONS)
     index = checks.index(index, "index")
     values = checks.features(values, "values", len(index), "id in index", index.device)
+    if num_rows is not None and refillable.takes("scatter_reduce", index):
+        return refillable.reduce_rows(values, index, reduce, checks.size(num_rows, "num_rows"))
     known = cache.lookup(index)
     rows = max(known.ids.highest + 1, 0) if num_rows is None else checks.size(num_rows, "num_rows")
     known.ids.check(rows, "index")
@@ -247,6 +250,9 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
     offsets = checks.index(offsets, "offsets")
     count = len(values) if isinstance(values, Tensor) and values.dim() else 1
     values = checks.features(values, "values", count, "item", offsets.device)
+    if len(offsets) and refillable.takes("segment_reduce", offsets):
+        rows = refillable.rows_of(offsets[1:], count)
+        return refillable.reduce_rows(values, rows, reduce, len(offsets) - 1)
     graph = cache.lookup_offsets(offsets, count, "offsets").graph(None, 0, len(offsets) - 1)
     return _reduce_rows(graph, values, reduce)
 

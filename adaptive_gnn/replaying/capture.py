@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import is_
-from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -16,6 +14,7 @@ from adaptive_gnn.replaying import cuda_graphs, ranges, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
+from adaptive_gnn.structure.frozen import arrays_in
 
 _AUDIT_INTERVAL = 64
 _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
@@ -27,23 +26,6 @@ def _count_edits(tensors: list[Tensor]) -> None:
     except TypeError:  # PyTorch 2.4 takes one at a time
         for tensor in tensors:
             torch._C._increment_version(tensor)
-
-
-def _arrays_in(structure: Iterable[Any]) -> list[Any]:
-    """The storages that these objects hold now. Their caches may drop them at any time."""
-    storages, pending, seen = [], list(structure), set()
-    while pending:
-        value = pending.pop()
-        if id(value) in seen or isinstance(value, type | ModuleType):
-            continue
-        seen.add(id(value))
-        if trees.is_dense(value):
-            storages.append(value.untyped_storage())
-        elif isinstance(value, FunctionType):
-            pending += value.__closure__ or ()
-        else:
-            pending += gc.get_referents(value)
-    return storages
 
 
 class Capture:
@@ -129,7 +111,7 @@ class Capture:
         self._pins = [pin for pin in run.scope.pins.values() if not watch.has_made(pin.storage)]
         self._witnesses = [pair for pin in self._pins for pair in pin.witnesses]
         structure = (*run.scope.structure.values(), *self.state.structure)
-        self._alive = (watch.external, _arrays_in(structure))
+        self._alive = (watch.external, arrays_in(structure))
         self._counts = [
             (counts, key, calls - old.get(key, 0))
             for counts, old in zip(_COUNTS, old_counts, strict=True)

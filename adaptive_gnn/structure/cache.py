@@ -6,8 +6,8 @@ of all tensors through which the storage has been seen. Where they prove nothing
 mode or for a tensor not met before, the content is compared. For edits that no counter sees, it is
 also compared now and then without waiting.
 
-A CUDA graph may be replayed after its index has been refilled. So under capture the cache serves
-only ``replay``, which watches the versions of the indices that it is told of.
+A CUDA graph may be replayed after its index has been refilled. ``replay`` watches the versions of
+the indices that it is told of. The user's own capture gets a comparison that runs on the device.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from adaptive_gnn.cpu.digest import digest
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.replaying import reasons, scope
 from adaptive_gnn.reporting import Unsupported
+from adaptive_gnn.structure.frozen import freeze
 from adaptive_gnn.structure.ids import Ids, building
 from adaptive_gnn.structure.survey import expand_offsets, survey
 
@@ -172,15 +173,28 @@ def fingerprint(index: Tensor) -> int:
     return digest(index) if devices.is_on_host(index) else index._version
 
 
+def _frozen(index: Tensor) -> _Storage:
+    """Nothing may be built or waited for, so the index has to be known as it is."""
+    record = _record(index)
+    is_edited = any((w := ref()) is not None and w._version != v for ref, v in record.witnesses)
+    for row in index.unbind() if index.dim() == 2 else (index,):
+        view = record.views.get(_key(row))
+        if view is None or view.epoch != record.epoch or is_edited:
+            raise Unsupported(
+                "an index that is new or edited cannot be prepared while a CUDA graph is being "
+                "captured: run the same step once before the capture, or use adaptive_gnn.replay"
+            )
+        view.lookups = 0  # which puts off the audit
+        freeze(row, view.known.ids.values, view.known)
+    return record
+
+
 def _observed(index: Tensor, owner: Tensor | None) -> _Storage:
     if scope.active is not None and (step := scope.current()):
         if not step.is_static(index):
             step.obstruct(reasons.VOLATILE_INDEX)
-    elif index.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise Unsupported(
-            "an index tensor cannot be used while a CUDA graph is being captured, since a replay "
-            "may refill it: use a Graph, or adaptive_gnn.replay"
-        )
+    elif devices.is_captured_by_user(index):
+        return _frozen(index)
     record = _record(index)
     if not devices.is_on_host(index):
         record.observe(index if owner is None else owner)

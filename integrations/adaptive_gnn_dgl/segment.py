@@ -13,16 +13,16 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops import refillable
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
-from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Declined, Seam, module
+from adaptive_gnn_dgl.replacing import Seam, module
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
@@ -37,12 +37,6 @@ def check_lengths(shortest: int, total: int, rows: int, name: str) -> None:
         raise DGLError(f"{name} must not be negative, got {shortest}")
     if total > rows:
         raise DGLError(f"{name} adds up to {total}, but there are only {rows} rows")
-
-
-def _leave_if_captured(index: Tensor) -> None:
-    """A replay of the user's own CUDA graph may refill the tensor, and checking it would wait."""
-    if index.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current():
-        raise Declined("CUDA graph capture")
 
 
 def _is_familiar(lengths: Tensor) -> bool:
@@ -90,6 +84,15 @@ def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: str, shortest: int)
     return out / lengths.view(-1, *[1] * (out.dim() - 1))
 
 
+def _for_any_lengths(lengths: Tensor, value: Tensor, reducer: str) -> Tensor:
+    """DGL's own gradient would wait, and its kernels may launch outside a capture."""
+    rows = refillable.rows_of(lengths.cumsum(0), len(value))
+    if reducer in IDENTITIES:
+        value = value.masked_fill(value.isnan(), IDENTITIES[reducer])
+    out = refillable.reduce_rows(value, rows, reducer, len(lengths) + 1)[:-1]
+    return out.masked_fill(out.isinf(), 0) if reducer in IDENTITIES else out
+
+
 def _segment_reduce(
     original: Callable[..., Tensor], seglen: Any, value: Any, reducer: str = "sum"
 ) -> Tensor:
@@ -97,7 +100,8 @@ def _segment_reduce(
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
-    _leave_if_captured(lengths)
+    if refillable.takes("segment_reduce", lengths):
+        return _for_any_lengths(lengths, value, reducer)
     if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and not _is_familiar(lengths):
         listed = lengths.tolist()
         shortest, total = min(listed, default=0), sum(listed)
@@ -116,7 +120,8 @@ def _segment_reduce(
 def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> Tensor:
     x = operands.floats(x, "x")
     ids = operands.integers(idx, "idx", x.device)
-    _leave_if_captured(ids)
+    if len(ids) == len(x) and refillable.takes("scatter_add", ids):
+        return refillable.reduce_rows(x, ids, "sum", int(m))
     known = cache.lookup(ids)
     if known.ids.count != len(x):
         raise DGLError(f"x must have a row per id in idx, got {len(x)} and {known.ids.count}")

@@ -72,7 +72,8 @@ class Recording(TorchDispatchMode):
         result = func(*args, **kwargs)
         made = [t for t in tensors_in(result) if id(t.untyped_storage()) not in given]
         self.pool.update((id(t.untyped_storage()), t.untyped_storage()) for t in made)
-        if func.namespace == "aten" and (made or func._schema.is_mutable):
+        acts = func._schema.is_mutable or func.overloadpacket is torch.ops.aten._assert_async
+        if func.namespace == "aten" and (made or acts):
             call = mapped((args, kwargs), torch.Tensor, Address)
             outputs = [
                 Address(t) if any(t is m for m in made) else None for t in tensors_in(result)
