@@ -101,8 +101,11 @@ def _obstacle(callee: Any, frame: FrameType) -> str | None:
         return reasons.HOST_READ if isinstance(owner, Tensor) else None
     if name in _EXPORTS:
         return reasons.FOREIGN_KERNEL
-    if name in ("_cuda_synchronize", "writerow", "writerows", "urandom"):
+    if name in ("_cuda_synchronize", "writerow", "writerows"):
         return reasons.HOST_EFFECT
+    if name == "urandom":  # the seed of a new generator; a library may name a file with it
+        caller = frame.f_back and frame.f_back.f_globals.get("__name__")
+        return None if is_library(caller) else reasons.HOST_EFFECT
     if isinstance(owner, random.Random):  # but for the name of a file, as in loading a kernel
         caller = frame.f_back and frame.f_back.f_globals.get("__name__")
         return None if caller == "tempfile" else reasons.HOST_EFFECT

@@ -35,7 +35,7 @@ from adaptive_gnn.replaying.reach import FRAMEWORKS, Reach, is_library, package
 MISSING: Any = object()
 _STEP, _IMPORT = "step", "IMPORT_NAME"
 _MAX_OBJECTS = 100_000
-_REFLECTION = frozenset(("vars", "getattr", "__dict__", "asdict", "attrgetter"))
+_REFLECTION = frozenset(("vars", "getattr", "setattr", "__dict__", "asdict", "attrgetter"))
 _USES_OF_GLOBALS = (
     "LOAD_GLOBAL",
     "STORE_GLOBAL",
@@ -177,9 +177,9 @@ class Places:
 
     def _function(self, function: FunctionType, name: str) -> None:
         code, is_users = function.__code__, not is_library(function.__globals__.get("__name__"))
-        is_wrapper = not is_users and hasattr(function, "__wrapped__")
+        is_wrapper = not is_users and "__wrapped__" in vars(function)
         if is_wrapper:
-            self._queue.append((function.__wrapped__, name))
+            self._queue.append((vars(function)["__wrapped__"], name))
         elif not is_users or id(code) in self._ran:
             for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 self._attribute(cell, "cell_contents", variable)
