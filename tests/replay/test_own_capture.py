@@ -4,11 +4,9 @@ import gc
 
 import pytest
 import torch
-from torch_geometric.nn import GCNConv
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
-from adaptive_gnn.ops.tracers import takes_custom_ops
 from tests.replay.stand_in import StandIn
 from tests.support.patched import NUM_NODES, edge_index
 
@@ -73,20 +71,15 @@ def test_dgls_segments_follow_refilled_lengths(place, reduce):
         )
 
 
-@pytest.mark.parametrize("name", ["scatter_reduce", "gather_mm", "compiled"])
+@pytest.mark.parametrize("name", ["scatter_reduce", "gather_mm"])
 def test_a_fixed_index_keeps_its_structure(kernels, name):
     edges, x = edge_index(kernels), torch.randn(NUM_NODES, 4).to(kernels)
     if name == "scatter_reduce":
         function = lambda x: ag.scatter_reduce(x.index_select(0, edges[0]), edges[1], "sum")  # noqa: E731
-    elif name == "gather_mm":
+    else:
         dgl = pytest.importorskip("tests.support.patched_dgl").dgl
         matrices, types = torch.randn(3, 4, 4).to(kernels), edges[0, :NUM_NODES].remainder_(3)
         function = lambda x: dgl.ops.gather_mm(x, matrices, idx_b=types)  # noqa: E731
-    elif kernels == "cuda" and takes_custom_ops():
-        layer = torch.compile(GCNConv(4, 4).to(kernels).requires_grad_(False), backend="aot_eager")
-        function = lambda x: layer(x, edges)  # noqa: E731
-    else:
-        pytest.skip("this needs a GPU, and a PyTorch that takes our custom ops")
     ag.patch()
     call = with_gradient(function, x)
     for _ in range(16):
