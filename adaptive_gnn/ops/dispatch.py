@@ -13,6 +13,7 @@ from adaptive_gnn import devices
 from adaptive_gnn.ops.lowering import Lowered, align, lower, simplified, sum_features
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.ops.plan import Plan, Result
+from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.reporting import operator_calls
 from cupy_kernels.schedule import Schedule
 
@@ -34,6 +35,8 @@ def execute(
     key = (op, schedule, _deterministic())
     plan = graph._plans.get(key)
     if plan is None:
+        if type(graph) is RawGraph:
+            return graph.execute(op, tensors, constants)
         if graph.num_edges == 0 or prod(op.shape) == 0:
             return _without_messages(op, graph)
         lowered = lower(op)

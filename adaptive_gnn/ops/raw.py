@@ -1,0 +1,85 @@
+"""Edges as the caller holds them, on which operators run as plain PyTorch.
+
+Nothing is cached or waited for, and no shape depends on the ids. So the work can be captured in a
+CUDA graph whose index is refilled between replays. A bad id trips PyTorch's own assertion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.lowering import align, sum_features
+from adaptive_gnn.ops.messages import build_messages
+from adaptive_gnn.ops.operator import Operator, accumulator
+from adaptive_gnn.ops.plan import Result
+from adaptive_gnn.reporting import Unsupported
+
+
+class RawGraph(Graph):
+    """Has a graph's sizes, and none of its structure. ``dropped`` edges send nothing."""
+
+    def __init__(
+        self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, dropped: Tensor | None = None
+    ) -> None:
+        self.num_src, self.num_dst, self.num_edges = num_src, num_dst, len(dst)
+        self.device, self._index_dtype, self._plans = dst.device, torch.int64, {}
+        self._ends, self._dropped = {"u": src.long(), "v": dst.long()}, dropped
+
+    def without_loops(self) -> RawGraph:
+        src, dst = self._ends.values()
+        return RawGraph(src, dst, self.num_src, self.num_dst, src == dst)
+
+    def with_fresh_loops(self) -> RawGraph:
+        """They follow the given edges, whose own loops keep their places."""
+        loops = torch.arange(min(self.num_src, self.num_dst), device=self.device)
+        src, dst = (torch.cat([ids, loops]) for ids in self._ends.values())
+        dropped = src == dst
+        dropped[self.num_edges :].zero_()
+        return RawGraph(src, dst, self.num_src, self.num_dst, dropped)
+
+    def degrees(self, side: str, dtype: torch.dtype) -> Tensor:
+        return self._sum(torch.ones_like(self._ends[side]), side).to(dtype)
+
+    def _filled(self, values: Tensor, fill: float) -> Tensor:
+        if self._dropped is None:
+            return values
+        return values.masked_fill(align(self._dropped, values.dim() - 1), fill)
+
+    def _sum(self, values: Tensor, side: str) -> Tensor:
+        zeros = values.new_zeros((self._size(side), *values.shape[1:]))
+        return zeros.index_add_(0, self._ends[side], self._filled(values, 0))
+
+    def _extreme(self, op: Operator, messages: Tensor) -> Result:
+        if op.ties == "first":
+            raise Unsupported(f"the first edge of a {op.reduce} is found only on a prepared graph")
+        ids = self._ends[op.target]
+        messages = self._filled(messages, -torch.inf if op.reduce == "max" else torch.inf)
+        spread = align(ids, len(op.shape)).expand_as(messages)
+        out = messages.new_zeros((self._size(op.target), *op.shape))
+        out.scatter_reduce_(0, spread, messages, f"a{op.reduce}", include_self=False)
+        if op.ties == "none":
+            return out.to(op.dtype), None
+        ties = self._sum((messages == out.index_select(0, ids)).int(), op.target)
+        return out.to(op.dtype), ties + (out == 0)  # PyTorch counts the zero that it starts from
+
+    def execute(
+        self, op: Operator, tensors: Sequence[Tensor], constants: tuple[float, ...]
+    ) -> Result:
+        gathered = [
+            tensor if side in "eg" else tensor.index_select(0, self._ends[side])
+            for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
+        ]
+        is_double = any(tensor.dtype == torch.float64 for tensor in tensors)
+        real = torch.float64 if is_double else accumulator(op.dtype)
+        edges = torch.arange(self.num_edges, device=self.device)
+        messages = build_messages(op, gathered, edges, constants, real)
+        if op.is_extreme:
+            return self._extreme(op, messages)
+        out = self._filled(messages, 0) if op.target == "e" else self._sum(messages, op.target)
+        if op.reduce == "mean":
+            out /= align(self.degrees(op.target, real).clamp_(min=1), len(op.shape))
+        return sum_features(out, op), None
