@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+from torch.nn import functional
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops.expression import load
@@ -82,6 +83,48 @@ def test_opcheck(device, name):
     for op, args in backward:
         args = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, args)
         torch.library.opcheck(op, args, test_utils=("test_schema", "test_faketensor"))
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "first"])
+def test_under_capture_the_ops_are_plain_pytorch(device, name, monkeypatch):
+    assert_plain_agrees(examples(device)[name], monkeypatch)
+
+
+@pytest.mark.parametrize("kind", ["mean", "max", "normalised", "normalised with loops"])
+def test_convolutions_under_capture(kind, monkeypatch):
+    from adaptive_gnn.ops import custom
+
+    index = torch.stack(oracle.awkward_edges(N, N)).int()
+    edges = custom.Edges(index, [N, N, index.shape[1]], "-plain")
+    assert_plain_agrees(lambda: custom.convolve(edges, kind, randn(N, 2).relu()), monkeypatch)
+
+
+@pytest.mark.gpu
+def test_attention_whose_forward_alone_is_captured(monkeypatch, device="cuda"):
+    assert_plain_agrees(examples(device)["attend"], monkeypatch, backward_too=False)
+
+
+def assert_plain_agrees(run, monkeypatch, backward_too=True):
+    from adaptive_gnn.ops.custom import edges
+
+    # The rows of a mask go to other edges once the loops are gone, so all rows are alike.
+    monkeypatch.setattr(functional, "dropout", lambda x, _: x * torch.arange(2, device=x.device))
+    results = []
+    for captured in (False, True):
+        ag.reset_report()
+        torch.manual_seed(0)
+        monkeypatch.setattr(edges, "is_captured", lambda _, answer=captured: answer)
+        with Calls() as calls:
+            out = run()
+        if not backward_too:
+            monkeypatch.setattr(edges, "is_captured", lambda _: False)
+        operands = calls.seen[0][1][5]
+        results.append([out, *torch.autograd.grad(out.sin().sum(), operands)])
+    assert ag.report().fallbacks > 0
+    assert (ag.report().accelerated == 0) == backward_too
+    for expected, actual in zip(*results, strict=True):
+        assert actual.dtype == expected.dtype
+        oracle.assert_close(actual, expected, 1e-9)
 
 
 def public_operators(g, x, w):

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch_geometric
 from torch.nn import Linear, ReLU, Sequential
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
@@ -57,16 +58,16 @@ def test_one_program_serves_every_graph(device, compiler):
     compiled, counter = compile_anew(model, compiler, dynamic=True)
     for step, sizes in enumerate([(23, 90), (23, 90), (41, 200)]):
         with torch._dynamo.config.patch(error_on_recompile=step > 0):
-            assert_agrees(compiled, model, *graph(device, *sizes), strict=False)
+            assert_agrees(compiled, model, *graph(device, *sizes))
     assert our_ops(counter.graphs[0]) == [*["convolve"] * 2, "apply", *["convolve"] * 2, "attend"]
     x, edges = graph(device)
     x.data[3, 0] = torch.nan
-    with ag.patch():
+    with ag.patch(strict=True):
         out = compiled(x, edges)
     oracle.assert_close(out, model(x, edges))
     for bad in (-1, NUM_NODES):
         edges[1, 5] = bad
-        with ag.patch(), pytest.raises(IndexError, match=f"the id {bad},"):
+        with ag.patch(strict=True), pytest.raises(IndexError, match=f"the id {bad},"):
             compiled(x, edges)
 
 
@@ -141,7 +142,7 @@ def test_autocast_gives_the_types_of_stock(name, device="cuda"):
     layer, inputs = variant(name, device, torch.float32)
     with torch.autocast(device, torch.bfloat16):
         expected = layer(*inputs)
-        with ag.patch():
+        with ag.patch(strict=True):
             out = compile_anew(layer)[0](*inputs)
     out.sum().backward()
     assert out.dtype == expected.dtype
@@ -267,7 +268,7 @@ def test_reduce_overhead_follows_the_graph(drops):
     graphs = [edges] * 4 + [graph("cuda")[1], edges, edges]
     results = []
     torch.compiler.reset()
-    with ag.patch():
+    with ag.patch(strict=True):
         compiled = torch.compile(run, fullgraph=True, mode="reduce-overhead")
         for step, edges in enumerate(graphs):
             if step == 6:
@@ -283,6 +284,68 @@ def test_reduce_overhead_follows_the_graph(drops):
             oracle.assert_close(a, b)
 
 
+def test_small_graphs_record_the_stock_program(monkeypatch):
+    from adaptive_gnn_pyg.compiled import sizes
+
+    monkeypatch.setattr(sizes, "LEAST_CPU_EDGES", 200)
+    model = Stack(nn.GCNConv(F, 4), nn.GINConv(Linear(4, 3)), nn.GraphConv(3, 2)).double()
+    compiled, counter = compile_anew(model, "eager", dynamic=True)
+    for nodes, count in ((23, 90), (41, 300), (29, 100), (37, 400)):
+        assert_agrees(compiled, model, *graph("cpu", nodes, count), strict=False)
+    small, large = counter.graphs
+    assert our_ops(small) == ["convolve"]  # stock code would wait for the self loops
+    assert our_ops(large) == ["convolve"] * 2
+    assert ag.report().accelerated == 6
+
+
+def test_a_declared_range_of_sizes_is_not_narrowed():
+    layer, (x, edges) = nn.GINConv(torch.nn.Identity()).double(), graph("cpu")
+    torch._dynamo.mark_dynamic(edges, 1, min=2, max=2**24)
+    assert_agrees(compile_anew(layer, "eager")[0], layer, x, edges, strict=False)
+
+
+def test_an_index_edited_between_gather_and_scatter():
+    def run(x, edges):
+        edges = edges.clone()
+        x_j = x.index_select(0, edges[0])
+        edges.data.copy_(edges.flip(1))
+        return torch_geometric.utils.scatter(x_j, edges[1], 0, NUM_NODES)
+
+    x, edges = graph("cpu")
+    assert_agrees(compile_anew(run, "eager")[0], run, x.detach(), edges, accelerated=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("large", [False, True])
+def test_a_capture_by_hand_follows_the_graph(large, monkeypatch):
+    from adaptive_gnn_pyg.compiled import sizes
+
+    if large:
+        monkeypatch.setattr(sizes, "LEAST_EDGES", 0)
+    model, stream = flagships().cuda().double(), torch.cuda.Stream()
+    stock, (x, edges) = copy.deepcopy(model), graph("cuda")
+    compiled, capture = compile_anew(model)[0], torch.cuda.CUDAGraph()
+
+    def step(function, owner):
+        leaf = x.detach().requires_grad_()
+        out = function(leaf, edges)
+        return out.detach(), *torch.autograd.grad(out.square().sum(), [leaf, *owner.parameters()])
+
+    stream.wait_stream(torch.cuda.current_stream())
+    with ag.patch():
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                step(compiled, model)
+        with torch.cuda.graph(capture, stream=stream):
+            results = step(compiled, model)
+    assert ag.report().fallbacks >= (12 if large else 4)
+    for _ in range(2):
+        edges.copy_(edges.flip(0).roll(1, 1).add(3) % NUM_NODES)
+        capture.replay()
+        for actual, expected in zip(results, step(stock, stock), strict=True):
+            oracle.assert_close(actual, expected, 1e-9)
+
+
 @pytest.mark.gpu
 def test_a_result_of_a_cuda_graph_as_the_index():
     layer, (x, edges) = nn.SAGEConv(F, 4).cuda().double(), graph("cuda")
@@ -291,7 +354,7 @@ def test_a_result_of_a_cuda_graph_as_the_index():
     compiled = torch.compile(layer, fullgraph=True)
     with torch.no_grad():
         expected = [layer(x, (edges + k) % NUM_NODES) for k in range(6)]
-        ag.patch()
+        ag.patch(strict=True)
         for k in range(6):
             oracle.assert_close(compiled(x, shift(edges, edges.new_tensor([k]))), expected[k])
 

@@ -10,10 +10,13 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from adaptive_gnn.ops import attention
-from adaptive_gnn.ops.attention import description
+from adaptive_gnn.ops.attention import description, unfused
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
+from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import accumulator
+from adaptive_gnn.ops.raw import RawGraph
+from adaptive_gnn.ops.softmax import stages
 
 _OPERATOR = (
     "Tensor[] operands, Tensor? keep, str kind, "
@@ -32,8 +35,31 @@ def _call(
     return op, structure.graph, structure.operands(tensors, sides), tuple(constants), keep
 
 
+def _forward_raw(
+    op: description.Attention,
+    graph: RawGraph,
+    tensors: list[Tensor],
+    constants: tuple[float, ...],
+    keep: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """With the statistics of the kernels, which run a backward pass that is not captured."""
+    steps = unfused._steps(op)
+    softmax = stages(steps.logits)
+
+    def run(step: Any, *operands: Tensor) -> Tensor:
+        return execute(step, graph, operands, constants, None)[0]
+
+    scores = run(steps.scores, *[tensors[i] for i in steps.score_reads]) * op.scale
+    peak = run(softmax.peak, scores)
+    total = run(softmax.total, scores, peak)
+    weights = unfused._dropped(op, run(softmax.normalise, scores, peak, total), keep)
+    out = run(steps.total, *[tensors[i] for i in steps.value_reads], weights)
+    return out, torch.cat([peak, total.reciprocal().masked_fill_(total == 0, 0)], -1)
+
+
 def _run(structure: Structure, *operator: Any) -> tuple[Tensor, Tensor]:
-    out, statistics = attention.forward(*_call(structure, *operator))
+    forward = _forward_raw if isinstance(structure.graph, RawGraph) else attention.forward
+    out, statistics = forward(*_call(structure, *operator))
     return out.contiguous(), statistics.contiguous()
 
 
@@ -47,8 +73,12 @@ def _fake(edges: Edges, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Te
 
 def _run_backward(structure: Structure, *own: Any) -> list[Tensor]:
     *operator, out, statistics, grad, wanted = own
-    call = (*_call(structure, *operator), out, statistics, grad, wanted)
-    grads = attention.backward(*call)
+    op, graph, tensors, constants, keep = _call(structure, *operator)
+    if isinstance(graph, RawGraph):
+        grads = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
+    else:
+        results = (out, statistics, grad)
+        grads = attention.backward(op, graph, tensors, constants, keep, *results, wanted)
     pairs = zip(grads, getattr(description, operator[2]).sides, strict=True)
     return [structure.result(grad, side) for grad, side in pairs if grad is not None]
 

@@ -8,15 +8,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.convolution.description import KINDS
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.convolution.description import KINDS, Kind
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import run
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
 from adaptive_gnn.ops.operator import accumulator
+from adaptive_gnn.ops.raw import RawGraph
 
 _NAMES = ("x", "weight", "eps", "root", "bias")
+
+
+class _RawLayout(Layout):
+    """Has the convolution run in steps, which a raw graph serves."""
+
+    def __init__(self, graph: RawGraph, kind: Kind, real: torch.dtype) -> None:
+        self.on_gpu, self.factors = False, None
+        self._raw = graph.without_loops() if kind.replaces_loops else graph
+        if kind.factor:
+            degrees = self._raw.degrees("v", real) + kind.replaces_loops
+            factors = degrees.reciprocal() if kind.factor == "inverse" else degrees.rsqrt()
+            self.factors = factors.masked_fill_(degrees == 0, 0)
+
+    def edges(self, graph: Graph) -> Graph:
+        return self._raw
 
 
 def _named(tensors: Sequence[Any], names: str) -> list[Any]:
@@ -39,7 +56,9 @@ def _run(
     if weight is not None:
         (weight,) = structure.operands([weight], "e")
     needs = (accumulator(dtype), weight is not None)
-    if graph.num_edges:
+    if isinstance(graph, RawGraph):
+        layout: Layout = _RawLayout(graph, KINDS[kind], needs[0])
+    elif graph.num_edges:
         layout = layout_of(graph, kind, *needs)
     else:
         layout = Layout(graph, KINDS[kind], *needs, is_sorted=True)

@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.custom import provenance
+from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.structure import cache, handles
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.loops import with_fresh_loops
+
+
+def is_captured(index: Tensor) -> bool:
+    """Inductor keeps our ops out of its own CUDA graphs, but anyone may capture its program."""
+    return index.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 class Structure(NamedTuple):
@@ -74,10 +81,18 @@ class Edges(NamedTuple):
     def rows(self, side: str) -> Any:
         return self.sizes["uve".index(side)]
 
+    def _raw(self) -> RawGraph:
+        reporting.fall_back("torch.compile", "CUDA graph capture")
+        src, dst = self.ids.unbind()[:: -1 if self.form.startswith("-") else 1]
+        graph = RawGraph(src, dst, self.rows("u"), self.rows("v"))
+        return graph.with_fresh_loops() if self.form.endswith("looped") else graph
+
     def resolve(self, origin: str) -> Structure:
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             return Structure(handles.redeem(self.ids), None, num_slots)
+        if is_captured(self.ids):
+            return Structure(self._raw(), None, num_slots)
         src, dst = cache.lookup_pair(self.ids, provenance.owner(self.ids, origin))
         if self.form.startswith("-"):
             src, dst = dst, src

@@ -14,6 +14,7 @@ from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Gradient, Operand, Operator, accumulator, describe
+from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.reporting import Unsupported
 from cupy_kernels.schedule import Schedule
 
@@ -55,7 +56,10 @@ def _run(
     graph = structure.graph
     if sides.endswith(_INVERSE_DEGREES):
         real = accumulator(tensors[-1].dtype)
-        tensors = [*tensors, graph._dst.inverse_degrees(graph.num_dst, real)]
+        if isinstance(graph, RawGraph):
+            tensors = [*tensors, graph.degrees("v", real).reciprocal_()]
+        else:
+            tensors = [*tensors, graph._dst.inverse_degrees(graph.num_dst, real)]
         sides = sides[:-1] + "v"
     if ties != "none" and graph.num_edges > torch.iinfo(_TIES).max:
         raise Unsupported(f"a compiled {reduce} has no gradient over 2**31 edges or more")

@@ -6,22 +6,21 @@ one op. The compiler then drops the messages, which nothing reads any more.
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_true, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from adaptive_gnn import reporting
 from adaptive_gnn.ops import custom
-from adaptive_gnn_pyg.compiled import inputs
-from adaptive_gnn_pyg.compiled.messages import Message, example, row_of
+from adaptive_gnn_pyg.compiled import inputs, sizes
+from adaptive_gnn_pyg.compiled.messages import Message, example, is_edited, row_of
 from adaptive_gnn_pyg.reduction import REDUCTIONS
 
-LEAST_WORK = 2**26
-"""Edges x features, below which Inductor's own kernel is left in place."""
 _MAX_OPERANDS, _MAX_TEXT = 6, 2000
 
 
@@ -30,9 +29,9 @@ def _aggregate(
 ) -> Tensor:
     """Of ``stock``, only the shape and type are used."""
     form, expr, sides, reduce = fields
-    sizes = [tensors[sides.index("u")].shape[0], stock.shape[0], edge_index.shape[1]]
+    rows = [tensors[sides.index("u")].shape[0], stock.shape[0], edge_index.shape[1]]
     tensors = [t if t.dim() == stock.dim() else t.unsqueeze(0) for t in tensors]
-    edges, result = custom.Edges(edge_index, sizes, form), ("v", reduce, stock.dtype)
+    edges, result = custom.Edges(edge_index, rows, form), ("v", reduce, stock.dtype)
     out = custom.apply(
         edges, expr, tensors, sides, stock.shape[1:], *result, constants=constants, ties="share"
     )
@@ -78,10 +77,13 @@ def _fuse(context: Any) -> None:
     if found is None or any(node.graph is not copy.graph for node in (source, by)):
         return
     edge_index, row = found
+    if is_edited(edge_index):
+        return
     message = Message(source, edge_index, row)
     if not _fits(message, example(stock).shape[0]) or _changes_grad_mode(message, copy):
         return
-    if strict or guard_or_true(example(source).numel() >= LEAST_WORK):
+    like = example(source)
+    if strict or sizes.repay(like.device.type, like.shape[0], prod(like.shape[1:])):
         tensors = [_snapshot(*operand) for operand in message.operands]
         fields = ("plain" if row else "-plain", repr(message.expr), message.sides)
         copy.op, copy.target = "call_function", _aggregate

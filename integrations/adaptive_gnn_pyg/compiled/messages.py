@@ -44,6 +44,16 @@ def row_of(index: Any) -> tuple[Node, int] | None:
     return None if value.is_inference() or value._version else (whole, row)
 
 
+def is_edited(node: Node) -> bool:
+    """Through any tensor that shares its memory: that of ``.data`` has its own version."""
+    storage, values = example(node).untyped_storage(), map(example, node.graph.nodes)
+    return any(
+        value.untyped_storage() is storage and (value.is_inference() or value._version)
+        for value in values
+        if _is_plain(value)
+    )
+
+
 def _is_plain(value: Any) -> bool:
     return type(value) is torch._subclasses.FakeTensor and value.layout is torch.strided
 
