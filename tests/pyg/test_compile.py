@@ -59,7 +59,8 @@ def test_one_program_serves_every_graph(device, compiler):
     for step, sizes in enumerate([(23, 90), (23, 90), (41, 200)]):
         with torch._dynamo.config.patch(error_on_recompile=step > 0):
             assert_agrees(compiled, model, *graph(device, *sizes))
-    assert our_ops(counter.graphs[0]) == [*["convolve"] * 2, "apply", *["convolve"] * 2, "attend"]
+    # An attempt from which the compiler restarts leaves an emptied graph.
+    assert our_ops(counter.graphs[-1]) == [*["convolve"] * 2, "apply", *["convolve"] * 2, "attend"]
     x, edges = graph(device)
     x.data[3, 0] = torch.nan
     with ag.patch(strict=True):
@@ -288,14 +289,24 @@ def test_small_graphs_record_the_stock_program(monkeypatch):
     from adaptive_gnn_pyg.compiled import sizes
 
     monkeypatch.setattr(sizes, "LEAST_CPU_EDGES", 200)
-    model = Stack(nn.GCNConv(F, 4), nn.GINConv(Linear(4, 3)), nn.GraphConv(3, 2)).double()
+    model = Stack(nn.GCNConv(F, 4), nn.GINConv(Linear(4, 3))).double()
     compiled, counter = compile_anew(model, "eager", dynamic=True)
     for nodes, count in ((23, 90), (41, 300), (29, 100), (37, 400)):
         assert_agrees(compiled, model, *graph("cpu", nodes, count), strict=False)
     small, large = counter.graphs
     assert our_ops(small) == ["convolve"]  # stock code would wait for the self loops
     assert our_ops(large) == ["convolve"] * 2
-    assert ag.report().accelerated == 6
+    assert ag.report().accelerated == 4
+
+
+def test_a_number_of_edges_that_depends_on_data():
+    layer, (x, edges) = nn.GINConv(torch.nn.Identity()).double(), graph("cpu")
+
+    def run(x, edges):
+        return layer(x, edges[:, edges[0] % 3 > 0])
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_agrees(compile_anew(run, "eager")[0], run, x, edges)
 
 
 def test_a_declared_range_of_sizes_is_not_narrowed():

@@ -72,6 +72,7 @@ class Edges(NamedTuple):
     """
 
     ids: Tensor
+    """An ``edge_index`` may have its rows joined."""
     sizes: list[Any]
     """Sources, destinations, and rows of a per-edge tensor."""
     form: str
@@ -81,9 +82,9 @@ class Edges(NamedTuple):
     def rows(self, side: str) -> Any:
         return self.sizes["uve".index(side)]
 
-    def _raw(self) -> RawGraph:
+    def _raw(self, index: Tensor) -> RawGraph:
         reporting.fall_back("torch.compile", "CUDA graph capture")
-        src, dst = self.ids.unbind()[:: -1 if self.form.startswith("-") else 1]
+        src, dst = index.unbind()[:: -1 if self.form.startswith("-") else 1]
         graph = RawGraph(src, dst, self.rows("u"), self.rows("v"))
         return graph.with_fresh_loops() if self.form.endswith("looped") else graph
 
@@ -91,9 +92,10 @@ class Edges(NamedTuple):
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             return Structure(handles.redeem(self.ids), None, num_slots)
-        if is_captured(self.ids):
-            return Structure(self._raw(), None, num_slots)
-        src, dst = cache.lookup_pair(self.ids, provenance.owner(self.ids, origin))
+        index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
+        if is_captured(index):
+            return Structure(self._raw(index), None, num_slots)
+        src, dst = cache.lookup_pair(index, provenance.owner(self.ids, origin))
         if self.form.startswith("-"):
             src, dst = dst, src
         src.ids.check(num_src, "edge_index")

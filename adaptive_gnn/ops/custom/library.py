@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import xxhash
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from adaptive_gnn.ops.custom import provenance
 from adaptive_gnn.ops.custom.edges import Edges
@@ -40,7 +41,12 @@ def parse(text: str) -> Expr:
 
 def leading(edges: Edges) -> tuple[Any, ...]:
     """The arguments with which every op begins."""
-    return *edges, "unknown", REVISION
+    ids, sizes, form = edges
+    if ids.dim() == 2 and guard_or_true(ids.shape[1] <= 1):
+        # Where its length depends on data, PyTorch 2.11 cannot order the strides of a saved
+        # edge_index, and fails to compile the backward pass for CUDA graphs.
+        ids = torch.cat([ids[0], ids[1]])
+    return ids, sizes, form, "unknown", REVISION
 
 
 def define(
