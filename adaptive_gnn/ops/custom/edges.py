@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn import reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.custom import provenance
+from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.structure import cache, handles
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.loops import with_fresh_loops
+
+
+def is_captured(index: Tensor) -> bool:
+    """Inductor keeps our ops out of its own CUDA graphs, but anyone may capture its program."""
+    return index.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 class Structure(NamedTuple):
@@ -65,6 +72,7 @@ class Edges(NamedTuple):
     """
 
     ids: Tensor
+    """An ``edge_index`` may have its rows joined."""
     sizes: list[Any]
     """Sources, destinations, and rows of a per-edge tensor."""
     form: str
@@ -74,11 +82,20 @@ class Edges(NamedTuple):
     def rows(self, side: str) -> Any:
         return self.sizes["uve".index(side)]
 
+    def _raw(self, index: Tensor) -> RawGraph:
+        reporting.fall_back("torch.compile", "CUDA graph capture")
+        src, dst = index.unbind()[:: -1 if self.form.startswith("-") else 1]
+        graph = RawGraph(src, dst, self.rows("u"), self.rows("v"))
+        return graph.with_fresh_loops() if self.form.endswith("looped") else graph
+
     def resolve(self, origin: str) -> Structure:
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             return Structure(handles.redeem(self.ids), None, num_slots)
-        src, dst = cache.lookup_pair(self.ids, provenance.owner(self.ids, origin))
+        index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
+        if is_captured(index):
+            return Structure(self._raw(index), None, num_slots)
+        src, dst = cache.lookup_pair(index, provenance.owner(self.ids, origin))
         if self.form.startswith("-"):
             src, dst = dst, src
         src.ids.check(num_src, "edge_index")
