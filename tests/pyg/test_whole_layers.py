@@ -283,7 +283,7 @@ def test_the_nan_of_an_isolated_node_stays_out_of_compiled_layers():
 
     matrices = sage.lin_l.weight, gcn.lin.weight
     expected = torch.autograd.grad(model(), matrices, grad)
-    with ag.patch():
+    with ag.patch(strict=True):
         out = compile_anew(model, "eager")[0]()
         torch.testing.assert_close(torch.autograd.grad(out, matrices, grad), expected)
     assert ag.report().accelerated
