@@ -40,7 +40,7 @@ def share_out(on: torch.device, most_jobs: int) -> tuple[int, float | None]:
 def plan(
     sides: Sequence[str], models: Sequence[str], widths: Sequence[int], scale: float
 ) -> list[Case]:
-    """The slowest come first. Our own code does not depend on the size of the graph."""
+    """The slowest come first. Our own code is compiled for one size; the smallest compile anew."""
     cases: dict[tuple, Case] = {}
     for model in reversed(models):
         for side in sides:
