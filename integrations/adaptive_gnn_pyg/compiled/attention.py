@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 from torch_geometric.utils import loop
 
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn_pyg.compiled import inputs
+from adaptive_gnn_pyg.layers.heads import folded_scores, gated, per_head
 
 
 def _sides(
@@ -49,17 +49,11 @@ def _with_loops(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
 
 
 def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
-    """Folds the attention vector into the linear map, which spares an edges x width tensor."""
     affine = inputs.reorderable(layer.lin_edge, attr)
     if affine is None or affine[1] is not None:
-        scores: Tensor = _per_head(layer, layer.lin_edge(attr)) * layer.att_edge
+        scores: Tensor = per_head(layer, layer.lin_edge(attr)) * layer.att_edge
         return scores.sum(-1, keepdim=True)
-    matrices = affine[0].reshape(layer.heads, layer.out_channels, -1)
-    return linear(attr, (matrices * layer.att_edge.permute(1, 2, 0)).sum(1)).unsqueeze(-1)
-
-
-def _per_head(layer: Any, x: Tensor) -> Tensor:
-    return x.view(-1, layer.heads, layer.out_channels)
+    return folded_scores(layer, attr, affine[0], layer.att_edge)
 
 
 def _attend(
@@ -94,14 +88,14 @@ def gat(
         return None
     x_src, x_dst, num_dst = sides
     is_shared = layer.lin is not None
-    values = _per_head(layer, (layer.lin if is_shared else layer.lin_src)(x_src))
+    values = per_head(layer, (layer.lin if is_shared else layer.lin_src)(x_src))
     of_src = (values * layer.att_src).sum(-1, keepdim=True)
     if x_dst is None:
         of_dst = of_src.new_zeros((num_dst, layer.heads, 1))
     else:
         own = values
         if not (is_shared and isinstance(x, Tensor)):
-            own = _per_head(layer, (layer.lin if is_shared else layer.lin_dst)(x_dst))
+            own = per_head(layer, (layer.lin if is_shared else layer.lin_dst)(x_dst))
         of_dst = (own * layer.att_dst).sum(-1, keepdim=True)
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
     form, tensors = "GAT", [values, of_src, of_dst]
@@ -124,13 +118,13 @@ def gatv2(
     if sides is None or sides[1] is None or (edge_attr is not None and layer.lin_edge is None):
         return None
     x_src, x_dst, num_dst = sides
-    left = right = _per_head(layer, layer.lin_l(x_src))
+    left = right = per_head(layer, layer.lin_l(x_src))
     if not (layer.share_weights and isinstance(x, Tensor)):
-        right = _per_head(layer, layer.lin_r(x_dst))
+        right = per_head(layer, layer.lin_r(x_dst))
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
     form, tensors = "GATV2", [left, right, layer.att]
     if edge_attr is not None:
-        of_edge = _per_head(layer, layer.lin_edge(_with_loops(layer, edges, edge_attr)))
+        of_edge = per_head(layer, layer.lin_edge(_with_loops(layer, edges, edge_attr)))
         form, tensors = "GATV2_WITH_EDGES", [*tensors, of_edge]
     out = _attend(layer, edges, form, tensors, constants=[layer.negative_slope])
     return _finished(layer, out, x_dst)
@@ -148,18 +142,17 @@ def transformer(
     if sides is None or sides[1] is None or (edge_attr is None) != (layer.lin_edge is None):
         return None
     x_src, x_dst, num_dst = sides
-    query = _per_head(layer, layer.lin_query(x_dst))
-    key, value = _per_head(layer, layer.lin_key(x_src)), _per_head(layer, layer.lin_value(x_src))
+    query = per_head(layer, layer.lin_query(x_dst))
+    key, value = per_head(layer, layer.lin_key(x_src)), per_head(layer, layer.lin_value(x_src))
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst)
     form, tensors = "TRANSFORMER", [value, key, query]
     if edge_attr is not None:
         form = "TRANSFORMER_WITH_EDGES"
-        tensors.append(_per_head(layer, layer.lin_edge(edge_attr)))
+        tensors.append(per_head(layer, layer.lin_edge(edge_attr)))
     out = _attend(layer, edges, form, tensors, scale=layer.out_channels**-0.5)
     if not layer.root_weight:
         return out
     skip: Tensor = layer.lin_skip(x_dst)
     if layer.lin_beta is None:
         return out + skip
-    gate: Tensor = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
-    return gate * skip + (1 - gate) * out
+    return gated(layer, out, skip)

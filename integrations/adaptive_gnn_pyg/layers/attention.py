@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import _softmax, loop
 
@@ -22,6 +21,7 @@ from adaptive_gnn.ops.attention import description as forms
 from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
+from adaptive_gnn_pyg.layers.heads import folded_scores, gated, per_head
 from adaptive_gnn_pyg.layers.ordering import may_reorder
 from adaptive_gnn_pyg.layers.unobserved import affine_of, home
 
@@ -69,10 +69,6 @@ def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
         if eligibility.features_obstacle(vector, like) or vector.shape != shape:
             return False
     return type(layer.negative_slope) in (int, float)
-
-
-def _per_head(layer: Any, x: Tensor) -> Tensor:
-    return x.view(-1, layer.heads, layer.out_channels)
 
 
 def _edge_features(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> Tensor:
@@ -129,12 +125,10 @@ def _residual(layer: Any, x_dst: Tensor | None) -> Any:
 
 
 def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
-    """Folds the attention vector into the linear map, which spares an edges x width tensor."""
     vector, affine = layer.att_edge, affine_of(layer.lin_edge, attr)
     if affine is None or affine[1] is not None or not may_reorder(attr, affine[0]):
-        return project(_per_head(layer, layer.lin_edge(attr)), vector)[1]
-    matrices = affine[0].reshape(layer.heads, layer.out_channels, -1)
-    return linear(attr, (matrices * vector.permute(1, 2, 0)).sum(1)).unsqueeze(-1)
+        return project(per_head(layer, layer.lin_edge(attr)), vector)[1]
+    return folded_scores(layer, attr, affine[0], vector)
 
 
 def gat(
@@ -154,14 +148,14 @@ def gat(
         return None
     graph, x_src, x_dst = sides
     residual, lin = _residual(layer, x_dst), layer.lin
-    values = _per_head(layer, (layer.lin_src if lin is None else lin)(x_src))
+    values = per_head(layer, (layer.lin_src if lin is None else lin)(x_src))
     if lin is not None and x is x_src:
         values, of_src, of_dst = project(values, att_src, att_dst)
     elif x_dst is None:
         values, of_src = project(values, att_src)
         of_dst = of_src.new_zeros((graph.num_dst, layer.heads, 1))
     else:
-        own = _per_head(layer, (layer.lin_dst if lin is None else lin)(x_dst))
+        own = per_head(layer, (layer.lin_dst if lin is None else lin)(x_dst))
         (values, of_src), of_dst = project(values, att_src), project(own, att_dst)[1]
     form, tensors = forms.GAT, [values, of_src, of_dst]
     if has_edges:
@@ -185,13 +179,13 @@ def gatv2(
     if x_dst is None or (edge_attr is not None and layer.lin_edge is None):
         return None
     residual = _residual(layer, x_dst)
-    left = right = _per_head(layer, layer.lin_l(x_src))
+    left = right = per_head(layer, layer.lin_l(x_src))
     if not (layer.share_weights and x is x_src):
-        right = _per_head(layer, layer.lin_r(x_dst))
+        right = per_head(layer, layer.lin_r(x_dst))
     form, tensors = forms.GATV2, [left, right, att]
     if edge_attr is not None:
         form, attr = forms.GATV2_WITH_EDGES, _edge_features(layer, graph, edge_index, edge_attr)
-        tensors.append(_per_head(layer, layer.lin_edge(attr)))
+        tensors.append(per_head(layer, layer.lin_edge(attr)))
     return _with_leaky_scores(layer, graph, form, tensors, att, residual)
 
 
@@ -209,11 +203,11 @@ def transformer(
     if edge_attr is not None and edge_attr.dim() != 2:
         return None
     graph, x_src, x_dst = sides
-    query, key = _per_head(layer, layer.lin_query(x_dst)), _per_head(layer, layer.lin_key(x_src))
-    form, tensors = forms.TRANSFORMER, [_per_head(layer, layer.lin_value(x_src)), key, query]
+    query, key = per_head(layer, layer.lin_query(x_dst)), per_head(layer, layer.lin_key(x_src))
+    form, tensors = forms.TRANSFORMER, [per_head(layer, layer.lin_value(x_src)), key, query]
     if edge_attr is not None:
         form = forms.TRANSFORMER_WITH_EDGES
-        tensors.append(_per_head(layer, layer.lin_edge(edge_attr)))
+        tensors.append(per_head(layer, layer.lin_edge(edge_attr)))
     is_added = layer.root_weight and layer.lin_beta is None
 
     def make_addend() -> Any:
@@ -222,6 +216,4 @@ def transformer(
     out = _attend(layer, graph, form, tensors, key.dtype, make_addend, (), layer.out_channels**-0.5)
     if out is None or is_added or not layer.root_weight:
         return out
-    skip: Tensor = layer.lin_skip(x_dst)
-    gate: Tensor = layer.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
-    return gate * skip + (1 - gate) * out
+    return gated(layer, out, layer.lin_skip(x_dst))
