@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,17 +17,30 @@ if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
 
+def all_messages(
+    op: Operator,
+    graph: Graph,
+    ids_of: Callable[[str], Tensor],
+    tensors: Sequence[Tensor],
+    constants: tuple[float, ...],
+    real: torch.dtype,
+) -> Tensor:
+    """``ids_of`` gives each edge's node on the side ``u`` or ``v``."""
+    gathered = [
+        tensor if side in "eg" else tensor.index_select(0, ids_of(side))
+        for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
+    ]
+    edges = torch.arange(graph.num_edges, device=graph.device)
+    return build_messages(op, gathered, edges, constants, real)
+
+
 def execute_plain(
     op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: tuple[float, ...]
 ) -> Tensor:
     """Builds every message of a ``sum`` or per-edge operator."""
     reporting.fall_back("backward", "batched gradients")
-    gathered = [
-        tensor if side in "eg" else tensor.index_select(0, graph._ids(side).values)
-        for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
-    ]
-    edges = torch.arange(graph.num_edges, device=graph.device)
-    out = build_messages(op, gathered, edges, constants, accumulator(op.dtype))
+    real = accumulator(op.dtype)
+    out = all_messages(op, graph, lambda side: graph._ids(side).values, tensors, constants, real)
     if op.target != "e":
         zeros = out.new_zeros(graph._size(op.target), *op.shape)
         out = zeros.index_add(0, graph._ids(op.target).values.long(), out)

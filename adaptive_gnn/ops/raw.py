@@ -13,8 +13,8 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.lowering import align, sum_features
-from adaptive_gnn.ops.messages import build_messages
 from adaptive_gnn.ops.operator import Operator, accumulator
+from adaptive_gnn.ops.plain import all_messages
 from adaptive_gnn.ops.plan import Result
 from adaptive_gnn.reporting import Unsupported
 
@@ -69,14 +69,9 @@ class RawGraph(Graph):
     def execute(
         self, op: Operator, tensors: Sequence[Tensor], constants: tuple[float, ...]
     ) -> Result:
-        gathered = [
-            tensor if side in "eg" else tensor.index_select(0, self._ends[side])
-            for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
-        ]
         is_double = any(tensor.dtype == torch.float64 for tensor in tensors)
         real = torch.float64 if is_double else accumulator(op.dtype)
-        edges = torch.arange(self.num_edges, device=self.device)
-        messages = build_messages(op, gathered, edges, constants, real)
+        messages = all_messages(op, self, self._ends.__getitem__, tensors, constants, real)
         if op.is_extreme:
             return self._extreme(op, messages)
         out = self._filled(messages, 0) if op.target == "e" else self._sum(messages, op.target)
