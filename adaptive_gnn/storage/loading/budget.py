@@ -22,6 +22,7 @@ _PYTHON_BYTES = 4 * 2**20
 """Threads, and small objects."""
 _SHUFFLE_BYTES = 56
 _SLAB_NOTES, _SPILLED_PER_NOTE = 48, 640
+"""Bytes of bookkeeping for a slab, and the spilled bytes that one more byte of it describes."""
 _PIECE, _STAGE, _READ_AHEAD = 2**20, 2**24, 2**26
 
 

@@ -33,9 +33,9 @@ def _is_worth_adding(count: int, held: int, left: int) -> bool:
 
     Later ones can be a little smaller, since they find part of the cache pinned.
     """
-    if held + count >= left or count <= held // 16:
-        return 0 < count == left - held
-    return -(-left // (held + count)) < -(-left // (held - held // 8))
+    if held + count >= left:
+        return count > 0
+    return count > held // 16 and -(-left // (held + count)) < -(-left // (held - held // 8))
 
 
 class Preparer:

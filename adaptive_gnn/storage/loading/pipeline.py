@@ -137,10 +137,10 @@ class Pipeline:
         left = len(self._schedule)
         while left:
             self._wait_for(lambda: self._prepared)
-            samples, spill = self._prepared[0], self._spill
+            samples = self._prepared[0]
             for sample in samples:
                 self._wait_for(self._may_assemble)
-                self._post(self._ready.append, (sample, *assembler.assemble(sample, spill)))
-                spill.free(sample.shelf)
+                self._post(self._ready.append, (sample, *assembler.assemble(sample, self._spill)))
+                self._spill.free(sample.shelf)
             left -= len(samples)
             self._post(self._prepared.popleft)
