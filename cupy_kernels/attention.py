@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Expr, Input
 from cupy_kernels.schedule import BLOCK_THREADS
-from cupy_kernels.source import TYPES, Source, read, statements
+from cupy_kernels.source import TYPES, Source, read
+from cupy_kernels.spelling import statements
 
 _MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 5063

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from cupy_kernels.computation import TOTAL, Computation, Expr, nodes
+from cupy_kernels.computation import TOTAL, Computation, Expr
 from cupy_kernels.geometry import WINNERS_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
+from cupy_kernels.spelling import must_repeat, statements
 
 TYPES = {
     "float16": "Half",
@@ -18,28 +18,6 @@ TYPES = {
     "float64": "double",
     "int32": "int",
     "int64": "i64",
-}
-_NODES = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "fma": "multiply_add({}, {}, {})",
-    "neg": "-{}",
-    "exp": "exponential({})",
-    "sigmoid": "Real(1) / (Real(1) + exponential(-{}))",
-    "gt": "{} > {}",
-    "le": "{} <= {}",
-    "eq": "{} == {}",
-    "select": "{} ? {} : {}",
-    "total": "total",
-    "float16": "Real(Half({}))",
-    "bfloat16": "Real(BFloat({}))",
-}
-_LEAVES = {
-    "const": "Real(args.constants[{}])",
-    "lit": "Real({!r})",
-    "picked": "in{}[i] == edge",
 }
 
 
@@ -54,22 +32,6 @@ class Source(NamedTuple):
 @cache
 def read(name: str) -> str:
     return (resources.files("cupy_kernels") / "cuda" / name).read_text(encoding="utf-8")
-
-
-def statements(expr: Expr, load: Callable[[int], str] = "Real(in{}[i])".format) -> str:
-    """The body of a function that returns ``expr``; ``load`` spells the value of an input."""
-    names: dict[Expr, str] = {}
-    lines = []
-    for node in nodes(expr):
-        if node[0] == "load":
-            value = load(node[1])
-        elif node[0] in _LEAVES:
-            value = _LEAVES[node[0]].format(node[1])
-        else:
-            value = _NODES[node[0]].format(*(names[argument] for argument in node[1:]))
-        names[node] = f"t{len(names)}"
-        lines.append(f"const auto {names[node]} = {value};")
-    return " ".join([*lines, f"return {names[expr]};"])
 
 
 def operator_source(
@@ -107,9 +69,7 @@ constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computati
     parts += [read("reducer.cuh"), read("tasks.cuh"), read(f"{name}.cu")]
     # One kernel finds a maximum and another compares with it or subtracts it. Both must round the
     # message alike, which fused multiply-adds would not guarantee.
-    exact = computation.reduce in ("max", "min") or any(
-        node[0] in ("eq", "exp") for node in nodes(computation.expr)
-    )
+    exact = computation.reduce in ("max", "min") or must_repeat(computation.expr)
     return Source(name, "\n".join(parts), ("--fmad=false",) if exact else ())
 
 

@@ -14,6 +14,7 @@ from cupy_kernels.computation import LEAVES, Expr
 Shape = tuple[int, ...]
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

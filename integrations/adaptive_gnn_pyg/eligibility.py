@@ -10,12 +10,10 @@ from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex, Index
 
 from adaptive_gnn import devices, reporting
-from adaptive_gnn.ops.operator import FLOATS
+from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.survey import INDEX_DTYPES
-
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 class BadIndex(IndexError, ValueError, RuntimeError):

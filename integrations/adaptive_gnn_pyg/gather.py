@@ -8,13 +8,14 @@ from torch import Tensor
 from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, MessagePassing, TransformerConv
 
 from adaptive_gnn import reporting
+from adaptive_gnn.lazy import functions
+from adaptive_gnn.lazy.message import Message
+from adaptive_gnn.lazy.tensor import Lazy, defer
 from adaptive_gnn.structure import cache
-from adaptive_gnn_pyg import bypass, eligibility, hooks, lazy_functions, sightings
-from adaptive_gnn_pyg.lazy import Lazy, defer
-from adaptive_gnn_pyg.message import Message
+from adaptive_gnn_pyg import bypass, eligibility, hooks, sightings
 from adaptive_gnn_pyg.rebinding import Seam
 
-lazy_functions.register()
+functions.register()
 
 _COORDINATES = 3
 _PROJECT_FIRST = (GCNConv, GATConv, GATv2Conv, TransformerConv)

@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import bypass, eligibility, sightings
-from adaptive_gnn_pyg.lazy import Lazy
-from adaptive_gnn_pyg.message import End, Message
 
 REDUCTIONS = {
     "sum": "sum",

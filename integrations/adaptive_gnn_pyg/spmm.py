@@ -13,9 +13,11 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import _spmm
 
 from adaptive_gnn import reporting
+from adaptive_gnn.lazy import algebra
+from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.structure import cache
-from adaptive_gnn_pyg import algebra, bypass, eligibility, reduction, sightings
-from adaptive_gnn_pyg.message import End, Message
+from adaptive_gnn_pyg import bypass, eligibility, reduction, sightings
 from adaptive_gnn_pyg.rebinding import Seam
 
 _LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
@@ -83,7 +85,7 @@ def spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
         return _SPMM.original(src, other, reduce)
     if isinstance(src, torch_geometric.typing.SparseTensor):
         reporting.fall_back("spmm", "the matrix is a torch_sparse.SparseTensor")
-    elif type(src) in eligibility.PLAIN_TYPES and src.layout in _LAYOUTS and src.dim() == 2:
+    elif type(src) in PLAIN_TYPES and src.layout in _LAYOUTS and src.dim() == 2:
         matrix = src.coalesce() if src.layout == torch.sparse_coo else src
         value = matrix.values()
         if _can_serve(_minor_index(matrix), other, value, matrix.shape[1]):

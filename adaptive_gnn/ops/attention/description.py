@@ -11,13 +11,11 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.ops.expression import leaky_relu, load
-from adaptive_gnn.ops.operator import FLOATS, Operand, accumulator
+from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Operand, accumulator
 from cupy_kernels.computation import Expr
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
-
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import unfused
-from adaptive_gnn.ops.attention.description import PLAIN_TYPES, Attention
+from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.attention.plans import addresses_of, plan
 from adaptive_gnn.ops.attention.rule import MAX_DEPTH
 from adaptive_gnn.ops.autograd import Constants, direct_apply, wants_gradient
+from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.ops.plan import address_of, readable
 
 if TYPE_CHECKING:

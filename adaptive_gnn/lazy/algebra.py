@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.lazy.message import Message, Term, distinct, term
 from adaptive_gnn.ops.expression import load, shifted
-from adaptive_gnn.ops.operator import FLOATS, Shape, accumulator
-from adaptive_gnn_pyg.eligibility import PLAIN_TYPES
-from adaptive_gnn_pyg.message import Message, Term, distinct, term
+from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Shape, accumulator
 from cupy_kernels.computation import LEAVES, Expr
 
 _MAX_TERMS = 6

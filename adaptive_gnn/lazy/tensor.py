@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 from adaptive_gnn import reporting
+from adaptive_gnn.lazy.message import COPY, Message, graph_between
 from adaptive_gnn.ops import autograd
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
-from adaptive_gnn_pyg.message import COPY, Message, graph_between
 
 _aten = torch.ops.aten
 _RESHAPES = {

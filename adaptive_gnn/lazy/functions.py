@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adaptive_gnn.lazy import algebra
+from adaptive_gnn.lazy.message import Message
+from adaptive_gnn.lazy.tensor import HANDLERS, Lazy, defer, replace_lazy
 from adaptive_gnn.ops import expression
 from adaptive_gnn.reporting import Unsupported
-from adaptive_gnn_pyg import algebra
-from adaptive_gnn_pyg.lazy import HANDLERS, Lazy, defer, replace_lazy
-from adaptive_gnn_pyg.message import Message
 
 
 def _pending(value: Any) -> Message | None:
