@@ -9,6 +9,7 @@ from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn.structure import handles
+from adaptive_gnn.structure.clusters import order_by_cluster
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.profile import Profile, measure_profile
 from adaptive_gnn.structure.survey import expand_offsets, survey
@@ -136,10 +137,26 @@ class Graph:
             self._neighbours[side] = others
         return self._neighbours[side]
 
+    def _visits(self, side: str) -> Tensor | None:
+        """The order in which a GPU takes the rows, unless it is that of their ids."""
+        if ("visits", side) not in self._derived:
+            self._derived["visits", side] = order_by_cluster(self, side)
+        visits: Tensor | None = self._derived["visits", side]
+        return visits
+
+    def _tasks(self, side: str, chunk: int, window: int) -> Tensor | None:
+        """For the row kernels, which without a list take the rows by id."""
+        visits = self._visits(side)
+        if visits is None and not window:
+            return None
+        return self._ids(side).tasks(self._size(side), chunk, window or 1, visits)
+
     def _profile(self, side: str) -> Profile:
         if side not in self._profiles:
             others = self._src if side == "v" else self._dst
-            self._profiles[side] = measure_profile(self._ids(side), self._size(side), others)
+            self._profiles[side] = measure_profile(
+                self._ids(side), self._size(side), others, self._visits(side)
+            )
         return self._profiles[side]
 
 

@@ -74,7 +74,7 @@ constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computati
 
 
 def ids_source(name: str, dtype: str) -> Source:
-    """A kernel that examines ids of the given type: ``survey_ids`` or ``bound_ids``."""
+    """A kernel that reads nothing but ids of the given type, such as ``survey_ids``."""
     settings = f"using Id = {TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
     parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read(f"{name}.cu")]
     return Source(name, "\n".join(parts))

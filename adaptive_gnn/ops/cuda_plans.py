@@ -132,8 +132,7 @@ def _walk(op: Operator, computation: Computation, graph: Graph, schedule: Schedu
     offsets = order = cols = tasks = None
     if schedule.form == "row" and not computation.per_edge:
         offsets, order = ids.offsets(graph._size(side)), ids.order()
-        if schedule.window:
-            tasks = ids.tasks(graph._size(side), schedule.chunk, schedule.window)
+        tasks = graph._tasks(side, schedule.chunk, schedule.window)
         if computation.reads("col"):
             cols = graph._sorted_neighbours(side)
     elif computation.reads("col"):

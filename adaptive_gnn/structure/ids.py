@@ -93,9 +93,10 @@ class Ids:
 
         return self._kept(("offsets", size), search)
 
-    def tasks(self, size: int, chunk: int, window: int) -> Tensor:
-        key = ("tasks", size, chunk, window)
-        return self._kept(key, lambda: list_tasks(self.offsets(size), chunk, window))
+    def tasks(self, size: int, chunk: int, window: int, visits: Tensor | None) -> Tensor:
+        """Graphs that share these ids may differ in ``visits``, and each list serves them all."""
+        key = ("tasks", size, chunk, window, id(visits))
+        return self._kept(key, lambda: list_tasks(self.offsets(size), chunk, window, visits))
 
     def degrees(self, size: int) -> Tensor:
         def count() -> Tensor:

@@ -29,10 +29,17 @@ class Profile(NamedTuple):
     """The share of reads from an edge tensor that repeat a memory sector."""
 
 
-def _sampled_runs(edges: Tensor, length: int) -> Tensor:
-    length = min(length, len(edges))
-    count = min(len(edges), _SAMPLED_EDGES) // length
-    return edges.unfold(0, length, len(edges) // count)[:count]
+def _sampled_runs(offsets: Tensor, num_edges: int, length: int, visits: Tensor | None) -> Tensor:
+    """Runs of edges that a kernel takes one after another, as positions among the sorted ones."""
+    length = min(length, num_edges)
+    count = min(num_edges, _SAMPLED_EDGES) // length
+    starts = torch.arange(count, device=offsets.device) * (num_edges // count)
+    steps = starts.unsqueeze(1) + torch.arange(length, device=offsets.device)
+    if visits is None:
+        return steps
+    ends = offsets.diff()[visits].cumsum(0)
+    turns = torch.searchsorted(ends, steps, right=True)
+    return offsets[1:][visits[turns]] - (ends[turns] - steps)
 
 
 def _repeats(runs: Tensor) -> Tensor:
@@ -40,21 +47,25 @@ def _repeats(runs: Tensor) -> Tensor:
     return (ordered[:, 1:] == ordered[:, :-1]).sum().double() / runs.numel()
 
 
-def measure_profile(rows: Ids, num_rows: int, cols: Ids | None) -> Profile:
-    """For a graph with at least one edge."""
-    degrees, order = rows.offsets(num_rows).diff().double(), rows.order()
+def far_reuse(offsets: Tensor, neighbours: Tensor, visits: Tensor | None) -> float:
+    return float(_repeats(neighbours[_sampled_runs(offsets, len(neighbours), _FAR, visits)]))
 
-    def gathered(length: int) -> Tensor:
-        if cols is None:
-            return degrees.new_zeros(())
-        if order is None:
-            return _repeats(_sampled_runs(cols.values, length))
-        return _repeats(cols.values[_sampled_runs(order, length)])
+
+def measure_profile(rows: Ids, num_rows: int, cols: Ids | None, visits: Tensor | None) -> Profile:
+    """For a graph with at least one edge, whose rows are taken in the order of ``visits``."""
+    offsets, order = rows.offsets(num_rows), rows.order()
+    degrees = offsets.diff().double()
+
+    def edges(length: int) -> Tensor:
+        positions = _sampled_runs(offsets, rows.count, length, visits)
+        return positions if order is None else order[positions]
 
     with building(rows.values):
-        sectors = degrees.new_full((), 1 - 1 / _FLOATS_PER_SECTOR)
+        near, sectors = edges(_NEAR), degrees.new_full((), 1 - 1 / _FLOATS_PER_SECTOR)
         if order is not None:
-            sectors = _repeats(_sampled_runs(order, _NEAR) // _FLOATS_PER_SECTOR)
+            sectors = _repeats(near // _FLOATS_PER_SECTOR)
+        gathers = [degrees.new_zeros(())] * 2
+        if cols is not None:
+            gathers = [_repeats(cols.values[runs]) for runs in (near, edges(_FAR))]
         spread, empty = degrees.std(correction=0) / degrees.mean(), (degrees == 0).double().mean()
-        figures = [degrees.max(), spread, empty, gathered(_NEAR), gathered(_FAR), sectors]
-        return Profile(*torch.stack(figures).tolist())
+        return Profile(*torch.stack([degrees.max(), spread, empty, *gathers, sectors]).tolist())

@@ -8,9 +8,14 @@ from torch import Tensor
 _WHOLE = -1
 
 
-def list_tasks(offsets: Tensor, chunk: int, window: int) -> Tensor:
-    """``[tasks, 4]``: the row, begin, end and part of each. Waits for the device once."""
+def list_tasks(offsets: Tensor, chunk: int, window: int, visits: Tensor | None) -> Tensor:
+    """``[tasks, 4]``: the row, begin, end and part of each. Waits for the device once.
+
+    Rows come in the order of ``visits``, if given, before each window is sorted.
+    """
     begin, end = offsets[:-1], offsets[1:]
+    if visits is not None:
+        begin, end = begin[visits], end[visits]
     row = torch.arange(len(begin), dtype=offsets.dtype, device=offsets.device)
     part = torch.full_like(row, _WHOLE)
     if chunk:
@@ -23,6 +28,8 @@ def list_tasks(offsets: Tensor, chunk: int, window: int) -> Tensor:
         begin = torch.where(part == 0, begin[row], next_cut - chunk)
         end = torch.minimum(end[row], next_cut)
         part.masked_fill_(parts[row] == 1, _WHOLE)
+    if visits is not None:
+        row = visits[row]
     windows = torch.arange(len(row), device=row.device) // window
     order = (windows * 2**32 - (end - begin).clamp_(max=2**31 - 1)).argsort(stable=True)
     return torch.stack([row, begin, end, part], dim=1)[order]

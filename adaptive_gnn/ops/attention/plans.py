@@ -55,7 +55,7 @@ class PassPlan:
         layout = rule.choose(op, rows, graph._size("v" if side == "u" else "u"), edges, reused)
         self._device, self._device_index = graph.device, graph._device_index
         devices.current_stream(self._device_index)
-        tasks = ids.tasks(rows, layout.chunk, layout.window) if layout.window else None
+        tasks = graph._tasks(side, layout.chunk, layout.window)
         order, has_others = ids.order(), graph._src is not None
         cols = graph._sorted_neighbours(side) if has_others else ids.values
         self._arrays = (ids.offsets(rows), ids.values, cols, order, tasks)
