@@ -208,7 +208,7 @@ class DirectPlan(_Launcher):
     """One launch that writes every element of the result."""
 
     def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:
-        out = torch.empty(self._shape, dtype=self._dtype, device=self._device)
+        out = torch.empty(*self._shape, dtype=self._dtype, device=self._device)
         ties = None if self._ties_dtype is None else torch.empty_like(out, dtype=self._ties_dtype)
         self._launch(out, ties, tensors, constants)
         return out, ties
