@@ -8,11 +8,6 @@ from adaptive_gnn.storage.readers import lines, sources
 from tests.support.converted import read_back
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda fd: None)
-
-
 @pytest.fixture
 def small_pieces(monkeypatch):
     """So that a small input comes in many pieces, and is sorted in many ranges."""
