@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import torch
@@ -26,8 +26,8 @@ def fanout(value: Any, name: str = "fanout") -> int:
 
 
 def fanouts(values: Any, name: str = "fanouts") -> list[int]:
-    if not hasattr(values, "__len__"):
-        raise TypeError(f"{name} must hold an integer for each hop, got {values!r}")
+    if not hasattr(values, "__len__") or isinstance(values, Mapping | Set):
+        raise TypeError(f"{name} must list an integer for each hop, got {values!r}")
     if len(values) > MAX_HOPS:
         raise ValueError(f"{name} may hold {MAX_HOPS} hops, got {len(values)}")
     return [fanout(value, f"each of {name}") for value in values]

@@ -77,6 +77,8 @@ def test_ids_on_another_device(call):
         ("random_walk", [2], {"q": float("nan")}, ValueError, "q must lie in"),
         ("random_walk", [2], {"stop_prob": 1.5}, ValueError, r"stop_prob must lie in \[0, 1\]"),
         ("NeighborSampler", [3], {}, TypeError, "an integer for each hop"),
+        ("NeighborSampler", [{0: 5, 1: 3}], {}, TypeError, "each hop, got {0: 5, 1: 3}"),
+        ("NeighborSampler", [{5, 3}], {}, TypeError, "an integer for each hop"),
         ("NeighborSampler", [[3, -2]], {}, ValueError, "each of fanouts"),
         ("NeighborSampler", [[3], 0], {}, ValueError, "batch_size must be at least 1"),
         ("NeighborSampler", [[3]], {"expand": "old"}, ValueError, "expand must be one of"),
