@@ -9,7 +9,14 @@ import numpy as np
 
 from adaptive_gnn.storage.readers import headers, tables
 from adaptive_gnn.storage.readers.fields import is_number
-from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, listing, shown
+from adaptive_gnn.storage.readers.sources import (
+    Edges,
+    Ids,
+    InputError,
+    listing,
+    shown,
+    tell_left_out,
+)
 from adaptive_gnn.storage.readers.tables import Table, title
 
 _VALUES = re.compile(r"(edge.?)?(weight|time|timestamp|ts|date|count|rating|score|value)s?")
@@ -19,7 +26,7 @@ _USUAL_WIDTH = 4
 
 def table_edges(table: Table) -> Edges:
     columns = _endpoints(table)
-    tables.tell_unused(table, columns)
+    tell_left_out(table.name, tables.unused(table, columns).values())
     guessed = table.header is None and table.options.header is None
 
     def pieces() -> Iterator[Ids]:

@@ -22,7 +22,6 @@ def table_rows(table: Table) -> Rows:
         raise InputError(f"{table.name} has no column of values")
     if key is None and table.header is None:
         _check_first_row(table)
-    tables.tell_unused(table, [key, *columns])
     width, dtype = table.value_type(columns)
     shape = () if width == 1 and table.options.role == "labels" else (width,)
     rival = _rival_key(table, key)
@@ -42,10 +41,16 @@ def table_rows(table: Table) -> Rows:
             check_rival(table.count or count)
             yield piece._replace(values=piece.values.reshape(-1, *shape))
 
-    needed = table.reader_bytes(columns)
-    keyed = key is not None
     return Rows(
-        table.name, pieces, shape, dtype, table.count, keyed, place=table.place, reader_bytes=needed
+        table.name,
+        pieces,
+        shape,
+        dtype,
+        table.count,
+        keyed=key is not None,
+        place=table.place,
+        reader_bytes=table.reader_bytes(columns),
+        unused=tables.unused(table, [key, *columns]),
     )
 
 

@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -123,6 +123,13 @@ def _open_dataset(graph: Any, options: Options, undirected: bool, scratch: Path)
     return dataset
 
 
+def _tell_unused(tables: Collection[Rows]) -> None:
+    """One file may give both features and labels, and then leaves out what neither takes."""
+    for name in dict.fromkeys(table.name for table in tables):
+        first, *others = (table.unused for table in tables if table.name == name)
+        tell_left_out(name, (first[c] for c in first if all(c in other for other in others)))
+
+
 def open_inputs(
     graph: object,
     given: Mapping[str, object],
@@ -142,5 +149,6 @@ def open_inputs(
         parsed[role].allow_only(f"this conversion, which was given no {role}")
         if role in dataset.values:
             tables[role] = replace(dataset.values[role][1](), order_is_stated=True)
+    _tell_unused(tables.values())
     tell_left_out(str(graph) if is_path(graph) else "graph", dataset.others)
     return dataset.edges, tables

@@ -84,6 +84,8 @@ class Rows:
     torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
     place: str = "row"
     reader_bytes: int = 0
+    # The columns that are neither key nor value, with their titles.
+    unused: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -15,7 +15,6 @@ from adaptive_gnn.storage.readers.sources import (
     Piece,
     listing,
     shown,
-    tell_left_out,
 )
 
 _WHOLE = re.compile(r"-?\d{1,40}(\.0+)?|\d\.\d*0{9}e\+\d\d|\d(\.\d)?e\+(0[5-9]|1\d)")
@@ -87,9 +86,10 @@ def filled(table: Table) -> list[int]:
     return list(range(table.width - trailing))
 
 
-def tell_unused(table: Table, used: Sequence[int | None]) -> None:
-    unused = sorted(set(filled(table)).difference(used))
-    tell_left_out(table.name, (f"column {title(table, column)}" for column in unused))
+def unused(table: Table, used: Sequence[int | None]) -> dict[int, str]:
+    """The other columns, each as a note names it."""
+    others = sorted(set(filled(table)).difference(used))
+    return {column: f"column {title(table, column)}" for column in others}
 
 
 def is_whole(cell: str) -> bool:

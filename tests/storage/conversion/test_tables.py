@@ -67,7 +67,11 @@ def test_one_file_gives_features_and_labels(convert, small_pieces, write):
     numbers = [int(name[1:]) for name in got.names]
     assert got.y.dtype == torch.int64 and got.y.tolist() == numbers
     assert got.x.tolist() == [[float(f"{i}.1"), 0] for i in numbers]
-    assert "not stored: column 'class'" in got.notes
+    assert "not stored" not in got.notes
+    got = convert(edges, table, table, options=options | {"features.columns": "a"}, num_nodes=200)
+    assert [note for note in got.notes.splitlines() if "not stored" in note] == [
+        f"{table}: not stored: column 'b'"
+    ]
 
 
 def test_num_nodes_admits_sparse_ids_without_edges(convert, write):
