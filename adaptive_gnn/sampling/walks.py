@@ -111,7 +111,10 @@ def walk(
     _check_path([lists for lists, _ in path], length)
     homogeneous = len(path) == 1 and first.num_rows == first.num_cols
     if not homogeneous and (factors or restart or stay):
-        raise ValueError("p, q, restart_prob and staying need a single, square relation")
+        got = f"{len(path)} relations" if len(path) > 1 else f"{first.num_rows} x {first.num_cols}"
+        raise ValueError(
+            f"p, q, restart_prob and staying need a single, square relation, got {got}"
+        )
 
     nodes = starts.new_empty(len(starts), length + 1)
     nodes[:, 0] = starts

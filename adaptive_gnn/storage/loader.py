@@ -34,9 +34,13 @@ _SWITCHES = ("blocks", "hyperbatch", "cache", "in_place")
 
 
 def _device(given: str | torch.device | None) -> torch.device:
-    device = torch.device("cpu" if given is None else given)
+    expected = f"device must be the CPU or a CUDA device, got {given!r}"
+    try:
+        device = torch.device("cpu" if given is None else given)
+    except RuntimeError:
+        raise ValueError(expected) from None
     if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be the CPU or a CUDA device, got {given!r}")
+        raise ValueError(expected)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device is {device}, but PyTorch sees {torch.cuda.device_count()} GPUs")
     if device.type == "cuda" and device.index is None:

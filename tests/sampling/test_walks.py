@@ -117,5 +117,5 @@ def test_a_metapath_repeats_its_relations(backend):
     assert walk(path, ids(1), 0, Key(0)).nodes.tolist() == [[1]]
     with pytest.raises(ValueError, match="step 0 ends among 3 nodes"):
         walk([there, there], ids(0), 2, Key(0))
-    with pytest.raises(ValueError, match="single, square relation"):
+    with pytest.raises(ValueError, match="single, square relation, got 2 relations"):
         walk(path, ids(0), 2, Key(0), p=2)

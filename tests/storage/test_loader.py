@@ -244,6 +244,7 @@ def test_a_budget_that_is_too_small_names_the_least(case):
         ({"memory_budget": "lots"}, ValueError, "memory_budget"),
         ({"expand": "some"}, ValueError, "expand"),
         ({"device": "meta"}, ValueError, "device"),
+        ({"device": "gpu"}, ValueError, "a CUDA device, got 'gpu'"),
         ({"device": "cuda:99"}, ValueError, "sees"),
         ({"gpu_budget": "1GiB"}, ValueError, "CUDA"),
         ({"spill_dir": "no/such/folder"}, NotADirectoryError, "spill_dir"),

@@ -13,7 +13,7 @@ from adaptive_gnn.storage.conversion import intake, layout, reversal, writing
 from adaptive_gnn.storage.conversion.nodes import find_nodes
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
-from adaptive_gnn.storage.readers.opening import open_inputs
+from adaptive_gnn.storage.readers.opening import is_path, open_inputs
 from adaptive_gnn.storage.readers.sources import Edges, InputError, Rows
 from adaptive_gnn.storage.sizes import parse_size
 from adaptive_gnn.storage.store import Store
@@ -48,6 +48,12 @@ def convert(
 
     A fault in an input is a ValueError that says where. What is left out is named in a warning.
     """
+    if not is_path(path):
+        raise TypeError(f"path must name the store's folder, got {type(path).__name__}")
+    if not isinstance(options, Mapping | None):
+        raise TypeError(
+            f"options must be a dict such as {{'edges.header': False}}, got {options!r}"
+        )
     budget = parse_size(memory_budget, "memory_budget")
     stated = None if num_nodes is None else checks.size(num_nodes, "num_nodes")
     with (

@@ -62,7 +62,9 @@ def seeds(g: Any, nodes: Any) -> list[Tensor]:
     """Of each node type. Their range is not checked."""
     if not isinstance(nodes, Mapping):
         if len(g.ntypes) > 1:
-            raise DGLError("nodes must be a dict by node type, since the graph has several")
+            raise DGLError(
+                f"nodes must be a dict by the node types {g.ntypes}, got {type(nodes).__name__}"
+            )
         return [utils.prepare_tensor(g, nodes, "nodes")]
     if not nodes:
         raise ValueError("nodes is an empty dict; give an empty tensor for some node type instead")
@@ -158,7 +160,10 @@ def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
         return found
     if not isinstance(edges, Mapping):
         if len(found) > 1:
-            raise DGLError("exclude_edges must be a dict by edge type, since the graph has several")
+            raise DGLError(
+                f"exclude_edges must be a dict by the edge types {g.etypes}, "
+                f"got {type(edges).__name__}"
+            )
         edges = {None: edges}
     for etype, ids in edges.items():
         ids = ids.to(layout_of(g).device) if isinstance(ids, Tensor) else ids

@@ -35,7 +35,7 @@ def edge_types(g: Any, metapath: Any, length: Any) -> list[int]:
     layout = layout_of(g)
     if metapath is None:
         if not layout.is_homogeneous:
-            raise DGLError("a graph with several node or edge types needs a metapath")
+            raise DGLError(f"a graph with the types {g.canonical_etypes} needs a metapath")
         if length is None:
             raise ValueError("a random walk needs a metapath or a length")
         with arguments.dgl_errors():

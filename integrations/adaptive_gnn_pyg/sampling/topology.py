@@ -77,7 +77,12 @@ class Topology:
         if sampler.is_temporal and not dtypes:
             raise BadArgument("time_attr is not an attribute of any node type or edge type")
         if len(dtypes) > 1:
-            raise BadArgument("time_attr must be an integer for all types, or a float for all")
+            timed = (*self.node_time.items(), *edge_time.items())
+            floats = [name for name, times in timed if times.is_floating_point()]
+            raise BadArgument(
+                "time_attr must be an integer for all types, or a float for all, "
+                f"got floats only for {floats}"
+            )
         self.time_dtype = dtypes.pop() if dtypes else None
         edge_weight = _by_relation(sampler.edge_weight, arrays)
         if edge_weight and self.time_dtype:

@@ -142,3 +142,10 @@ def test_pickles_and_damaged_files_are_refused(convert, write, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             convert(path)
+
+
+def test_arguments_of_the_wrong_type(tmp_path):
+    with pytest.raises(TypeError, match="path must name the store's folder, got ndarray"):
+        ag.storage.convert(EDGES, tmp_path / "store")
+    with pytest.raises(TypeError, match=r"options must be a dict .*, got \['edges.header=no'\]"):
+        ag.storage.convert(tmp_path / "store", EDGES, options=["edges.header=no"])
