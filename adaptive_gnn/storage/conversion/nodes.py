@@ -7,14 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adaptive_gnn.storage.conversion.id_ranges import plain_range, used_ids
 from adaptive_gnn.storage.conversion.intake import SeenIds, SeenRows, Stream, discard
 from adaptive_gnn.storage.conversion.naming import number_names
 from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
-
-# Ids in an array are positions up to here, however few of them are used.
-_ALWAYS_PLAIN = 1 << 20
-_BY_NAME = "give it a column of node names, which the option features.key or labels.key picks"
 
 
 @dataclass
@@ -45,7 +42,7 @@ def find_nodes(
     space: Workspace, edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
 ) -> Nodes:
     keyed = {role: table for role, table in tables.items() if table.source.keyed}
-    plain = _plain_range(space, edges, ends, tables, stated)
+    plain = plain_range(space, edges, ends, tables, stated)
     if plain is not None:
         space.require(len(plain))
         nodes = _from_range(plain, ends, keyed)
@@ -74,100 +71,6 @@ def find_nodes(
             "store.names gives the input's own name for each number"
         )
     return nodes
-
-
-def _plain_range(
-    space: Workspace, edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
-) -> range | None:
-    """The nodes, if they are consecutive integers."""
-    positional = next((table for table in tables.values() if not table.source.keyed), None)
-    keyed = [table for table in tables.values() if table.source.keyed]
-    if ends.has_text:
-        if edges.first_id is not None:
-            raise InputError(f"the nodes of {edges.name} have names, and so no first_id")
-        if positional:
-            raise InputError(
-                f"the nodes of {edges.name} have names, and {positional.source.name} does not "
-                f"say whose each row is; {_BY_NAME}"
-            )
-        return None
-    low, high, first = ends.low[0], int(ends.high[0]), edges.first_id or 0
-
-    if stated is not None and (positional or not keyed or edges.first_id is not None):
-        first = _first_id(edges, ends, stated, positional)
-        return _holding(range(first, first + stated), edges, ends, f"there are {stated:,} nodes")
-    if positional:
-        count, source = positional.count, positional.source
-        first = _first_id(edges, ends, count, positional)
-        why = f"{source.name} has {count:,} rows; if the ids are not row numbers, {_BY_NAME}"
-        nodes = _holding(range(first, first + count), edges, ends, why)
-        if high < nodes.stop - 1:
-            fault = f"{source.name} has {count:,} rows, but the last node with an edge is {high:,}"
-            if not source.is_array:
-                raise InputError(f"{fault}; if the rest have no edges, set num_nodes")
-            tell(f"{fault}; the rest are stored as nodes without edges")
-        return nodes
-    if edges.first_id is not None:
-        _holding(range(first, high + 1), edges, ends, f"its ids count from {first}")
-    if edges.is_array and low < 0:
-        _holding(range(high + 1), edges, ends, "ids in an array are never negative")
-    if keyed:
-        keys, count = keyed[0].keys, keyed[0].count
-        if edges.first_id is not None:
-            return range(first, max(high + 1, first + count))
-        whole = not keys.has_text and min(low, keys.low[0]) == 0
-        return range(count) if whole and max(high, keys.high[0]) == count - 1 else None
-    if edges.first_id is not None or not ends.count:
-        return range(first, high + 1)
-    if edges.is_array:
-        return range(high + 1) if high < max(_ALWAYS_PLAIN, 2 * ends.count) else None
-    # Ids that are dense enough to stay would need this memory as nodes, many times over.
-    if low != 0 or high >= min(2 * ends.count, space.sort_bytes):
-        return None
-    if 2 * (used := int(_used(ends.pieces, high + 1).sum())) <= high:
-        return None
-    if used <= high:
-        tell(
-            f"{edges.name}: {high + 1 - used:,} of the ids up to {high:,} have no edge, "
-            "and stay nodes"
-        )
-    return range(high + 1)
-
-
-def _first_id(edges: Edges, ends: SeenIds, count: int, positional: SeenRows | None) -> int:
-    """Whether the ids of ``count`` nodes begin at 0 or at 1."""
-    if edges.first_id is not None:
-        return edges.first_id
-    low, high = ends.low[0], ends.high[0]
-    if not ends.count or low < 1 or high > count:
-        return 0
-    if high == count:
-        if not edges.is_array and _used(ends.pieces, count + 1).sum() == count:
-            return 1
-        raise InputError(
-            f"{edges.name} has the id {count}, but there are {count:,} nodes; "
-            "if its ids count from 1, set the option edges.first_id=1"
-        )
-    if positional and not edges.is_array:
-        raise InputError(
-            f"{edges.name} has no id 0, so the first row of {positional.source.name} could be for "
-            "node 0 or node 1; set the option edges.first_id=0 or edges.first_id=1"
-        )
-    return 0
-
-
-def _holding(nodes: range, edges: Edges, ends: SeenIds, why: str) -> range:
-    for id, position in (ends.low, ends.high) if ends.count else ():
-        if not nodes.start <= id < nodes.stop:
-            raise InputError(f"edge {position // 2:,} of {edges.name} has the id {id}, but {why}")
-    return nodes
-
-
-def _used(pieces: Iterable[np.ndarray], stop: int) -> np.ndarray:
-    seen = np.zeros(stop, bool)
-    for ids in pieces:
-        seen[ids] = True
-    return seen
 
 
 def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:
@@ -245,7 +148,7 @@ def _ascend(pieces: Iterable[np.ndarray]) -> bool:
 
 def _check_unconnected(nodes: Nodes, edges: Edges, table: SeenRows) -> None:
     """A row for a name that no edge has may be a node, or a misspelling, or a row of totals."""
-    connected = _used(nodes.ends, nodes.count)
+    connected = used_ids(nodes.ends, nodes.count)
     if connected.all():
         return
     fault = (
