@@ -6,9 +6,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import bench, convert, demo, doctor, inspect, run, tune, verify
-from .errors import CommandError
-from .installation import version_of
+from adaptive_gnn.cli import bench, convert, demo, doctor, inspect, run, tune, verify
+from adaptive_gnn.cli.errors import CommandError
+from adaptive_gnn.cli.installation import version_of
 
 __all__ = ["main"]
 

@@ -11,12 +11,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from adaptive_gnn.cli import workload
+from adaptive_gnn.cli.arguments import positive_float, positive_int
+from adaptive_gnn.cli.table import format_table, mebibytes
 from adaptive_gnn.workloads.framework import MODELS
 from adaptive_gnn.workloads.task import node_task
-
-from . import workload
-from .arguments import positive_float, positive_int
-from .table import format_table, mebibytes
 
 _ROUNDS = 2
 

@@ -9,11 +9,10 @@ import warnings
 from tqdm import tqdm
 
 import adaptive_gnn as ag
+from adaptive_gnn.cli.arguments import positive_int
+from adaptive_gnn.cli.errors import CommandError, explain
 from adaptive_gnn.storage.readers.sources import InputNote
 from adaptive_gnn.storage.sizes import format_size
-
-from .arguments import positive_int
-from .errors import CommandError, explain
 
 
 def _option(text: str) -> tuple[str, str]:

@@ -11,11 +11,10 @@ import torch
 from tqdm import tqdm
 
 import adaptive_gnn as ag
+from adaptive_gnn.cli import workload
+from adaptive_gnn.cli.arguments import positive_int
+from adaptive_gnn.cli.table import format_table, mebibytes
 from adaptive_gnn.datasets import GraphData
-
-from . import workload
-from .arguments import positive_int
-from .table import format_table, mebibytes
 
 _MODELS = ("gcn", "sage-mean", "gat")
 _SIDES: dict[str, Callable] = {"stock": contextlib.nullcontext, "patched": ag.patch}

@@ -14,14 +14,13 @@ from functools import partial
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.cli import installation, workload
+from adaptive_gnn.cli.installation import pip, version_of
 from adaptive_gnn.datasets import planted_communities
 from adaptive_gnn.devices import Gpu, describe
 from adaptive_gnn.selector import locations
 from adaptive_gnn.selector.choice import Selector
 from cupy_kernels import disk_cache, runtime
-
-from . import installation, workload
-from .installation import pip, version_of
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ import json
 from typing import Any
 
 import adaptive_gnn as ag
+from adaptive_gnn.cli.errors import CommandError, explain
 from adaptive_gnn.storage.sizes import format_size
-
-from .errors import CommandError, explain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,9 @@ import os
 import sys
 
 import adaptive_gnn as ag
-
-from .child_processes import patch_spawned_children
-from .errors import CommandError
-from .script import read_script
+from adaptive_gnn.cli.child_processes import patch_spawned_children
+from adaptive_gnn.cli.errors import CommandError
+from adaptive_gnn.cli.script import read_script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

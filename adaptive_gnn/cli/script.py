@@ -11,8 +11,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import adaptive_gnn as ag
-
-from .errors import CommandError
+from adaptive_gnn.cli.errors import CommandError
 
 
 class Script(NamedTuple):

@@ -16,6 +16,10 @@ from tqdm import tqdm
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
+from adaptive_gnn.cli import arguments, installation
+from adaptive_gnn.cli.errors import CommandError
+from adaptive_gnn.cli.script import Script, read_script
+from adaptive_gnn.cli.table import format_table
 from adaptive_gnn.datasets import DatasetError
 from adaptive_gnn.selector import locations
 from adaptive_gnn.selector.break_even import BreakEven
@@ -27,11 +31,6 @@ from adaptive_gnn.selector.tuning.recording import OWN_FAMILY, recording
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 from adaptive_gnn.selector.tuning.tune import Outcome, Tuner
 from cupy_kernels import disk_cache
-
-from . import arguments, installation
-from .errors import CommandError
-from .script import Script, read_script
-from .table import format_table
 
 if TYPE_CHECKING:
     from adaptive_gnn.selector.tuning.case import Case

@@ -8,8 +8,7 @@ import sys
 from tqdm import tqdm
 
 import adaptive_gnn as ag
-
-from .errors import CommandError, explain
+from adaptive_gnn.cli.errors import CommandError, explain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,13 +14,12 @@ from types import ModuleType
 import torch
 
 from adaptive_gnn import datasets
+from adaptive_gnn.cli import arguments, installation
+from adaptive_gnn.cli.errors import CommandError
 from adaptive_gnn.datasets import DatasetError, GraphData
 from adaptive_gnn.workloads.framework import check_model
 from adaptive_gnn.workloads.task import node_task
 from cupy_kernels import disk_cache, runtime
-
-from . import arguments, installation
-from .errors import CommandError
 
 # Nodes and mean degree of the built-in graph. A GPU needs more edges to be kept busy.
 _BUILT_IN = {"cpu": (6_000, 50), "cuda": (100_000, 50)}

@@ -1,8 +1,8 @@
 """Graphs to train and measure on: `.npz` files and seeded synthetic graphs."""
 
-from .graph_data import GraphData
-from .npz import DatasetError, find_graph, load_graph, named_graphs
-from .synthetic import SYNTHETIC_GRAPHS, planted_communities, synthetic_graph
+from adaptive_gnn.datasets.graph_data import GraphData
+from adaptive_gnn.datasets.npz import DatasetError, find_graph, load_graph, named_graphs
+from adaptive_gnn.datasets.synthetic import SYNTHETIC_GRAPHS, planted_communities, synthetic_graph
 
 __all__ = [
     "SYNTHETIC_GRAPHS",

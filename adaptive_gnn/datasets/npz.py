@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .graph_data import GraphData
+from adaptive_gnn.datasets.graph_data import GraphData
 
 _DATA_VARIABLE = "ADAPTIVE_GNN_DATA"
 _MASKS = ("train_mask", "val_mask", "test_mask")

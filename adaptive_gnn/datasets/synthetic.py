@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from .graph_data import GraphData
+from adaptive_gnn.datasets.graph_data import GraphData
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
-
-from .agreement import norm_error, row_error
-from .contender import Contender, Series
-from .framework import Framework
-from .task import Task
-from .timing import Timing
+from adaptive_gnn.workloads.agreement import norm_error, row_error
+from adaptive_gnn.workloads.contender import Contender, Series
+from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.workloads.task import Task
+from adaptive_gnn.workloads.timing import Timing
 
 # Loose enough for TF32 products, and for the few ReLUs and maxima that rounding flips.
 _OUTPUT_TOLERANCE = 1e-2

@@ -12,11 +12,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .framework import Framework
-from .memory import MemoryMeter
-from .task import Task
-from .timing import repeat_for, time_once
-from .trainer import Trainer
+from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.workloads.memory import MemoryMeter
+from adaptive_gnn.workloads.task import Task
+from adaptive_gnn.workloads.timing import repeat_for, time_once
+from adaptive_gnn.workloads.trainer import Trainer
 
 INFERENCE_SHARE = 0.3
 

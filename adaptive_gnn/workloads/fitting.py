@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from adaptive_gnn.datasets import GraphData
-
-from .framework import Framework
-from .memory import MemoryMeter
-from .task import node_task
-from .timing import time_once
-from .trainer import Trainer
+from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.workloads.memory import MemoryMeter
+from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.workloads.timing import time_once
+from adaptive_gnn.workloads.trainer import Trainer
 
 _EPOCHS_BETWEEN_SCORES = 5
 

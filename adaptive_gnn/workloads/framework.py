@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from .task import Task
+from adaptive_gnn.workloads.task import Task
 
 ATTENTION = ("gat", "gatv2", "transformer")
 MODELS = ("gcn", "gin", "sage-sum", "sage-mean", "sage-max", *ATTENTION)

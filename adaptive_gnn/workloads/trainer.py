@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from .framework import Framework
-from .task import Task
+from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.workloads.task import Task
 
 
 class Trainer:
