@@ -13,7 +13,7 @@ from adaptive_gnn.cli.installation import version_of
 __all__ = ["main"]
 
 _COMMANDS = {
-    "demo": (demo, "train stock PyG models with and without the patch"),
+    "demo": (demo, "train stock PyG or DGL models with and without the patch"),
     "run": (run, "run a Python script with the patch on, without editing it"),
     "doctor": (doctor, "check the installation and say how to fix what is missing"),
     "bench": (bench, "time training and inference steps with and without the patch"),

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     workload.add_arguments(parser)
     parser.add_argument("--width", type=positive_int, default=64, help="hidden width (default: 64)")
     parser.add_argument(
-        "--epochs", type=positive_int, help="default: 100 on a GPU and 15 on the CPU"
+        "--epochs", type=positive_int, help="default: 100 where stock runs on a GPU, else 15"
     )
 
 

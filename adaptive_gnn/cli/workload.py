@@ -110,7 +110,8 @@ def describe(graph: GraphData) -> str:
     if graph.device.type == "cuda":
         device = torch.cuda.get_device_name(graph.device)
     else:
-        device = f"the CPU ({torch.get_num_threads()} threads)"
+        threads = torch.get_num_threads()
+        device = f"the CPU ({threads} thread{'s' * (threads > 1)})"
     return f"{graph.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, on {device}"
 
 
