@@ -19,6 +19,8 @@ from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 
 _T = TypeVar("_T")
+_use_count = getattr(torch._C, "_storage_Use_Count", None)
+"""PyTorch 2.4 has it only if built for CUDA."""
 
 
 def _metadata(edge_index: Any) -> tuple[Any, ...] | None:
@@ -27,8 +29,9 @@ def _metadata(edge_index: Any) -> tuple[Any, ...] | None:
     return edge_index.sparse_size(), edge_index.sort_order, edge_index.is_undirected
 
 
-def _holders(tensor: Tensor) -> int:
-    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+def _holders(tensor: Tensor) -> float:
+    """NaN where they cannot be counted: that equals no count, so every loan is then a copy."""
+    return math.nan if _use_count is None else _use_count(tensor.untyped_storage()._cdata)
 
 
 class _Loan:
