@@ -1,14 +1,15 @@
 """A snapshot of the Python state that a step can read, and a quick test that it still holds.
 
 The test runs on every replay, so it loops in C: it lists the objects in all places, and compares
-them by identity. Only those that differ are looked at in Python.
+their addresses. Only those that differ are looked at in Python.
 """
 
 from __future__ import annotations
 
-from collections import deque
+import ctypes
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, compress, count, repeat
 from operator import attrgetter, is_, is_not, setitem
 from types import MethodType
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
@@ -30,7 +32,14 @@ _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
     Tensor.numel,
     attrgetter("requires_grad"),
 )
+_PLAIN_CONTAINERS = (dict, OrderedDict, list, set)
 _grad = attrgetter("grad")
+
+
+def _addresses(values: list[Any]) -> bytes:
+    """The ``id`` of each, as CPython stores them after the header of a tuple."""
+    held = tuple(values)
+    return ctypes.string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -83,8 +92,21 @@ class State:
         self._attributes = [[place[i] for place in places.attributes] for i in (0, 1)]
 
         self._sizes = list(map(len, self._sized))
-        self._values = list(self._read())
+        self._empty: list[Any] = []
+        """Most are, being for hooks, and the truth of those is the quickest to test."""
+        self._counted: list[Any] = []
+        for whole in self._sized:
+            is_empty = type(whole) in _PLAIN_CONTAINERS and not whole
+            (self._empty if is_empty else self._counted).append(whole)
+        self._counts = list(map(len, self._counted))
+        self._values = self._read()
+        self._addresses: bytes | None = None
         self._facts = self._read_facts()
+        guards: Any = TensorGuards
+        self._have_their_form = guards(
+            *self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+        """Compares all facts but the address, and more besides."""
         self._memory = [tensor.data for tensor in self.tensors]
         """Held, so that other data cannot come to lie at the same address."""
         self._summaries = list(map(_summary, self.buffers))
@@ -97,34 +119,44 @@ class State:
         self._views.append(dict.values(whole))
         self._slots += [(whole, key, partial(name, key)) for key in dict.keys(whole)]
 
-    def _read(self) -> Iterator[Any]:
-        return chain(
-            chain.from_iterable(self._views),
-            map(dict.get, *self._items, repeat(MISSING)),
-            map(getattr, *self._attributes, repeat(MISSING)),
-        )
+    def _read(self) -> list[Any]:
+        values: list[Any] = reduce(list.__iadd__, self._views, [])
+        values += map(dict.get, *self._items, repeat(MISSING))
+        values += map(getattr, *self._attributes, repeat(MISSING))
+        return values
 
     def _read_facts(self) -> list[list[Any]]:
         return [list(map(fact, self.tensors)) for fact in _TENSOR_FACTS]
+
+    def _has_same_facts(self) -> bool:
+        if self._have_their_form(*self.tensors):
+            return list(map(Tensor.data_ptr, self.tensors)) == self._facts[0]
+        return self._read_facts() == self._facts
 
     def _read_grads(self) -> list[bool]:
         return list(map(is_not, map(_grad, self.leaves), repeat(None)))
 
     def _changed_values(self) -> Iterator[tuple[int, Any]]:
         """An equal value is adopted, so that the next test is quick again."""
-        values = list(self._read())
+        values = self._read()
         for i in compress(count(), map(is_not, values, self._values)):
             if _same(values[i], self._values[i]):
-                self._values[i] = values[i]
+                self._values[i], self._addresses = values[i], None
             else:
                 yield i, values[i]
+
+    def _has_same_values(self) -> bool:
+        if self._addresses is None:
+            self._addresses = _addresses(self._values)
+        return _addresses(self._read()) == self._addresses or not any(self._changed_values())
 
     def holds(self) -> bool:
         try:
             return (
-                list(map(len, self._sized)) == self._sizes
-                and (all(map(is_, self._read(), self._values)) or not any(self._changed_values()))
-                and self._read_facts() == self._facts
+                not any(self._empty)
+                and list(map(len, self._counted)) == self._counts
+                and self._has_same_values()
+                and self._has_same_facts()
                 and self._read_grads() == self._has_grad
                 and list(map(_summary, self.buffers)) == self._summaries
             )

@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import ExponentialLR, StepLR
 
+from adaptive_gnn.replaying.reach import Reach
+from adaptive_gnn.replaying.state import State
 from tests.replay.twins import CALLS, Training, adam, assert_twins, counts, repeat
 
 SCALE = 1.0
@@ -63,6 +65,32 @@ def test_a_change_is_captured_again(place, name):
         yield repeat(step, times=CALLS + 1), run.weights()
 
     assert_twins(scenario, captures=2, tolerance=2e-3 if name == "to" else 1e-4)
+
+
+SMALL_CHANGES = {
+    "an equal number of another type": lambda held: held.update(number=1),
+    "an equal list": lambda held: held.update(filled=[2.5]),
+    "the last value": lambda held: held["filled"].__setitem__(0, 3.5),
+    "an item that moves": lambda held: held["empty"].append(held["filled"].pop()),
+    "a first item": lambda held: held["empty"].append(None),
+    "strides": lambda held: held["tensor"].t_(),
+    "fewer rows": lambda held: held["tensor"].resize_(2, 3),
+    "other memory": lambda held: held["tensor"].set_(held["tensor"].clone()),
+    "requires_grad": lambda held: held["tensor"].requires_grad_(),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_CHANGES)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_quick_test_misses_no_small_change(name, mode):
+    held = {"number": 1.0, "empty": [], "filled": [2.5], "tensor": torch.ones(3, 3)}
+    with mode():
+        state = State(None, [held], Reach())
+        for _ in range(3):
+            assert state.holds()
+            held["number"] = float("1")
+        SMALL_CHANGES[name](held)
+        assert not state.holds()
 
 
 def test_edits_in_place_need_no_new_capture(place):
