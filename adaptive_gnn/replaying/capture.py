@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.replaying import cuda_graphs, ranges, reasons, results, trees
+from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
@@ -83,6 +83,7 @@ class Capture:
 
     def _adopt_gradients(self, old_grads: list[Tensor | None], run: Run) -> None:
         self._cleared: list[Tensor] = []
+        self._long_gradients: list[tuple[Tensor, Tensor]] = []
         self._filled: list[Tensor] = []
         self._gradients: list[Tensor] = []
         self._readers: list[Tensor] = []
@@ -94,8 +95,11 @@ class Capture:
             if leaf.grad is None and old is not None:
                 self._cleared.append(leaf)
             elif leaf.grad is not None and leaf.grad is not old:
-                self._filled.append(leaf)
-                self._gradients.append(leaf.grad.detach())
+                if leaf.numel() >= foreach.LONG:
+                    self._long_gradients.append((leaf, leaf.grad.detach()))
+                else:
+                    self._filled.append(leaf)
+                    self._gradients.append(leaf.grad.detach())
 
     def _adopt_effects(self, run: Run, old_counts: list[Any]) -> None:
         watch = run.watch
@@ -176,6 +180,8 @@ class Capture:
             assign()
         for leaf in self._cleared:
             leaf.grad = None
+        for leaf, gradient in self._long_gradients:
+            leaf.grad = gradient.clone()
         if self._filled:
             copies = torch._foreach_mul(self._gradients, 1)
             for leaf, gradient in zip(self._filled, copies, strict=True):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adaptive_gnn.replaying import cuda_graphs, ranges, reasons, trees
+from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.scope import Scope
 
@@ -103,7 +103,8 @@ class Watch(TorchDispatchMode):
         for tensor in _written(func, args, kwargs):
             if tensor is not None:
                 self._write(tensor)
-        result = func(*args, **kwargs)
+        is_capture = self._scope.is_capture
+        result = foreach.spread(func, args, kwargs) if is_capture else func(*args, **kwargs)
         given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
         for tensor in _leaves([result]):
             if isinstance(tensor, Tensor):
