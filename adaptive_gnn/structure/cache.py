@@ -82,6 +82,15 @@ class _View:
         self.epoch = epoch
         return True
 
+    def is_trusted(self, epoch: int) -> bool:
+        """Whether it matches with no look at the index, and no audit is due or has failed."""
+        return (
+            self.epoch == epoch
+            and self.digest is None
+            and (self.lookups + 1) % _AUDIT_INTERVAL != 0
+            and (self.edited is None or not self.edited[1][0])
+        )
+
     def _differs(self, index: Tensor) -> bool:
         if step := scope.current():
             step.prepare()
@@ -229,9 +238,25 @@ def remember_pair(edge_index: Tensor, pair: tuple[Known, Known]) -> None:
         _remember(record, row, known)
 
 
+def _trusted_pair(record: _Storage, edge_index: Tensor) -> tuple[Known, Known] | None:
+    """Spares the views of the two rows, which take most of a look-up's time."""
+    address, (gap, step) = edge_index.data_ptr(), edge_index.stride()
+    form = (edge_index.shape[1],), (step,), edge_index.dtype
+    src = record.views.get((address, *form))
+    dst = record.views.get((address + gap * edge_index.itemsize, *form))
+    if not (src and dst and src.is_trusted(record.epoch) and dst.is_trusted(record.epoch)):
+        return None
+    src.lookups += 1
+    dst.lookups += src is not dst
+    return src.known, dst.known
+
+
 def lookup_pair(edge_index: Tensor, owner: Tensor | None = None) -> tuple[Known, Known]:
     """Both rows of a ``[2, E]`` tensor. See :func:`lookup` for ``owner``."""
-    record, (src, dst) = _observed(edge_index, owner), edge_index.unbind()
+    record = _observed(edge_index, owner)
+    if record.views and scope.active is None and (pair := _trusted_pair(record, edge_index)):
+        return pair
+    src, dst = edge_index.unbind()
     known_src, known_dst = _peek(record, src), _peek(record, dst)
     if known_src is None or known_dst is None:
         ids = survey(edge_index)

@@ -112,6 +112,22 @@ def test_a_hidden_edit_on_the_gpu_is_noticed_later(cuda_backend):
     assert ag.scatter_reduce(values, index, "sum").tolist() == [9]
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_known_pair_of_rows_is_still_watched(cuda_backend, transposed):
+    edges = edge_index(cuda_backend)
+    edges = edges.t().contiguous().t() if transposed else edges
+    first = cache.lookup_pair(edges)
+    assert cache.lookup_pair(edges) == first
+    assert [known.ids.count for known in cache.lookup_pair(edges[:, :9])] == [9, 9]
+    edges[1].fill_(3)
+    for _ in range(2):
+        assert [known.ids.values.tolist() for known in cache.lookup_pair(edges)] == edges.tolist()
+    edges.data[1, 0] = 4
+    with pytest.raises(RuntimeError, match="invalidate"):
+        for _ in range(200):
+            cache.lookup_pair(edges)[1].ids.values.tolist()
+
+
 def test_a_stream_of_batches_that_reuse_one_address(device):
     layer, x = nn.GCNConv(3, 3).to(device).double(), randn(NUM_NODES, 3, device=device)
     batches = [edge_index() for _ in range(8)]
