@@ -53,14 +53,23 @@ class RawGraph(Graph):
         zeros = values.new_zeros((self._size(side), *values.shape[1:]))
         return zeros.index_add_(0, self._ends[side], self._filled(values, 0))
 
+    def reduced(self, values: Tensor, side: str, reduce: str) -> Tensor:
+        """A row per edge, onto the nodes of ``side``. One that gets nothing is zero."""
+        rank = values.dim() - 1
+        if reduce not in ("max", "min"):
+            out = self._sum(values, side)
+            if reduce == "mean":
+                out /= align(self.degrees(side, out.dtype).clamp_(min=1), rank)
+            return out
+        spread = align(self._ends[side], rank).expand_as(values)
+        values = self._filled(values, -torch.inf if reduce == "max" else torch.inf)
+        out = values.new_zeros((self._size(side), *values.shape[1:]))
+        return out.scatter_reduce_(0, spread, values, f"a{reduce}", include_self=False)
+
     def _extreme(self, op: Operator, messages: Tensor) -> Result:
         if op.ties == "first":
             raise Unsupported(f"the first edge of a {op.reduce} is found only on a prepared graph")
-        ids = self._ends[op.target]
-        messages = self._filled(messages, -torch.inf if op.reduce == "max" else torch.inf)
-        spread = align(ids, len(op.shape)).expand_as(messages)
-        out = messages.new_zeros((self._size(op.target), *op.shape))
-        out.scatter_reduce_(0, spread, messages, f"a{op.reduce}", include_self=False)
+        ids, out = self._ends[op.target], self.reduced(messages, op.target, op.reduce)
         if op.ties == "none":
             return out.to(op.dtype), None
         ties = self._sum((messages == out.index_select(0, ids)).int(), op.target)
@@ -74,7 +83,6 @@ class RawGraph(Graph):
         messages = all_messages(op, self, self._ends.__getitem__, tensors, constants, real)
         if op.is_extreme:
             return self._extreme(op, messages)
-        out = self._filled(messages, 0) if op.target == "e" else self._sum(messages, op.target)
-        if op.reduce == "mean":
-            out /= align(self.degrees(op.target, real).clamp_(min=1), len(op.shape))
-        return sum_features(out, op), None
+        if op.target == "e":
+            return sum_features(self._filled(messages, 0), op), None
+        return sum_features(self.reduced(messages, op.target, op.reduce), op), None

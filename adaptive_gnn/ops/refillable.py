@@ -11,6 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import devices, reporting
 from adaptive_gnn.ops.operator import accumulator
+from adaptive_gnn.ops.raw import RawGraph
 
 
 def takes(where: str, index: Tensor) -> bool:
@@ -31,17 +32,12 @@ def reduce_rows(values: Tensor, index: Tensor, reduce: str, num_rows: int) -> Te
     """As :func:`adaptive_gnn.scatter_reduce`."""
     count, shape = len(values), (num_rows, *values.shape[1:])
     index, column = index.long(), (-1, *[1] * (values.dim() - 1))
+    graph = RawGraph(index, index, num_rows, num_rows)
     if reduce in ("sum", "mean") or not values.numel():
         wide = values.to(accumulator(values.dtype))
-        out = wide.new_zeros(shape).index_add(0, index, wide)
-        if reduce == "mean":
-            sizes = index.new_zeros(num_rows).index_add_(0, index, torch.ones_like(index))
-            out = out / sizes.clamp_(min=1).view(column)
-        return out.to(values.dtype)
+        return graph.reduced(wide, "v", "mean" if reduce == "mean" else "sum").to(values.dtype)
     plain, spread = values.detach(), index.view(column).expand_as(values)
-    best = plain.new_zeros(shape).scatter_reduce_(
-        0, spread, plain, f"a{reduce}", include_self=False
-    )
+    best = graph.reduced(plain, "v", reduce)
     wins = (plain == best.index_select(0, index)) | plain.isnan()
     items = torch.arange(count, device=index.device).view(column).masked_fill(~wins, count)
     first = index.new_full(shape, count).scatter_reduce_(0, spread, items, "amin")
