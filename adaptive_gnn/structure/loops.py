@@ -1,4 +1,4 @@
-"""A graph with its own self loops replaced by one for every node."""
+"""A graph without its own self loops, or with one on every node in their place."""
 
 from __future__ import annotations
 
@@ -8,17 +8,25 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 
 
+def without_loops(graph: Graph) -> Graph | None:
+    """The other edges, in their order; None if there are no loops. It waits once."""
+    ends = graph._ids("u"), graph._dst
+    with building(graph._dst.values):
+        others = (ends[0].values != ends[1].values).nonzero().squeeze(1)
+        if len(others) == graph.num_edges:
+            return None
+        src, dst = (Ids(i.values.index_select(0, others), 0, i.highest, i.ascending) for i in ends)
+    return Graph._from_ids(src, dst, graph.num_src, graph.num_dst)
+
+
 def _add_loops(graph: Graph) -> Graph:
-    count, src, dst = min(graph.num_src, graph.num_dst), graph._ids("u"), graph._dst
-    with building(dst.values):
-        kept, others = [src.values, dst.values], (src.values != dst.values).nonzero().squeeze(1)
-        if others.shape[0] < graph.num_edges:
-            kept = [values.index_select(0, others) for values in kept]
+    count, kept = min(graph.num_src, graph.num_dst), without_loops(graph) or graph
+    with building(graph._dst.values):
         dtype = graph._index_dtype if graph.num_edges + count < NARROW_LIMIT else torch.int64
         loops = torch.arange(count, dtype=dtype, device=graph.device)
         sources, destinations = (
-            Ids(torch.cat([values, loops]), 0, max(ids.highest, count - 1), False)
-            for values, ids in zip(kept, (src, dst), strict=True)
+            Ids(torch.cat([ids.values, loops]), 0, max(ids.highest, count - 1), False)
+            for ids in (kept._ids("u"), kept._dst)
         )
     return Graph._from_ids(sources, destinations, graph.num_src, graph.num_dst)
 

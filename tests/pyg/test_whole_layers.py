@@ -31,6 +31,7 @@ LAYERS = {
     "gcn reversed": lambda: nn.GCNConv(8, 4, **REVERSED),
     "gcn cached": lambda: nn.GCNConv(8, 4, cached=True),
     "sage": lambda: nn.SAGEConv(8, 4),
+    "sage narrowing": lambda: nn.SAGEConv(8, 2),
     "sage widening": lambda: nn.SAGEConv(8, 12, "sum", normalize=True),
     "sage max": lambda: nn.SAGEConv(8, 4, "max"),
     "sage min projected": lambda: nn.SAGEConv(8, 4, "min", project=True),
@@ -41,8 +42,9 @@ LAYERS = {
     "graph": lambda: nn.GraphConv(8, 4),
     "graph mean": lambda: nn.GraphConv(8, 12, "mean"),
 }
-EMULATED = ["gcn", "gcn cached", "sage", "sage max", "gin"]
+EMULATED = ["gcn", "gcn cached", "sage", "sage narrowing", "sage widening", "sage max", "gin"]
 FAMILIES = ["gcn", "sage", "sage max", "gin", "graph"]
+SAGE_ORDERS = ["sage narrowing", "sage widening"]
 
 
 def setting(name, device="cpu", dtype=torch.float64):
@@ -174,12 +176,33 @@ def test_bipartite(device, assert_whole, name, with_roots):
     assert_whole(lambda: layer(pair, edges, size=size), layer, x, roots)
 
 
+@pytest.mark.parametrize("name", [*SAGE_ORDERS, "sage max"])
+def test_the_features_get_their_gradient_in_one_piece(name):
+    """Autograd would add two pieces in a pass of its own."""
+    layer, x, edges = setting(name)
+    with ag.patch(strict=True):
+        nodes, seen, uses = [layer(x, edges).grad_fn], set(), 0
+    while nodes:
+        parents = [parent for parent, _ in nodes.pop().next_functions if parent is not None]
+        uses += sum(getattr(parent, "variable", None) is x for parent in parents)
+        nodes += set(parents) - seen
+        seen.update(parents)
+    assert uses == 1
+
+
+def test_the_stages_of_a_gin_may_pass_anything(device, assert_whole):
+    _, x, edges = setting("gin", device)
+    shared, stages = Linear(8, 8), [torch.nn.Unflatten(1, (2, 4)), Linear(4, 3), torch.nn.GRU(3, 2)]
+    layer = nn.GINConv(Sequential(shared, shared, *stages)).to(device, x.dtype)
+    assert_whole(lambda: layer(x, edges), layer, x)
+
+
 def test_tied_maxima_share_their_gradient(backend, assert_whole):
     layer, x, edges = setting("sage max", backend, torch.float32)
     assert_whole(lambda: layer(x + (x.round().clamp(max=0) - x).detach(), edges), layer, x)
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "gcn widening", "gin mean"])
+@pytest.mark.parametrize("name", [*FAMILIES, *SAGE_ORDERS, "gcn widening", "gin mean"])
 def test_second_derivatives(device, assert_whole, name):
     layer, x, edges = setting(name, device)
 
@@ -190,14 +213,14 @@ def test_second_derivatives(device, assert_whole, name):
     assert_whole(gradients, layer, x)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, *SAGE_ORDERS])
 def test_batched_gradients(device, no_bypass, assert_whole, name):
     layer, x, edges = setting(name, device)
     jacobian = partial(torch.autograd.functional.jacobian, vectorize=True)
     assert_whole(lambda: jacobian(lambda x: layer(x, edges), x), strict=False)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, *SAGE_ORDERS, "gin narrowing"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_autocast(device, assert_whole, name, dtype):
     layer, x, edges = setting(name, device, torch.float32)

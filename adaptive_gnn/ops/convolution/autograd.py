@@ -10,10 +10,13 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply_in_backward, direct_apply
+from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
+
+_EXTREMES = ("max", "min")
 
 _has_storage, _is_grad_enabled = torch._C._has_storage, torch.is_grad_enabled
 
@@ -42,39 +45,77 @@ class Convolution(torch.autograd.Function):
             transposed = in_steps if not _has_storage(grad) else _sum if _is_grad_enabled() else run
             for_x = transposed(call, grad, weight, eps, None, None)
         for_eps = (grad * x).sum().unsqueeze(0) if x is not None else None
-        for_bias = grad.sum(0) if wants_bias else None
+        for_bias = column_sums(grad) if wants_bias else None
         return None, for_x, None, for_eps, grad if wants_root else None, for_bias
 
 
-class Extreme(torch.autograd.Function):
-    """Tied edges share the gradient."""
+class ForkedSum(torch.autograd.Function):
+    """Gives ``x`` too, so that the gradient from its other use can join the transposed sum."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Graph, Layout], x: Tensor) -> Tensor:
+    def forward(ctx: Any, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
         ctx.call = call
-        out, ties = run_operator(*call, (x,))
-        ctx.save_for_backward(x, out, ties)
-        return out
+        return run(call, x, None, None, None, None), x
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
-        (op, graph, layout), (x, out, ties) = ctx.call, ctx.saved_tensors
-        share = (grads[0] if x.itemsize > 2 else grads[0].float()) / ties
+        (grad, other), (graph, layout, kind, _, dtype) = grads, ctx.call
+        call = (graph, layout, kind, "u", dtype)
+        if _is_grad_enabled() or not (_has_storage(grad) and _has_storage(other)):
+            return None, in_steps(call, grad, None, None, None, None) + other
+        return None, run(call, grad, None, None, other, None)
+
+
+class ForkedExtreme(torch.autograd.Function):
+    """As :class:`ForkedSum`. Tied edges share the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Operator, Graph, Layout], x: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.call = call
+        out, ties = run_operator(*call, (x,))
+        ctx.save_for_backward(x, out, ties)
+        ctx.set_materialize_grads(False)
+        return out, x
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[None, Tensor]:
+        (op, graph, layout), (x, out, ties), (grad, other) = ctx.call, ctx.saved_tensors, grads
+        if grad is None:
+            return None, other
+        share = (grad if x.itemsize > 2 else grad.float()) / ties
         gradient = op.gradients(graph._index_dtype)[0]
         assert gradient is not None
-        if _is_grad_enabled() or not _has_storage(share):
-            tensors = (x, share, out.detach())
-            return None, apply_in_backward(gradient.operator, graph, tensors, (), None)
-        return None, run_operator(gradient.operator, graph, layout, (x, share, out))[0]
+        if _is_grad_enabled() or not (
+            _has_storage(share) and (other is None or _has_storage(other))
+        ):
+            for_x = apply_in_backward(gradient.operator, graph, (x, share, out.detach()), (), None)
+            return None, for_x if other is None else for_x + other
+        return None, run_operator(gradient.operator, graph, layout, (x, share, out), other)[0]
 
 
-_sum, _extreme = direct_apply(Convolution), direct_apply(Extreme)
+_sum, _forked_sum, _forked_extreme = map(direct_apply, (Convolution, ForkedSum, ForkedExtreme))
 
 
 @lru_cache(maxsize=1024)
 def _extreme_of(kind: str, width: int, dtype: torch.dtype, ties: str) -> Operator:
     row = (width,)
     return describe(load(0), (Operand("u", row, dtype),), row, "v", kind, row, dtype, ties)
+
+
+def fork(graph: Graph, kind: str, x: Tensor) -> tuple[Tensor, Tensor]:
+    """``convolve(graph, kind, x), x``. What flows back into the second is added by the kernel that
+    finds the gradient of the first, which spares autograd a pass over the nodes."""
+    if not (x.requires_grad and _is_grad_enabled()):
+        return convolve(graph, kind, x), x
+    dtype = x.dtype
+    both: tuple[Tensor, Tensor]
+    layout = layout_of(graph, kind, accumulator(dtype), False)
+    if kind in _EXTREMES:
+        op = _extreme_of(kind, x.shape[1], dtype, "share")
+        both = _forked_extreme((op, graph, layout), x)
+    else:
+        both = _forked_sum((graph, layout, kind, "v", dtype), x)
+    return both
 
 
 def convolve(
@@ -110,19 +151,16 @@ def convolve(
             if tensor.dtype is not dtype:
                 dtype = torch.promote_types(dtype, tensor.dtype)
     wants_gradient = wants_gradient and _is_grad_enabled()
+    if wants_gradient and kind in _EXTREMES:
+        return fork(graph, kind, x)[0]
     layout = layout_of(graph, kind, accumulator(dtype), weight is not None)
-    out: Tensor
-    if kind in ("max", "min"):
-        op = _extreme_of(kind, x.shape[1], x.dtype, "share" if wants_gradient else "none")
-        if wants_gradient:
-            out = _extreme((op, graph, layout), x)
-            return out
-        return run_operator(op, graph, layout, (x,))[0]
+    if kind in _EXTREMES:
+        return run_operator(_extreme_of(kind, x.shape[1], x.dtype, "none"), graph, layout, (x,))[0]
     if wants_gradient and eps is not None and x.requires_grad:
         eps = eps.clone()  # DDP writes to a buffer on every forward pass
     if not wants_gradient:
         way = run
     else:
         way = in_steps if weight is not None and weight.requires_grad else _sum
-    out = way((graph, layout, kind, "v", dtype), x, weight, eps, root, bias)
+    out: Tensor = way((graph, layout, kind, "v", dtype), x, weight, eps, root, bias)
     return out

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from adaptive_gnn.ops.expression import ONE, load
 from adaptive_gnn.ops.operator import Operand, Operator, describe
@@ -19,6 +20,12 @@ class Kind(NamedTuple):
     """The function of a destination's degree that is needed."""
     replaces_loops: bool = False
     """Whether the graph's own loops give way to exactly one on every node."""
+
+    def factors(self, degrees: Tensor) -> Tensor:
+        """``degrees`` leave out loops that are replaced. A node with no edge gets 0."""
+        degrees = degrees + self.replaces_loops
+        factors = degrees.reciprocal() if self.factor == "inverse" else degrees.rsqrt()
+        return factors.masked_fill_(degrees == 0, 0)
 
 
 KINDS = {
@@ -43,6 +50,13 @@ class Step(NamedTuple):
     finish: Expr
     pick: Callable[[Sequence[Any]], Sequence[Any]]
     """Takes a call's tensors to the operands of ``whole``."""
+
+
+def with_root(bare: Operator) -> tuple[Operator, Expr]:
+    """The operator with one more operand, and the ``finish`` that adds that to the result."""
+    operands = (*bare.operands, Operand(bare.target, bare.shape, bare.dtype))
+    fields = bare.shape, bare.target, bare.reduce, bare.out_shape, bare.dtype
+    return describe(bare.expr, operands, *fields), ("add", TOTAL, load(len(bare.operands)))
 
 
 def scales_columns(kind: str, target: str) -> bool:

@@ -21,7 +21,8 @@ from adaptive_gnn.ops.lowering import Lowered, lower
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.selector import Problem, rule
 from adaptive_gnn.structure.buckets import Buckets, fill_buckets
-from adaptive_gnn.structure.ids import Ids, building
+from adaptive_gnn.structure.ids import building
+from adaptive_gnn.structure.loops import without_loops
 from cupy_kernels.computation import TOTAL, Expr
 from cupy_kernels.schedule import Schedule
 
@@ -45,17 +46,6 @@ def _schedule_for_buckets(op: Operator, edge_bits: int, degree_bits: int) -> Sch
     rows = max(edges * 16 // (3 << degree_bits), 1)
     problem = Problem(*_lowered(op), rows, rows, edges, False, False, True, False)
     return rule.choose(problem)._replace(window=0)
-
-
-def _without_loops(graph: Graph) -> Graph | None:
-    """None if there are no loops."""
-    ends = graph._ids("u"), graph._dst
-    with building(graph._dst.values):
-        others = (ends[0].values != ends[1].values).nonzero().squeeze(1)
-        if len(others) == graph.num_edges:
-            return None
-        src, dst = (Ids(i.values.index_select(0, others), 0, i.highest, i.ascending) for i in ends)
-    return Graph._from_ids(src, dst, graph.num_src, graph.num_dst)
 
 
 class Layout:
@@ -84,14 +74,12 @@ class Layout:
         self.prescales = count >= max(PRESCALED_EDGES, PRESCALED_DEGREE * graph.num_dst)
         if kind.factor:
             with building(edges._dst.values):
-                degrees = edges._dst.offsets(graph.num_dst).diff().to(real) + kind.replaces_loops
-                factors = degrees.reciprocal() if kind.factor == "inverse" else degrees.rsqrt()
-                self.factors = factors.masked_fill_(degrees == 0, 0)
+                self.factors = kind.factors(edges._dst.offsets(graph.num_dst).diff().to(real))
 
     def edges(self, graph: Graph) -> Graph:
         """Those along which messages pass."""
         if self._kind.replaces_loops and not self._loopless:
-            self._edges, self._loopless = _without_loops(graph), True
+            self._edges, self._loopless = without_loops(graph), True
         return self._edges or graph
 
     def plan(

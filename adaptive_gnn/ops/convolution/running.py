@@ -10,7 +10,7 @@ from torch import Tensor
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.autograd import apply_in_backward
-from adaptive_gnn.ops.convolution.description import KINDS, Step, scales_columns, step_of
+from adaptive_gnn.ops.convolution.description import KINDS, Step, scales_columns, step_of, with_root
 from adaptive_gnn.ops.convolution.layout import Layout
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import Operator
@@ -91,13 +91,24 @@ def run(
     return out
 
 
-def run_operator(op: Operator, graph: Graph, layout: Layout, tensors: Sequence[Tensor]) -> Result:
-    """An aggregation whose result does not depend on the order of the edges, but for rounding."""
+def run_operator(
+    op: Operator,
+    graph: Graph,
+    layout: Layout,
+    tensors: Sequence[Tensor],
+    root: Tensor | None = None,
+) -> Result:
+    """An aggregation whose result does not depend on the order of the edges, but for rounding.
+
+    ``root`` has the result's shape and type, and is added to it.
+    """
     if not layout.on_gpu:
-        return execute(op, graph, tensors, (), None)
-    plan = layout.plans.get(op)
+        out, ties = execute(op, graph, tensors, (), None)
+        return out if root is None else out.add_(root), ties
+    plan = layout.plans.get(key := (op, root is None))
     if plan is None:
-        plan = layout.plans[op] = layout.plan(graph, op, op)
+        whole = (op,) if root is None else with_root(op)
+        plan = layout.plans[key] = layout.plan(graph, op, *whole)
     operator_calls[plan.label] += 1
-    result: Result = plan.run(tensors, ())
+    result: Result = plan.run(tensors if root is None else (*tensors, root), ())
     return result

@@ -44,3 +44,10 @@ def projects_first(graph: Graph, x: Tensor, weight: Tensor, in_stock: bool) -> b
     if in_stock:
         return projected_first <= _LEAST_GAIN * summed_first or not may_reorder(x, weight)
     return _LEAST_GAIN * projected_first < summed_first and may_reorder(x, weight)
+
+
+def projects_together(weight: Tensor) -> bool:
+    """Whether to apply two such matrices as one, which passes over the features and their
+    gradient once, but has to part the two results and to join their gradients."""
+    outputs, inputs = weight.shape
+    return inputs >= 4 * outputs

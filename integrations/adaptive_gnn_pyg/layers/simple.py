@@ -11,15 +11,16 @@ from typing import Any
 import torch
 import torch_geometric.typing
 from torch import Tensor
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import normalize
 from torch_geometric.nn.conv import gcn_conv
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import convolution
 from adaptive_gnn.ops.autograd import wants_gradient
+from adaptive_gnn.ops.columns import linear
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
-from adaptive_gnn_pyg.layers.ordering import projects_first
+from adaptive_gnn_pyg.layers.ordering import projects_first, projects_together
 from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
 from adaptive_gnn_pyg.layers.unprepared import Unprepared, convolve
 
@@ -91,6 +92,19 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     return convolution.convolve(graph, kind, projected, edge_weight, None, None, bias, dtype)
 
 
+def _projected_with_root(
+    graph: Graph, reduce: str, x: Tensor, matrix: Tensor, bias: Tensor | None, root_matrix: Tensor
+) -> Tensor:
+    is_uniform = root_matrix.dtype is x.dtype and (
+        bias is None or (bias.dtype is x.dtype and bias.device == x.device)
+    )
+    if is_uniform and projects_together(matrix):
+        projected, root = linear(x, torch.cat([matrix, root_matrix])).chunk(2, 1)
+        return convolution.convolve(graph, reduce, projected, root=root, bias=bias)
+    root = linear(x, root_matrix, bias)
+    return convolution.convolve(graph, reduce, linear(x, matrix), root=root)
+
+
 def _with_root(
     graph: Graph | Unprepared,
     reduce: str,
@@ -124,9 +138,11 @@ def _with_root(
         and weight is None  # signed weights may take differences, which TF32 would round away first
         and projects_first(graph, x, matrix, in_stock=False)
     ):
-        root = linear(x, root_matrix, bias)
-        return convolution.convolve(graph, reduce, linear(x, matrix), root=root)
-    summed = convolve(graph, reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
+        return _projected_with_root(graph, reduce, x, matrix, bias, root_matrix)
+    if isinstance(graph, Graph) and is_saved_anyway and weight is None:
+        summed, x_root = convolution.fork(graph, reduce, x)
+    else:
+        summed = convolve(graph, reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
     out = linear(summed, matrix, bias)
     if out.dtype is x_root.dtype is root_matrix.dtype:  # autocast does not reach in-place calls
         return out.addmm_(x_root, root_matrix.t())
@@ -162,10 +178,20 @@ def graph_conv(
     return _with_root(graph, reduce, x_src, edge_weight, layer.lin_rel, x_dst, layer.lin_root)
 
 
-def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) -> Tensor | None:
-    """For a network that starts by narrowing its input."""
-    is_sequence = type(net) is torch.nn.Sequential and is_plain(net) and len(net) > 0
-    first, *rest = net if is_sequence else (net,)
+def _stages(net: Any) -> list[Any]:
+    is_sequence = type(net) is torch.nn.Sequential and is_plain(net) and net._modules
+    return [*net._modules.values()] if is_sequence else [net]
+
+
+def _through(stages: list[Any], x: Any) -> Any:
+    for stage in stages:
+        affine = affine_of(stage, x) if type(x) is Tensor and not x.is_nested else None
+        x = stage(x) if affine is None else linear(x, *affine)
+    return x
+
+
+def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, first: Any) -> Tensor | None:
+    """The layer up to its network's first stage, if that narrows its input."""
     affine = affine_of(first, x)
     if affine is None or not projects_first(graph, x, affine[0], in_stock=False):
         return None
@@ -173,23 +199,20 @@ def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, net: Any) 
     if eps.dtype is not x.dtype or (bias is not None and bias.dtype is not x.dtype):
         return None
     projected = linear(for_saving(x, matrix.requires_grad and not eps.requires_grad), matrix)
-    out = convolution.convolve(graph, reduce, projected, eps=eps, bias=bias)
-    for module in rest:
-        out = module(out)
-    return out
+    return convolution.convolve(graph, reduce, projected, eps=eps, bias=bias)
 
 
 def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Any:
     sides = reduce in _LINEAR and inputs.cheapest_bipartite(layer, x, edge_index, size)
     if not sides or (eps := layer.eps) is None or not inputs.is_vector(eps, 1, edge_index):
         return None
-    (graph, x_src, x_dst), net = sides, layer.nn
+    (graph, x_src, x_dst), stages = sides, _stages(layer.nn)
     if x_dst is not x_src:
         out = convolve(graph, reduce, x_src)
-        return net(out if x_dst is None else out + (1 + eps) * x_dst)
+        return _through(stages, out if x_dst is None else out + (1 + eps) * x_dst)
     # Below -1 the layer takes a difference, which TF32 would round away first.
     if isinstance(graph, Graph) and layer.initial_eps >= -1:
-        projected = _projected_gin(graph, reduce, x_src, eps, net)
+        projected = _projected_gin(graph, reduce, x_src, eps, stages[0])
         if projected is not None:
-            return projected
-    return net(convolve(graph, reduce, x_src, None, eps))
+            return _through(stages[1:], projected)
+    return _through(stages, convolve(graph, reduce, x_src, None, eps))

@@ -125,9 +125,12 @@ def affine_of(module: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
     if len(parameters) != 2 or not is_plain(module):
         return None
     weight, bias = parameters.get("weight"), parameters.get("bias", False)
-    if not _is_ordinary(weight) or weight.shape[1:] != x.shape[1:] or not weight.shape[0]:
+    if not _is_ordinary(weight) or weight.dim() != 2 or x.dim() != 2:
         return None
-    if bias is None or (_is_ordinary(bias) and bias.shape == weight.shape[:1]):
+    outputs, inputs = weight.shape
+    if inputs != x.shape[1] or not outputs:
+        return None
+    if bias is None or (_is_ordinary(bias) and bias.shape == (outputs,)):
         return weight, bias
     return None
 
