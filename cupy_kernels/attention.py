@@ -77,6 +77,14 @@ class Pass(NamedTuple):
     carried: int
     """An input per destination and head that travels in the digests, or -1."""
     gradients: tuple[PullBack, ...] = ()
+    tangent: Expr | None = None
+    """The score's derivative by the carried input, if forward works out the result's."""
+    packing: tuple[int, int] = (0, 0)
+    """How many of the first inputs are parts of one matrix, and how many parts that has."""
+
+    @property
+    def walks_edges(self) -> bool:
+        return self.kind == "forward" or bool(self.gradients)
 
     def wanted(self, at: str) -> list[PullBack]:
         return [gradient for gradient in self.gradients if self.inputs[gradient.slot].at == at]
@@ -88,7 +96,7 @@ class Pass(NamedTuple):
 
     def row_state(self, layout: Layout) -> int:
         if self.kind == "forward":
-            return layout.packs * layout.vector + 2
+            return (layout.packs * layout.vector + 1) * (2 if self.tangent else 1) + 1
         return self.size(self.wanted("row"), layout)
 
 
@@ -139,10 +147,13 @@ def pass_source(walk: Pass, layout: Layout, index: str, permuted: bool) -> Sourc
         NUM_INPUTS=len(inputs),
         NUM_CONSTANTS=walk.num_constants,
         CARRIED=walk.carried,
+        PACKED=walk.packing[0],
+        PARTS=walk.packing[1],
         ROW_STATE=walk.row_state(layout),
         ALL_STATE=walk.size(ordered, layout),
         DOT=walk.dot,
         DROPOUT=walk.dropout,
+        TANGENTS=walk.tangent is not None,
         PERMUTED=permuted,
         BY_SOURCE=walk.kind == "source",
     )
@@ -155,6 +166,7 @@ using Out = {TYPES[walk.out_dtype]};
 #define GRADIENTS(X) {" ".join(f"X({entry})" for entry in gradients)}
 #define SCORE {_body(added(TOTAL, walk.score) if walk.dot else walk.score)}
 #define VALUE {_body(walk.value)}
+#define TANGENT {_body(walk.tangent or ("lit", 0.0))}
 """
     name = "attend" if walk.kind == "forward" else "attend_backward"
     source = _source(name, layout, settings, ("attention.cuh", "tasks.cuh", "attention_rows.cuh"))

@@ -1,15 +1,19 @@
 // Attention in one pass over each destination's edges, with a softmax that runs along: the sums
 // are kept relative to the highest score so far, and shrink when a higher one turns up.
+//
+// With TANGENTS, it also sums with each weight times its score's derivative by the destination's
+// input. That gives the result's derivative, so backward need not walk these edges again.
 
 // The peak starts finite, so that a score of -inf gets a weight of zero and not NaN.
 constexpr Real LOWEST = Real(sizeof(Real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308);
 
 struct Forward {
   static constexpr bool NEEDS_EDGES = true;
-  static constexpr int PEAK = PACKS * VEC, TOTAL = PEAK + 1, STATE = TOTAL + 1;
+  // The weighted sums and their total, the same for the tangents, and the peak.
+  static constexpr int TOTAL = PACKS * VEC, TILTED = TOTAL + 1, STATE = ROW_STATE, PEAK = STATE - 1;
   const Args& args;
   const Spot& spot;
-  Real state[STATE];  // the weighted sums come first
+  Real state[STATE];
 
   DEVICE void clear() {
 #pragma unroll
@@ -25,6 +29,15 @@ struct Forward {
     for (int j = 0; j < STATE; ++j) state[j] = j == PEAK ? peak : state[j] * factor;
   }
 
+  DEVICE void add_edge(Real* sums, const Edge& edge, Real weight, bool real) {
+    const Real dropped = edge.dropped(args, weight);
+    sums[TOTAL] += real ? weight : Real(0);
+    each_feature([&](int k, int i) {
+      const Real next = multiply_add(dropped, edge.value(args, k, i), sums[k * VEC + i]);
+      sums[k * VEC + i] = real ? next : sums[k * VEC + i];
+    });
+  }
+
   template <bool PARTIAL> DEVICE void add(const Batch<PARTIAL>& batch) {
     Real scores[UNROLL], peak = state[PEAK];
 #pragma unroll
@@ -35,14 +48,12 @@ struct Forward {
     raise_peak(peak);
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
-      const Real weight = batch.real[u] ? quick_exponential(scores[u] - peak) : Real(0);
-      const Real dropped = batch.edges[u].dropped(args, weight);
-      state[TOTAL] += weight;
-      each_feature([&](int k, int i) {
-        Real& sum = state[k * VEC + i];
-        const Real next = multiply_add(dropped, batch.edges[u].value(args, k, i), sum);
-        sum = batch.real[u] ? next : sum;
-      });
+      const Real weight = quick_exponential(scores[u] - peak);
+      const Edge& edge = batch.edges[u];
+      add_edge(state, edge, weight, batch.real[u]);
+      if constexpr (TANGENTS) {
+        add_edge(state + TILTED, edge, weight * edge.tangent(args), batch.real[u]);
+      }
     }
   }
 
@@ -59,9 +70,17 @@ struct Forward {
     const Real inverse = is_empty ? Real(0) : 1 / (state[TOTAL] + Real(args.floor));
     each_feature([&](int k, int i) { state[k * VEC + i] *= inverse; });
     if (args.out) spot.write<Real, Spread::full>(args.out, row, state);
+    if constexpr (TANGENTS) {
+      Real* tilted = state + TILTED;
+      each_feature([&](int k, int i) {
+        const int j = k * VEC + i;
+        tilted[j] = multiply_add(-tilted[TOTAL], state[j], tilted[j]) * inverse;
+      });
+      spot.write<Real, Spread::full>(args.tangents, row, tilted);
+    }
     if (args.addend) {
       Held<Out, Spread::full> addend;
-      addend.load(args.addend, args.addend_per_row ? row : 0, spot);
+      addend.load(args.addend, row, spot, args.addend_pitch);
       each_feature([&](int k, int i) { state[k * VEC + i] += addend(k, i); });
     }
     spot.write<Out, Spread::full>(args.result, row, state);

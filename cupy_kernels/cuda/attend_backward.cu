@@ -3,6 +3,7 @@
 // The pass by destination serves the inputs on destinations, on edges and on all, and leaves
 // digests for the pass BY_SOURCE. GRADIENTS lists the wanted ones with their places in the state:
 // first the ROW_STATE numbers of a row, then those that last for the whole launch, then an edge's.
+// With TANGENTS from forward, the pass by destination serves only CARRIED, and walks no edges.
 
 struct Backward {
   static constexpr bool NEEDS_EDGES = ALL_STATE > 0;
@@ -23,17 +24,29 @@ struct Backward {
 
   DEVICE void start(const Edge& fixed, Index row, bool is_first_part) {
     if (BY_SOURCE) return;
-    Held<Real, Spread::full> out;
+    Held<Real, Spread::full> out, tangents;
     out.load(args.out, row, spot);
+    if (TANGENTS) tangents.load(args.tangents, row, spot);
     own.grad.load(args.grad, row, spot);
     const Statistics statistics = *spot.address<Spread::head>(args.statistics, row);
-    const Real expected = sum_over_depth(spot, [&](int k, int i, Real total) {
-      return multiply_add(own.grad(k, i), out(k, i), total);
-    });
-    own.digest = {{statistics[0], statistics[1], expected, fixed.carried()}};
-    if (args.digests && is_first_part && spot.leads()) {
-      *spot.address<Spread::head>(args.digests, row) = own.digest;
+    own.digest = {{statistics[0], statistics[1], times_grad(out), fixed.carried()}};
+    const Real of_carried = TANGENTS ? times_grad(tangents) * Real(args.scale) : Real(0);
+    if (!is_first_part) return;
+    if (args.digests && spot.leads()) *spot.address<Spread::head>(args.digests, row) = own.digest;
+#define WRITE_CARRIED(n, T, at, spread) \
+  if (TANGENTS && n == CARRIED) spot.write<T, Spread::head>(args.gradients[n], row, &of_carried);
+    INPUTS(WRITE_CARRIED)
+    if (PARTS > PACKED && args.addend) {
+      Real copy[PACKS * VEC];
+      each_feature([&](int k, int i) { copy[k * VEC + i] = own.grad(k, i); });
+      spot.write<Out, Spread::full>(args.addend, row, copy, args.addend_pitch);
     }
+  }
+
+  DEVICE Real times_grad(const Held<Real, Spread::full>& factor) const {
+    return sum_over_depth(spot, [&](int k, int i, Real total) {
+      return multiply_add(own.grad(k, i), factor(k, i), total);
+    });
   }
 
   // One input's share of an edge. `slope` is the gradient of the score.
@@ -102,7 +115,7 @@ struct Backward {
 
   DEVICE void write(Index row, bool) {
 #define WRITE(n, T, at, spread, place, ...) \
-  if (at == At::row) spot.write<T, spread>(args.gradients[n], row, state + place);
+  if (at == At::row) spot.write<T, spread>(args.gradients[n], row, state + place, pitch_of(n));
     GRADIENTS(WRITE)
   }
 

@@ -6,6 +6,9 @@ using Statistics = Pack<Real, 2>;
 // one: all that the pass by source needs of a destination's head, in one load.
 using Digest = Pack<Real, 4>;
 
+// The first PACKED inputs are columns of one matrix, and their gradients those of another.
+DEVICE constexpr i64 pitch_of(int input) { return input < PACKED ? PARTS * WIDTH : WIDTH; }
+
 // Every member is 8 bytes wide: the host writes this struct as a list of words.
 struct Args {
   void* scratch;
@@ -16,9 +19,10 @@ struct Args {
   double scale, boost;  // of every score, and of the weights that dropout keeps
   double floor;         // added to each row's total
   void* result;         // with the addend, if there is one
-  const void* addend;
-  i64 addend_per_row;  // else all rows share one
-  void* out;           // of Real and without the addend, for backward; optional
+  void* addend;         // in backward, where to copy the gradient; optional
+  i64 addend_pitch;     // 0 if all rows share one
+  void* out;            // of Real and without the addend, for backward; optional
+  void* tangents;       // the derivative of `out` by the input CARRIED, if TANGENTS
   Statistics* statistics;
   const unsigned char* keep;  // per edge and head, in the given order
   const void* grad;
@@ -40,8 +44,9 @@ struct Edge {
 
   // Loads the inputs that sit on AT and leaves the others as they are.
   template <At AT> DEVICE void load(const Args& args, Index id, const Spot& spot) {
-#define LOAD(n, T, at, spread) \
-  if (at == AT && !(AT == At::col && n == CARRIED)) in##n.load(args.inputs[n], id, spot);
+#define LOAD(n, T, at, spread)                       \
+  if (at == AT && !(AT == At::col && n == CARRIED)) \
+    in##n.load(args.inputs[n], id, spot, pitch_of(n));
     INPUTS(LOAD)
     if (DROPOUT && AT == At::edge) kept = *spot.address<Spread::head>(args.keep, id);
   }
@@ -62,6 +67,8 @@ struct Edge {
   // For a score that is summed over the depth, this includes the total so far.
   DEVICE Real score_term(const Args& args, int k, int i, Real total) const { SCORE }
   DEVICE Real value(const Args& args, int k, int i) const { VALUE }
+  // The derivative of the score, before scaling, by the input CARRIED.
+  DEVICE Real tangent(const Args& args, int k = 0, int i = 0) const { TANGENT }
 
   // Every pass must get the same bits, so the compiler is told to fuse no multiplication itself.
   DEVICE Real score(const Args& args, const Spot& spot) const {

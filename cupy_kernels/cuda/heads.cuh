@@ -7,6 +7,7 @@
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 constexpr int ACROSS = LANES * ABREAST, TEAM = ACROSS * SPLIT, TEAMS = BLOCK / TEAM;
 constexpr int TILES = (HEADS + ABREAST - 1) / ABREAST, WARPS = BLOCK / 32;
+constexpr i64 WIDTH = i64(HEADS) * DEPTH;  // and the pitch of a table that has only these columns
 
 template <Spread SPREAD> constexpr int PACKS_OF = SPREAD == Spread::full ? PACKS : 1;
 template <Spread SPREAD> constexpr int VEC_OF = SPREAD == Spread::full ? VEC : 1;
@@ -29,13 +30,14 @@ struct Spot {
   DEVICE bool live(int k) const { return (k + 1) * LANES * VEC <= DEPTH || offset(k) < DEPTH; }
   DEVICE bool leads() const { return has_head && lane == 0; }
 
-  template <Spread SPREAD, class T> DEVICE T* address(T* table, i64 row, int k = 0) const {
+  template <Spread SPREAD, class T>
+  DEVICE T* address(T* table, i64 row, int k = 0, i64 pitch = WIDTH) const {
     if (SPREAD == Spread::head) return table + head + row * HEADS;
-    return table + (head * DEPTH + (live(k) ? offset(k) : 0)) + row * (i64(HEADS) * DEPTH);
+    return table + (head * DEPTH + (live(k) ? offset(k) : 0)) + row * pitch;
   }
 
   template <class T, Spread SPREAD>
-  DEVICE void write(void* table, i64 row, const Real* values) const {
+  DEVICE void write(void* table, i64 row, const Real* values, i64 pitch = WIDTH) const {
     using Vector = Pack<T, VEC_OF<SPREAD>>;
 #pragma unroll
     for (int k = 0; k < PACKS_OF<SPREAD>; ++k) {
@@ -43,7 +45,7 @@ struct Spot {
 #pragma unroll
       for (int i = 0; i < VEC_OF<SPREAD>; ++i) vector.values[i] = T(values[k * VEC + i]);
       if (SPREAD == Spread::head ? leads() : has_head && live(k)) {
-        *reinterpret_cast<Vector*>(address<SPREAD>(static_cast<T*>(table), row, k)) = vector;
+        *reinterpret_cast<Vector*>(address<SPREAD>(static_cast<T*>(table), row, k, pitch)) = vector;
       }
     }
   }
@@ -54,10 +56,10 @@ template <class T, Spread SPREAD> struct Held {
   using Vector = Pack<T, VEC_OF<SPREAD>>;
   Vector vectors[PACKS_OF<SPREAD>];
 
-  DEVICE void load(const void* table, i64 row, const Spot& spot) {
+  DEVICE void load(const void* table, i64 row, const Spot& spot, i64 pitch = WIDTH) {
 #pragma unroll
     for (int k = 0; k < PACKS_OF<SPREAD>; ++k) {
-      const T* address = spot.address<SPREAD>(static_cast<const T*>(table), row, k);
+      const T* address = spot.address<SPREAD>(static_cast<const T*>(table), row, k, pitch);
       vectors[k] = *reinterpret_cast<const Vector*>(address);
     }
   }
@@ -95,10 +97,11 @@ template <class Add> DEVICE Real sum_over_depth(const Spot& spot, Add add) {
 
 // Each warp gets a row for the sum of what its threads hold, and the host adds up the rows.
 template <Spread SPREAD>
-DEVICE void write_warp_sum(void* table, i64 block_in_tile, const Spot& spot, Real* values) {
+DEVICE void write_warp_sum(void* table, i64 block_in_tile, const Spot& spot, Real* values,
+                           i64 pitch = WIDTH) {
 #pragma unroll
   for (int j = 0; j < SIZE_OF<SPREAD>; ++j) values[j] = sum_lanes<ACROSS, 32>(values[j]);
   if (threadIdx.x % 32 < ACROSS) {
-    spot.write<Real, SPREAD>(table, block_in_tile * WARPS + threadIdx.x / 32, values);
+    spot.write<Real, SPREAD>(table, block_in_tile * WARPS + threadIdx.x / 32, values, pitch);
   }
 }

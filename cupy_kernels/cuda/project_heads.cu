@@ -8,7 +8,7 @@ struct Args {
   Real* products[COUNT];  // or their gradients
   const void* earlier;  // a gradient of the features, to be added; optional
   void* feature_gradient;
-  Real* vector_gradients;  // a row for each vector and warp
+  Real* vector_gradients;  // a row for each warp, with the vectors side by side
 };
 
 struct Row {
@@ -80,8 +80,8 @@ struct Projector {
     });
 #pragma unroll
     for (int n = 0; n < COUNT; ++n) {
-      Real* rows = args.vector_gradients + n * args.blocks_per_tile * WARPS * HEADS * DEPTH;
-      write_warp_sum<Spread::full>(rows, block_in_tile, spot, sums[n]);
+      Real* columns = args.vector_gradients + n * WIDTH;
+      write_warp_sum<Spread::full>(columns, block_in_tile, spot, sums[n], COUNT * WIDTH);
     }
   }
 };

@@ -8,6 +8,7 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.ops.attention.lowering import lower
 from adaptive_gnn.structure import ids
 from tests.support import oracle
 from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
@@ -204,8 +205,8 @@ def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
 def test_both_directions_sum_a_score_in_one_order(heads, depth):
     op = FORMS["transformer"][0].of([torch.empty(1, heads, depth)] * 3, torch.float32)
     for nodes, others, edges in itertools.product((9, 2**17, 2**22), (5, 2**17), (10, 2**25)):
-        there = rule.choose(op, nodes, others, edges, True)
-        back = rule.choose(op, others, nodes, edges, False)
+        there = rule.choose(op, lower(op, "forward"), nodes, others, edges, True)
+        back = rule.choose(op, lower(op, "source", (True,) * 3), others, nodes, edges, False)
         assert (there.vector, there.packs, there.lanes) == (back.vector, back.packs, back.lanes)
         assert there.vector * there.packs * there.lanes >= depth
         assert there.lanes * there.abreast * max(there.split, back.split) <= 32

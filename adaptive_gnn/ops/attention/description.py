@@ -17,6 +17,9 @@ from cupy_kernels.computation import Expr
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
+Traits = tuple[tuple[tuple[int, ...], torch.dtype], ...]
+"""The features and the type of each operand."""
+
 
 @dataclass(frozen=True, eq=False)
 class Attention:
@@ -40,6 +43,15 @@ class Attention:
     """The probability. Unless it is 0, a call needs the mask of :func:`draw_keep`."""
     masked_rows_are_zero: bool
     """Otherwise a row whose scores are all ``-inf`` gives NaN."""
+    packing: tuple[int, int]
+    """How many of the first operands lie side by side in one matrix, and how many such parts that
+    has. A further part is added to the result."""
+
+    @cached_property
+    def carried(self) -> int:
+        """The first operand with one number per destination and head, or -1."""
+        places = [(operand.side, operand.shape[1]) for operand in self.operands]
+        return places.index(("v", 1)) if ("v", 1) in places else -1
 
     @cached_property
     def real(self) -> torch.dtype:
@@ -69,6 +81,7 @@ def describe_attention(
     scale: float = 1.0,
     dropout: float = 0.0,
     masked_rows_are_zero: bool = False,
+    packing: tuple[int, int] = (0, 0),
 ) -> Attention:
     for operand in operands:
         if operand.shape not in ((heads, depth), (heads, 1)):
@@ -79,7 +92,17 @@ def describe_attention(
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout probability has to be between 0 and 1, but got {dropout}")
     return Attention(
-        score, value, operands, heads, depth, dot, dtype, scale, dropout, masked_rows_are_zero
+        score,
+        value,
+        operands,
+        heads,
+        depth,
+        dot,
+        dtype,
+        scale,
+        dropout,
+        masked_rows_are_zero,
+        packing,
     )
 
 
@@ -93,8 +116,8 @@ class Form:
     dot: bool
 
     def fits(self, tensors: Sequence[Tensor], graph: Graph) -> bool:
-        """Whether these are plain float tensors with a row for everything on their sides."""
-        for tensor, side in zip(tensors, self.sides, strict=True):
+        """Whether these, its last operands, are plain float tensors with the right rows."""
+        for tensor, side in zip(reversed(tensors), reversed(self.sides), strict=False):
             if (
                 type(tensor) not in PLAIN_TYPES
                 or tensor.dtype not in FLOATS
@@ -112,25 +135,29 @@ class Form:
         dropout: float = 0.0,
         masked_rows_are_zero: bool = False,
     ) -> Attention:
-        traits = tuple([(tensor.shape[1:], tensor.dtype) for tensor in tensors])
-        return _shaped(self, traits, dtype, scale, dropout, masked_rows_are_zero)
+        return shaped(self, traits_of(tensors), dtype, scale, dropout, masked_rows_are_zero)
+
+
+def traits_of(tensors: Sequence[Tensor]) -> Traits:
+    return tuple([(tensor.shape[1:], tensor.dtype) for tensor in tensors])
 
 
 @lru_cache(maxsize=1024)
-def _shaped(
+def shaped(
     form: Form,
-    traits: tuple[tuple[torch.Size, torch.dtype], ...],
+    traits: Traits,
     dtype: torch.dtype,
     scale: float,
     dropout: float,
-    masked_rows_are_zero: bool,
+    masked_rows_are_zero: bool = False,
+    packing: tuple[int, int] = (0, 0),
 ) -> Attention:
     operands = tuple(
         Operand(side, tuple(shape), kind)
         for side, (shape, kind) in zip(form.sides, traits, strict=True)
     )
     heads, depth = operands[0].shape
-    options = (form.dot, dtype, scale, dropout, masked_rows_are_zero)
+    options = (form.dot, dtype, scale, dropout, masked_rows_are_zero, packing)
     return describe_attention(form.score, form.value, operands, heads, depth, *options)
 
 

@@ -42,7 +42,15 @@ def _pull_back(op: Attention, slot: int) -> PullBack:
 
 
 @lru_cache(maxsize=1024)
-def lower(op: Attention, kind: str, wanted: tuple[bool, ...] = ()) -> Pass:
+def can_use_tangents(op: Attention, wanted: tuple[bool, ...]) -> bool:
+    """Whether the only gradient by destination is that of a number in the score."""
+    served = [i for i, want in enumerate(wanted) if want and op.operands[i].side != "u"]
+    is_in_score = op.carried in slots(op.score) and op.carried not in slots(op.value)
+    return served == [op.carried] and is_in_score and not op.dot
+
+
+@lru_cache(maxsize=1024)
+def lower(op: Attention, kind: str, wanted: tuple[bool, ...] = (), tangents: bool = False) -> Pass:
     """The pass of this kind, which computes those of the wanted gradients that it can."""
     at = _BY_SOURCE if kind == "source" else _BY_DESTINATION
     inputs = tuple(
@@ -50,7 +58,6 @@ def lower(op: Attention, kind: str, wanted: tuple[bool, ...] = ()) -> Pass:
         for side, shape, dtype in op.operands
     )
     sides = [operand.side for operand in op.operands]
-    carried = [i for i, side in enumerate(sides) if side == "v" and inputs[i].spread == "head"]
     served = [
         i for i, want in enumerate(wanted) if want and (sides[i] == "u") == (kind == "source")
     ]
@@ -64,6 +71,8 @@ def lower(op: Attention, kind: str, wanted: tuple[bool, ...] = ()) -> Pass:
         op.dropout > 0,
         dtype_name(op.dtype),
         dtype_name(op.real),
-        carried[0] if carried else -1,
-        tuple(_pull_back(op, slot) for slot in served),
+        op.carried,
+        () if tangents else tuple(_pull_back(op, slot) for slot in served),
+        _simplified(derivative(op.score, op.carried, ONE) or ZERO) if tangents else None,
+        op.packing,
     )

@@ -47,15 +47,17 @@ def _kernel(
 class PassPlan:
     """A compiled pass with the arguments that stay the same. It holds arrays, not the graph."""
 
-    def __init__(
-        self, op: Attention, kind: str, wanted: tuple[bool, ...], graph: Graph, reused: bool
-    ) -> None:
-        walk, side = lower(op, kind, wanted), "u" if kind == "source" else "v"
+    def __init__(self, op: Attention, walk: Pass, graph: Graph, reused: bool) -> None:
+        side = "u" if walk.kind == "source" else "v"
         ids, rows, edges = graph._ids(side), graph._size(side), graph.num_edges
-        layout = rule.choose(op, rows, graph._size("v" if side == "u" else "u"), edges, reused)
+        others = graph._size("v" if side == "u" else "u")
+        layout, tasks = rule.choose(op, walk, rows, others, edges, reused), None
         self._device, self._device_index = graph.device, graph._device_index
         devices.current_stream(self._device_index)
-        tasks = graph._tasks(side, layout.chunk, layout.window)
+        if walk.walks_edges:
+            tasks = graph._tasks(side, layout.chunk, layout.window)
+        else:
+            layout = layout._replace(split=1, chunk=0, window=0)
         order, has_others = ids.order(), graph._src is not None
         cols = graph._sorted_neighbours(side) if has_others else ids.values
         self._arrays = (ids.offsets(rows), ids.values, cols, order, tasks)
@@ -69,7 +71,7 @@ class PassPlan:
         factors = as_words((op.scale, op.boost, 1e-16 * op.masked_rows_are_zero))
         self._words = [0, 0, *map(address_of, self._arrays), *self.geometry.words, *factors]
         self._num_constants = walk.num_constants
-        self._label = (_LABELS[kind].format(op.name), spelled)
+        self._label = (_LABELS[walk.kind].format(op.name), spelled)
         self._stream = 0
         self.reused, self.calls = reused, 0
 
@@ -90,10 +92,12 @@ class PassPlan:
         devices.launch(self._kernel, self._device_index, blocks, stream, words)
 
 
-def plan(op: Attention, kind: str, wanted: tuple[bool, ...], graph: Graph) -> PassPlan:
+def plan(
+    op: Attention, kind: str, wanted: tuple[bool, ...], tangents: bool, graph: Graph
+) -> PassPlan:
     """A graph gets its tasks listed once it is known to come back, but never during a capture."""
     plans: dict[Any, Any] = graph._plans
-    found: PassPlan | None = plans.get((op, kind, wanted))
+    found: PassPlan | None = plans.get((op, kind, wanted, tangents))
     if found is not None and found.reused:
         return found
     reused = (
@@ -105,7 +109,8 @@ def plan(op: Attention, kind: str, wanted: tuple[bool, ...], graph: Graph) -> Pa
     if found is None or reused:
         if len(plans) >= _MAX_PLANS:
             plans.clear()
-        found = plans[op, kind, wanted] = PassPlan(op, kind, wanted, graph, reused)
+        walk = lower(op, kind, wanted, tangents)
+        found = plans[op, kind, wanted, tangents] = PassPlan(op, walk, graph, reused)
     found.calls += 1
     return found
 

@@ -13,8 +13,9 @@ from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.plans import addresses_of
 from adaptive_gnn.ops.autograd import direct_apply, wants_gradient
+from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
-from adaptive_gnn.ops.plan import readable
+from adaptive_gnn.ops.plan import address_of, readable
 from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS
@@ -40,26 +41,43 @@ def _kernel(
     return loader(projection_source(layout, count, *types, backward), device), layout
 
 
-def _run(
-    x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None = None, *grads: Tensor
+def launch(
+    x: Tensor, vectors: Sequence[Tensor], products: list[int], earlier: int = 0, pulled: int = 0
 ) -> Sequence[Tensor]:
-    """The products; or, for their ``grads``, the gradients of ``x`` and the vectors."""
-    (rows, heads, depth), device, count = x.shape, x.get_device(), len(vectors)
-    traits = ((heads, depth), count, x.dtype, vectors[0].dtype, bool(grads), device)
+    """Writes the products to these addresses. With an address for ``x``'s gradient in ``pulled``,
+    it reads their gradients there instead, adds ``earlier``, and returns the vectors' gradients.
+    """
+    shape, device, count, rows = vectors[0].shape, x.get_device(), len(vectors), x.shape[0]
+    traits = (shape[1:], count, x.dtype, vectors[0].dtype, pulled != 0, device)
     kernel, layout = _kernel(runtime.load, *traits)
-    blocks = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if grads else rows)
-    real = accumulator(x.dtype)
-    inputs = [readable(tensor, 16) for tensor in (x, *vectors, *grads)]
-    if grads:
-        sums = x.new_empty((count, blocks * BLOCK_THREADS // 32, 1, heads, depth), dtype=real)
-        results = [torch.empty_like(inputs[0]), sums]
-        others = [None if earlier is None else readable(earlier, 16), *results]
-    else:
-        results = [x.new_empty((rows, heads, 1), dtype=real) for _ in vectors]
-        others = [*results, None, None, None]
-    words = [rows, blocks, *addresses_of(inputs), *addresses_of(others)]
+    blocks, sums = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if pulled else rows), None
+    inputs = [readable(tensor, 16) for tensor in (x, *vectors)]
+    if pulled:
+        size = (blocks * BLOCK_THREADS // 32, count * shape.numel())
+        sums = x.new_empty(size, dtype=accumulator(x.dtype))
+    words = [rows, blocks, *addresses_of(inputs), *products, earlier, pulled, address_of(sums)]
     devices.launch(kernel, device, blocks * layout.tiles, devices.current_stream(device), words)
-    return (results[0], *sums.sum(1).unbind()) if grads else results
+    return () if sums is None else column_sums(sums).view(count, *shape).unbind()
+
+
+def _products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
+    products = [x.new_empty((*x.shape[:2], 1), dtype=accumulator(x.dtype)) for _ in vectors]
+    launch(x, vectors, addresses_of(products))
+    return products
+
+
+def plain_products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
+    products = [x * vector for vector in vectors]
+    return [p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products]
+
+
+def plain_gradients(
+    x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None, grads: Sequence[Any]
+) -> tuple[Tensor, ...]:
+    """They can be differentiated and batched."""
+    first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
+    total = sum(others, first if earlier is None else earlier + first)
+    return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
 
 
 class Project(torch.autograd.Function):
@@ -67,7 +85,7 @@ class Project(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(x, *vectors)
         ctx.set_materialize_grads(False)
-        return x, *_run(x, vectors)
+        return x, *_products(x, vectors)
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor, ...]:
@@ -75,14 +93,31 @@ class Project(torch.autograd.Function):
         shape, real = (*x.shape[:2], 1), accumulator(x.dtype)
         grads = [x.new_zeros(shape, dtype=real) if grad is None else grad for grad in given[1:]]
         has_memory = all(grad is None or torch._C._has_storage(grad) for grad in given)
-        if has_memory and not torch.is_grad_enabled():
-            return tuple(_run(x, vectors, earlier, *grads))
-        first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
-        total = sum(others, first if earlier is None else earlier + first)
-        return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
+        if torch.is_grad_enabled() or not has_memory:
+            return plain_gradients(x, vectors, earlier, grads)
+        grads, pulled = [readable(grad, 16) for grad in grads], x.new_empty(x.shape)
+        earlier = None if earlier is None else readable(earlier, 16)
+        addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
+        return pulled, *launch(x, vectors, *addresses)
 
 
 _apply = direct_apply(Project)
+
+
+def fits(x: Tensor, shape: tuple[int, ...], vectors: Sequence[Tensor]) -> bool:
+    """Whether the kernel takes them, for an ``x`` whose rows are read as heads of this shape."""
+    traits = ((1, *shape), vectors[0].dtype, x.device)
+    for vector in vectors:
+        if (vector.shape, vector.dtype, vector.device) != traits:
+            return False
+    return (
+        x.device.type == devices.KERNEL_DEVICE
+        and type(x) is Tensor
+        and x.numel() > 0
+        and shape[1] <= rule.MAX_DEPTH
+        and x.dtype in FLOATS
+        and traits[1] in (x.dtype, accumulator(x.dtype))
+    )
 
 
 def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
@@ -91,21 +126,9 @@ def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     ``x`` is ``[rows, heads, depth]``, and a vector ``[1, heads, depth]``. Using the returned
     ``x`` from here on spares autograd a pass to add up its gradients.
     """
-    shape, dtype, device = (1, *x.shape[1:]), vectors[0].dtype, x.device
-    fits = (
-        device.type == devices.KERNEL_DEVICE
-        and type(x) is Tensor
-        and x.numel() > 0
-        and shape[2] <= rule.MAX_DEPTH
-        and x.dtype in FLOATS
-        and dtype in (x.dtype, accumulator(x.dtype))
-    )
-    for vector in vectors:
-        fits = fits and (vector.shape, vector.dtype, vector.device) == (shape, dtype, device)
-    if not fits:
-        products = [x * vector for vector in vectors]
-        return x, *(p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products)
+    if not fits(x, x.shape[1:], vectors):
+        return x, *plain_products(x, vectors)
     if wants_gradient((x, *vectors)):
         out: Sequence[Tensor] = _apply(x, *vectors)
         return out
-    return x, *_run(x, vectors)
+    return x, *_products(x, vectors)

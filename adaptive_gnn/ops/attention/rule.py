@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import lru_cache
 
 from adaptive_gnn.ops.attention.description import Attention
-from cupy_kernels.attention import Layout
+from cupy_kernels.attention import Layout, Pass
 from cupy_kernels.schedule import power_of_two
 
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
 
+TANGENT_DEGREE = 0
 _LONG_ROWS = 100
 _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 """A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
@@ -42,7 +43,14 @@ def _cover_graph(op: Attention, num_nodes: int, num_edges: int) -> Layout:
     return layout
 
 
-def choose(op: Attention, num_rows: int, num_cols: int, num_edges: int, reused: bool) -> Layout:
+def prefers_tangents(num_rows: int, num_edges: int) -> bool:
+    """To write and read a row of tangents, or to gather the row's edges once more."""
+    return num_edges >= TANGENT_DEGREE * num_rows
+
+
+def choose(
+    op: Attention, walk: Pass, num_rows: int, num_cols: int, num_edges: int, reused: bool
+) -> Layout:
     """For one pass. Whether the graph is reused decides only the order of the tasks."""
     layout = _cover_graph(op, max(num_rows, num_cols), num_edges)
     degree, across = num_edges / num_rows, layout.lanes * layout.abreast

@@ -2,58 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import unfused
-from adaptive_gnn.ops.attention.description import Attention
-from adaptive_gnn.ops.attention.plans import addresses_of, plan
-from adaptive_gnn.ops.attention.rule import MAX_DEPTH
+from adaptive_gnn.ops.attention.description import Attention, Traits, traits_of
+from adaptive_gnn.ops.attention.passes import (
+    Call,
+    Saved,
+    is_fused,
+    launch_backward,
+    launch_forward,
+    readable_mask,
+    room_to_save,
+)
 from adaptive_gnn.ops.autograd import Constants, direct_apply, wants_gradient
+from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import PLAIN_TYPES
-from adaptive_gnn.ops.plan import address_of, readable
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
-
-_Call = tuple[Attention, "Graph", Constants, Tensor | None, bool]
-
-
-def is_fused(op: Attention, graph: Graph) -> bool:
-    return (
-        graph.device.type == devices.KERNEL_DEVICE
-        and graph.num_edges > 0
-        and op.heads > 0
-        and 0 < op.depth <= MAX_DEPTH
-    )
-
-
-def _readable_mask(op: Attention, keep: Tensor | None) -> Tensor | None:
-    if (keep is None) != (op.dropout == 0):
-        raise ValueError("attention needs a mask if it has dropout, and only then")
-    return None if keep is None else readable(keep, 1)
-
-
-def _launch_forward(
-    call: _Call,
-    tensors: Sequence[Tensor],
-    addend: Tensor | None,
-    out: Tensor | None,
-    statistics: Tensor | None,
-) -> Tensor:
-    op, graph, constants, keep, flat = call
-    features = (op.heads * op.depth,) if flat else (op.heads, op.depth)
-    result = torch.empty((graph.num_dst, *features), dtype=op.dtype, device=graph.device)
-    inputs = [readable(tensor, 16) for tensor in tensors]
-    addend = None if addend is None else readable(addend, 16)
-    words = [result.data_ptr(), address_of(addend), int(addend is not None and addend.dim() > 1)]
-    words += addresses_of([out, statistics, keep, *[None] * (2 + len(inputs)), *inputs])
-    plan(op, "forward", (), graph).launch(words, constants)
-    return result
 
 
 def forward(
@@ -64,13 +35,13 @@ def forward(
     keep: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The result, and ``[num_dst, heads, 2]`` of ``op.real`` for :func:`backward`."""
-    keep = _readable_mask(op, keep)
+    keep = readable_mask(op, keep)
     statistics = torch.empty((graph.num_dst, op.heads, 2), dtype=op.real, device=graph.device)
     if not is_fused(op, graph):
         with torch.no_grad():
             return unfused.forward(op, graph, tensors, constants, keep), statistics.zero_()
-    call = (op, graph, constants, keep, False)
-    return _launch_forward(call, tensors, None, None, statistics), statistics
+    call = Call(op, graph, constants, keep, False)
+    return launch_forward(call, tensors, None, Saved(None, statistics, None)), statistics
 
 
 def backward(
@@ -89,72 +60,89 @@ def backward(
     The scores' gradients are differences from ``dot(grad, out)``, so they are only as exact as
     ``out``, which had better not be rounded to 16 bits.
     """
-    keep, wanted = _readable_mask(op, keep), tuple(wanted)
+    keep, wanted = readable_mask(op, keep), tuple(wanted)
     if not is_fused(op, graph):
         with torch.no_grad():
             return unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
-    by_destination = plan(op, "destination", wanted, graph)
-    inputs = [readable(tensor, 16) for tensor in tensors]
-    results: list[Tensor | None] = [None] * len(inputs)
-    digests, shared = None, []
-    for i, (side, shape, _) in enumerate(op.operands):
-        if wanted[i] and side == "g":
-            sums = statistics.new_empty((by_destination.geometry.warps_per_tile, *shape))
-            results[i] = sums
-            shared.append((i, sums))
-        elif wanted[i]:
-            results[i] = torch.empty_like(inputs[i])
-            if side == "u" and digests is None:
-                digests = statistics.new_empty((graph.num_dst, op.heads, 4))
-    out = out if out.dtype is op.real else out.to(op.real)
-    out, statistics, grad = readable(out, 16), readable(statistics, 16), readable(grad, 16)
-    words = [0, 0, 0, *addresses_of([out, statistics, keep, grad, digests, *results, *inputs])]
-    by_destination.launch(words, constants)
-    if digests is not None:
-        plan(op, "source", wanted, graph).launch(words, constants)
-    for i, sums in shared:
-        results[i] = sums.sum(0, keepdim=True).to(op.operands[i].dtype)
-    return results
+    saved = Saved(out if out.dtype is op.real else out.to(op.real), statistics, None)
+    return launch_backward(Call(op, graph, constants, keep, False), tensors, saved, grad, wanted)
 
 
 class Attend(torch.autograd.Function):
-    """It saves a second result, unrounded and without the addend. Callers may edit theirs."""
-
     @staticmethod
-    def forward(ctx: Any, call: _Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
-        op, graph, constants, keep, _ = call
-        ctx.call = (op, graph, constants, addend is not None and addend.dim() == 1)
-        rows, device = (graph.num_dst, op.heads), graph.device
-        out = torch.empty((*rows, op.depth), dtype=op.real, device=device)
-        statistics = torch.empty((*rows, 2), dtype=op.real, device=device)
-        result = _launch_forward(call, tensors, addend, out, statistics)
-        ctx.save_for_backward(keep, out, statistics, *tensors)
-        return result
+    def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
+        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
+        saved = room_to_save(call, ctx.needs_input_grad[2:])
+        ctx.save_for_backward(call.keep, *saved, *tensors)
+        return launch_forward(call, tensors, addend, saved)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, graph, constants, is_bias = ctx.call
-        keep, out, statistics, *tensors = ctx.saved_tensors
-        (grad,), (_, wants_addend, *wanted) = grads, ctx.needs_input_grad
-        call, of_addend = (op, graph, tensors, constants, keep), None
-        if wants_addend:
-            of_addend = grad.sum(0).reshape(-1) if is_bias else grad
-        if torch.is_grad_enabled() or not torch._C._has_storage(grad):
-            return None, of_addend, *unfused.backward(*call, grad.reshape(out.shape), wanted)
-        return None, of_addend, *backward(*call, out, statistics, grad, wanted)
+        keep, out, statistics, tangents, *tensors = ctx.saved_tensors
+        (grad,), needs = grads, ctx.needs_input_grad
+        of_addend, wanted = addend_gradient(grad, is_bias) if needs[1] else None, needs[2:]
+        if needs_general_route(grad):
+            rest = (constants, keep, grad.reshape(out.shape), wanted)
+            return None, of_addend, *unfused.backward(op, graph, tensors, *rest)
+        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
+        return None, of_addend, *launch_backward(call, tensors, saved, grad, wanted)
 
 
-_apply = direct_apply(Attend)
+def needs_general_route(grad: Tensor) -> bool:
+    """Whether the gradients will be differentiated, or are batched."""
+    return torch.is_grad_enabled() or not torch._C._has_storage(grad)
 
 
-def _can_add(addend: Any, op: Attention, graph: Graph, flat: bool) -> bool:
+def addend_gradient(grad: Tensor, is_bias: bool) -> Tensor:
+    if not is_bias:
+        return grad
+    if needs_general_route(grad):
+        return grad.sum(0).reshape(-1)
+    return column_sums(grad.flatten(1))
+
+
+def _can_add(addend: Any, call: Call) -> bool:
+    op, graph = call.op, call.graph
     width = op.heads * op.depth
-    whole = (graph.num_dst, width) if flat else (graph.num_dst, op.heads, op.depth)
+    whole = (graph.num_dst, width) if call.flat else (graph.num_dst, op.heads, op.depth)
     return (
         type(addend) in PLAIN_TYPES
         and (addend.dtype, addend.device, addend.layout) == (op.dtype, graph.device, torch.strided)
         and addend.shape in ((width,), whole)
     )
+
+
+class Operands(NamedTuple):
+    """The tensors of a call, and how the kernels get their operands from them."""
+
+    tensors: Sequence[Tensor]
+    traits: Traits
+    apply: Callable[..., Tensor] = direct_apply(Attend)
+    infer: Callable[[Call, Sequence[Tensor], Tensor | None], Tensor] = launch_forward
+    packing: tuple[int, int] = (0, 0)
+
+
+def separate(tensors: Sequence[Tensor]) -> Operands:
+    return Operands(tensors, traits_of(tensors))
+
+
+def run(call: Call, operands: Operands, addend: Tensor | None) -> Tensor:
+    """Only :func:`separate` operands may come with a call that is not fused."""
+    tensors, inside = operands.tensors, None
+    if not is_fused(call.op, call.graph):
+        out = unfused.forward(call.op, call.graph, tensors, call.constants, call.keep)
+        out = out.flatten(1) if call.flat else out
+    else:
+        if addend is not None and _can_add(addend, call):
+            inside, addend = addend, None
+        if wants_gradient(tensors if inside is None else (*tensors, inside)):
+            out = operands.apply(call, inside, *tensors)
+        else:
+            out = operands.infer(call, tensors, inside)
+    if addend is None:
+        return out
+    return out + (addend.view(out.shape[1:]) if addend.dim() == 1 and not call.flat else addend)
 
 
 def attend(
@@ -170,18 +158,4 @@ def attend(
 
     An addend of one dimension is a bias of ``heads * depth`` numbers.
     """
-    keep = _readable_mask(op, keep)
-    if not is_fused(op, graph):
-        out = unfused.forward(op, graph, tensors, constants, keep)
-        out = out.flatten(1) if flat else out
-    else:
-        call, inside = (op, graph, constants, keep, flat), None
-        if addend is not None and _can_add(addend, op, graph, flat):
-            inside, addend = addend, None
-        if wants_gradient(tensors if inside is None else (*tensors, inside)):
-            out = _apply(call, inside, *tensors)
-        else:
-            out = _launch_forward(call, tensors, inside, None, None)
-    if addend is None:
-        return out
-    return out + (addend.view(out.shape[1:]) if addend.dim() == 1 and not flat else addend)
+    return run(Call(op, graph, constants, readable_mask(op, keep), flat), separate(tensors), addend)

@@ -6,7 +6,7 @@ Each function gives the layer's result, or None to leave the call to the layer's
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,13 @@ from torch_geometric.utils import _softmax, loop
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.attention import attend, draw_keep, project
 from adaptive_gnn.ops.attention import description as forms
+from adaptive_gnn.ops.attention import draw_keep, project, projection
+from adaptive_gnn.ops.attention.packed import can_pack, packed
+from adaptive_gnn.ops.attention.passes import Call
+from adaptive_gnn.ops.attention.running import Operands, run, separate
+from adaptive_gnn.ops.attention.scored import scored
+from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
@@ -80,48 +85,79 @@ def _edge_features(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -
     return attr.view(-1, 1) if attr.dim() == 1 else attr
 
 
+def _linear(module: Any, x: Tensor) -> Any:
+    affine = affine_of(module, x)
+    return module(x) if affine is None else linear(x, *affine)
+
+
+def _joined_product(layer: Any, x: Tensor, modules: list[Any], order: Sequence[int]) -> Any:
+    """The results of these modules side by side in this order, if all are plain linear maps.
+
+    They are listed as stock code calls them, which is when a lazy one draws its weights.
+    """
+    affines, width = [], layer.heads * layer.out_channels
+    if not can_pack((layer.heads, layer.out_channels)):
+        return None
+    for module in modules:
+        if (affine := affine_of(module, x)) is None or affine[0].shape[0] != width:
+            return None
+        affines.append(affine)
+    weights = [affines[i][0] for i in order]
+    biases = [bias for i in order if (bias := affines[i][1]) is not None]
+    if len(biases) not in (0, len(weights)) or len({t.dtype for t in weights + biases}) > 1:
+        return None
+    return linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
+
+
+def _widens(x: Tensor) -> bool:
+    """Whether autocast would make a sum of 16 bits one of 32."""
+    return x.is_cuda and torch.is_autocast_enabled("cuda")
+
+
 def _attend(
     layer: Any,
     graph: Graph,
     form: forms.Form,
-    tensors: list[Tensor],
+    operands: Operands,
     dtype: torch.dtype,
     make_addend: Callable[[], Tensor | None],
     constants: tuple[float, ...] = (),
     scale: float = 1.0,
-) -> Tensor | None:
+) -> Tensor:
     """``dtype`` is that of the products in the score, whose sum autocast may widen.
 
     The addend is made after the mask, as in stock code, since it may draw random numbers too.
     """
-    if not form.fits(tensors, graph):
-        return None
-    if dtype.itemsize == 2 and tensors[0].is_cuda and torch.is_autocast_enabled("cuda"):
+    if dtype.itemsize == 2 and _widens(operands.tensors[0]):
         dtype = torch.float32
     dropout = layer.dropout if layer.training else 0.0
-    op = form.of(tensors, dtype, scale, dropout)
+    op = forms.shaped(form, operands.traits, dtype, scale, dropout, False, operands.packing)
     keep = draw_keep(graph.num_edges, op.heads, dropout, dtype, graph.device)
     addend = make_addend()
     if layer.concat or op.heads == 1:
-        return attend(op, graph, tensors, constants, keep, addend, flat=True)
-    out = attend(op, graph, tensors, constants, keep).mean(dim=1)
+        return run(Call(op, graph, constants, keep, True), operands, addend)
+    out = run(Call(op, graph, constants, keep, False), operands, None).mean(dim=1)
     return out if addend is None else out + addend
 
 
+def _walked(layer: Any, graph: Graph) -> Graph:
+    return with_fresh_loops(graph) if layer.add_self_loops else graph
+
+
 def _with_leaky_scores(
-    layer: Any, graph: Graph, form: forms.Form, tensors: list[Tensor], att: Tensor, residual: Any
-) -> Tensor | None:
+    layer: Any, graph: Graph, form: forms.Form, operands: Operands, att: Tensor, residual: Any
+) -> Tensor:
     """What follows the projections in both kinds of GAT."""
-    graph, bias = with_fresh_loops(graph) if layer.add_self_loops else graph, layer.bias
-    dtype, slope = torch.promote_types(tensors[0].dtype, att.dtype), (layer.negative_slope,)
+    bias, slope = layer.bias, (layer.negative_slope,)
+    dtype = torch.promote_types(operands.tensors[0].dtype, att.dtype)
     if residual is None:
-        return _attend(layer, graph, form, tensors, dtype, lambda: bias, slope)
-    out = _attend(layer, graph, form, tensors, dtype, lambda: residual, slope)
-    return out if out is None or bias is None else out + bias
+        return _attend(layer, graph, form, operands, dtype, lambda: bias, slope)
+    out = _attend(layer, graph, form, operands, dtype, lambda: residual, slope)
+    return out if bias is None else out + bias
 
 
 def _residual(layer: Any, x_dst: Tensor | None) -> Any:
-    return None if x_dst is None or layer.res is None else layer.res(x_dst)
+    return None if x_dst is None or layer.res is None else _linear(layer.res, x_dst)
 
 
 def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
@@ -129,6 +165,24 @@ def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
     if affine is None or affine[1] is not None or not may_reorder(attr, affine[0]):
         return project(per_head(layer, layer.lin_edge(attr)), vector)[1]
     return folded_scores(layer, attr, affine[0], vector)
+
+
+def _can_score(values: Any, graph: Graph, shape: torch.Size, vectors: Sequence[Tensor]) -> bool:
+    is_matrix = type(values) is Tensor and values.shape == (graph.num_src, shape.numel())
+    return is_matrix and projection.fits(values, shape, vectors)
+
+
+def _gat_operands(
+    layer: Any, graph: Graph, values: Tensor, x_dst: Tensor | None, is_square: bool
+) -> list[Tensor]:
+    """The values, and the scores of both ends."""
+    if layer.lin is not None and is_square:
+        return [*project(values, layer.att_src, layer.att_dst)]
+    values, of_src = project(values, layer.att_src)
+    if x_dst is None:
+        return [values, of_src, of_src.new_zeros((graph.num_dst, layer.heads, 1))]
+    own = per_head(layer, _linear(layer.lin_dst if layer.lin is None else layer.lin, x_dst))
+    return [values, of_src, project(own, layer.att_dst)[1]]
 
 
 def gat(
@@ -148,20 +202,18 @@ def gat(
         return None
     graph, x_src, x_dst = sides
     residual, lin = _residual(layer, x_dst), layer.lin
-    values = per_head(layer, (layer.lin_src if lin is None else lin)(x_src))
-    if lin is not None and x is x_src:
-        values, of_src, of_dst = project(values, att_src, att_dst)
-    elif x_dst is None:
-        values, of_src = project(values, att_src)
-        of_dst = of_src.new_zeros((graph.num_dst, layer.heads, 1))
-    else:
-        own = per_head(layer, (layer.lin_dst if lin is None else lin)(x_dst))
-        (values, of_src), of_dst = project(values, att_src), project(own, att_dst)[1]
-    form, tensors = forms.GAT, [values, of_src, of_dst]
+    values, is_square = _linear(layer.lin_src if lin is None else lin, x_src), x is x_src
+    shape, tensors = att_src.shape[1:], []
+    if not (lin is not None and is_square and _can_score(values, graph, shape, vectors[:2])):
+        tensors = _gat_operands(layer, graph, per_head(layer, values), x_dst, is_square)
+    form, walked, others = forms.GAT, _walked(layer, graph), []
     if has_edges:
         form = forms.GAT_WITH_EDGES
-        tensors.append(_edge_scores(layer, _edge_features(layer, graph, edge_index, edge_attr)))
-    return _with_leaky_scores(layer, graph, form, tensors, att_src, residual)
+        others = [_edge_scores(layer, _edge_features(layer, graph, edge_index, edge_attr))]
+    if not form.fits(tensors + others, walked):
+        return None
+    operands = separate(tensors + others) if tensors else scored(values, vectors[:2], others)
+    return _with_leaky_scores(layer, walked, form, operands, att_src, residual)
 
 
 def gatv2(
@@ -178,15 +230,29 @@ def gatv2(
     graph, x_src, x_dst = sides
     if x_dst is None or (edge_attr is not None and layer.lin_edge is None):
         return None
-    residual = _residual(layer, x_dst)
-    left = right = per_head(layer, layer.lin_l(x_src))
-    if not (layer.share_weights and x is x_src):
-        right = per_head(layer, layer.lin_r(x_dst))
-    form, tensors = forms.GATV2, [left, right, att]
+    residual, matrix, tensors = _residual(layer, x_dst), None, []
+    if x is x_src and not layer.share_weights:
+        matrix = _joined_product(layer, x, [layer.lin_l, layer.lin_r], (0, 1))
+    if matrix is None:
+        tensors = [per_head(layer, _linear(layer.lin_l, x_src))] * 2
+        if not (layer.share_weights and x is x_src):
+            tensors[1] = per_head(layer, _linear(layer.lin_r, x_dst))
+    form, walked = forms.GATV2, _walked(layer, graph)
+    tensors.append(att)
     if edge_attr is not None:
         form, attr = forms.GATV2_WITH_EDGES, _edge_features(layer, graph, edge_index, edge_attr)
-        tensors.append(per_head(layer, layer.lin_edge(attr)))
-    return _with_leaky_scores(layer, graph, form, tensors, att, residual)
+        tensors.append(per_head(layer, _linear(layer.lin_edge, attr)))
+    if not form.fits(tensors, walked):
+        return None
+    operands = separate(tensors) if matrix is None else packed(matrix, att.shape[1:], 2, tensors)
+    return _with_leaky_scores(layer, walked, form, operands, att, residual)
+
+
+def _can_join_skip(layer: Any, x: Tensor) -> bool:
+    """It must have the result's shape and type. A lazy one draws its weights after the mask."""
+    inputs = layer.in_channels
+    is_lazy = (inputs if type(inputs) is int else inputs[1]) <= 0
+    return (layer.concat or layer.heads == 1) and not is_lazy and not _widens(x)
 
 
 def transformer(
@@ -203,17 +269,29 @@ def transformer(
     if edge_attr is not None and edge_attr.dim() != 2:
         return None
     graph, x_src, x_dst = sides
-    query, key = per_head(layer, layer.lin_query(x_dst)), per_head(layer, layer.lin_key(x_src))
-    form, tensors = forms.TRANSFORMER, [per_head(layer, layer.lin_value(x_src)), key, query]
+    shape, matrix, tensors = (layer.heads, layer.out_channels), None, []
+    is_added = layer.root_weight and layer.lin_beta is None
+    if x is x_src:
+        modules = [layer.lin_query, layer.lin_key, layer.lin_value]
+        if is_added and _can_join_skip(layer, x):
+            modules.append(layer.lin_skip)
+        matrix = _joined_product(layer, x, modules, (2, 1, 0, 3)[: len(modules)])
+    if matrix is None:
+        query, key = _linear(layer.lin_query, x_dst), _linear(layer.lin_key, x_src)
+        tensors = [per_head(layer, t) for t in (_linear(layer.lin_value, x_src), key, query)]
+    form = forms.TRANSFORMER
     if edge_attr is not None:
         form = forms.TRANSFORMER_WITH_EDGES
-        tensors.append(per_head(layer, layer.lin_edge(edge_attr)))
-    is_added = layer.root_weight and layer.lin_beta is None
+        tensors.append(per_head(layer, _linear(layer.lin_edge, edge_attr)))
+    if not form.fits(tensors, graph):
+        return None
+    operands = separate(tensors) if matrix is None else packed(matrix, shape, 3, tensors)
 
     def make_addend() -> Any:
-        return layer.lin_skip(x_dst) if is_added else None
+        return _linear(layer.lin_skip, x_dst) if is_added and operands.packing[1] < 4 else None
 
-    out = _attend(layer, graph, form, tensors, key.dtype, make_addend, (), layer.out_channels**-0.5)
-    if out is None or is_added or not layer.root_weight:
+    dtype = operands.traits[1][1]
+    out = _attend(layer, graph, form, operands, dtype, make_addend, (), shape[1] ** -0.5)
+    if is_added or not layer.root_weight:
         return out
-    return gated(layer, out, layer.lin_skip(x_dst))
+    return gated(layer, out, _linear(layer.lin_skip, x_dst))

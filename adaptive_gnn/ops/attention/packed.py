@@ -1,0 +1,86 @@
+"""Attention whose operands on nodes lie side by side in the result of one matrix product.
+
+The kernels read and write columns in place, so backward needs one product each for the weights and
+the input, and nothing is added up afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.ops.attention import rule, unfused
+from adaptive_gnn.ops.attention.description import Attention, traits_of
+from adaptive_gnn.ops.attention.passes import (
+    NOTHING,
+    Call,
+    Saved,
+    launch_backward,
+    launch_forward,
+    room_to_save,
+    starts_of,
+)
+from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_general_route
+from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.plan import readable
+
+
+def _parts(op: Attention, matrix: Tensor) -> range:
+    return starts_of(matrix, op.packing[1], op.heads * op.depth)
+
+
+def _forward(
+    call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved = NOTHING
+) -> Tensor:
+    matrix = readable(tensors[0], 16)
+    return launch_forward(call, tensors[1:], addend, saved, _parts(call.op, matrix))
+
+
+class AttendPacked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
+        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
+        saved = room_to_save(call, ())
+        ctx.save_for_backward(call.keep, *saved, *tensors)
+        return _forward(call, tensors, addend, saved)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        op, graph, constants, is_bias = ctx.call
+        keep, out, statistics, tangents, matrix, *others = ctx.saved_tensors
+        (grad,), needs, (count, parts) = grads, ctx.needs_input_grad, op.packing
+        of_addend = addend_gradient(grad, is_bias) if needs[1] else None
+        wanted = (True,) * count + needs[3:]
+        if needs_general_route(grad):
+            columns, grad = matrix.view(-1, parts, *out.shape[1:]), grad.reshape(out.shape)
+            tensors = [*columns.unbind(1)[:count], *others]
+            results: list[Any] = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
+            joined = torch.cat([*results[:count], *[grad] * (parts - count)], 1)
+            return None, of_addend, joined.reshape(matrix.shape), *results[count:]
+        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
+        matrix = readable(matrix, 16)
+        joined = torch.empty_like(matrix)
+        places = (_parts(op, matrix), _parts(op, joined))
+        return None, of_addend, joined, *launch_backward(call, others, saved, grad, wanted, *places)
+
+
+_apply = direct_apply(AttendPacked)
+
+
+def can_pack(shape: tuple[int, int]) -> bool:
+    return shape[0] > 0 and 0 < shape[1] <= rule.MAX_DEPTH
+
+
+def packed(
+    matrix: Tensor, shape: tuple[int, int], count: int, others: Sequence[Tensor]
+) -> Operands:
+    """The first ``count`` operands are parts of ``matrix``, of these heads and this depth.
+
+    One more part is an addend. The result must then have its type, and no other addend.
+    """
+    traits = ((shape, matrix.dtype),) * count + traits_of(others)
+    parts = matrix.shape[1] // (shape[0] * shape[1])
+    return Operands([matrix, *others], traits, _apply, _forward, (count, parts))

@@ -1,0 +1,141 @@
+"""Allocates the results of attention's kernels, and launches them in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import devices
+from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.ops.attention.description import Attention
+from adaptive_gnn.ops.attention.lowering import can_use_tangents
+from adaptive_gnn.ops.attention.plans import addresses_of, plan
+from adaptive_gnn.ops.autograd import Constants
+from adaptive_gnn.ops.columns import column_sums
+from adaptive_gnn.ops.plan import readable
+
+if TYPE_CHECKING:
+    from adaptive_gnn.graph import Graph
+
+
+class Call(NamedTuple):
+    op: Attention
+    graph: Graph
+    constants: Constants
+    keep: Tensor | None
+    flat: bool
+    """Whether the result has its heads joined."""
+
+
+class Saved(NamedTuple):
+    """What forward leaves for backward, in ``op.real``."""
+
+    out: Tensor | None
+    """A second result, unrounded and without the addend. Callers may edit theirs."""
+    statistics: Tensor | None
+    tangents: Tensor | None
+
+
+NOTHING = Saved(None, None, None)
+
+
+def is_fused(op: Attention, graph: Graph) -> bool:
+    return (
+        graph.device.type == devices.KERNEL_DEVICE
+        and graph.num_edges > 0
+        and op.heads > 0
+        and 0 < op.depth <= rule.MAX_DEPTH
+    )
+
+
+def readable_mask(op: Attention, keep: Tensor | None) -> Tensor | None:
+    if (keep is None) != (op.dropout == 0):
+        raise ValueError("attention needs a mask if it has dropout, and only then")
+    return None if keep is None else readable(keep, 1)
+
+
+def room_to_save(call: Call, wanted: tuple[bool, ...]) -> Saved:
+    op, graph = call.op, call.graph
+    out = torch.empty((graph.num_dst, op.heads, op.depth), dtype=op.real, device=graph.device)
+    tilts = can_use_tangents(op, wanted) and rule.prefers_tangents(graph.num_dst, graph.num_edges)
+    statistics = out.new_empty((graph.num_dst, op.heads, 2))
+    return Saved(out, statistics, torch.empty_like(out) if tilts else None)
+
+
+def launch_forward(
+    call: Call,
+    tensors: Sequence[Tensor],
+    addend: Tensor | None,
+    saved: Saved = NOTHING,
+    leading: Sequence[int] = (),
+) -> Tensor:
+    """``leading`` has the addresses of the operands before ``tensors``, then of a packed addend."""
+    op, graph, constants, keep, flat = call
+    width, count = op.heads * op.depth, len(op.operands)
+    shape = (graph.num_dst, width) if flat else (graph.num_dst, op.heads, op.depth)
+    result = torch.empty(shape, dtype=op.dtype, device=graph.device)
+    inputs = [readable(tensor, 16) for tensor in tensors]
+    if addend is None:
+        words = [result.data_ptr(), *_packed_addend(op, leading)]
+    else:
+        addend = readable(addend, 16)
+        words = [result.data_ptr(), addend.data_ptr(), width if addend.dim() > 1 else 0]
+    out, statistics, tangents = saved
+    words += addresses_of([out, tangents, statistics, keep])
+    words += [*[0] * (2 + count), *leading[: count - len(inputs)], *addresses_of(inputs)]
+    plan(op, "forward", (), tangents is not None, graph).launch(words, constants)
+    return result
+
+
+def _packed_addend(op: Attention, addresses: Sequence[int]) -> tuple[int, int]:
+    operands, parts = op.packing
+    return (addresses[-1], parts * op.heads * op.depth) if parts > operands else (0, 0)
+
+
+def launch_backward(
+    call: Call,
+    tensors: Sequence[Tensor],
+    saved: Saved,
+    grad: Tensor,
+    wanted: tuple[bool, ...],
+    leading: Sequence[int] = (),
+    targets: Sequence[int] = (),
+) -> list[Tensor | None]:
+    """The gradients of ``tensors``. Those of the ``leading`` operands go to ``targets``."""
+    op, graph, constants, keep, _ = call
+    first = len(op.operands) - len(tensors)
+    out, statistics, tangents = [None if t is None else readable(t, 16) for t in saved]
+    assert statistics is not None
+    by_destination = plan(op, "destination", wanted, tangents is not None, graph)
+    inputs, grad = [readable(tensor, 16) for tensor in tensors], readable(grad, 16)
+    results: list[Tensor | None] = [None] * len(inputs)
+    digests, shared = None, []
+    for i, (side, shape, _) in enumerate(op.operands, -first):
+        if not wanted[first + i]:
+            continue
+        if side == "u" and digests is None:
+            digests = statistics.new_empty((graph.num_dst, op.heads, 4))
+        if side == "g":
+            rows = by_destination.geometry.warps_per_tile
+            results[i] = sums = statistics.new_empty((rows, shape[0] * shape[1]))
+            shared.append((i, sums))
+        elif i >= 0:
+            results[i] = torch.empty_like(inputs[i])
+    words = [0, *_packed_addend(op, targets)]
+    words += addresses_of([out, tangents, statistics, keep, grad, digests])
+    words += [*targets[:first], *addresses_of(results), *leading[:first], *addresses_of(inputs)]
+    by_destination.launch(words, constants)
+    if digests is not None:
+        plan(op, "source", wanted, False, graph).launch(words, constants)
+    for i, sums in shared:
+        results[i] = column_sums(sums).view(inputs[i].shape).to(inputs[i].dtype)
+    return results
+
+
+def starts_of(tensor: Tensor, count: int, length: int) -> range:
+    """The addresses of so many runs of ``length`` elements."""
+    first, step = tensor.data_ptr(), length * tensor.itemsize
+    return range(first, first + count * step, step)

@@ -1,0 +1,89 @@
+"""GAT on one set of nodes: both scores per node and the attention, as one step of autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.ops.attention import projection, unfused
+from adaptive_gnn.ops.attention.description import traits_of
+from adaptive_gnn.ops.attention.passes import (
+    NOTHING,
+    Call,
+    Saved,
+    launch_backward,
+    launch_forward,
+    room_to_save,
+    starts_of,
+)
+from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_general_route
+from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.operator import accumulator
+from adaptive_gnn.ops.plan import readable
+
+_ALWAYS = (True, True, True)
+"""The values' gradient needs those of both scores."""
+
+
+def _halves(scores: Tensor) -> list[int]:
+    return list(starts_of(scores, 2, scores.numel() // 2))
+
+
+def _forward(
+    call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved
+) -> tuple[Tensor, Tensor]:
+    values, op = readable(tensors[0], 16), call.op
+    scores = values.new_empty((2, values.shape[0], op.heads), dtype=op.operands[1].dtype)
+    halves = _halves(scores)
+    projection.launch(values, tensors[1:3], halves)
+    return launch_forward(call, tensors[3:], addend, saved, [values.data_ptr(), *halves]), scores
+
+
+class AttendScored(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
+        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
+        saved = room_to_save(call, _ALWAYS + ctx.needs_input_grad[5:])
+        result, scores = _forward(call, tensors, addend, saved)
+        ctx.save_for_backward(call.keep, *saved, scores, *tensors)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        op, graph, constants, is_bias = ctx.call
+        keep, out, statistics, tangents, scores, values, *rest = ctx.saved_tensors
+        (grad,), needs, vectors, others = grads, ctx.needs_input_grad, rest[:2], rest[2:]
+        of_addend = addend_gradient(grad, is_bias) if needs[1] else None
+        wanted = _ALWAYS + needs[5:]
+        if needs_general_route(grad):
+            x, grad = values.reshape(out.shape), grad.reshape(out.shape)
+            tensors = [x, *projection.plain_products(x.to(scores.dtype), vectors), *others]
+            results = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
+            pulled, *of_vectors = projection.plain_gradients(x, vectors, results[0], results[1:3])
+            return None, of_addend, pulled.reshape(values.shape), *of_vectors, *results[3:]
+        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
+        values, scores = readable(values, 16), readable(scores, 16)
+        pulled, of_scores = torch.empty_like(values), torch.empty_like(scores)
+        address, halves = pulled.data_ptr(), _halves(of_scores)
+        places = ([values.data_ptr(), *_halves(scores)], [address, *halves])
+        results = launch_backward(call, others, saved, grad, wanted, *places)
+        of_vectors = [*projection.launch(values, vectors, halves, address, address)]
+        return None, of_addend, pulled, *of_vectors, *results
+
+
+_apply = direct_apply(AttendScored)
+
+
+def _infer(call: Call, tensors: Sequence[Tensor], addend: Tensor | None) -> Tensor:
+    return _forward(call, tensors, addend, NOTHING)[0]
+
+
+def scored(values: Tensor, vectors: Sequence[Tensor], others: Sequence[Tensor]) -> Operands:
+    """The first three operands are those that ``project`` would give, if ``projection.fits``."""
+    _, heads, depth = vectors[0].shape
+    score = ((heads, 1), accumulator(values.dtype))
+    traits = (((heads, depth), values.dtype), score, score, *traits_of(others))
+    return Operands([values, *vectors, *others], traits, _apply, _infer)
