@@ -14,9 +14,14 @@ from torch import Tensor, nn
 
 from adaptive_gnn import devices
 from adaptive_gnn.module_hooks import has_module_hooks
-from adaptive_gnn.ops.attention import attend, draw_keep, project
 from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.operator import FLOATS
+from adaptive_gnn.ops.attention import draw_keep, project
+from adaptive_gnn.ops.attention.packed import packed, side_by_side
+from adaptive_gnn.ops.attention.passes import Call
+from adaptive_gnn.ops.attention.running import Operands, run, separate
+from adaptive_gnn.ops.attention.scored import can_score, scored
+from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Shortcut, module
@@ -25,6 +30,7 @@ _EDGE_SOFTMAX = module("ops.edge_softmax").edge_softmax
 _NEW_EDGES = 2**17
 """From here on, the kernels repay sorting a graph that is seen once."""
 _SKIPPED = ("update_all", "apply_edges", "in_degrees")
+_LINEAR_FORWARD = nn.Linear.forward
 
 
 class _Call(NamedTuple):
@@ -83,7 +89,7 @@ def _gat_call(layer: Any, g: Any, feat: Any, *vectors: Any) -> _Call | None:
     if drop.inplace or not 0 <= drop.p <= 1 or (call := _call(layer, g, feat)) is None:
         return None
     traits = ((1, layer._num_heads, layer._out_feats), call.src.device)
-    is_cast = call.src.is_cuda and torch.is_autocast_enabled("cuda")
+    is_cast = _is_cast(call.src)
     for vector in vectors:
         if (vector.shape, vector.device) != traits or not (
             is_cast or vector.dtype is call.src.dtype
@@ -92,8 +98,28 @@ def _gat_call(layer: Any, g: Any, feat: Any, *vectors: Any) -> _Call | None:
     return _Call(*call[:3], (leaky.negative_slope,), drop.p if drop.training else 0.0)
 
 
+def _affine(child: Any) -> tuple[Tensor, Tensor | None] | None:
+    """The weight and bias of a plain linear module."""
+    if not _is_unobserved(child, nn.Linear) or nn.Linear.forward is not _LINEAR_FORWARD:
+        return None
+    weight, bias = child.weight, child.bias
+    for tensor in (weight,) if bias is None else (weight, bias):
+        if type(tensor) not in PLAIN_TYPES or tensor.layout is not torch.strided:
+            return None
+    return (weight, bias) if bias is None or bias.shape == weight.shape[:1] else None
+
+
+def _product(child: Any, x: Tensor) -> Any:
+    affine = _affine(child)
+    return child(x) if affine is None else linear(x, *affine)
+
+
 def _per_head(layer: Any, x: Tensor) -> Tensor:
     return x.view(x.shape[0], layer._num_heads, layer._out_feats)
+
+
+def _is_cast(x: Tensor) -> bool:
+    return x.is_cuda and torch.is_autocast_enabled("cuda")
 
 
 def _destinations(x: Tensor, call: _Call) -> Tensor:
@@ -101,41 +127,50 @@ def _destinations(x: Tensor, call: _Call) -> Tensor:
     return x if count == x.shape[0] else x[:count]
 
 
-def _attend(
-    call: _Call, form: forms.Form, tensors: list[Tensor], bias: Tensor | None, scale: float = 1.0
-) -> Tensor | None:
-    graph = call.relation.graph
-    if not form.fits(tensors, graph):
+def _separate(call: _Call, form: forms.Form, tensors: list[Tensor]) -> Operands | None:
+    if not form.fits(tensors, call.relation.graph):
         return None
-    tensors[0] = operands.autocast(tensors[0])
-    op = form.of(tensors, tensors[0].dtype, scale, call.dropout)
+    return separate([operands.autocast(tensors[0]), *tensors[1:]])
+
+
+def _attend(
+    call: _Call, form: forms.Form, given: Operands, bias: Tensor | None, scale: float = 1.0
+) -> Tensor:
+    graph, dtype = call.relation.graph, given.tensors[0].dtype
+    op = forms.shaped(form, given.traits, dtype, scale, call.dropout, False, given.packing)
     keep = draw_keep(graph.num_edges, op.heads, call.dropout, op.dtype, graph.device)
-    return attend(op, graph, tensors, call.slope, keep, bias)
+    return run(Call(op, graph, call.slope, keep, False), given, bias)
 
 
 def _finished(
-    layer: Any, call: _Call, form: forms.Form, tensors: list[Tensor], h_dst: Tensor, bias: Any
+    layer: Any, call: _Call, form: forms.Form, given: Operands | None, h_dst: Tensor, bias: Any
 ) -> Any:
-    residual = layer.res_fc
-    out = _attend(call, form, tensors, bias)
-    if out is None:
+    if given is None:
         return None
+    residual, out = layer.res_fc, _attend(call, form, given, bias)
     if residual is not None:
-        out = out + residual(h_dst).view(h_dst.shape[0], -1, layer._out_feats)
+        out = out + _product(residual, h_dst).view(h_dst.shape[0], -1, layer._out_feats)
     return layer.activation(out) if layer.activation else out
 
 
-def _gat_operands(layer: Any, call: _Call, fc_src: Any, fc_dst: Any) -> tuple[list[Tensor], Tensor]:
-    """The values and the scores of both ends, and the destinations' features after dropout."""
-    h_src = layer.feat_drop(call.src)
-    if call.dst is None:
-        values, of_src, of_dst = project(
-            _per_head(layer, layer.fc(h_src)), layer.attn_l, layer.attn_r
-        )
-        return [values, of_src, _destinations(of_dst, call)], _destinations(h_src, call)
-    h_dst = layer.feat_drop(call.dst)
-    values, own = _per_head(layer, fc_src(h_src)), _per_head(layer, fc_dst(h_dst))
-    return [*project(values, layer.attn_l), project(own, layer.attn_r)[1]], h_dst
+def _gat_operands(
+    layer: Any, call: _Call, form: forms.Form, on_edges: Callable[[], list[Tensor]]
+) -> tuple[Operands | None, Tensor]:
+    """With the destinations' features after dropout."""
+    h_src, vectors = layer.feat_drop(call.src), (layer.attn_l, layer.attn_r)
+    if call.dst is not None:
+        h_dst, (fc_src, fc_dst) = layer.feat_drop(call.dst), _projections(layer)
+        values = _per_head(layer, _product(fc_src, h_src))
+        own = _per_head(layer, _product(fc_dst, h_dst))
+        tensors = [*project(values, vectors[0]), project(own, vectors[1])[1]]
+        return _separate(call, form, tensors + on_edges()), h_dst
+    values, graph = _product(layer.fc, h_src), call.relation.graph
+    if can_score(values, graph, vectors) and not _is_cast(values):
+        others = on_edges()
+        return scored(values, vectors, others) if form.fits(others, graph) else None, h_src
+    values, of_src, of_dst = project(_per_head(layer, values), *vectors)
+    tensors = [values, of_src, _destinations(of_dst, call), *on_edges()]
+    return _separate(call, form, tensors), _destinations(h_src, call)
 
 
 def _projections(layer: Any) -> tuple[Any, Any]:
@@ -152,12 +187,16 @@ def _gat(
         _is_dense(edge_weight, 1, call.relation, "e") and edge_weight.dtype is layer.attn_l.dtype
     ):
         return None
-    form, (tensors, h_dst) = forms.GAT, _gat_operands(layer, call, *_projections(layer))
-    if edge_weight is not None:
-        form = forms.GAT_WEIGHTED
-        tensors.append(edge_weight[:, None, None].repeat(1, layer._num_heads, 1))
+
+    def on_edges() -> list[Tensor]:
+        if edge_weight is None:
+            return []
+        return [edge_weight[:, None, None].repeat(1, layer._num_heads, 1)]
+
+    form = forms.GAT if edge_weight is None else forms.GAT_WEIGHTED
+    given, h_dst = _gat_operands(layer, call, form, on_edges)
     bias = layer.bias if layer.has_explicit_bias else None
-    return _finished(layer, call, form, tensors, h_dst, bias)
+    return _finished(layer, call, form, given, h_dst, bias)
 
 
 def _edge_gat(layer: Any, graph: Any, feat: Any, edge_feat: Any, get_attention: Any = False) -> Any:
@@ -165,10 +204,24 @@ def _edge_gat(layer: Any, graph: Any, feat: Any, edge_feat: Any, get_attention: 
     call = None if get_attention else _gat_call(layer, graph, feat, *vectors)
     if call is None or not _is_dense(edge_feat, 2, call.relation, "e"):
         return None
-    tensors, h_dst = _gat_operands(layer, call, *_projections(layer))
-    edges, of_edge = project(_per_head(layer, layer.fc_edge(edge_feat)), layer.attn_edge)
-    tensors += (of_edge, edges)
-    return _finished(layer, call, forms.EDGE_GAT, tensors, h_dst, layer.bias)
+
+    def on_edges() -> list[Tensor]:
+        edges = _per_head(layer, _product(layer.fc_edge, edge_feat))
+        return [*reversed(project(edges, layer.attn_edge))]
+
+    given, h_dst = _gat_operands(layer, call, forms.EDGE_GAT, on_edges)
+    return _finished(layer, call, forms.EDGE_GAT, given, h_dst, layer.bias)
+
+
+def _packed_gatv2(layer: Any, call: _Call, h: Tensor) -> Operands | None:
+    graph, shape = call.relation.graph, (layer._num_heads, layer._out_feats)
+    if call.dst is not None or layer.share_weights or graph.num_src != graph.num_dst or _is_cast(h):
+        return None
+    left, right = _affine(layer.fc_src), _affine(layer.fc_dst)
+    if left is None or right is None or not forms.GATV2.fits([layer.attn], graph):
+        return None
+    matrix = side_by_side(h, shape, [left, right])
+    return None if matrix is None else packed(matrix, shape, 2, [layer.attn])
 
 
 def _gatv2(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> Any:
@@ -177,11 +230,12 @@ def _gatv2(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> Any
         return None
     h_src = layer.feat_drop(call.src)
     h_dst = h_src if call.dst is None else layer.feat_drop(call.dst)
-    left = right = _per_head(layer, layer.fc_src(h_src))
-    if call.dst is not None or not layer.share_weights:
-        right = _per_head(layer, layer.fc_dst(h_dst))
-    tensors = [left, _destinations(right, call), layer.attn]
-    return _finished(layer, call, forms.GATV2, tensors, _destinations(h_dst, call), None)
+    if (given := _packed_gatv2(layer, call, h_src)) is None:
+        left = right = _per_head(layer, _product(layer.fc_src, h_src))
+        if call.dst is not None or not layer.share_weights:
+            right = _per_head(layer, _product(layer.fc_dst, h_dst))
+        given = _separate(call, forms.GATV2, [left, _destinations(right, call), layer.attn])
+    return _finished(layer, call, forms.GATV2, given, _destinations(h_dst, call), None)
 
 
 def _dot_gat(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> Any:
@@ -189,16 +243,17 @@ def _dot_gat(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> A
     if call is None:
         return None
     if call.dst is None:
-        src = _per_head(layer, layer.fc(call.src))
+        src = _per_head(layer, _product(layer.fc, call.src))
         dst = _destinations(src, call)
     elif len(graph._node_frames) == 2:  # else DGL stores both under one name, and uses the second
         src, dst = (
-            _per_head(layer, layer.fc_src(call.src)),
-            _per_head(layer, layer.fc_dst(call.dst)),
+            _per_head(layer, _product(layer.fc_src, call.src)),
+            _per_head(layer, _product(layer.fc_dst, call.dst)),
         )
     else:
         return None
-    return _attend(call, forms.DOT_GAT, [src, dst], None, layer._out_feats**-0.5)
+    given, scale = _separate(call, forms.DOT_GAT, [src, dst]), layer._out_feats**-0.5
+    return None if given is None else _attend(call, forms.DOT_GAT, given, None, scale)
 
 
 def _seam(kind: Any, whole: Callable[..., Any]) -> Shortcut:

@@ -29,6 +29,10 @@ def test_attention_kernels(capability, name, dtype, index):
     sources = [
         pass_source(p, layout, index, True) for p in (lowering.lower(op, "forward"), *passes)
     ]
+    if name == "gat edges":
+        kinds = ("forward", "destination")
+        walks = [lowering.lower(op, kind, (True, True, True, False), True) for kind in kinds]
+        sources += [pass_source(p, layout, index, True) for p in walks]
     real = passes[0].real
     sources += [projection_source(layout, 2, dtype, real, real, back) for back in (False, True)]
     for source in sources:

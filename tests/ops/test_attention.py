@@ -64,18 +64,56 @@ def test_hubs_shared_rows_and_tiles(cuda_backend, monkeypatch, chunk, window, gr
     assert all(map(torch.equal, *runs))
 
 
-@pytest.mark.parametrize(
-    "scores",
-    [[1e4, -1e4, 9999.5], [-INF, 1, -INF], [-INF], [-1e30], [NAN, 1, 2], [INF, 1], [-3e38, 3e38]],
-    ids=str,
-)
-@pytest.mark.parametrize("row", [3, 5], ids=["hub", "short row"])
-def test_extreme_scores(cuda_backend, scores, row):
-    case = Case("gat edges", 2, 8, cuda_backend)
+EXTREMES = [
+    [1e4, -1e4, 9999.5],
+    [-INF, 1, -INF],
+    [-INF],
+    [-1e30],
+    [NAN, 1, 2],
+    [INF, 1],
+    [-3e38, 3e38],
+]
+
+
+def extreme_case(device, scores, row):
+    case = Case("gat edges", 2, 8, device)
     case.inputs[1].zero_(), case.inputs[2].zero_()
     own = (case.dst == row).nonzero().view(-1)
     case.inputs[3][own, 0, 0] = torch.tensor(scores).double().repeat(len(own))[: len(own)]
-    case.check(torch.float32)
+    return case
+
+
+@pytest.mark.parametrize("scores", EXTREMES, ids=str)
+@pytest.mark.parametrize("row", [3, 5], ids=["hub", "short row"])
+def test_extreme_scores(cuda_backend, scores, row):
+    extreme_case(cuda_backend, scores, row).check(torch.float32)
+
+
+def check_with_tangents(case, monkeypatch):
+    """Without a gradient for the edges, forward finds that of the destinations' scores."""
+    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+    *inputs, of_edges = (t.float() for t in case.inputs)
+    on_device = of_edges.to(case.device)
+    oracle.assert_matches(
+        lambda *t: case.ours(*t, on_device),
+        lambda *t: case.exact(*t, of_edges.double()),
+        inputs,
+        case.device,
+    )
+    assert fused_calls() == 3
+    assert ("destination", True) in [(key[1], key[3]) for key in case.graph._plans]
+
+
+@pytest.mark.parametrize("name", ["gat edges", "gat weighted"])
+def test_tangents_with_dropout_and_cut_rows(cuda_backend, monkeypatch, name):
+    force(monkeypatch, abreast=2, split=2, unroll=2, chunk=8)
+    check_with_tangents(Case(name, 3, 6, cuda_backend, dropout=0.4, scale=0.5), monkeypatch)
+
+
+@pytest.mark.parametrize("scores", EXTREMES, ids=str)
+@pytest.mark.parametrize("row", [3, 5], ids=["hub", "short row"])
+def test_tangents_at_extreme_scores(cuda_backend, monkeypatch, scores, row):
+    check_with_tangents(extreme_case(cuda_backend, scores, row), monkeypatch)
 
 
 def test_masked_rows_can_be_zero(backend):

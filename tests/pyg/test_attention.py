@@ -75,6 +75,64 @@ def test_bipartite(cuda_backend, name, inputs):
         assert_fused(lambda: layer((x[0], None), edges, size=(23, 19)), layer, x[0])
 
 
+def steps_of(out):
+    """The names of autograd's nodes."""
+    nodes = [out.grad_fn]
+    for node in nodes:
+        nodes += [after for after, _ in node.next_functions if after is not None]
+    return [type(node).__name__ for node in nodes]
+
+
+@pytest.mark.parametrize(
+    ("name", "step"), [("gat", "Scored"), ("gatv2", "Packed"), ("transformer", "Packed")]
+)
+def test_one_product_and_one_step_of_autograd(cuda_backend, name, step):
+    layer, x, edges = setting(name, cuda_backend)
+    assert_fused(lambda: layer(x, edges), layer, x)
+    with ag.patch(strict=True):
+        steps = steps_of(layer(x, edges))
+    assert steps[0] == f"Attend{step}Backward"
+    assert sum("mmbackward" in s.lower() or "Linear" in s for s in steps) == 1
+    assert_same(torch.no_grad()(lambda: layer(x, edges)))
+    assert fused_calls() == 2
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch, name):
+    layer, x, edges = setting(name, cuda_backend)
+    if name == "transformer":
+        layer.lin_key.bias.requires_grad_(False)
+    leaves = [x, *(p for p in layer.parameters() if p.requires_grad)]
+
+    def run():
+        monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", cuda_backend)
+        out = layer(x, edges)
+        monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", "cuda")  # spares the emulator
+        seeds = torch.arange(2 * out.numel()).view(2, *out.shape).sin().to(out)
+        batched = torch.autograd.grad(out, leaves, seeds, retain_graph=True, is_grads_batched=True)
+        return batched, torch.autograd.grad(out, leaves, seeds[0], create_graph=True)
+
+    monkeypatch.setattr("adaptive_gnn_pyg.layers.inputs.repays", lambda *_: True)
+    assert_same(run, layer, x, strict=False)
+    assert fused_calls() == 2
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda layer: layer.lin_key.register_forward_hook(halve),
+        lambda layer: layer.lin_skip.register_forward_hook(halve),
+        lambda layer: layer.lin_value.register_parameter("bias", None),
+        lambda layer: layer.lin_query.requires_grad_(False),
+        lambda layer: setattr(layer, "lin_query", layer.lin_key),
+    ],
+)
+def test_projections_that_differ(cuda_backend, meddle):
+    layer, x, edges = setting("transformer", cuda_backend)
+    meddle(layer)
+    assert_fused(lambda: layer(x, edges), layer, x)
+
+
 def test_evaluation_has_no_dropout(cuda_backend):
     layer, x, edges = setting("gat", cuda_backend, dropout=0.5)
     assert_fused(lambda: (layer.eval()(x, edges), torch.rand(2, device=x.device)), layer, x)

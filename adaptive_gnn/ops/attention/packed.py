@@ -25,6 +25,7 @@ from adaptive_gnn.ops.attention.passes import (
 )
 from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_general_route
 from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.plan import readable
 
 
@@ -70,8 +71,19 @@ class AttendPacked(torch.autograd.Function):
 _apply = direct_apply(AttendPacked)
 
 
-def can_pack(shape: tuple[int, int]) -> bool:
-    return shape[0] > 0 and 0 < shape[1] <= rule.MAX_DEPTH
+def side_by_side(
+    x: Tensor, shape: tuple[int, int], affines: Sequence[tuple[Tensor, Tensor | None]]
+) -> Tensor | None:
+    """The results of these weights and biases, if they are alike and :func:`packed` takes them."""
+    weights, biases = [w for w, _ in affines], [b for _, b in affines if b is not None]
+    is_alike = (
+        len(biases) in (0, len(weights))
+        and {weight.shape[0] for weight in weights} == {shape[0] * shape[1]}
+        and len({tensor.dtype for tensor in weights + biases}) == 1
+    )
+    if not (is_alike and shape[0] > 0 and 0 < shape[1] <= rule.MAX_DEPTH):
+        return None
+    return linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
 
 
 def packed(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -23,6 +23,9 @@ from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_
 from adaptive_gnn.ops.autograd import direct_apply
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn.ops.plan import readable
+
+if TYPE_CHECKING:
+    from adaptive_gnn.graph import Graph
 
 _ALWAYS = (True, True, True)
 """The values' gradient needs those of both scores."""
@@ -81,8 +84,19 @@ def _infer(call: Call, tensors: Sequence[Tensor], addend: Tensor | None) -> Tens
     return _forward(call, tensors, addend, NOTHING)[0]
 
 
+def can_score(values: Any, graph: Graph, vectors: Sequence[Tensor]) -> bool:
+    """Whether this is a matrix with a row for the nodes of both sides, and suits the vectors."""
+    shape = vectors[0].shape[1:]
+    return (
+        type(values) is Tensor
+        and values.shape == (graph.num_src, shape.numel())
+        and (graph.num_src, graph.device) == (graph.num_dst, values.device)
+        and projection.fits(values, shape, vectors)
+    )
+
+
 def scored(values: Tensor, vectors: Sequence[Tensor], others: Sequence[Tensor]) -> Operands:
-    """The first three operands are those that ``project`` would give, if ``projection.fits``."""
+    """The first three operands are those that ``project`` would give, if :func:`can_score`."""
     _, heads, depth = vectors[0].shape
     score = ((heads, 1), accumulator(values.dtype))
     traits = (((heads, depth), values.dtype), score, score, *traits_of(others))

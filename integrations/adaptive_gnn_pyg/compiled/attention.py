@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 from torch_geometric.utils import loop
 
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn_pyg.compiled import inputs
-from adaptive_gnn_pyg.layers.heads import folded_scores, gated, per_head
+from adaptive_gnn_pyg.layers.heads import folded, gated, per_head
 
 
 def _sides(
@@ -53,7 +54,7 @@ def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
     if affine is None or affine[1] is not None:
         scores: Tensor = per_head(layer, layer.lin_edge(attr)) * layer.att_edge
         return scores.sum(-1, keepdim=True)
-    return folded_scores(layer, attr, affine[0], layer.att_edge)
+    return linear(attr, folded(layer, affine[0], layer.att_edge)).unsqueeze(-1)
 
 
 def _attend(

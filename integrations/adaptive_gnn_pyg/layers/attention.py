@@ -1,34 +1,37 @@
 """``GATConv``, ``GATv2Conv`` and ``TransformerConv`` on a GPU, when nobody asks for the weights.
 
-Each function gives the layer's result, or None to leave the call to the layer's own code.
+With edge features, ``GATConv`` is served on the CPU too. Each function gives the layer's
+result, or None to leave the call to the layer's own code.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import _softmax, loop
+from torch_geometric.utils import _softmax
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.attention import draw_keep, project, projection
-from adaptive_gnn.ops.attention.packed import can_pack, packed
+from adaptive_gnn.ops.attention import draw_keep, project
+from adaptive_gnn.ops.attention.packed import packed
 from adaptive_gnn.ops.attention.passes import Call
 from adaptive_gnn.ops.attention.running import Operands, run, separate
-from adaptive_gnn.ops.attention.scored import scored
-from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.ops.attention.scored import can_score, scored
+from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
-from adaptive_gnn_pyg.layers.heads import folded_scores, gated, per_head
+from adaptive_gnn_pyg.layers.attention_edges import edge_features, edge_scores
+from adaptive_gnn_pyg.layers.attention_products import joined_product, product
+from adaptive_gnn_pyg.layers.heads import gated, per_head
 from adaptive_gnn_pyg.layers.ordering import may_reorder
-from adaptive_gnn_pyg.layers.unobserved import affine_of, home
+from adaptive_gnn_pyg.layers.unobserved import home
 
 _EDGE_METHODS = ("edge_updater", "edge_update")
 
@@ -48,16 +51,26 @@ def _scores_as_stock(layer: Any) -> bool:
     )
 
 
+def _has_kernels(edge_index: Any) -> bool:
+    return type(edge_index) is Tensor and edge_index.device.type == devices.KERNEL_DEVICE
+
+
+def _folds_edges(layer: Any, x: Any, edge_index: Any, attr: Any) -> bool:
+    """Whether the general operators would be spared ``GATConv``'s edges x width tensors."""
+    if attr is None or layer.lin_edge is None:
+        return False
+    first = x[0] if type(x) in (tuple, list) and x else x
+    return (
+        all(type(tensor) in PLAIN_TYPES for tensor in (edge_index, first, attr, layer.att_edge))
+        and first.dtype is attr.dtype
+        and may_reorder(attr, layer.att_edge)
+    )
+
+
 def _sides(
     layer: Any, reduce: str, x: Any, edge_index: Any, attr: Any, size: Any, returns_weights: Any
 ) -> tuple[Graph, Tensor, Tensor | None] | None:
-    if (
-        reduce != "sum"
-        or returns_weights is not None
-        or type(edge_index) is not Tensor
-        or edge_index.device.type != devices.KERNEL_DEVICE
-        or not _scores_as_stock(layer)
-    ):
+    if reduce != "sum" or returns_weights is not None or not _scores_as_stock(layer):
         return None
     if attr is not None and (
         eligibility.features_obstacle(attr, edge_index)
@@ -74,39 +87,6 @@ def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
         if eligibility.features_obstacle(vector, like) or vector.shape != shape:
             return False
     return type(layer.negative_slope) in (int, float)
-
-
-def _edge_features(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> Tensor:
-    """A matrix with a row for each edge of the graph that the layer walks."""
-    if layer.add_self_loops:
-        count = min(graph.num_src, graph.num_dst)
-        others = loop.remove_self_loops(edge_index, attr)
-        attr = loop.add_self_loops(*others, layer.fill_value, count)[1]
-    return attr.view(-1, 1) if attr.dim() == 1 else attr
-
-
-def _linear(module: Any, x: Tensor) -> Any:
-    affine = affine_of(module, x)
-    return module(x) if affine is None else linear(x, *affine)
-
-
-def _joined_product(layer: Any, x: Tensor, modules: list[Any], order: Sequence[int]) -> Any:
-    """The results of these modules side by side in this order, if all are plain linear maps.
-
-    They are listed as stock code calls them, which is when a lazy one draws its weights.
-    """
-    affines, width = [], layer.heads * layer.out_channels
-    if not can_pack((layer.heads, layer.out_channels)):
-        return None
-    for module in modules:
-        if (affine := affine_of(module, x)) is None or affine[0].shape[0] != width:
-            return None
-        affines.append(affine)
-    weights = [affines[i][0] for i in order]
-    biases = [bias for i in order if (bias := affines[i][1]) is not None]
-    if len(biases) not in (0, len(weights)) or len({t.dtype for t in weights + biases}) > 1:
-        return None
-    return linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
 
 
 def _widens(x: Tensor) -> bool:
@@ -157,19 +137,7 @@ def _with_leaky_scores(
 
 
 def _residual(layer: Any, x_dst: Tensor | None) -> Any:
-    return None if x_dst is None or layer.res is None else _linear(layer.res, x_dst)
-
-
-def _edge_scores(layer: Any, attr: Tensor) -> Tensor:
-    vector, affine = layer.att_edge, affine_of(layer.lin_edge, attr)
-    if affine is None or affine[1] is not None or not may_reorder(attr, affine[0]):
-        return project(per_head(layer, layer.lin_edge(attr)), vector)[1]
-    return folded_scores(layer, attr, affine[0], vector)
-
-
-def _can_score(values: Any, graph: Graph, shape: torch.Size, vectors: Sequence[Tensor]) -> bool:
-    is_matrix = type(values) is Tensor and values.shape == (graph.num_src, shape.numel())
-    return is_matrix and projection.fits(values, shape, vectors)
+    return None if x_dst is None or layer.res is None else product(layer.res, x_dst)
 
 
 def _gat_operands(
@@ -181,7 +149,7 @@ def _gat_operands(
     values, of_src = project(values, layer.att_src)
     if x_dst is None:
         return [values, of_src, of_src.new_zeros((graph.num_dst, layer.heads, 1))]
-    own = per_head(layer, _linear(layer.lin_dst if layer.lin is None else layer.lin, x_dst))
+    own = per_head(layer, product(layer.lin_dst if layer.lin is None else layer.lin, x_dst))
     return [values, of_src, project(own, layer.att_dst)[1]]
 
 
@@ -194,22 +162,24 @@ def gat(
     size: Any = None,
     return_attention_weights: Any = None,
 ) -> Tensor | None:
+    has_edges = edge_attr is not None and layer.lin_edge is not None
+    if not (_has_kernels(edge_index) or _folds_edges(layer, x, edge_index, edge_attr)):
+        return None
     sides = _sides(layer, reduce, x, edge_index, edge_attr, size, return_attention_weights)
     att_src, att_dst = layer.att_src, layer.att_dst
-    has_edges = edge_attr is not None and layer.lin_edge is not None
     vectors = (att_src, att_dst, layer.att_edge) if has_edges else (att_src, att_dst)
     if sides is None or not _are_usable(layer, edge_index, *vectors):
         return None
     graph, x_src, x_dst = sides
     residual, lin = _residual(layer, x_dst), layer.lin
-    values, is_square = _linear(layer.lin_src if lin is None else lin, x_src), x is x_src
-    shape, tensors = att_src.shape[1:], []
-    if not (lin is not None and is_square and _can_score(values, graph, shape, vectors[:2])):
+    values, is_square = product(layer.lin_src if lin is None else lin, x_src), x is x_src
+    tensors = []
+    if not (lin is not None and is_square and can_score(values, graph, vectors[:2])):
         tensors = _gat_operands(layer, graph, per_head(layer, values), x_dst, is_square)
     form, walked, others = forms.GAT, _walked(layer, graph), []
     if has_edges:
         form = forms.GAT_WITH_EDGES
-        others = [_edge_scores(layer, _edge_features(layer, graph, edge_index, edge_attr))]
+        others = [edge_scores(layer, graph, edge_index, edge_attr)]
     if not form.fits(tensors + others, walked):
         return None
     operands = separate(tensors + others) if tensors else scored(values, vectors[:2], others)
@@ -224,6 +194,8 @@ def gatv2(
     edge_attr: Any = None,
     return_attention_weights: Any = None,
 ) -> Tensor | None:
+    if not _has_kernels(edge_index):
+        return None
     sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
     if sides is None or not _are_usable(layer, edge_index, att := layer.att):
         return None
@@ -232,16 +204,16 @@ def gatv2(
         return None
     residual, matrix, tensors = _residual(layer, x_dst), None, []
     if x is x_src and not layer.share_weights:
-        matrix = _joined_product(layer, x, [layer.lin_l, layer.lin_r], (0, 1))
+        matrix = joined_product(layer, x, [layer.lin_l, layer.lin_r], (0, 1))
     if matrix is None:
-        tensors = [per_head(layer, _linear(layer.lin_l, x_src))] * 2
+        tensors = [per_head(layer, product(layer.lin_l, x_src))] * 2
         if not (layer.share_weights and x is x_src):
-            tensors[1] = per_head(layer, _linear(layer.lin_r, x_dst))
+            tensors[1] = per_head(layer, product(layer.lin_r, x_dst))
     form, walked = forms.GATV2, _walked(layer, graph)
     tensors.append(att)
     if edge_attr is not None:
-        form, attr = forms.GATV2_WITH_EDGES, _edge_features(layer, graph, edge_index, edge_attr)
-        tensors.append(per_head(layer, _linear(layer.lin_edge, attr)))
+        form, attr = forms.GATV2_WITH_EDGES, edge_features(layer, graph, edge_index, edge_attr)
+        tensors.append(per_head(layer, product(layer.lin_edge, attr)))
     if not form.fits(tensors, walked):
         return None
     operands = separate(tensors) if matrix is None else packed(matrix, att.shape[1:], 2, tensors)
@@ -263,35 +235,37 @@ def transformer(
     edge_attr: Any = None,
     return_attention_weights: Any = None,
 ) -> Tensor | None:
-    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
-    if sides is None or sides[2] is None or (edge_attr is None) != (layer.lin_edge is None):
+    if not _has_kernels(edge_index):
         return None
-    if edge_attr is not None and edge_attr.dim() != 2:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
+    if sides is None or (edge_attr is None) != (layer.lin_edge is None):
         return None
     graph, x_src, x_dst = sides
+    if x_dst is None or (edge_attr is not None and edge_attr.dim() != 2):
+        return None
     shape, matrix, tensors = (layer.heads, layer.out_channels), None, []
     is_added = layer.root_weight and layer.lin_beta is None
     if x is x_src:
         modules = [layer.lin_query, layer.lin_key, layer.lin_value]
         if is_added and _can_join_skip(layer, x):
             modules.append(layer.lin_skip)
-        matrix = _joined_product(layer, x, modules, (2, 1, 0, 3)[: len(modules)])
+        matrix = joined_product(layer, x, modules, (2, 1, 0, 3)[: len(modules)])
     if matrix is None:
-        query, key = _linear(layer.lin_query, x_dst), _linear(layer.lin_key, x_src)
-        tensors = [per_head(layer, t) for t in (_linear(layer.lin_value, x_src), key, query)]
+        query, key = product(layer.lin_query, x_dst), product(layer.lin_key, x_src)
+        tensors = [per_head(layer, t) for t in (product(layer.lin_value, x_src), key, query)]
     form = forms.TRANSFORMER
     if edge_attr is not None:
         form = forms.TRANSFORMER_WITH_EDGES
-        tensors.append(per_head(layer, _linear(layer.lin_edge, edge_attr)))
+        tensors.append(per_head(layer, product(layer.lin_edge, edge_attr)))
     if not form.fits(tensors, graph):
         return None
     operands = separate(tensors) if matrix is None else packed(matrix, shape, 3, tensors)
 
     def make_addend() -> Any:
-        return _linear(layer.lin_skip, x_dst) if is_added and operands.packing[1] < 4 else None
+        return product(layer.lin_skip, x_dst) if is_added and operands.packing[1] < 4 else None
 
     dtype = operands.traits[1][1]
     out = _attend(layer, graph, form, operands, dtype, make_addend, (), shape[1] ** -0.5)
     if is_added or not layer.root_weight:
         return out
-    return gated(layer, out, _linear(layer.lin_skip, x_dst))
+    return gated(layer, out, product(layer.lin_skip, x_dst))

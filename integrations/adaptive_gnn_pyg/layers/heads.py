@@ -6,17 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 
 def per_head(layer: Any, x: Tensor) -> Tensor:
     return x.view(-1, layer.heads, layer.out_channels)
 
 
-def folded_scores(layer: Any, attr: Tensor, matrix: Tensor, vector: Tensor) -> Tensor:
+def folded(layer: Any, matrix: Tensor, vector: Tensor) -> Tensor:
     """Folds the attention vector into the linear map, which spares an edges x width tensor."""
     matrices = matrix.reshape(layer.heads, layer.out_channels, -1)
-    return linear(attr, (matrices * vector.permute(1, 2, 0)).sum(1)).unsqueeze(-1)
+    return (matrices * vector.permute(1, 2, 0)).sum(1)
 
 
 def gated(layer: Any, out: Tensor, skip: Tensor) -> Tensor:
