@@ -17,9 +17,9 @@ Record = dict[str, Any]
 class Workbench:
     """A graph on a device, and what its cases derive from it. Each is built once."""
 
-    def __init__(self, graph: GraphData) -> None:
+    def __init__(self, graph: GraphData, derived: dict[Callable, Any] | None = None) -> None:
         self.graph = graph
-        self._derived: dict[Callable, Any] = {}
+        self._derived = derived or {}
 
     @classmethod
     def open(cls, name: str, device: torch.device, scale: float) -> Workbench:
@@ -36,12 +36,17 @@ class Workbench:
         self._derived.clear()
 
 
+def _ignore(record: Record) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Case:
     """`subject` is a model or an operator. The first four fields name the case.
 
     `sides` are measured beside stock and patched. `too_large` holds the pairs of a peer and a step
-    that are known to run out of memory.
+    that are known to run out of memory, and `fatal` the peers that are known to end the process.
+    `announce` gets the record as it stands if the process ends in what comes next.
     """
 
     suite: str
@@ -50,6 +55,8 @@ class Case:
     width: int
     sides: tuple[str, ...] = ()
     too_large: frozenset[tuple[str, str]] = frozenset()
+    fatal: frozenset[str] = frozenset()
+    announce: Callable[[Record], None] = _ignore
 
 
 @dataclass(frozen=True)

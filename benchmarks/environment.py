@@ -43,6 +43,16 @@ def prepare(device: torch.device) -> None:
     gc.freeze()
 
 
+def is_usable(device: torch.device) -> bool:
+    """A kernel fault ruins the CUDA context for good."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return False
+    return True
+
+
 def current_commit() -> str:
     command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
     try:

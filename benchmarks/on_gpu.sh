@@ -2,7 +2,7 @@
 # Takes the GPU figures, step by step. benchmarks/README.md describes the steps.
 set -uo pipefail
 
-all="compile static large operators small minibatch census accuracy dgl dgl-accuracy sampling samplers collect tests"
+all="large operators small minibatch census accuracy dgl dgl-accuracy sampling samplers collect tests"
 usage() {
     echo "usage: [BUDGET=SECONDS] $0 ACTIVATE FOLDER STEP... [-- options of benchmarks.run]" >&2
     echo "ACTIVATE is a script that, once sourced, makes Python find DGL's CUDA build." >&2
@@ -27,7 +27,7 @@ cd "$(dirname "$0")/.." && mkdir -p "$folder" || exit
 export PYTHONPATH=$PWD:$PWD/integrations${PYTHONPATH:+:$PYTHONPATH} DGLBACKEND=pytorch PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 commit=(${COMMIT:+--commit "$COMMIT"})
-read -ra sides <<<"${SIDES-compiled pyg-compile pyg-csr dgl}"
+read -ra sides <<<"${SIDES-compiled pyg-compile pyg-compile-static pyg-csr dgl}"
 status=0
 
 for name in results results-dgl results-sampling; do
@@ -45,11 +45,23 @@ with_cuda_build() (
     "$@"
 )
 
-suites() { # RESULTS SUITE... [OPTION...]
+run_suites() { # RESULTS SUITE... [OPTION...]
     local budget=()
     [[ -z ${BUDGET:-} ]] || budget=(--budget $((BUDGET > SECONDS ? BUDGET - SECONDS : 1)))
     "$python" -m benchmarks.run "${@:2}" --out "$folder/$1.jsonl" --device cuda --compact \
         "${commit[@]}" "${budget[@]}" "${options[@]}"
+}
+
+# A run that aborts or crashes in a case has recorded that as a failure, and goes on after it.
+suites() {
+    local code again=() before
+    while before=$(cksum <"$folder/$1.jsonl"); do
+        run_suites "$@" "${again[@]}"
+        code=$?
+        [[ $code =~ ^(134|135|136|139)$ && $(cksum <"$folder/$1.jsonl") != "$before" ]] || return $code
+        echo "the process crashed; continuing in a new one"
+        again=(--keep-failed)
+    done
 }
 
 run_tests() {
@@ -58,12 +70,7 @@ run_tests() {
     "$python" -m pytest -q -m gpu -p no:benchmark "${parallel[@]}" "$@"
 }
 
-step_compile() { "$python" -m benchmarks.precompile --device cuda --out "$folder/results.jsonl" "${commit[@]}"; }
 step_large() { with_cuda_build suites results large --effort 0.5 ${sides:+--with "${sides[@]}"}; }
-step_static() {
-    with_cuda_build suites results large --effort 0.5 --with "${sides[@]}" pyg-compile-static \
-        --graphs COLLAB --models gcn gat --widths 64
-}
 step_small() { suites results small --effort 0.5 --with replay; }
 step_minibatch() { suites results minibatch --effort 0.5; }
 step_accuracy() { suites results accuracy; }

@@ -1,72 +1,162 @@
-"""Fill Inductor's cache for the large suite, one process a core, and record what compiling takes.
+"""Before any case is timed, its compiled sides are built in processes of their own, one a core.
 
-Each model is compiled on a random stand-in for each class of graph size. Nothing here is a timing
-of a step, so other untimed work may share the GPU.
+The measuring process loads each from Inductor's cache as it appears, while the rest are compiled.
 """
 
 # This module must not import `torch` by that name. Pickle would then look `torch.contiguous_format`
 # up in the workers' `__mp_main__`, and their cache keys would differ from every other process's.
 from __future__ import annotations
 
-import argparse
-import multiprocessing
+import fcntl
+import gc
+import hashlib
+import json
 import os
+import pickle
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from adaptive_gnn.cli.arguments import device, positive_float, positive_int
-from adaptive_gnn.workloads.framework import MODELS
-from benchmarks import environment, results
-from benchmarks.sides import stand_ins
-from benchmarks.suites import SUITES
+from torch import cuda, device, set_num_threads
+
+from benchmarks import environment, results, too_large
+from benchmarks.case import Case, Record, Workbench
+from benchmarks.sides import SIDES, compilation, stand_ins
+from benchmarks.sides.stand_ins import Job, Shapes
+from cupy_kernels.disk_cache import publish
+
+_BYTES_PER_PROCESS = 8 << 30
+_PATIENCE = 100
+"""The seconds without a finished job after which the workers are given up."""
+_TUNING_SHARE = 0.45
+"""Of the GPU's memory. A step that needs more is tuned by the measuring process."""
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.precompile", description=__doc__)
-    add, sides = parser.add_argument, ["pyg-compile", "compiled"]
-    add("--out", type=Path, required=True, metavar="FILE", help="the results file")
-    add("--with", dest="sides", nargs="+", choices=sides, default=sides)
-    add("--models", nargs="+", choices=MODELS, default=MODELS)
-    add("--widths", nargs="+", type=positive_int, default=SUITES["large"].widths)
-    add("--jobs", type=positive_int, default=os.cpu_count(), help="at most this many processes")
-    add("--scale", type=positive_float, default=1.0, help="shrinks the stand-ins")
-    add("--device", type=device, default="auto")
-    add("--commit", metavar="SHA", help="the commit to record (default: ask git)")
-    options = parser.parse_args(argv)
-    jobs, allowance = stand_ins.share_out(options.device, options.jobs)
-    setting = {"scale": options.scale, "jobs": jobs, **environment.describe(options.device)}
-    setting["commit"] = options.commit or environment.current_commit()
-    started, failed = time.time(), False
-    with (
-        tempfile.TemporaryDirectory() as kernels,
-        ProcessPoolExecutor(
-            jobs,
-            multiprocessing.get_context("spawn"),
-            stand_ins.start_process,
-            (options.device, allowance, kernels),
-        ) as pool,
-    ):
-        cases = stand_ins.plan(options.sides, options.models, options.widths, options.scale)
-        work = [
-            pool.submit(stand_ins.compile_one, case, options.device, options.scale)
-            for case in cases
-        ]
-        for done in as_completed(work):
-            record = done.result() | setting
-            results.append(options.out, record)
-            failed |= record["status"] != "ok"
-            outcome = record.get("failure") or f"{record['seconds']:.1f}s"
-            print(
-                *(record[key] for key in ("graph", "subject", "width")), outcome[:160], flush=True
-            )
-    stand_ins.forget_autotuning(started)
-    print(f"{len(cases)} models in {jobs} processes, {time.time() - started:.0f}s")
-    return int(failed)
+@dataclass(frozen=True)
+class Setting:
+    device: device
+    scale: float
+    commit: str
+
+    def receipt(self, job: Job) -> Path:
+        """Holds the job's record. It lies in Inductor's cache, so that it is lost with the code."""
+        from torch._inductor.codecache import cache_dir
+
+        key = self, job.side, job.case.subject, job.case.width, job.program
+        return Path(cache_dir(), "benchmarks", hashlib.sha256(repr(key).encode()).hexdigest())
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def run(cases: Sequence[Case], setting: Setting, most: int, deadline: float) -> Iterator[Record]:
+    """The record of each job. What is not compiled or loaded here is when its case needs it."""
+    cases = [case for case in cases if any(SIDES[name].compiled for name in case.sides)]
+    if most == 1 or not cases:
+        return
+    jobs = [job for job in _plan(cases, setting) if not setting.receipt(job).exists()]
+    if setting.device.type == "cuda":
+        most = min(most, 1 + cuda.mem_get_info(setting.device)[0] // _BYTES_PER_PROCESS)
+    with _workers(jobs, setting, min(most - 1, len(jobs))) as workers:
+        last = time.monotonic()
+        while jobs and time.monotonic() < min(deadline, last + _PATIENCE):
+            is_over = all(worker.poll() is not None for worker in workers)
+            job = next((job for job in jobs if setting.receipt(job).exists()), None)
+            if job:
+                jobs.remove(job)
+                yield _load(job, setting) | {"jobs": len(workers)}
+                last = time.monotonic()
+            elif is_over:
+                break
+            else:
+                time.sleep(0.1)
+
+
+def _plan(cases: Sequence[Case], setting: Setting) -> list[Job]:
+    shapes = {}
+    for name in dict.fromkeys(case.graph for case in cases):
+        with suppress(Exception):  # its cases will record why
+            graph = Workbench.open(name, setting.device, setting.scale).graph
+            shapes[name] = Shapes.of(name, graph)
+            del graph
+    cuda.empty_cache()
+    return stand_ins.plan([case for case in cases if case.graph in shapes], shapes)
+
+
+def _load(job: Job, setting: Setting) -> Record:
+    record: Record = json.loads(setting.receipt(job).read_text())
+    before, start = compilation.counts(), time.monotonic()
+    if record["status"] == "ok":
+        with suppress(Exception):  # its cases will record why
+            job.compile(setting.device)
+        gc.collect()
+        gc.freeze()  # or every later collection would walk the compiler's objects
+    return record | {"loading": compilation.since(before), "wall_seconds": time.monotonic() - start}
+
+
+@contextmanager
+def _workers(jobs: list[Job], setting: Setting, count: int) -> Iterator[list[subprocess.Popen]]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "jobs").write_bytes(pickle.dumps((jobs, setting)))
+        command = [sys.executable, "-c", f"import {__name__} as p; p.work({folder!r}, {os.getpid()})"]
+        variables = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        workers = [subprocess.Popen(command, env=variables) for _ in range(count)]
+        try:
+            yield workers
+        finally:
+            for worker in workers:
+                worker.kill()
+            for worker in workers:
+                worker.wait()
+
+
+def work(folder: str, parent: int) -> None:
+    """Takes the jobs that no other process has, while its parent and its CUDA context last."""
+    jobs, setting = pickle.loads(Path(folder, "jobs").read_bytes())
+    if setting.device.type == "cuda":
+        set_num_threads(1)
+        cuda.set_per_process_memory_fraction(_TUNING_SHARE, setting.device.index or 0)
+    environment.prepare(setting.device)
+    for number, job in enumerate(jobs):
+        try:
+            Path(folder, str(number)).mkdir()
+        except FileExistsError:
+            continue
+        publish(setting.receipt(job), json.dumps(_attempt(job, setting, folder)).encode())
+        if os.getppid() != parent or not environment.is_usable(setting.device):
+            return
+
+
+def _attempt(job: Job, setting: Setting, folder: str) -> Record:
+    case, before, start = job.case, compilation.counts(), time.monotonic()
+    record: Record = {"suite": "compilation", "graph": f"{job.side} {case.graph}", "side": job.side}
+    record |= {"subject": case.subject, "width": case.width, "scale": setting.scale}
+    record |= {**environment.describe(setting.device), "commit": setting.commit}
+    try:
+        job.compile(setting.device)
+        record |= {"seconds": time.monotonic() - start, **compilation.since(before)}
+        return record | {"status": "ok", "tuning_seconds": _tune(job, setting, folder)}
+    except Exception as error:  # noqa: BLE001 - the other jobs still count
+        return record | results.failure(error)
+
+
+def _tune(job: Job, setting: Setting, folder: str) -> float:
+    """One process at a time: settings that were timed on a shared GPU would handicap the peer.
+
+    Our own side has few of Inductor's kernels, and its first calls are to include compiling ours.
+    """
+    if setting.device.type != "cuda" or SIDES[job.side].ours:
+        return 0.0
+    with Path(folder, "gpu").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        start = time.monotonic()
+        try:
+            job.tune(setting.device, setting.scale)
+        except Exception as error:
+            if not too_large.is_out_of_memory(error):
+                raise
+        gc.collect()
+        cuda.empty_cache()
+        return time.monotonic() - start

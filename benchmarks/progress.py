@@ -16,6 +16,8 @@ def line(record: Record) -> str:
 def _figures(record: Record) -> str:
     if "failure" in record:
         return record["failure"].splitlines()[0][:160]
+    if record["suite"] == "compilation":
+        return f"compiled in {record['seconds']:.1f}s, tuned in {record['tuning_seconds']:.1f}s"
     if "dgl" in record:
         return f"{record['dgl']['ms']:.3g}>{record['ours']['ms']:.3g}ms {record['speedup']:.2f}x"
     if "ours" in record:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.case import Record
 
 _IDENTITY = ("suite", "graph", "subject", "width", "device", "scale")
+FATAL: Record = {"status": "failed", "failure": "it ended the process", "fatal": True}
+NOT_TRIED: Record = {"status": "not tried"}
 
 
 def identity(record: Record) -> tuple:
@@ -37,10 +43,20 @@ def _line(record: Record) -> str:
 
 
 def append(path: Path, record: Record) -> None:
-    text = path.read_text() if path.exists() else ""
-    with path.open("a") as file:
-        # A run that was killed may have left half a line.
-        file.write(("\n" if text and not text.endswith("\n") else "") + _line(record))
+    with path.open("ab+") as file:
+        file.seek(max(file.tell() - 1, 0))
+        is_cut = file.read() not in (b"", b"\n")  # a run that was killed may have left half a line
+        file.write(b"\n" * is_cut + _line(record).encode())
+
+
+@contextmanager
+def provisionally(path: Path) -> Iterator[Callable[[Record], None]]:
+    """Gives a function that appends a record, which stays only if the process dies meanwhile."""
+    size = path.stat().st_size
+    try:
+        yield partial(append, path)
+    finally:
+        os.truncate(path, size)
 
 
 def read(path: Path) -> list[Record]:

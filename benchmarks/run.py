@@ -15,7 +15,7 @@ import torch
 
 from adaptive_gnn.cli.arguments import device, positive_float, positive_int
 from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
-from benchmarks import dgl_build, environment, progress, results, too_large
+from benchmarks import dgl_build, environment, precompile, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.sides import SIDES
 from benchmarks.suites import SUITES
@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--effort", type=positive_float, default=1.0, help="multiplies repeats and seeds")
     add("--scale", type=positive_float, default=1.0, help="shrinks the synthetic graphs")
+    add("--jobs", type=positive_int, default=os.cpu_count(), help="processes that compile at once")
     add("--keep-failed", action="store_true", help="on resuming, do not retry failed cases")
     add("--compact", action="store_true", help="at the end, keep only each case's last line")
     return parser
@@ -88,8 +89,9 @@ def _plan(options: argparse.Namespace) -> list[Case]:
     cases = []
     for name in dict.fromkeys(options.suites):
         suite = SUITES[name]
+        sides = options.sides if suite.takes_sides else ()
         cases += [
-            Case(name, graph, subject, width, _sides(options, subject) if suite.takes_sides else ())
+            Case(name, graph, subject, width, _sides(sides, graph, subject, width))
             for graph in [*_chosen(suite.graphs, options.graphs), *files]
             for subject in _chosen(suite.subjects, options.models)
             for width in suite.widths_of(subject, options.widths)
@@ -112,10 +114,9 @@ def _plan(options: argparse.Namespace) -> list[Case]:
     return sorted(cases, key=lambda case: graphs.index(case.graph))
 
 
-def _sides(options: argparse.Namespace, model: str) -> tuple[str, ...]:
-    return tuple(
-        name for name in _chosen(list(SIDES), options.sides) if model in SIDES[name].models
-    )
+def _sides(wanted: Sequence[str], graph: str, model: str, width: int) -> tuple[str, ...]:
+    chosen = _chosen(list(SIDES), wanted)
+    return tuple(name for name in chosen if SIDES[name].covers(graph, model, width))
 
 
 def _chosen(available: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
@@ -161,7 +162,9 @@ class _Runner:
         return [case for case in cases if not is_done(case)]
 
     def run(self, cases: list[Case], restart_argv: list[str]) -> None:
-        environment.prepare(self._options.device)
+        device = self._options.device
+        environment.prepare(device)
+        self._compile(cases)
         allowance = sum(SUITES[case.suite].seconds_per_case for case in cases)
         for case in cases:
             start = time.monotonic()
@@ -170,26 +173,42 @@ class _Runner:
             affordable = (self._deadline - start) / max(allowance, 1e-3)
             effort = min(self._options.effort, max(affordable, _LEAST_EFFORT))
             allowance -= SUITES[case.suite].seconds_per_case
-            record = self.header(case) | self._attempt(case, effort)
+            record = self._attempt(case, effort)
             record |= {"effort": effort, "wall_seconds": time.monotonic() - start}
             results.append(self._options.out, record)
             self._history.append(record)
             print(progress.line(record), flush=True)
-            if "failed" in results.statuses(record) and not _usable(self._options.device):
+            if "failed" in results.statuses(record) and not environment.is_usable(device):
                 self._restart(restart_argv)
+
+    def _compile(self, cases: list[Case]) -> None:
+        options = self._options
+        setting = precompile.Setting(options.device, options.scale, options.commit)
+        for record in precompile.run(cases, setting, options.jobs, self._deadline):
+            results.append(options.out, record)
+            print(progress.line(record), flush=True)
 
     def _device(self, case: Case) -> torch.device:
         return torch.device("cpu") if SUITES[case.suite].cpu_only else self._options.device
 
     def _attempt(self, case: Case, effort: float) -> Record:
-        try:
-            gc.collect()
-            bench = self._workbench(case)
-            size = {"nodes": bench.graph.num_nodes, "edges": bench.graph.num_edges}
-            case = replace(case, too_large=too_large.known(self.header(case) | size, self._history))
-            return size | SUITES[case.suite].measure(case, bench, effort)
-        except Exception as error:  # noqa: BLE001 - one case must not end the run
-            return results.failure(error)
+        header = self.header(case)
+        with results.provisionally(self._options.out) as append:
+            append(header | results.FATAL)
+            try:
+                gc.collect()
+                bench = self._workbench(case)
+                header |= {"nodes": bench.graph.num_nodes, "edges": bench.graph.num_edges}
+                kept = self._history if self._options.keep_failed else ()
+                case = replace(
+                    case,
+                    too_large=too_large.known(header, self._history),
+                    fatal=too_large.fatal(header, kept),
+                    announce=lambda record: append(header | record),
+                )
+                return header | SUITES[case.suite].measure(case, bench, effort)
+            except Exception as error:  # noqa: BLE001 - one case must not end the run
+                return header | results.failure(error)
 
     def _workbench(self, case: Case) -> Workbench:
         previous, self._previous = self._previous, case
@@ -206,20 +225,10 @@ class _Runner:
         return self._bench
 
     def _restart(self, argv: list[str]) -> None:
-        """A kernel fault ruins the CUDA context for good, so a new process takes over."""
         print("the GPU context is lost; continuing in a new process", flush=True)
         argv = [*argv, "--keep-failed", "--commit", self._options.commit]
         argv += ["--budget", str(min(max(self._deadline - time.monotonic(), 1e-3), 1e9))]
         os.execv(sys.executable, [sys.executable, "-m", "benchmarks.run", *argv])
-
-
-def _usable(device: torch.device) -> bool:
-    try:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-    except RuntimeError:
-        return False
-    return True
 
 
 if __name__ == "__main__":

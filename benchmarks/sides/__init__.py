@@ -5,13 +5,14 @@ from functools import partial
 from . import dgl_models, pyg_models
 from .side import Side
 
-_TRAINING = ("train",)
+_compiled = partial(Side, compiled=True, steps=("train",))
+_static = partial(pyg_models.compiled, static=True)
 
 SIDES = {
-    "compiled": Side(pyg_models.patched_and_compiled, ours=True, steps=_TRAINING),
+    "compiled": _compiled(pyg_models.patched_and_compiled, ours=True),
     "replay": Side(pyg_models.unchanged, ours=True, replayed=True),
-    "pyg-compile": Side(pyg_models.compiled, steps=_TRAINING),
-    "pyg-compile-static": Side(partial(pyg_models.compiled, static=True), steps=_TRAINING),
+    "pyg-compile": _compiled(pyg_models.compiled),
+    "pyg-compile-static": _compiled(_static, places=(("cnr-2000", 64),)),
     "pyg-csr": Side(pyg_models.with_csr, models=pyg_models.FUSED_WITH_CSR),
     "dgl": Side(dgl_models.set_up),
 }

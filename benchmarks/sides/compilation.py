@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 BACKEND = "inductor"
 _MOST_VARIANTS = 256
+_BOTH_PASSES = "force_non_lazy_backward_lowering"
 
 
 def marked_dynamic(tensor: Tensor, dim: int) -> Tensor:
@@ -34,6 +37,10 @@ def counts() -> dict[str, int]:
     }
 
 
+def since(before: dict[str, int]) -> dict[str, int]:
+    return {key: count - before[key] for key, count in counts().items()}
+
+
 def share_on_disk(tag: str) -> None:
     """From now on, Inductor's cache gives only what was compiled under the same tag."""
     config = getattr(torch.compiler, "config", None)
@@ -45,17 +52,43 @@ def _call(model: nn.Module, *arguments: Tensor) -> Tensor:
     return model(*arguments)
 
 
+class _ReadyError(Exception):
+    """Ends a call once its code is compiled."""
+
+
 class Compiled(nn.Module):
     """Shares its compiled code with no other instance. If `whole`, a graph break is an error."""
 
     def __init__(self, model: nn.Module, whole: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._runs = model, True
         own = FunctionType(_call.__code__.replace(), globals())  # Dynamo caches by code object
-        self._run = torch.compile(own, backend=BACKEND, dynamic=False, fullgraph=whole)
+        self._run = torch.compile(own, backend=self._backend, dynamic=False, fullgraph=whole)
         # After a graph break all models share PyG's frames, and past the limit would run eagerly.
         config: Any = torch._dynamo.config
         config.cache_size_limit = max(config.cache_size_limit, _MOST_VARIANTS)
 
     def forward(self, *arguments: Tensor) -> Tensor:
         return self._run(self.model, *arguments)
+
+    def prepare(self, *arguments: Tensor) -> None:
+        """Compiles both passes for such arguments, or loads them, and runs neither."""
+        self._runs = False
+        try:
+            with suppress(_ReadyError):
+                self(*arguments)
+        finally:
+            self._runs = True
+
+    def _backend(self, graph: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+        config: Any = importlib.import_module("torch._functorch.config")
+        at_once = {_BOTH_PASSES: True} if hasattr(config, _BOTH_PASSES) else {}
+        with config.patch(at_once):
+            compiled = torch._dynamo.lookup_backend(BACKEND)(graph, inputs)
+
+        def run(*arguments: Any) -> Any:
+            if not self._runs:
+                raise _ReadyError
+            return compiled(*arguments)
+
+        return run

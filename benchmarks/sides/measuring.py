@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -23,7 +23,7 @@ from adaptive_gnn.workloads.task import node_task
 from adaptive_gnn.workloads.timing import Timing, repeat_for, time_once
 from adaptive_gnn.workloads.trainer import Trainer
 from adaptive_gnn_pyg.workloads import FRAMEWORK
-from benchmarks import allocations, dgl_build, results
+from benchmarks import allocations, dgl_build, environment, results, too_large
 from benchmarks.case import Case, Record, Workbench
 
 from . import SIDES, compilation
@@ -46,10 +46,18 @@ def measure(case: Case, bench: Workbench, seconds: float) -> Record:
     record: Record = {}
     if not case.sides and not _needs_evidence(case):
         return record
+    sides = dict.fromkeys(case.sides, results.NOT_TRIED)
+
+    def attempt_all(reference: _Reference, *, ours: bool) -> None:
+        for name in (name for name in case.sides if SIDES[name].ours == ours):
+            if environment.is_usable(bench.graph.device):
+                case.announce(record | {"sides": sides | {name: results.FATAL}})
+                sides[name] = _attempt(name, case, bench, reference, seconds)
+
     with ag.patch():
         reference = _first_step(case, bench, record)
-        sides = _attempt_all(case, bench, reference, seconds, ours=True)
-    sides |= _attempt_all(case, bench, reference, seconds, ours=False)
+        attempt_all(reference, ours=True)
+    attempt_all(reference, ours=False)
     if sides.get("dgl", {}).get("status") == "ok":
         record |= dgl_build.versions(bench.graph.device)
     return record | ({"sides": sides} if sides else {})
@@ -83,19 +91,18 @@ def _gradients(trainer: Trainer) -> Named:
     return {name: p.grad for name, p in trainer.model.named_parameters() if p.grad is not None}
 
 
-def _attempt_all(
-    case: Case, bench: Workbench, reference: _Reference, seconds: float, *, ours: bool
+def _attempt(
+    name: str, case: Case, bench: Workbench, reference: _Reference, seconds: float
 ) -> Record:
-    records = {}
-    for name, side in SIDES.items():
-        if name in case.sides and side.ours == ours:
-            start = time.monotonic()
-            try:
-                record = _measure_side(name, case, bench, reference, seconds)
-            except Exception as error:  # noqa: BLE001 - the other sides still count
-                record = results.failure(error)
-            records[name] = record | {"wall_seconds": time.monotonic() - start}
-    return records
+    if name in case.fatal:
+        return results.FATAL | {"failure": "it ended the process at no greater size"}
+    start = time.monotonic()
+    try:
+        with SIDES[name].setting():
+            record = _measure_side(name, case, bench, reference, seconds)
+    except Exception as error:  # noqa: BLE001 - the other sides still count
+        record = results.failure(error) | {"fatal": not environment.is_usable(bench.graph.device)}
+    return record | {"wall_seconds": time.monotonic() - start}
 
 
 def _measure_side(
@@ -108,8 +115,11 @@ def _measure_side(
         if (name, step) in case.too_large:
             continue
         share = INFERENCE_SHARE if step == "infer" else 1 - INFERENCE_SHARE
-        with suppress(torch.cuda.OutOfMemoryError):
+        try:
             record[step] = _Run(side, step, case, bench).measure(reference, seconds * share)
+        except Exception as error:
+            if not too_large.is_out_of_memory(error):
+                raise
         if record[step] is None:
             gc.collect()  # the failed step's traceback may still hold its tensors
         elif not agree(record[step]["output_error"], record[step].get("gradient_error")):
@@ -142,7 +152,7 @@ class _Run:
         with nullcontext() if side.ours else self._entry.framework.as_reference():
             firsts.append(time_once(lambda: outputs.append(step()), self._device))
         record = self._errors(outputs.pop(), reference)
-        compiled = {key: n - compiled_before[key] for key, n in compilation.counts().items()}
+        compiled = compilation.since(compiled_before)
         if compiled["graphs"]:
             record["compiled"] = compiled
             gc.collect()

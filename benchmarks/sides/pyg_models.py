@@ -12,7 +12,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_remaining_self_loops, remove_self_loops
 
 from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.framework import WITH_LOOPS
+from adaptive_gnn.workloads.framework import ATTENTION, WITH_LOOPS
 from adaptive_gnn.workloads.task import Task, node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK
 from adaptive_gnn_pyg.workloads.models import Model
@@ -23,6 +23,9 @@ from .side import Entry
 
 FUSED_WITH_CSR = ("gcn", "gin", "sage-sum", "sage-mean")
 """Given a CSR matrix, the attention layers still gather, and a max is refused on a GPU."""
+
+_PROJECT_FIRST = ("gcn", *ATTENTION)
+"""These never gather the inputs."""
 
 _compiled: dict[tuple, Compiled] = {}
 
@@ -58,13 +61,13 @@ def compiled(case: Case, bench: Workbench, static: bool = False) -> Entry:
     task = bench.derived(node_task)
     edges: tuple[Tensor, ...] = (task.edge_index,)
     if case.subject in WITH_LOOPS:
-        edges = bench.derived(_normalised)[: 2 if case.subject == "gcn" else 1]
+        edges = bench.derived(normalised)[: 2 if case.subject == "gcn" else 1]
     count = edges[0].size(1)
     if static:
         sizes = f"{len(task.x)} x {count}"
         return _compiled_entry(case, task, (task.x, *edges), _Preprocessed, sizes)
     given = marked_dynamic(task.x, 0), *(marked_dynamic(part, -1) for part in edges)
-    sizes = overflows(count, (case.width, task.x.size(1)))
+    sizes = overflows(count, (case.width, task.x.size(1) * (case.subject not in _PROJECT_FIRST)))
     return _compiled_entry(case, task, given, _Preprocessed, sizes)
 
 
@@ -91,10 +94,11 @@ def _compiled_entry(
         replace(FRAMEWORK, model=model),
         _GivenTask(**vars(task), given=given),
         lambda named: {f"model.{name}": value for name, value in named.items()},
+        f"{task.x.size(1)} > {task.num_classes}, {sizes}",
     )
 
 
-def _normalised(data: GraphData) -> tuple[Tensor, Tensor]:
+def normalised(data: GraphData) -> tuple[Tensor, Tensor]:
     edge_index, _ = add_remaining_self_loops(data.edge_index, num_nodes=data.num_nodes)
     return gcn_norm(edge_index, num_nodes=data.num_nodes, add_self_loops=False)
 

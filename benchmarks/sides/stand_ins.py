@@ -1,98 +1,92 @@
-"""Compiles a model for the large suite on a random graph of the same class of size."""
+"""Compiles the models of the compiled sides on uninitialised tensors of each graph's shapes."""
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import torch
 
-import adaptive_gnn as ag
 from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.task import RANDOM_INPUTS
+from adaptive_gnn.workloads.task import Task, node_task
 from adaptive_gnn.workloads.trainer import Trainer
-from benchmarks import environment, results
-from benchmarks.case import Case, Record, Workbench
+from benchmarks.case import Case, Workbench
 
-from . import SIDES, compilation
-
-SIZES = {
-    "small": (200_003, 2_000_003),
-    "middle": (400_009, 25_000_009),
-    "huge": (1_000_003, 40_000_003),
-}
-"""Nodes and edges. They differ in the widths at which 32-bit offsets overflow."""
-_BYTES_PER_PROCESS = 7 << 30
+from . import SIDES
+from .compilation import Compiled
+from .pyg_models import normalised
 
 
-def share_out(on: torch.device, most_jobs: int) -> tuple[int, float | None]:
-    """How many processes the GPU has room for, and the share of its memory that each may take."""
-    if on.type != "cuda":
-        return most_jobs, None
-    free, total = torch.cuda.mem_get_info(on)
-    jobs = max(1, min(most_jobs, free // _BYTES_PER_PROCESS))
-    return jobs, 0.85 * free / jobs / total
+@dataclass(frozen=True)
+class Shapes:
+    graph: str
+    nodes: int
+    edges: int
+    edges_with_loops: int
+    inputs: int
+    classes: int
+
+    @classmethod
+    def of(cls, name: str, graph: GraphData) -> Shapes:
+        task, (src, dst) = node_task(graph), graph.edge_index
+        sizes = graph.num_nodes, graph.num_edges, int((src != dst).sum()) + graph.num_nodes
+        return cls(name, *sizes, task.x.size(1), task.num_classes)
+
+    def stand_in(self, on: torch.device) -> Workbench:
+        """Its tensors must not be read."""
+        edges, looped = (
+            torch.empty(2, count, dtype=torch.int64, device=on)
+            for count in (self.edges, self.edges_with_loops)
+        )
+        x = torch.empty(self.nodes, self.inputs, device=on)
+        task = Task(x, edges, edges.new_empty(0), self.classes)
+        derived = {node_task: task, normalised: (looped, x.new_empty(self.edges_with_loops))}
+        return Workbench(GraphData(self.graph, self.nodes, edges), derived)
 
 
-def plan(
-    sides: Sequence[str], models: Sequence[str], widths: Sequence[int], scale: float
-) -> list[Case]:
-    """The slowest come first. Our own code is compiled for one size; the smallest compile anew."""
-    cases: dict[tuple, Case] = {}
-    for model in reversed(models):
-        for side in sides:
-            for width in widths:
-                for name, (_, edges) in SIZES.items():
-                    sizes = compilation.overflows(round(edges * scale), (width, RANDOM_INPUTS))
-                    key = model, side, width, "" if SIDES[side].ours else sizes
-                    cases.setdefault(key, Case("compilation", name, model, width, (side,)))
-    return list(cases.values())
+@dataclass(frozen=True)
+class Job:
+    """One program of one side. `case` and the first of the `shapes` are those of its typical graph,
+    whose sizes guide the compiler.
+    """
 
+    side: str
+    program: str
+    case: Case
+    shapes: tuple[Shapes, ...]
 
-def start_process(on: torch.device, allowance: float | None, kernels: str) -> None:
-    # Our own kernels stay uncompiled for the suites, whose first calls are to include them.
-    os.environ.update(ADAPTIVE_GNN_CACHE=kernels, TORCHINDUCTOR_COMPILE_THREADS="1")
-    if allowance:
-        torch.set_num_threads(1)
-        torch.cuda.set_per_process_memory_fraction(allowance, on.index or 0)
-    from torch._inductor import config
-
-    config.compile_threads = 1
-    environment.prepare(on)
-
-
-def compile_one(case: Case, on: torch.device, scale: float) -> Record:
-    (name,) = case.sides
-    header: Record = {"suite": case.suite, "graph": f"{name} {case.graph}", "side": name}
-    header |= {"subject": case.subject, "width": case.width}
-    try:
-        with ag.patch() if SIDES[name].ours else nullcontext():
-            return header | _first_step(case, on, scale)
-    except Exception as error:  # noqa: BLE001 - the suite will compile this one itself
-        return header | results.failure(error)
-    finally:
+    def compile(self, on: torch.device) -> None:
+        """Or load from Inductor's cache. Another graph takes time only if it fails a guard."""
+        side, case = SIDES[self.side], self.case
+        with side.setting():
+            for shapes in self.shapes:
+                entry = side.set_up(case, shapes.stand_in(on))
+                sizes = shapes.inputs, case.width, shapes.classes
+                model = entry.framework.model(case.subject, *sizes, 0.0).to(on)
+                assert isinstance(model, Compiled)
+                model.prepare(*entry.task.arguments)
+                del entry
         torch.cuda.empty_cache()
 
-
-def _first_step(case: Case, on: torch.device, scale: float) -> Record:
-    nodes, edges = (max(round(size * scale), 3) for size in SIZES[case.graph])
-    graph = GraphData(case.graph, nodes, torch.randint(nodes, (2, edges), device=on))
-    entry = SIDES[case.sides[0]].set_up(case, Workbench(graph))
-    trainer = Trainer(entry.framework, case.subject, case.width, entry.task)
-    before, start = compilation.counts(), time.monotonic()
-    with suppress(torch.cuda.OutOfMemoryError):  # both passes are compiled before either runs
-        trainer.train(entry.task)
-    counts = {key: count - before[key] for key, count in compilation.counts().items()}
-    return {"status": "ok", "seconds": time.monotonic() - start, **counts}
+    def tune(self, on: torch.device, scale: float) -> None:
+        """In its first step Inductor times the launch settings, and writes the best to disk."""
+        entry = SIDES[self.side].set_up(self.case, Workbench.open(self.case.graph, on, scale))
+        Trainer(entry.framework, self.case.subject, self.case.width, entry.task).train(entry.task)
 
 
-def forget_autotuning(since: float) -> None:
-    """Launch settings that were timed on a shared GPU would handicap the compiled code."""
-    from torch._inductor.codecache import cache_dir
-
-    for path in Path(cache_dir()).glob("*/*.best_config"):
-        if path.stat().st_mtime >= since:
-            path.unlink()
+def plan(cases: Sequence[Case], shapes: dict[str, Shapes]) -> list[Job]:
+    """Ours come first, since they compile fastest, and then the models that take longest."""
+    programs: dict[tuple, list[Shapes]] = {}
+    for case in cases:
+        for name in (name for name in case.sides if SIDES[name].compiled):
+            entry = SIDES[name].set_up(case, shapes[case.graph].stand_in(torch.device("meta")))
+            key = name, case.suite, case.subject, case.width, entry.program
+            programs.setdefault(key, []).append(shapes[case.graph])
+    jobs = []
+    for (name, suite, model, width, program), graphs in programs.items():
+        typical = sorted(graphs, key=lambda graph: graph.nodes)[len(graphs) // 2]
+        case = Case(suite, typical.graph, model, width, (name,))
+        distinct = dict.fromkeys(replace(graph, graph="") for graph in (typical, *graphs))
+        jobs.append(Job(name, program, case, tuple(distinct)))
+    models = SIDES["compiled"].models
+    return sorted(jobs, key=lambda j: (not SIDES[j.side].ours, -models.index(j.case.subject)))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from adaptive_gnn.workloads.comparison import Comparison, compare
 from adaptive_gnn.workloads.framework import Framework
 from adaptive_gnn.workloads.task import Task, node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
+from benchmarks import results
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.minibatches import minibatches
 from benchmarks.sides import measuring as sides
@@ -45,8 +46,9 @@ def with_sides(measure: Callable[..., Record]) -> Callable[[Case, Workbench, flo
     def measure_all(case: Case, bench: Workbench, effort: float) -> Record:
         record = measure(PYG, case, bench, effort)
         if record["train"]["patched"] is None:
-            return record | {"sides": {name: {"status": "not tried"} for name in case.sides}}
-        return record | sides.measure(case, bench, 0.12 * effort)
+            return record | {"sides": dict.fromkeys(case.sides, results.NOT_TRIED)}
+        of_sides = replace(case, announce=lambda more: case.announce(record | more))
+        return record | sides.measure(of_sides, bench, 0.12 * effort)
 
     return measure_all
 
