@@ -32,8 +32,8 @@ class Workbench:
             self._derived[build] = build(self.graph)
         return self._derived[build]
 
-    def forget_derived(self) -> None:
-        self._derived.clear()
+    def forget_derived(self, *kept: Callable) -> None:
+        self._derived = {build: self._derived[build] for build in kept if build in self._derived}
 
 
 def _ignore(record: Record) -> None:

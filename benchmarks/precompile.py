@@ -100,7 +100,11 @@ def _load(job: Job, setting: Setting) -> Record:
 def _workers(jobs: list[Job], setting: Setting, count: int) -> Iterator[list[subprocess.Popen]]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "jobs").write_bytes(pickle.dumps((jobs, setting)))
-        command = [sys.executable, "-c", f"import {__name__} as p; p.work({folder!r}, {os.getpid()})"]
+        command = [
+            sys.executable,
+            "-c",
+            f"import {__name__} as p; p.work({folder!r}, {os.getpid()})",
+        ]
         variables = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
         workers = [subprocess.Popen(command, env=variables) for _ in range(count)]
         try:

@@ -15,6 +15,7 @@ import torch
 
 from adaptive_gnn.cli.arguments import device, positive_float, positive_int
 from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
+from adaptive_gnn.workloads.task import node_task
 from benchmarks import dgl_build, environment, precompile, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.sides import SIDES
@@ -222,6 +223,10 @@ class _Runner:
             self._bench = Workbench.open(*place, self._options.scale)
         elif previous.suite != case.suite:
             self._bench.forget_derived()
+        elif previous.sides and previous.subject != case.subject:
+            self._bench.forget_derived(
+                node_task
+            )  # stock PyG may need the room of the others' graphs
         return self._bench
 
     def _restart(self, argv: list[str]) -> None:

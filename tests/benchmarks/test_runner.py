@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from benchmarks import case, results, run, tables
+from benchmarks import case, environment, results, run, tables
 from benchmarks.suites import SUITES, accuracy, operators
 
 ARXIV = ("--graphs", "synthetic-arxiv")
@@ -101,7 +101,7 @@ def test_a_lost_gpu_hands_the_rest_to_a_new_process(launch, measured, monkeypatc
     def execv(program, argv):
         raise SystemExit(run.main(argv[3:]))
 
-    monkeypatch.setattr(run, "_usable", lambda device: False)
+    monkeypatch.setattr(environment, "is_usable", lambda device: False)
     monkeypatch.setattr(os, "execv", execv)
     with pytest.raises(SystemExit):
         launch("large", *ARXIV, "--models", "gcn", "gin", "gat")

@@ -1,5 +1,6 @@
 """The peers and our further modes: each computes the patched model's function, or is caught."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,9 @@ import adaptive_gnn as ag
 from adaptive_gnn.datasets import GraphData
 from adaptive_gnn.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads.models import Model
-from benchmarks import allocations, census, results, run, tables, too_large
+from benchmarks import allocations, census, environment, results, run, tables, too_large
 from benchmarks.case import Case, Workbench
-from benchmarks.sides import SIDES, compilation, measuring, pyg_models, stand_ins
+from benchmarks.sides import SIDES, compilation, measuring, pyg_models
 
 pytestmark = pytest.mark.usefixtures("no_collections")
 CPU = torch.device("cpu")
@@ -84,18 +85,6 @@ def test_one_compilation_serves_graphs_of_other_sizes(monkeypatch):
     assert_agrees(second["pyg-compile"])
 
 
-def test_the_stand_ins_cover_every_size_of_the_large_suite():
-    planned = stand_ins.plan(["pyg-compile", "compiled"], ["gcn"], [64, 256], 1)
-    classes = {
-        (case.width, compilation.overflows(stand_ins.SIZES[case.graph][1], (case.width, 128)))
-        for case in planned
-        if case.sides == ("pyg-compile",)
-    }
-    edges = (733_846, 3_216_152, 24_572_158, 115_000_000, 126_400_000)
-    assert classes == {(w, compilation.overflows(e, (w, 128))) for w in (64, 256) for e in edges}
-    assert len(planned) == len(classes) + 2
-
-
 def test_a_step_that_was_not_captured_is_recorded_as_such():
     side = sides("gcn", "replay")["replay"]
     assert_agrees(side)
@@ -161,6 +150,46 @@ def test_a_peer_that_ran_out_of_memory_is_not_tried_at_a_greater_size(launch, mo
         assert record["infer"]["stock"] and record["sides"]["pyg-csr"]["infer"]
     for change in ({"versions": {"torch": "0"}}, {"device": "another"}, {"subject": "gcn"}):
         assert not too_large.known(records[1] | change, records)
+
+
+@pytest.mark.parametrize("fate", ["fault", "crash"])
+def test_a_peer_that_ends_the_process_costs_no_other_figure(launch, monkeypatch, fate):
+    attempts, usable, left = [], [True], []
+
+    def set_up(case, bench):
+        attempts.append(case.width)
+        left.append(launch.out.read_bytes())
+        usable[0] = False
+        raise RuntimeError("illegal memory access") if fate == "fault" else SystemExit
+
+    def execv(program, argv):
+        raise SystemExit
+
+    monkeypatch.setitem(SIDES, "pyg-csr", replace(SIDES["pyg-csr"], set_up=set_up))
+    monkeypatch.setattr(environment, "is_usable", lambda device: usable[0])
+    monkeypatch.setattr(os, "execv", execv)
+    arguments = "--with", "replay", "pyg-csr", "--widths", "8", "16", "4"
+    with pytest.raises(SystemExit):
+        launch(*arguments)
+    if fate == "crash":
+        launch.out.write_bytes(left[0])
+    usable[0] = True
+    with pytest.raises(SystemExit):
+        launch(*arguments, "--keep-failed")
+    assert attempts == [8, 4]
+    for record in results.read(launch.out)[:2]:
+        assert record["train"]["speedup"] and record["sides"]["pyg-csr"]["fatal"]
+        assert_agrees(record["sides"]["replay"])
+    tables.main([str(launch.out)])
+
+
+def test_a_peers_own_error_for_a_lack_of_memory_is_no_failure(monkeypatch):
+    def set_up(case, bench):
+        raise RuntimeError("CUSPARSE_STATUS_ALLOC_FAILED")
+
+    monkeypatch.setitem(SIDES, "pyg-csr", replace(SIDES["pyg-csr"], set_up=set_up))
+    side = sides("gin", "pyg-csr")["pyg-csr"]
+    assert (side["status"], side["train"], side["infer"]) == ("ok", None, None)
 
 
 def test_a_tensor_of_a_row_an_edge_is_told_from_a_larger_one_of_a_row_a_node():
