@@ -76,6 +76,7 @@ def test_one_program_serves_every_graph(device, compiler):
 VARIANTS = {
     "gcn weights": (lambda: nn.GCNConv(F, 4, improved=True), "x edges weight"),
     "gat edges": (lambda: nn.GATConv(F, 4, 2, edge_dim=3, residual=True), "pair edges attr"),
+    "sage narrow": (lambda: nn.SAGEConv(F, 1), "x edges"),
     "gatv2 edges": (lambda: nn.GATv2Conv(F, 4, 2, edge_dim=3, fill_value=0.5), "x edges attr"),
     "transformer": (lambda: nn.TransformerConv(F, 4, 2, beta=True, edge_dim=3), "x edges attr"),
     "gcn reversed": (lambda: nn.GCNConv(F, 9, flow="target_to_source"), "x edges"),
@@ -117,7 +118,7 @@ def variant(name, device, dtype=torch.float64):
 
 
 @pytest.mark.parametrize(
-    ("device", "name"), [*(("cpu", name) for name in list(VARIANTS)[:2]), *map(on_gpu, VARIANTS)]
+    ("device", "name"), [*(("cpu", name) for name in list(VARIANTS)[:3]), *map(on_gpu, VARIANTS)]
 )
 def test_variants(device, name):
     layer, inputs = variant(name, device)
@@ -230,6 +231,8 @@ def test_your_own_messages(device, name):
 )
 def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
     """The emulator, like a GPU, has the cache trust version counters."""
+    from adaptive_gnn.ops import custom
+
     layer, (x, edges) = nn.GINConv(torch.nn.Identity()).to(backend), graph(backend)
     x, other = x.detach().float(), edges.flip(0)
     monkeypatch.setattr(ag.patching, "invalidate", lambda: None)  # unpatch() keeps the cache
@@ -244,6 +247,9 @@ def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
 
     torch.compiler.reset()
     compiled = torch.compile(run, fullgraph=True, mode=mode)
+    op, calls = custom.convolution._convolve, []
+    directly = op.directly
+    monkeypatch.setattr(op, "directly", lambda *given: calls.append(1) or directly(*given))
     for step in range(5):
         if step == 3:
             edges.copy_(edge_index(backend))
@@ -252,7 +258,7 @@ def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
             oracle.assert_close(compiled(x, edges, other), expected)
             after = layer(x, other)
         oracle.assert_close(after, layer(x, moved))
-    assert ag.report().accelerated == 25
+    assert (ag.report().accelerated, len(calls)) == (25, 20)
 
 
 @pytest.mark.gpu

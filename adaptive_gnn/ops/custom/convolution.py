@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -36,9 +37,14 @@ class _RawLayout(Layout):
         return self._raw
 
 
+@cache
+def _places(names: str) -> tuple[int | None, ...]:
+    given = names.split()
+    return tuple([given.index(name) if name in given else None for name in _NAMES])
+
+
 def _named(tensors: Sequence[Any], names: str) -> list[Any]:
-    given = dict(zip(names.split(), tensors, strict=True))
-    return [given.get(name) for name in _NAMES]
+    return [None if place is None else tensors[place] for place in _places(names)]
 
 
 def _run(
@@ -50,7 +56,7 @@ def _run(
     dtype: torch.dtype,
 ) -> Tensor:
     graph, (x, weight, *terms) = structure.graph, _named(tensors, names)
-    if not graph._size(target) * x.shape[1]:
+    if not (graph._size(target) and x.shape[1]):
         return x.new_empty((graph._size(target), x.shape[1]), dtype=dtype)
     structure.operands([x], "u" if target == "v" else "v")
     if weight is not None:

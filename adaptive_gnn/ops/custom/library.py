@@ -13,7 +13,7 @@ import xxhash
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from adaptive_gnn.ops.custom import provenance
+from adaptive_gnn.ops.custom import lowering
 from adaptive_gnn.ops.custom.edges import Edges
 from cupy_kernels.computation import Expr
 
@@ -69,7 +69,7 @@ def define(
     _library.impl(name, on_real, "CompositeExplicitAutograd")
     op = getattr(torch.ops.adaptive_gnn, name).default
     torch.library.register_fake(op, on_fake, lib=_library)
-    provenance.register(op)
+    lowering.register(op, on_real)
     return op
 
 

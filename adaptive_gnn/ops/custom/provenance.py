@@ -10,11 +10,9 @@ version. So an index is ``unknown``, and recognised by its content, unless it is
 from __future__ import annotations
 
 import weakref
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.lowering import fallback_handler, register_lowering
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
@@ -33,20 +31,11 @@ def _is_only_read(node: Node) -> bool:
     return True
 
 
-def _origin(index: Node) -> str:
+def origin_of(index: Node) -> str:
     is_whole_program = getattr(V.graph, "parent", None) is None  # not a branch or a loop's body
     if not (is_whole_program and index.op == "placeholder" and _is_only_read(index)):
         return "unknown"
     return "saved" if V.graph.is_backward else "input"
-
-
-def register(op: Any) -> None:
-    call = fallback_handler(op)
-
-    def lower(index: Any, sizes: Any, form: str, _: str, *rest: Any) -> Any:
-        return call(index, sizes, form, _origin(V.graph.current_node.all_input_nodes[0]), *rest)
-
-    register_lowering(op, type_promotion_kind=None)(lower)
 
 
 def owner(index: Tensor, origin: str) -> Tensor:

@@ -84,6 +84,25 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     return custom.convolve(edges, kind, layer.lin(x), edge_weight, bias=bias, dtype=dtype)
 
 
+def _projected_sage(layer: Any, edges: custom.Edges, reduce: str, x: Tensor) -> Any:
+    """For a layer that narrows its input."""
+    near = inputs.reorderable(layer.lin_l, x) if reduce in _LINEAR else None
+    if near is None or not _projects_first(x, near):
+        return None
+    matrix, bias = near
+    own = inputs.reorderable(layer.lin_r, x) if layer.root_weight else None
+    # The NaN of a node that sends nothing may reach a gradient only if the root's has it too.
+    if _is_learnt(matrix) and not (own is not None and _is_learnt(own[0])):
+        return None
+    is_alike = own is not None and own[1] is None and own[0].shape == matrix.shape
+    if own is not None and is_alike and matrix.shape[1] >= 4 * matrix.shape[0]:
+        both = linear(x, torch.cat([matrix, own[0]]))  # one pass over x, and over its gradient
+        projected, root = [half.contiguous() for half in both.chunk(2, 1)]
+    else:
+        projected, root = linear(x, matrix), layer.lin_r(x) if layer.root_weight else None
+    return custom.convolve(edges, reduce, projected, root=root, bias=bias)
+
+
 def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
     sides = inputs.sides(layer, x, edge_index, size)
     if sides is None:
@@ -92,20 +111,11 @@ def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> 
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst)
     if layer.project:
         x_src = layer.lin(x_src).relu()
-    root = layer.lin_r(x_dst) if layer.root_weight and x_dst is not None else None
-    affine = (
-        inputs.reorderable(layer.lin_l, x_src) if reduce in _LINEAR and x_src is x_dst else None
-    )
-    if affine is not None and _is_learnt(affine[0]):
-        # The NaN of a node that sends nothing may reach a gradient only if the root's has it too.
-        own = inputs.reorderable(layer.lin_r, x_src) if layer.root_weight else None
-        affine = affine if own is not None and _is_learnt(own[0]) else None
-    out: Tensor
-    if affine is not None and _projects_first(x_src, affine):
-        out = custom.convolve(edges, reduce, linear(x_src, affine[0]), root=root, bias=affine[1])
-    else:
+    out = _projected_sage(layer, edges, reduce, x_src) if x_src is x_dst else None
+    if out is None:
         out = layer.lin_l(custom.convolve(edges, reduce, x_src))
-        out = out if root is None else out + root
+        if layer.root_weight and x_dst is not None:
+            out = out + layer.lin_r(x_dst)
     return normalize(out, p=2.0, dim=-1) if layer.normalize else out
 
 
