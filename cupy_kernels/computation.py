@@ -9,8 +9,10 @@ Expr = tuple[Any, ...]
 
 Leaves: ``("load", i)`` is input ``i``, ``("const", i)`` is run-time constant ``i``,
 ``("lit", x)`` is a fixed number, and ``("picked", i)`` is true where integer input ``i`` holds the
-id of the current edge. Inner nodes: add, sub, mul, div, neg, exp, sigmoid; the conditions gt, le
-and eq; ``("select", condition, a, b)``; and float16 and bfloat16, which round to that type.
+id of the current edge. The inner nodes are the primitives that ``spelling.py`` lists, and the
+functions that ``definitions.py`` builds from them. Among the former are the conditions gt, le and
+eq; ``("select", condition, a, b)``; float16 and bfloat16, which round to that type; and pow, whose
+exponent is finite and reads no input.
 """
 
 TOTAL: Expr = ("total",)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cupy_kernels.computation import Expr, nodes
+from cupy_kernels.definitions import evaluate
 
 _NODES = {
     "add": "{} + {}",
@@ -15,6 +16,12 @@ _NODES = {
     "neg": "-{}",
     "exp": "exponential({})",
     "sigmoid": "Real(1) / (Real(1) + exponential(-{}))",
+    **{
+        name: name + "({})"
+        for name in ("expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos")
+    },
+    "abs": "fabs({})",
+    "pow": "pow({}, {})",
     "gt": "{} > {}",
     "le": "{} <= {}",
     "eq": "{} == {}",
@@ -32,20 +39,20 @@ _LEAVES = {
 
 def statements(expr: Expr, load: Callable[[int], str] = "Real(in{}[i])".format) -> str:
     """The body of a function that returns ``expr``; ``load`` spells the value of an input."""
-    names: dict[Expr, str] = {}
-    lines = []
-    for node in nodes(expr):
-        if node[0] == "load":
-            value = load(node[1])
-        elif node[0] in _LEAVES:
-            value = _LEAVES[node[0]].format(node[1])
-        else:
-            value = _NODES[node[0]].format(*(names[argument] for argument in node[1:]))
-        names[node] = f"t{len(names)}"
-        lines.append(f"const auto {names[node]} = {value};")
-    return " ".join([*lines, f"return {names[expr]};"])
+    lines: list[str] = []
+
+    def assign(value: str) -> str:
+        name = f"t{len(lines)}"
+        lines.append(f"const auto {name} = {value};")
+        return name
+
+    def leaf(node: Expr) -> str:
+        return assign(load(node[1]) if node[0] == "load" else _LEAVES[node[0]].format(node[1]))
+
+    result = evaluate(expr, leaf, lambda name, *values: assign(_NODES[name].format(*values)))
+    return " ".join([*lines, f"return {result};"])
 
 
 def must_repeat(expr: Expr) -> bool:
-    """Whether it compares with, or subtracts, a maximum that another kernel has found."""
+    """Whether it may compare with, or subtract, a maximum that another kernel has found."""
     return any(node[0] in ("eq", "exp") for node in nodes(expr))

@@ -9,10 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from cupy_kernels.computation import Expr, nodes
-
-Value = Any
-"""An LLVM value."""
+from adaptive_gnn.cpu.elementary import Elementary, Value, splat
+from cupy_kernels.computation import Expr
+from cupy_kernels.definitions import evaluate
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 TYPES = {"int32": I32, "int64": I64, "float32": F32, "float64": F64}
@@ -23,11 +22,6 @@ _PAIRWISE = (0, 2, 8, 10, 4, 6, 12, 14)
 _COMPARISONS = {"gt": ">", "le": "<=", "eq": "=="}
 
 
-def splat(kind: Any, number: float) -> Value:
-    """A constant vector."""
-    return ir.Constant(kind, [number] * kind.count)
-
-
 def begin_kernel() -> tuple[Emitter, Value, Value, Value]:
     """Starts a module with ``void kernel(int64 *words, int64 begin, int64 end)``."""
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [I64] * 3), "kernel")
@@ -35,8 +29,8 @@ def begin_kernel() -> tuple[Emitter, Value, Value, Value]:
     return Emitter(function.append_basic_block()), words, begin, end
 
 
-class Emitter(ir.IRBuilder):
-    """An IR builder with loops, vector memory access and the functions that expressions use."""
+class Emitter(Elementary):
+    """An IR builder with loops, vector memory access and expressions."""
 
     @contextmanager
     def loop(self, begin: Value, end: Value, step: int = 1) -> Iterator[Value]:
@@ -78,15 +72,6 @@ class Emitter(ir.IRBuilder):
         single = self.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
         return self.pick(single, [0] * count)
 
-    def intrinsic(self, name: str, result: Any, *arguments: Value, **flags: Any) -> Value:
-        kind = arguments[-1].type
-        name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-        return self.call(self.declare(name, result, arguments), arguments, **flags)
-
-    def declare(self, name: str, result: Any, arguments: tuple[Value, ...]) -> Value:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.module.globals.get(name) or ir.Function(self.module, signature, name)
-
     def prefetch(self, address: Value) -> None:
         arguments = (self.bitcast(address, ir.IntType(8).as_pointer()), I32(0), I32(3), I32(1))
         self.call(self.declare("llvm.prefetch.p0", ir.VoidType(), arguments), arguments)
@@ -115,55 +100,19 @@ class Emitter(ir.IRBuilder):
 
     def evaluate(self, expr: Expr, kind: Any, leaf: Callable[[str, int], Value]) -> Value:
         """``expr`` as a vector of ``kind``; ``leaf`` supplies inputs and run-time constants."""
-        values: dict[Expr, Value] = {}
-        for node in nodes(expr):
-            name = node[0]
-            if name == "lit":
-                value = splat(kind, node[1])
-            elif name in ("load", "const", "picked"):
-                value = leaf(name, node[1])
-            elif name in _COMPARISONS:
-                value = self.fcmp_ordered(_COMPARISONS[name], values[node[1]], values[node[2]])
-            else:
-                emit = getattr(self, _ARITHMETIC.get(name) or name)
-                value = emit(*(values[argument] for argument in node[1:]))
-            values[node] = value
-        return values[expr]
 
-    def ceil(self, x: Value) -> Value:
-        return self.intrinsic("ceil", x.type, x)
+        def given(node: Expr) -> Value:
+            return splat(kind, node[1]) if node[0] == "lit" else leaf(*node)
 
-    def sigmoid(self, x: Value) -> Value:
-        one = splat(x.type, 1.0)
-        return self.fdiv(one, self.fadd(one, self.exp(self.fneg(x))))
+        def primitive(name: str, *arguments: Value) -> Value:
+            if name in _COMPARISONS:
+                return self.fcmp_ordered(_COMPARISONS[name], *arguments)
+            if name in ("float16", "bfloat16") and kind.element == F64:
+                single = self.fptrunc(arguments[0], ir.VectorType(F32, kind.count))
+                return self.fpext(getattr(self, name)(single), kind)
+            return getattr(self, _ARITHMETIC.get(name) or name)(*arguments)
 
-    def exp(self, x: Value) -> Value:
-        """For float32, ``2**n * exp(r)`` with a series for ``r``, since libm is not vectorised."""
-        kind = x.type
-        if kind.element == F64:
-            return self.intrinsic("exp", kind, x)
-        integers = ir.VectorType(I32, kind.count)
-        for comparison, limit in (("<", splat(kind, -104.0)), (">", splat(kind, 89.0))):
-            x = self.select(self.fcmp_ordered(comparison, x, limit), limit, x)
-        # Adding 1.5 * 2**23 rounds to an integer, and leaves that in the low bits.
-        magic = splat(kind, 1.5 * 2**23)
-        biased = self.fadd(self.fmul(x, splat(kind, 1 / math.log(2))), magic)
-        n = self.fsub(biased, magic)
-        high = 355 / 512  # log(2) to few enough bits that n * high is exact
-        for part in (high, math.log(2) - high):
-            x = self.intrinsic("fmuladd", kind, n, splat(kind, -part), x)
-        result = splat(kind, 1 / math.factorial(7))
-        for power in reversed(range(7)):
-            result = self.intrinsic(
-                "fmuladd", kind, result, x, splat(kind, 1 / math.factorial(power))
-            )
-        # Two factors, since 2**n itself may overflow or be subnormal.
-        exponent = self.sub(self.bitcast(biased, integers), self.bitcast(magic, integers))
-        half = self.ashr(exponent, splat(integers, 1))
-        for part in (half, self.sub(exponent, half)):
-            bits = self.shl(self.add(part, splat(integers, 127)), splat(integers, 23))
-            result = self.fmul(result, self.bitcast(bits, kind))
-        return result
+        return evaluate(expr, given, primitive)
 
     def _drop_bits(self, x: Value, count: int) -> Value:
         """Rounds away the low bits of float32 values, ties to even."""
@@ -180,11 +129,11 @@ class Emitter(ir.IRBuilder):
     def float16(self, x: Value) -> Value:
         """In software, because not every CPU converts to half precision."""
         kind = x.type
-        size = self.intrinsic("fabs", kind, x)
+        size = self.abs(x)
         # Floats next to 0.5 are spaced as float16's subnormals are.
         tiny = self.fsub(self.fadd(size, splat(kind, 0.5)), splat(kind, 0.5))
         is_tiny = self.fcmp_ordered("<", size, splat(kind, 2.0**-14))
         size = self.select(is_tiny, tiny, self._drop_bits(size, 13))
         overflows = self.fcmp_ordered(">", size, splat(kind, 65504.0))
         size = self.select(overflows, splat(kind, math.inf), size)
-        return self.intrinsic("copysign", kind, size, x)
+        return self.copysign(size, x)

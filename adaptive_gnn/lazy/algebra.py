@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.lazy.calls import Step
 from adaptive_gnn.lazy.message import Message, Term, distinct, term
-from adaptive_gnn.ops.expression import load, shifted
+from adaptive_gnn.ops.expression import load, rounded, shifted
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Shape, accumulator
 from cupy_kernels.computation import LEAVES, Expr
 
@@ -82,10 +83,11 @@ def _lifted(tensor: Any, like: Message) -> Message | None:
     features = tuple(rows.shape[1:])
     shape = (*features[:axis], count, *features[axis:])
     terms = (term(rows, "e" if rows.shape[0] == count else "g", like.copies == "always"),)
-    return Message(load(0), terms, (), (), features, shape, axis, dtype, like.layer, like.copies)
+    policy = (like.layer, like.copies, like.strict)
+    return Message(load(0), terms, (), (), features, shape, axis, dtype, *policy)
 
 
-def _joined(name: str, a: Message, b: Message) -> Message | None:
+def _joined(build: Callable[[Expr, Expr], Expr], a: Message, b: Message) -> Message | None:
     if len(a.shape) != len(b.shape) or a.axis != b.axis or a.shape[a.axis] != b.shape[b.axis]:
         return None
     shape = _broadcast(a.shape, b.shape) if a.shape != b.shape else a.shape
@@ -104,12 +106,13 @@ def _joined(name: str, a: Message, b: Message) -> Message | None:
             t._replace(tensor=t.tensor.view(-1)) if prod(t.tensor.shape[1:]) == 1 else t
             for t in terms
         )
-    expr = (name, a.expr, shifted(b.expr, len(a.terms), len(a.constants)))
+    expr = build(a.expr, shifted(b.expr, len(a.terms), len(a.constants)))
     if _tree_size(expr) > _MAX_NODES:
         return None
     dtype = a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
-    constants, copies = a.constants + b.constants, min(a.copies, b.copies)  # the more careful
-    return Message(expr, terms, constants, ends, features, shape, a.axis, dtype, a.layer, copies)
+    constants = a.constants + b.constants
+    policy = (a.layer, min(a.copies, b.copies), a.strict)  # the more careful way to copy
+    return Message(expr, terms, constants, ends, features, shape, a.axis, dtype, *policy)
 
 
 def combined(name: str, a: Any, b: Any) -> Message | None:
@@ -119,8 +122,26 @@ def combined(name: str, a: Any, b: Any) -> Message | None:
         if message is a:
             return mapped(message, lambda x, number: (name, x, number), float(other))
         return mapped(message, lambda x, number: (name, number, x), float(other))
-    if isinstance(other, Tensor):
-        other = _lifted(other, message)
-    if type(other) is not Message:
+    pair = _messages(a, b)
+    return _joined(lambda x, y: (name, x, y), *pair) if pair else None
+
+
+def _messages(a: Any, b: Any) -> tuple[Message, Message] | None:
+    if isinstance(a, Tensor):
+        a = _lifted(a, b)
+    elif isinstance(b, Tensor):
+        b = _lifted(b, a)
+    return (a, b) if type(a) is Message and type(b) is Message else None
+
+
+def stepped(step: Step, *operands: Any) -> Message | None:
+    """A function of one message, or of a message and a message or a tensor."""
+    messages = operands if len(operands) == 1 else _messages(*operands)
+    if messages is None:
         return None
-    return _joined(name, message, other) if message is a else _joined(name, other, message)
+    if step.compares:
+        messages = tuple([m._replace(expr=rounded(m.expr, m.dtype)) for m in messages])
+    if len(messages) == 2:
+        return _joined(step.build, *messages)
+    constants = step.constants_for(messages[0].dtype)
+    return None if constants is None else mapped(messages[0], step.build, *constants)

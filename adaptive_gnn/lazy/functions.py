@@ -10,10 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adaptive_gnn.lazy import algebra
+from adaptive_gnn.lazy import algebra, calls
 from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.lazy.tensor import HANDLERS, Lazy, defer, replace_lazy
-from adaptive_gnn.ops import expression
 from adaptive_gnn.reporting import Unsupported
 
 
@@ -83,29 +82,46 @@ def _reshape(func: Any, *args: Any, **kwargs: Any) -> Any:
     return view
 
 
+def _sides(name: str, *operands: Any) -> list[Any] | None:
+    """Each as a message if it is one; None if none is."""
+    messages = [_pending(operand) for operand in operands]
+    if not any(messages):
+        return None
+    pairs = zip(messages, operands, strict=True)
+    return [m or (t.plain(name) if type(t) is Lazy else t) for m, t in pairs]
+
+
+def _autocast(message: Message | None, func: Any, args: Any, kwargs: Any) -> Message | None:
+    """CUDA autocast runs some functions in float32. A call on an empty tensor tells which."""
+    if message is None or upcast_by_autocast(message) == message.dtype:
+        return message
+    empty = message.terms[0].tensor.new_empty(0, dtype=message.dtype)
+    args, kwargs = replace_lazy((args, kwargs), lambda _: empty)
+    return message._replace(dtype=func(*args, **kwargs).dtype)
+
+
 def _binary(name: str, swap: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs or len(args) != 2:
         return NotImplemented
-    a, b = args[::-1] if swap else args
-    left, right = _pending(a), _pending(b)
-    if left is None and right is None:
+    sides = _sides(name, *(args[::-1] if swap else args))
+    message = algebra.combined(name, *sides) if sides else None
+    if swap and name == "div" and calls.is_number(args[1]):  # PyTorch takes a reciprocal
+        message = _autocast(message, func, args, kwargs)
+    return _derived(message, *args)
+
+
+def _function(func: Any, *args: Any, **kwargs: Any) -> Any:
+    step = calls.read(func, args, kwargs)
+    if step is None or (sides := _sides(func.__name__, *step.operands)) is None:
         return NotImplemented
-    sides = (m or (t.plain(name) if type(t) is Lazy else t) for m, t in ((left, a), (right, b)))
-    return _derived(algebra.combined(name, *sides), a, b)
+    message = algebra.stepped(step, *sides)
+    if not step.compares:
+        message = _autocast(message, func, args, kwargs)
+    return _derived(message, *step.operands)
 
 
-def _unary(function: Callable[..., Any], func: Any, *args: Any, **kwargs: Any) -> Any:
-    message = _pending(args[0]) if len(args) == 1 else None
-    if message is None or kwargs not in ({}, {"inplace": False}):
-        return NotImplemented
-    return _derived(algebra.mapped(message, function), args[0])
-
-
-def _leaky_relu(func: Any, input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
-    message = _pending(input)
-    if message is None or inplace or not isinstance(negative_slope, int | float):
-        return NotImplemented
-    return _derived(algebra.mapped(message, expression.leaky_relu, float(negative_slope)), input)
+def _clone(func: Any, *args: Any, **kwargs: Any) -> Any:
+    return _derived(_pending(args[0]), *args) if len(args) == 1 and not kwargs else NotImplemented
 
 
 def _dropout(
@@ -180,11 +196,8 @@ def register() -> None:
     ):
         _register(partial(_binary, name, False), spellings)
         _register(partial(_binary, name, True), reflected)
-    _register(partial(_unary, expression.relu), "relu", Tensor, torch, F)
-    _register(partial(_unary, lambda x: ("sigmoid", x)), "sigmoid")
-    _register(partial(_unary, lambda x: ("neg", x)), "neg __neg__")
-    _register(partial(_unary, lambda x: x), "clone")
-    _register(_leaky_relu, "leaky_relu", F)
+    HANDLERS.update(dict.fromkeys(calls.FUNCTIONS, _function))
+    _register(_clone, "clone")
     _register(_dropout, "dropout", F)
     _register(_to, "to", Tensor)
     _register(_sum, "sum")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops import autograd
+from adaptive_gnn.ops import autograd, softmax_sum
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops.softmax import softmax, stages
@@ -62,6 +62,8 @@ class Message(NamedTuple):
     layer: str
     copies: str
     """When terms are copied against later edits: ``always``, ``for backward`` or ``never``."""
+    strict: bool = True
+    """Whether strict mode forbids building the values."""
 
     @classmethod
     def of_rows(
@@ -126,7 +128,7 @@ class Message(NamedTuple):
                 )
         return [tensor for tensor, _, _ in self.terms]
 
-    def _detach_from_caller(self, tensors: list[Tensor], gradients: autograd.Gradients) -> None:
+    def detach_from_caller(self, tensors: list[Tensor], gradients: autograd.Gradients) -> None:
         """Stock backward reads gathered copies, so callers may edit node features in between."""
         if self.copies != "for backward":
             return
@@ -136,7 +138,7 @@ class Message(NamedTuple):
                 if version is not None and source != "e":
                     tensors[position] = tensors[position].clone()
 
-    def _presented(self, rows: Tensor) -> Tensor:
+    def presented(self, rows: Tensor) -> Tensor:
         if self.features != self.visible_features:
             rows = rows.view(rows.shape[0], *self.visible_features)
         return rows.movedim(0, self.axis).contiguous() if self.axis else rows
@@ -144,12 +146,12 @@ class Message(NamedTuple):
     def _apply(self, op: Operator, dst: End, tensors: list[Tensor]) -> Tensor:
         graph = self.graph(dst)
         if (self.expr is not COPY or op.is_extreme) and autograd.wants_gradient(tensors):
-            self._detach_from_caller(tensors, op.gradients(graph._index_dtype))
+            self.detach_from_caller(tensors, op.gradients(graph._index_dtype))
         return autograd.apply(op, graph, tensors, self.constants)
 
     def evaluate(self) -> Tensor:
         dst = self.ends[-1]
-        return self._presented(self._apply(self.operator(dst), dst, self.tensors()))
+        return self.presented(self._apply(self.operator(dst), dst, self.tensors()))
 
     def sum_last(self, dtype: torch.dtype) -> Tensor:
         """The sum over the last feature dimension, which stays, with the edges first."""
@@ -161,15 +163,23 @@ class Message(NamedTuple):
         tensors = self.tensors()
         if reduce in ("sum", "mean") or not autograd.wants_gradient(tensors):
             ties = "none"
-        return self._presented(self._apply(self.operator(dst, reduce, ties), dst, tensors))
+        return self.presented(self._apply(self.operator(dst, reduce, ties), dst, tensors))
+
+    def softmax_sum(self, values: Expr, dst: End, dtype: torch.dtype) -> Tensor:
+        """Sums an expression over the same terms, weighted by the softmax of this message."""
+        op, tensors = self.operator(dst, dtype=dtype), self.tensors()
+        if autograd.wants_gradient(tensors):
+            self.detach_from_caller(tensors, softmax_sum.stages(op, values).gradients)
+        out = softmax_sum.softmax_sum(op, values, self.graph(dst), tensors, self.constants)
+        return self.presented(out)
 
     def softmax(self, dst: End, dtype: torch.dtype, masked_rows_are_zero: bool) -> Tensor:
         op, tensors = self.operator(dst, dtype=dtype), self.tensors()
         if autograd.wants_gradient(tensors):
-            self._detach_from_caller(tensors, stages(op).gradients)
+            self.detach_from_caller(tensors, stages(op).gradients)
         out = softmax(op, self.graph(dst), tensors, self.constants, masked_rows_are_zero)
         # Backward reads the result, which stock code lets the caller edit.
-        return self._presented(out.clone() if out.requires_grad and self.copies != "never" else out)
+        return self.presented(out.clone() if out.requires_grad and self.copies != "never" else out)
 
 
 def distinct(ends: Sequence[End]) -> tuple[End, ...]:

@@ -50,8 +50,12 @@ class Cell:
     def fill(self, reason: str) -> Tensor:
         if self.value is None:
             assert self.message is not None
+            note = (self.message.layer, f"messages are built for {reason}")
             if self.message.width > 1:
-                reporting.fall_back(self.message.layer, f"messages are built for {reason}")
+                if self.message.strict:
+                    reporting.fall_back(*note)
+                else:
+                    reporting.fallback_calls[note] += 1
             with torch.no_grad():
                 self.value = self.message.evaluate()
             self.message = None

@@ -5,10 +5,59 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 
+import torch
+
 from cupy_kernels.computation import LEAVES, Expr, nodes
+from cupy_kernels.formulas import formula, substituted
 
 ZERO: Expr = ("lit", 0.0)
 ONE: Expr = ("lit", 1.0)
+
+# PyTorch's formulas for the gradient that reaches each argument of ``y = name(x, a, b, c)``, where
+# ``g`` is that of ``y``. Arguments without one are constants. A branch that is not taken must stay
+# finite, or the next derivative would be NaN. ``g`` occurs once, or a chain would double in size
+# at each step.
+_GRADIENTS: dict[str, tuple[str | None, ...]] = {
+    "add": ("g", "g"),
+    "sub": ("g", "-g"),
+    "mul": ("g * a", "g * x"),
+    "div": ("g / a", "-g * (y / a)"),
+    "select": (None, "g if x else 0", "0 if x else g"),
+    "neg": ("-g",),
+    "float16": ("g",),
+    "bfloat16": ("g",),
+    "abs": ("g * (1 if x > 0 else -1 if x < 0 else 0)",),
+    "reciprocal": ("-g * (y * y)",),
+    "sqrt": ("g / (2 * y)",),
+    "rsqrt": ("-0.5 * g * (y * y * y)",),
+    "pow": ("0 if a == 0 else g * (a * pow(x, a - 1))",),
+    "exp": ("g * y",),
+    "expm1": ("g * (y + 1)",),
+    "log": ("g / x",),
+    "log1p": ("g / (x + 1)",),
+    "sin": ("g * cos(x)",),
+    "cos": ("g * -sin(x)",),
+    "erf": ("ERF_SLOPE * exp(-(x * x)) * g",),
+    "tanh": ("g * (1 - y * y)",),
+    "sigmoid": ("g * (1 - y) * y",),
+    "logsigmoid": ("g * sigmoid(-x)",),
+    "silu": ("g * (s := sigmoid(x)) * (1 + x * (1 - s))",),
+    "mish": ("g * ((t := tanh(softplus(x, 1, 40))) + x * sigmoid(x) * (1 - t * t))",),
+    "gelu": ("g * (0.5 * (1 + erf(x * ROOT_HALF)) + x * (exp(-0.5 * x * x) * NORMAL_PEAK))",),
+    "gelu_tanh": (
+        "g * (0.5 * (1 + (t := tanh(ROOT_2_OVER_PI * (x + 0.044715 * ((s := x * x) * x)))))"
+        " + 0.5 * x * (1 - t * t) * (ROOT_2_OVER_PI * (1 + 0.134145 * s)))",
+    ),
+    "softplus": (
+        "g * (1 if (s := x * a) > b else (z := exp(0 if s > b else b if s >= b else s)) / (z + 1))",
+    ),
+    "elu": ("g * (c * a * exp((x if x < 0 else 0) * c) if x <= 0 else b)",),
+    "hardtanh": ("0 if x <= a else 0 if x >= b else g",),
+    "clamp_min": ("g if x >= a else 0", "g if x < a else 0"),
+    "clamp_max": ("g if x <= a else 0", "g if x > a else 0"),
+    "maximum": tuple(f"0 if {lost} else g * (0.5 if x == a else 1)" for lost in ("x < a", "x > a")),
+    "minimum": tuple(f"0 if {lost} else g * (0.5 if x == a else 1)" for lost in ("x > a", "x < a")),
+}
 
 
 def load(slot: int) -> Expr:
@@ -21,6 +70,11 @@ def relu(x: Expr) -> Expr:
 
 def leaky_relu(x: Expr, slope: Expr) -> Expr:
     return ("select", ("gt", x, ZERO), x, ("mul", x, slope))
+
+
+def rounded(x: Expr, dtype: torch.dtype) -> Expr:
+    """``x`` as a tensor of that type holds it. Kernels compute 16-bit messages in float32."""
+    return (str(dtype).removeprefix("torch."), x) if dtype.itemsize == 2 else x
 
 
 def slots(expr: Expr, kinds: tuple[str, ...] = ("load", "picked")) -> list[int]:
@@ -47,25 +101,16 @@ def shifted(expr: Expr, operands: int, constants: int) -> Expr:
 def _seeds(expr: Expr, seed: Expr) -> list[tuple[Expr, Expr]]:
     """Each argument of a node with the gradient that reaches it."""
     name, *arguments = expr
-    a, b = arguments[0], arguments[-1]
-    if name == "add":
-        return [(a, seed), (b, seed)]
-    if name == "sub":
-        return [(a, seed), (b, ("neg", seed))]
-    if name == "mul":
-        return [(a, ("mul", seed, b)), (b, ("mul", seed, a))]
-    if name == "div":
-        return [(a, ("div", seed, b)), (b, ("mul", ("neg", seed), ("div", expr, b)))]
-    if name == "neg":
-        return [(a, ("neg", seed))]
-    if name == "exp":
-        return [(a, ("mul", seed, expr))]
-    if name == "sigmoid":
-        return [(a, ("mul", ("mul", seed, ("sub", ONE, expr)), expr))]
-    if name == "select":
-        return [(arguments[1], ("select", a, seed, ZERO)), (b, ("select", a, ZERO, seed))]
-    assert name in ("float16", "bfloat16"), name
-    return [(a, seed)]
+    if name == "pow" and arguments[1][0] == "lit":  # the new exponent must be a literal too
+        x, (_, exponent) = arguments
+        slope = ("mul", ("lit", exponent), ("pow", x, ("lit", exponent - 1)))
+        return [(x, ("mul", seed, slope))] if exponent else []
+    values = (seed, expr, *arguments)
+    return [
+        (argument, substituted(formula(text, "g y x a b c"), values))
+        for argument, text in zip(arguments, _GRADIENTS[name], strict=False)
+        if text
+    ]
 
 
 def derivative(expr: Expr, slot: int, seed: Expr) -> Expr | None:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from adaptive_gnn.ops.lowering import align
 from adaptive_gnn.ops.operator import Operator
-from cupy_kernels.computation import Expr, nodes
+from cupy_kernels.computation import Expr
+from cupy_kernels.definitions import evaluate
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "select": torch.where,
@@ -27,17 +28,17 @@ def build_messages(
 ) -> Tensor:
     """``[len(edges), *op.shape]``, from operands that have a row for each of these edge ids."""
     rank = len(op.shape)
-    values: dict[Expr, Tensor] = {}
-    for node in nodes(op.message):
-        name, argument = node[:2]
+
+    def leaf(node: Expr) -> Tensor:
+        name, argument = node
         if name == "load":
-            value = align(gathered[argument], rank).to(real)
-        elif name == "picked":
-            value = align(gathered[argument], rank) == align(edges, rank)
-        elif name in ("const", "lit"):
-            number = constants[argument] if name == "const" else argument
-            value = torch.full((), number, dtype=real, device=edges.device)
-        else:
-            value = (_FUNCTIONS.get(name) or getattr(torch, name))(*(values[a] for a in node[1:]))
-        values[node] = value
-    return values[op.message].expand(len(edges), *op.shape)
+            return align(gathered[argument], rank).to(real)
+        if name == "picked":
+            return align(gathered[argument], rank) == align(edges, rank)
+        number = constants[argument] if name == "const" else argument
+        return torch.full((), number, dtype=real, device=edges.device)
+
+    def primitive(name: str, *arguments: Tensor) -> Tensor:
+        return (_FUNCTIONS.get(name) or getattr(torch, name))(*arguments)
+
+    return evaluate(op.message, leaf, primitive).expand(len(edges), *op.shape)

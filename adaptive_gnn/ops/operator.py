@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from adaptive_gnn.ops.expression import ONE, ZERO, derivative, load, renumber, slots
+from adaptive_gnn.ops.expression import ONE, ZERO, derivative, load, renumber, rounded, slots
 from cupy_kernels.computation import LEAVES, Expr
 
 Shape = tuple[int, ...]
@@ -67,8 +67,8 @@ class Operator:
     @cached_property
     def message(self) -> Expr:
         """``expr`` as it is compared: values that round to the same result are ties."""
-        if self.is_extreme and self.dtype.itemsize == 2 and self.expr[0] != "load":
-            return (dtype_name(self.dtype), self.expr)
+        if self.is_extreme and self.expr[0] != "load":
+            return rounded(self.expr, self.dtype)
         return self.expr
 
     @cached_property

@@ -13,7 +13,8 @@ from adaptive_gnn.selector.menu import Menu
 from adaptive_gnn.selector.problem import Problem
 from adaptive_gnn.selector.table import COLUMNS, Layout, Table
 from adaptive_gnn.structure.profile import Profile
-from cupy_kernels.computation import ITEM_BYTES, LEAVES, Computation, nodes
+from cupy_kernels.computation import ITEM_BYTES, Computation
+from cupy_kernels.definitions import steps
 from cupy_kernels.schedule import Schedule, vector_length
 
 _OPERATOR = (
@@ -34,7 +35,20 @@ _LAYOUT = Layout((*_OPERATOR, *_GRAPH, *_DEVICE, *_SHAPE, *_SETTING))
 add_estimates(_LAYOUT)
 NAMES = tuple(_LAYOUT.names)
 _NO_PROFILE = Profile(*[0.0] * len(Profile._fields))
-_SLOW = ("div", "exp", "sigmoid")
+_SLOW = {
+    "div",
+    "sqrt",
+    "pow",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sigmoid",
+    "tanh",
+    "erf",
+    "sin",
+    "cos",
+}
 
 
 @lru_cache(maxsize=4096)
@@ -47,11 +61,11 @@ def _operator_features(computation: Computation, heads: int, depth: int) -> tupl
         size[at] += items[spread] * ITEM_BYTES[dtype]
         loads[at] += 1
         narrow += at in ("col", "edge") and spread in ("head", "scalar")
-    steps = [node[0] for node in nodes(computation.expr) if node[0] not in LEAVES]
+    names = steps(computation.expr)
     results = heads if computation.reduce == "dot" else width
     return (
         *(size["col"], size["edge"], size["row"], results * ITEM_BYTES[computation.out_dtype]),
-        *(loads["col"], loads["edge"], narrow, len(steps), sum(step in _SLOW for step in steps)),
+        *(loads["col"], loads["edge"], narrow, len(names), sum(name in _SLOW for name in names)),
         *(computation.reduce in ("max", "min"), computation.ties != "none"),
         ITEM_BYTES[computation.real],
         # The passes that the sort-free form needs after its kernel.

@@ -24,6 +24,8 @@ NEW_EDGES, PLAIN_SUM_EDGES, SOFTMAX_EDGES, SEGMENT_ROWS = 2**17, 2**22, 2**11, 2
 """From these sizes on, our kernels take even the first call."""
 NEW_EDGES_ON_GPU = 2**19 if HAS_CUDA else 0
 FAMILIAR_AFTER = 12
+LAZY_WORK, LAZY_WIDTH, LAZY_WORK_ON_GPU = 2**18, 8, 2**24
+"""Edges x features, and on the CPU also features, from which a lazy tensor repays its host time."""
 _WIDE_FEATURES, _WIDE_DEGREE = 512, 16
 
 _CPU = torch.device("cpu")
@@ -71,6 +73,16 @@ def takes_aggregation(
         (finite and op == "copy_lhs" and relation.device != _CPU)
         or not wants_gradient([t for t in operands if t is not None])
     )
+
+
+def leaves_gather(relation: Relation, width: int, dtype: torch.dtype) -> bool:
+    """Whether a user-defined function is faster with DGL's gather than with a lazy tensor."""
+    work = relation.rows["e"] * width
+    if relation.device == _CPU:
+        is_small = work < LAZY_WORK or width < LAZY_WIDTH
+    else:
+        is_small = work < LAZY_WORK_ON_GPU
+    return is_small and dtype in _EXACT and is_allowed()
 
 
 def leave_wide_sum(relation: Relation, op: str, reduce: str, x: Tensor) -> None:

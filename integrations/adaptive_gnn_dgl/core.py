@@ -1,4 +1,4 @@
-"""Built-in functions on one edge type, without the slice and the views that DGL makes for a call.
+"""Message passing on one edge type, without the slice and the views that DGL makes for a call.
 
 That is most of a call's host time. Pairs for which DGL stores every message are fused too.
 """
@@ -17,7 +17,7 @@ from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
-from adaptive_gnn_dgl import bypass, spmm
+from adaptive_gnn_dgl import bypass, spmm, user_functions
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Declined, Seam, Shortcut, module
@@ -82,6 +82,8 @@ def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
+    if type(rfunc) is SimpleReduceFunction and not core.is_builtin(mfunc):
+        return user_functions.message_passing(g, mfunc, rfunc, afunc)
     is_stored = _is_built_in_pair(mfunc, rfunc) and not _is_fused_in_dgl(mfunc.name, rfunc.name)
     frames = frames_of(g) if is_stored and afunc is None else None
     if frames and (call := _call(g, mfunc, frames)):
@@ -133,10 +135,12 @@ def _update_all(
 def _apply_edges(
     original: Callable[..., None], g: Any, func: Any, edges: Any = ALL, etype: Any = None
 ) -> None:
-    is_plain = type(func) is BinaryMessageFunction and edges is ALL and etype is None
-    if is_plain and (frames := frames_of(g)):
+    frames = frames_of(g) if edges is ALL and etype is None else None
+    if frames and type(func) is BinaryMessageFunction:
         lhs, rhs = frames[func.lhs][func.lhs_field], frames[func.rhs][func.rhs_field]
         frames[2][func.out_field] = getattr(ops, func.name)(g, lhs, rhs)
+    elif frames and not core.is_builtin(func):
+        g._set_e_repr(0, ALL, core.invoke_edge_udf(g, ALL, g.canonical_etypes[0], func))
     else:
         original(g, func, edges, etype)
 

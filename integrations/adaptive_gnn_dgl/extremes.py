@@ -13,24 +13,32 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import autograd, winners
 from adaptive_gnn.ops.dispatch import execute
+from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operator, describe
 from adaptive_gnn.ops.plan import Result
-from adaptive_gnn_dgl.messages import Message
+from adaptive_gnn_dgl.messages import Chain, Message
 
 IDENTITIES = {"max": -math.inf, "min": math.inf}
+_COPY = load(0)
 
 
 @lru_cache(maxsize=1024)
-def _without_nan(op: Operator) -> Operator:
-    identity = ("const", 0)
+def _without_nan(op: Operator, num_constants: int) -> Operator:
+    identity = ("const", num_constants)
     beats = ("gt", op.expr, identity) if op.reduce == "max" else ("gt", identity, op.expr)
     expr = ("select", beats, op.expr, identity)
     return describe(expr, op.operands, op.shape, "v", op.reduce, op.out_shape, op.dtype, op.ties)
 
 
-def _forward(op: Operator, graph: Graph, empty: Tensor | None, tensors: Sequence[Tensor]) -> Result:
-    identity = IDENTITIES[op.reduce]
-    out, ties = execute(_without_nan(op), graph, tensors, (identity,), None)
+def _forward(
+    op: Operator,
+    graph: Graph,
+    empty: Tensor | None,
+    constants: autograd.Constants,
+    tensors: Sequence[Tensor],
+) -> Result:
+    identity, guarded = IDENTITIES[op.reduce], _without_nan(op, len(constants))
+    out, ties = execute(guarded, graph, tensors, (*constants, identity), None)
     if empty is None:
         winners.drop_infinite(graph, out, ties)
         return out, ties
@@ -46,31 +54,36 @@ class Extreme(torch.autograd.Function):
     """Its gradients are those of the plain maximum, which need not keep the messages."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Graph, Tensor | None], *tensors: Tensor) -> Tensor:
-        op, graph, _ = ctx.call = call
-        out, ties = _forward(*call, tensors)
-        saved = autograd.operands_to_save(op.gradients(graph._index_dtype), tensors)
+    def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
+        op, graph, empty, constants, gradients = ctx.call = call
+        out, ties = _forward(op, graph, empty, constants, tensors)
+        saved = autograd.operands_to_save(gradients, tensors)
         ctx.save_for_backward(*saved, ties)
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, _ = ctx.call
+        op, graph, _, constants, gradients = ctx.call
         *saved, ties = ctx.saved_tensors
-        if len(saved) == 1 and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
+        if op.expr == _COPY and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
             return None, winners.route(graph, grads[0], ties)
-        gradients, wanted = op.gradients(graph._index_dtype), ctx.needs_input_grad[1:]
-        available = (*saved, grads[0], ties)
-        return None, *autograd.run_gradients(op, gradients, wanted, graph, available, (), None)
+        wanted, available = ctx.needs_input_grad[1:], (*saved, grads[0], ties)
+        return None, *autograd.run_gradients(
+            op, gradients, wanted, graph, available, constants, None
+        )
 
 
 _apply = autograd.direct_apply(Extreme)
 
 
-def extreme(message: Message, reduce: str, graph: Graph, empty_rows: Tensor | None) -> Tensor:
+def extreme(
+    message: Message | Chain, reduce: str, graph: Graph, empty_rows: Tensor | None
+) -> Tensor:
     """The ``empty_rows`` are infinite. With None, they and all other infinities are zeros."""
     if autograd.wants_gradient(message.tensors):
-        call = (message.operator(reduce, "first"), graph, empty_rows)
+        op = message.operator(reduce, "first")
+        call = (op, graph, empty_rows, message.constants, message.gradients(op, graph._index_dtype))
         out: Tensor = _apply(call, *message.tensors)
         return out
-    return _forward(message.operator(reduce), graph, empty_rows, message.tensors)[0]
+    op = message.operator(reduce)
+    return _forward(op, graph, empty_rows, message.constants, message.tensors)[0]

@@ -1,4 +1,4 @@
-"""DGL's built-in message functions as operators."""
+"""DGL's message functions as operators."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import torch
 from dgl import DGLError
 from torch import Tensor
 
-from adaptive_gnn.ops.expression import load
+from adaptive_gnn.lazy import message as lazy
+from adaptive_gnn.ops.autograd import Constants, Gradients, wants_gradient
+from adaptive_gnn.ops.expression import ZERO, load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.relations import Relation
@@ -26,6 +28,48 @@ class Message(NamedTuple):
     def operator(self, reduce: str, ties: str = "none") -> Operator:
         traits = tuple([(tensor.shape[1:], tensor.dtype) for tensor in self.tensors])
         return _operator(self.op, self.sides, traits, reduce, ties)
+
+    @property
+    def constants(self) -> Constants:
+        return ()
+
+    @staticmethod
+    def gradients(op: Operator, index: torch.dtype) -> Gradients:
+        return op.gradients(index)
+
+
+class Chain(NamedTuple):
+    """What a user-defined function returned, in the form of a :class:`Message`."""
+
+    per_edge: Operator
+    tensors: tuple[Tensor, ...]
+    constants: Constants
+
+    @classmethod
+    def of(cls, message: lazy.Message, dst: lazy.End, reduce: str, index: torch.dtype) -> Chain:
+        """For a max or min onto ``dst``."""
+        tensors = message.tensors()
+        if wants_gradient(tensors):
+            gradients = cls.gradients(message.operator(dst, reduce, "first"), index)
+            message.detach_from_caller(tensors, gradients)
+        return cls(message.operator(dst), tuple(tensors), message.constants)
+
+    @property
+    def sides(self) -> str:
+        return "".join([operand.side for operand in self.per_edge.operands])
+
+    def operator(self, reduce: str, ties: str = "none") -> Operator:
+        op = self.per_edge
+        return describe(op.expr, op.operands, op.shape, "v", reduce, op.shape, op.dtype, ties)
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def gradients(op: Operator, index: torch.dtype) -> Gradients:
+        """Autograd takes an edge that lost through the function too, where 0 * inf is NaN."""
+        count, result = len(op.operands), Operand("v", op.shape, op.dtype)
+        seed = ("select", ("picked", count + 1), load(count), ZERO)
+        extras = (result, result._replace(dtype=index))
+        return tuple(op.pull_back(slot, seed, extras) for slot in range(count))
 
 
 def message_of(relation: Relation, op: str, lhs: Any, rhs: Any, sides: str) -> Message:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from adaptive_gnn import devices, reporting
+from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.ops.operator import FLOATS
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_dgl.relations import Relation
@@ -32,6 +33,8 @@ def obstacle(device: torch.device) -> str | None:
 def plain(value: Any, name: str) -> Tensor:
     if not isinstance(value, Tensor):
         raise DGLError(f"{name} must be a tensor, got {type(value).__name__}")
+    if type(value) is Lazy:  # from a user-defined function
+        value = value.plain("one of DGL's operators")
     if type(value).__torch_dispatch__ is not _PLAIN_DISPATCH:
         raise Declined(f"{name} is a {type(value).__name__}")
     if value.layout is not torch.strided or value.is_nested:
@@ -41,11 +44,16 @@ def plain(value: Any, name: str) -> Tensor:
     return value
 
 
-def autocast(tensor: Tensor) -> Tensor:
+def autocast_dtype(dtype: torch.dtype, is_cuda: bool) -> torch.dtype:
     """DGL's kernels follow autocast on a GPU only."""
-    if tensor.is_cuda and tensor.dtype != torch.float64 and torch.is_autocast_enabled("cuda"):
-        return tensor.to(torch.get_autocast_dtype("cuda"))
-    return tensor
+    if is_cuda and dtype != torch.float64 and torch.is_autocast_enabled("cuda"):
+        return torch.get_autocast_dtype("cuda")
+    return dtype
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    dtype = autocast_dtype(tensor.dtype, tensor.is_cuda)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
 def floats(value: Any, name: str) -> Tensor:

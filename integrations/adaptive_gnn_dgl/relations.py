@@ -18,7 +18,9 @@ from dgl import heterograph_index as indices
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.lazy.message import End
 from adaptive_gnn.replaying import scope
+from adaptive_gnn.structure.cache import Known
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.survey import survey
 from adaptive_gnn_dgl.replacing import Override, Seam
@@ -139,6 +141,13 @@ class Relation:
                 graph._dst, graph._ids("u"), graph.num_dst, graph.num_src
             )
         return self._flipped
+
+    @cached_property
+    def lazy_ends(self) -> tuple[End, End]:
+        """The sources and destinations, as lazy tensors gather by them."""
+        src, dst = (Known(self.graph._ids(side)) for side in "uv")
+        dst.keep((src.ids, self.rows["u"], self.rows["v"]), self.graph)  # with its sorted forms
+        return (src, self.rows["u"]), (dst, self.rows["v"])
 
     @cached_property
     def empty_rows(self) -> Tensor:

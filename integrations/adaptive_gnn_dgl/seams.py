@@ -16,6 +16,7 @@ _MODULES = (
     "relations",
     "spmm",
     "sddmm",
+    "user_functions",
     "core",
     "softmax",
     "segment",

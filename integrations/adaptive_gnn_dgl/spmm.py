@@ -16,17 +16,17 @@ from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.joint import joint
-from adaptive_gnn_dgl.messages import Message, message_of
+from adaptive_gnn_dgl.messages import Chain, Message, message_of
 from adaptive_gnn_dgl.relations import GraphIndex, Relation, all_relations, relation_of
 from adaptive_gnn_dgl.replacing import Declined, Seam, module
 
 
-def aggregate(relation: Relation, message: Message, reduce: str, finite: bool) -> Tensor:
+def aggregate(relation: Relation, message: Message | Chain, reduce: str, finite: bool) -> Tensor:
     """A ``finite`` max or min has zeros for infinities, as DGL's has on a graph without edges."""
-    if message.op == "dot":
+    if type(message) is Message and message.op == "dot":
         raise DGLError("gspmm has no op 'dot': reduce the result of gsddmm")
     if reduce in ("sum", "mean"):
-        return apply(message.operator(reduce), relation.graph, message.tensors)
+        return apply(message.operator(reduce), relation.graph, message.tensors, message.constants)
     if reduce not in IDENTITIES:
         raise DGLError(f"reduce_op must be sum, mean, max or min, got {reduce!r}")
     graph, order = relation.graph, None

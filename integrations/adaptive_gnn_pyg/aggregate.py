@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
+from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.structure import cache
-from adaptive_gnn_pyg import eligibility, reduction
+from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
 from adaptive_gnn_pyg.layers.unobserved import plain_reduction
 from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.scatter import scatter
@@ -16,10 +17,15 @@ from adaptive_gnn_pyg.scatter import scatter
 
 def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
     is_plain = ptr is None and type(index) is Tensor and type(dim_size) is int
+    module = layer._modules.get("aggr_module")
     try:
         # The layers of Python in between cost a small graph as much as the patch adds to it.
-        if is_plain and (reduce := plain_reduction(layer._modules.get("aggr_module"))):
+        if is_plain and (reduce := plain_reduction(module)):
             return scatter(inputs, index, layer.node_dim, dim_size, reduce)
+        if is_plain and type(inputs) is Lazy:
+            out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
+            if out is not None:
+                return out
         reduction.check_for_stock(index, dim_size)
         return _AGGREGATE.original(layer, inputs, index, ptr, dim_size)
     except eligibility.BadIndex:

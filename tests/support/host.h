@@ -20,6 +20,16 @@ template <class To, class From> To reinterpret(From value) {
   return result;
 }
 
+// CUDA declares these for both types.
+#define OVERLOAD(name) \
+  inline float name(float x) { return __builtin_##name##f(x); } \
+  inline double name(double x) { return __builtin_##name(x); }
+OVERLOAD(expm1) OVERLOAD(log) OVERLOAD(log1p) OVERLOAD(sqrt) OVERLOAD(tanh) OVERLOAD(erf)
+OVERLOAD(sin) OVERLOAD(cos) OVERLOAD(fabs)
+#undef OVERLOAD
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
+
 inline float half_to_float(unsigned short bits) { return reinterpret<_Float16>(bits); }
 inline unsigned short float_to_half(float x) { return reinterpret<unsigned short>(_Float16(x)); }
 inline int to_bits(float value) { return reinterpret<int>(value); }

@@ -16,6 +16,7 @@ from torch.utils import dlpack
 
 from adaptive_gnn import devices
 from adaptive_gnn.cpu.plan import CpuPlan
+from adaptive_gnn.lazy.tensor import Lazy
 
 CPU = torch.device("cpu")
 COUNT = 2
@@ -27,7 +28,8 @@ CONVERSIONS = {"to", "cuda", "cpu", "type_as"}
 
 def holders(tensor):
     """Views share the mark on the storage; that on the tensor survives pickling."""
-    return [tensor.untyped_storage(), tensor] if tensor.layout is torch.strided else [tensor]
+    has_storage = type(tensor) is not Lazy and tensor.layout is torch.strided
+    return [tensor.untyped_storage(), tensor] if has_storage else [tensor]
 
 
 def mark_of(tensor):
@@ -70,6 +72,9 @@ class SimulatedGpu(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        if Lazy in types and torch._C._is_torch_function_enabled():
+            with self:
+                return Lazy.__torch_function__(func, types, args, kwargs)
         if name == "__get__":
             return self.read(func, args[0])
         if name in CONVERSIONS:
@@ -166,10 +171,14 @@ def simulated_gpu():
         with torch._C.DisableTorchFunction():
             return gpu.marked(run_plan(plan, tensors, constants), resolve(places.pop()))
 
+    def make_lazy(cell, shape, dtype, device, make=Lazy.make):
+        return gpu.marked(make(cell, shape, dtype, CPU), resolve(device))
+
     stream, selected = SimpleNamespace(cuda_stream=0), [0]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dlpack, "to_dlpack", to_dlpack)
         patch.setattr(CpuPlan, "run", run)
+        patch.setattr(Lazy, "make", staticmethod(make_lazy))
         patch.setattr(devices, "KERNEL_DEVICE", "none")
         patch.setattr(devices, "is_on_host", lambda tensor: True)
         patch.setattr(devices, "obstacle", lambda device_type: None)

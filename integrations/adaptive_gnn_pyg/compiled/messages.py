@@ -9,20 +9,17 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.nn import functional
 
-from adaptive_gnn.ops.expression import leaky_relu, load, relu
+from adaptive_gnn.lazy import calls
+from adaptive_gnn.ops.expression import load, rounded
 from adaptive_gnn.ops.operator import FLOATS
 from cupy_kernels.computation import Expr
 
-_ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "neg": 1, "relu": 1, "sigmoid": 1}
-_NAMES: dict[Any, str] = {
-    **{name: name for name in _ARITY},
-    **{getattr(torch, name): name for name in _ARITY},
-    **{getattr(operator, name): name for name in ("add", "sub", "mul", "neg")},
+_ARITHMETIC: dict[Any, str] = {
+    **{name: name for name in ("add", "sub", "mul", "div")},
+    **{getattr(torch, name): name for name in ("add", "sub", "mul", "div")},
+    **{getattr(operator, name): name for name in ("add", "sub", "mul")},
     operator.truediv: "div",
-    functional.relu: "relu",
-    functional.leaky_relu: "leaky_relu",
 }
 
 
@@ -58,18 +55,20 @@ def _is_plain(value: Any) -> bool:
     return type(value) is torch._subclasses.FakeTensor and value.layout is torch.strided
 
 
-def _step(node: Node) -> tuple[str, tuple[Any, ...]] | None:
-    """The name and the arguments of an element-wise operation that is not in place."""
-    name = _NAMES.get(node.target) if node.op in ("call_function", "call_method") else None
-    args, options = node.args, dict(node.kwargs)
-    if node.target is functional.leaky_relu:
-        args = (*args, options.pop("negative_slope", 0.01)) if len(args) == 1 else args
-        args = args[:2] if args[2:] == (False,) else args
-    elif node.target is functional.relu and args[1:] == (False,):
-        args = args[:1]
-    if name is None or len(args) != _ARITY.get(name, 2) or options not in ({}, {"inplace": False}):
+def _step(node: Node) -> calls.Step | None:
+    """An element-wise operation that is not in place."""
+    if node.op not in ("call_function", "call_method"):
         return None
-    return name, args
+    if name := _ARITHMETIC.get(node.target):
+        is_plain = len(node.args) == 2 and not node.kwargs
+        return calls.Step(lambda a, b: (name, a, b), node.args) if is_plain else None
+    step = calls.read(node.target, node.args, dict(node.kwargs))
+    if step is None:
+        return None
+    if not all(_is_plain(t) and t.dtype in FLOATS for t in map(example, step.operands)):
+        return None
+    constants = step.constants_for(example(step.operands[0]).dtype)
+    return None if constants is None else step._replace(constants=constants)
 
 
 def _reads_values(user: Node) -> bool:
@@ -113,7 +112,7 @@ class Message:
         if sum(map(_reads_values, node.users)) > 1:
             return False
         step = _step(node)
-        return any(map(self._gathers, step[1])) if step else self._gathered_side(node) is not None
+        return any(map(self._gathers, step.operands)) if step else bool(self._gathered_side(node))
 
     def _load(self, node: Any, reader: Node, side: str) -> Expr:
         self.sides += side
@@ -138,9 +137,14 @@ class Message:
             return self._load(node.args[0], node, side)
         step = _step(node)
         assert step is not None
-        arguments: list[Any] = [self._argument(argument, node) for argument in step[1]]
+        values = (*step.operands, *step.constants)
+        arguments: list[Any] = [self._argument(value, node) for value in values]
         if None in arguments:
             return None
-        build: Any = {"relu": relu, "leaky_relu": leaky_relu}.get(step[0])
-        expr: Expr = build(*arguments) if build else (step[0], *arguments)
-        return expr
+        if step.compares:
+            for i, operand in enumerate(map(example, step.operands)):
+                # A tensor without dimensions takes the type of the result.
+                arguments[i] = rounded(
+                    arguments[i], (operand if operand.dim() else example(node)).dtype
+                )
+        return step.build(*arguments)

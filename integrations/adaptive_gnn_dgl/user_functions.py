@@ -1,0 +1,197 @@
+"""User-defined message functions, which get lazy tensors from ``edges.src`` and ``edges.dst``.
+
+Once a function has been called, nothing here may decline, or DGL would call it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+import torch
+from dgl import EID, NID, core
+from dgl import function as fn
+from dgl.base import ALL, is_all
+from dgl.frame import Column, Frame
+from dgl.udf import EdgeBatch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.lazy import functions
+from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.lazy.tensor import Lazy, defer
+from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
+from adaptive_gnn.replaying import scope
+from adaptive_gnn_dgl import bypass, operands, spmm
+from adaptive_gnn_dgl.messages import Chain
+from adaptive_gnn_dgl.relations import Relation, relation_of
+from adaptive_gnn_dgl.replacing import Seam
+
+functions.register()
+
+_COORDINATES = 3
+
+
+class _Gathered(Frame):
+    """``frame.subframe(ids)``, whose columns are lazy tensors where that pays."""
+
+    def __init__(self, frame: Any, relation: Relation, end: End, function: Any) -> None:
+        vars(self).update(vars(frame.subframe(end[0].ids.values)))
+        self._relation, self._end, self._name = relation, end, _name_of(function)
+        self._is_own = str(getattr(function, "__module__", "")).startswith("dgl.")
+        self._unread = {
+            name: (self._columns[name], column.clone()) for name, column in frame._columns.items()
+        }
+
+    def __getitem__(self, name: Any) -> Any:
+        rows, table = self._unread.pop(name, (None, None))
+        if (
+            rows is not None
+            and not torch.compiler.is_dynamo_compiling()
+            and rows is self._columns.get(name)
+            and rows.index is not None
+            and _is_worth_deferring(self._relation, table)
+            and self._is_readable(table.data)
+        ):
+            copies = "for backward" if self._is_own else "always"
+            message = Message.of_rows(table.data, 0, self._end, self._name, copies)
+            rows.data = defer(message._replace(strict=False))
+        return super().__getitem__(name)
+
+    def _is_readable(self, tensor: Any) -> bool:
+        return (
+            type(tensor) in PLAIN_TYPES
+            and tensor.layout is torch.strided
+            and not tensor.is_nested
+            and tensor.device == self._relation.device
+            and tensor.shape[0] == self._end[1]
+            and _obstacle(tensor.device) is None
+        )
+
+
+def _is_worth_deferring(relation: Relation, column: Any) -> bool:
+    """Not if copying the table would cost more than gathering, nor for coordinates and scores,
+    which save little and whose gradients are often asked for."""
+    if type(column) is not Column or column.dtype not in FLOATS:
+        return False
+    width = prod(column.shape)
+    return (
+        width > _COORDINATES
+        and not bypass.leaves_gather(relation, width, column.dtype)
+        and len(column) <= 2 * relation.rows["e"]
+    )
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
+
+
+def _obstacle(device: torch.device) -> str | None:
+    step = scope.active and scope.current()
+    if torch._C._len_torch_dispatch_stack() > (step.dispatch_modes if step else 0):
+        return "a dispatch mode"
+    return operands.obstacle(device)
+
+
+def _served_relation(g: Any, function: Any, is_last_step: bool) -> Relation | None:
+    """A built-in reducer that follows counts the call towards the graph's familiarity itself."""
+    if g._graph.number_of_etypes() != 1:
+        return None
+    relation = relation_of(g._graph)
+    if not relation.rows["e"]:
+        return None
+    columns = (column for frame in g._node_frames for column in frame._columns.values())
+    if bypass.takes(relation) or not any(_is_worth_deferring(relation, c) for c in columns):
+        relation.bypassed_calls += is_last_step
+        reporting.fallback_calls[_name_of(function), "small input"] += 1
+    elif reason := _obstacle(relation.device):
+        reporting.fallback_calls[_name_of(function), reason] += 1
+    else:
+        return relation
+    return None
+
+
+def _call(g: Any, relation: Relation, etype: Any, function: Any, eids: Tensor | None) -> Any:
+    types = g._graph.metagraph.find_edge(0)
+    src, dst = (
+        _Gathered(g._node_frames[ntype], relation, end, function)
+        for ntype, end in zip(types, relation.lazy_ends, strict=True)
+    )
+    if eids is None:
+        eids = torch.arange(relation.rows["e"], dtype=g.idtype, device=relation.device)
+    return function(EdgeBatch(g, eids, etype, src, g._edge_frames[0], dst))
+
+
+def _computed(results: Any) -> Any:
+    """With real tensors for the lazy ones."""
+    if not isinstance(results, Mapping):
+        return results
+    results = dict(results.items())  # a frame's values() are its columns
+    lazy = {id(value): value for value in results.values() if type(value) is Lazy}
+    real = {key: _values_of(value) for key, value in lazy.items()}
+    return {name: real.get(id(value), value) for name, value in results.items()}
+
+
+def _values_of(lazy: Lazy) -> Tensor:
+    message = lazy.pending()
+    if message is None:
+        return lazy.plain("a result")
+    lazy.cell.consumed = True
+    return message.evaluate()
+
+
+def _invoke_edge_udf(
+    original: Callable[..., Any],
+    graph: Any,
+    eid: Any,
+    etype: Any,
+    func: Any,
+    *,
+    orig_eid: Any = None,
+) -> Any:
+    relation = _served_relation(graph, func, is_last_step=True) if is_all(eid) else None
+    if relation is None:
+        return original(graph, eid, etype, func, orig_eid=orig_eid)
+    return _computed(_call(graph, relation, etype, func, orig_eid))
+
+
+def _fused(relation: Relation, value: Any, reduce: str) -> Tensor | None:
+    message = value.pending() if type(value) is Lazy else None
+    ends = relation.lazy_ends
+    if message is None or message.axis != 0 or any(end not in ends for end in message.ends):
+        return None
+    value.cell.consumed = True
+    dtype = operands.autocast_dtype(message.dtype, relation.device.type == "cuda")
+    message = message._replace(dtype=dtype)
+    if reduce in ("sum", "mean"):
+        return message.aggregate(ends[1], reduce, "none")
+    chain = Chain.of(message, ends[1], reduce, relation.graph._index_dtype)
+    return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
+
+
+def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
+    """DGL's function of that name, for a built-in ``rfunc``."""
+    etype, eids, field = g.canonical_etypes[0], g.edata.get(EID, None), rfunc.msg_field
+    relation, out = _served_relation(g, mfunc, is_last_step=False), None
+    if relation is None:
+        messages = _INVOKE.original(g, ALL, etype, mfunc, orig_eid=eids)
+    else:
+        messages = _call(g, relation, etype, mfunc, eids)
+        if isinstance(messages, Mapping) and field in messages:
+            out = _fused(relation, messages[field], rfunc.name)
+            if out is None:
+                messages = _computed({field: messages[field]})
+    if out is None:
+        ndata = core.invoke_gspmm(g, fn.copy_e(field, field), rfunc, edata=messages)
+    else:
+        ndata = {rfunc.out_field: out}
+    if afunc is None:
+        return ndata
+    ndata |= {name: value for name, value in g.dstdata.items() if name not in ndata}
+    nids = g.dstdata.get(NID, None)
+    return core.invoke_node_udf(g, ALL, g.dsttypes[0], afunc, ndata=ndata, orig_nid=nids)
+
+
+_INVOKE = Seam(core, "invoke_edge_udf", _invoke_edge_udf, traceable=True)
+SEAMS = [_INVOKE]
