@@ -224,9 +224,7 @@ class _Runner:
         elif previous.suite != case.suite:
             self._bench.forget_derived()
         elif previous.sides and previous.subject != case.subject:
-            self._bench.forget_derived(
-                node_task
-            )  # stock PyG may need the room of the others' graphs
+            self._bench.forget_derived(node_task)  # stock PyG may need the room of peers' graphs
         return self._bench
 
     def _restart(self, argv: list[str]) -> None:

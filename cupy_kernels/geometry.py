@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Computation
-from cupy_kernels.schedule import BLOCK_THREADS, Schedule
+from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two
 
 _MAX_BLOCKS = 2**31 - 1
+_SUMMING_BLOCKS = 2**10
 WINNERS_RUN = 8
 """The elements that one thread of ``drop_infinite`` takes."""
 
@@ -59,6 +60,17 @@ def operator_geometry(
     partial = ITEM_BYTES[computation.real] + (computation.ties != "none") * ITEM_BYTES[index]
     words = (tasks, num_edges, heads, depth, group, per_tile, chunk, pieces)
     return Geometry(per_tile * tiles, words, 2 * pieces * width * partial, pieces * tiles)
+
+
+def columns_geometry(rows: int, width: int, itemsize: int) -> tuple[int, int, int, int]:
+    """For ``sum_columns``: the vector's length, lanes, tiles and blocks per tile."""
+    vector = 16 // itemsize
+    while width % vector:
+        vector //= 2
+    lanes = 8 if vector * itemsize == 16 else 32  # a cache line or so
+    lanes = power_of_two(width // vector, lanes)
+    tiles, batch = _ceil(width // vector, lanes), 8 * BLOCK_THREADS // lanes
+    return vector, lanes, tiles, min(_ceil(rows, batch), _ceil(_SUMMING_BLOCKS, tiles))
 
 
 def survey_blocks(count: int) -> int:

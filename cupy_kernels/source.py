@@ -92,6 +92,16 @@ constexpr int BLOCK = {BLOCK_THREADS}, RUN = {WINNERS_RUN};
     return Source(name, "\n".join(parts))
 
 
+def columns_source(dtype: str, vector: int, lanes: int) -> Source:
+    settings = f"""
+using Value = {TYPES[dtype]};
+using Real = {"double" if dtype == "float64" else "float"};
+constexpr int BLOCK = {BLOCK_THREADS}, VEC = {vector}, LANES = {lanes};
+"""
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("sum_columns.cu")]
+    return Source("sum_columns", "\n".join(parts))
+
+
 class SamplingSettings(NamedTuple):
     """What a sampling kernel is specialised on."""
 

@@ -1,15 +1,87 @@
-"""Sums over all rows of a tall matrix, which is what the gradient of a bias is."""
+"""Sums over all rows of a tall matrix, which is what the gradient of a bias is.
+
+PyTorch's own keeps few of a GPU's cores busy on a narrow matrix.
+"""
 
 from __future__ import annotations
 
+from functools import cache
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from adaptive_gnn import devices
+from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
+from adaptive_gnn.ops.plan import readable
+from adaptive_gnn.replaying import scope
+from cupy_kernels import runtime
+from cupy_kernels.geometry import columns_geometry
+from cupy_kernels.source import columns_source
+
+FEWEST_ELEMENTS = 2**25
+"""Below this, the host spends more on our kernel than the GPU saves, unless it is replayed."""
+
+
+def _repays(like: Tensor, elements: int) -> bool:
+    return (
+        (elements >= FEWEST_ELEMENTS or (scope.active is not None and scope.current() is not None))
+        and elements > 0
+        and type(like) is Tensor
+        and like.device.type == devices.KERNEL_DEVICE
+        and like.dtype in FLOATS
+    )
+
+
+@cache
+def _kernel(
+    loader: Any, dtype: torch.dtype, vector: int, lanes: int, device: int
+) -> runtime.Launch:
+    launch: runtime.Launch = loader(columns_source(dtype_name(dtype), vector, lanes), device)
+    return launch
 
 
 def column_sums(matrix: Tensor) -> Tensor:
     """``[rows, width] -> [width]``"""
-    return matrix.sum(0)
+    is_traced = torch.is_grad_enabled() or not torch._C._has_storage(matrix)
+    if is_traced or not (_repays(matrix, matrix.numel()) and matrix.is_contiguous()):
+        return matrix.sum(0)
+    (rows, width), device, matrix = matrix.shape, matrix.get_device(), readable(matrix)
+    vector, lanes, tiles, parts = columns_geometry(rows, width, matrix.itemsize)
+    stream, out = devices.current_stream(device), matrix.new_empty(width)
+    scratch_bytes = parts * width * accumulator(matrix.dtype).itemsize
+    space = devices.workspace(matrix.device, stream, scratch_bytes, tiles)
+    words = [matrix.data_ptr(), out.data_ptr(), *space.addresses, rows, width // vector, parts]
+    kernel = _kernel(runtime.load, matrix.dtype, vector, lanes, device)
+    devices.launch(kernel, device, tiles * parts, stream, words)
+    return out
+
+
+class Biased(torch.autograd.Function):
+    """For a matrix to which the bias has been added, unseen by autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, out: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+        return grads[0], column_sums(grads[0])
+
+
+_biased = direct_apply(Biased)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.nn.functional.linear(x, weight, bias)
+    """As PyTorch's."""
+    if (
+        bias is None
+        or not (x.dim() == 2 and _repays(x, x.shape[0] * bias.numel()))
+        or not (bias.requires_grad and torch.is_grad_enabled() and bias.shape == weight.shape[:1])
+    ):
+        return functional.linear(x, weight, bias)
+    out: Tensor = _biased(functional.linear(x, weight, bias.detach()), bias)
+    return out

@@ -12,7 +12,8 @@ from adaptive_gnn.ops.expression import slots
 from adaptive_gnn.ops.operator import Operator, Shape, accumulator, describe, dtype_name
 from cupy_kernels.computation import Computation, Input
 
-_MAX_WIDTH = 2**30
+_MAX_WIDTH = 2**28
+"""The kernels count a row's bytes in 32 bits."""
 _SPREADS = {(True, True): "full", (True, False): "head", (False, True): "depth"}
 
 

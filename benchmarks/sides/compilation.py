@@ -84,7 +84,7 @@ class Compiled(nn.Module):
         config: Any = importlib.import_module("torch._functorch.config")
         at_once = {_BOTH_PASSES: True} if hasattr(config, _BOTH_PASSES) else {}
         with config.patch(at_once):
-            compiled = torch._dynamo.lookup_backend(BACKEND)(graph, inputs)
+            compiled = torch._dynamo.lookup_backend(BACKEND)(graph, list(inputs))
 
         def run(*arguments: Any) -> Any:
             if not self._runs:

@@ -2,6 +2,8 @@
 
 constexpr int TEAM = LANES * SPLIT;
 constexpr bool MAY_REPEAT = EXTREME && TIES != Ties::share;  // adding an edge twice is harmless
+// More would take more registers than the edges do.
+constexpr int PARTIALS_IN_FLIGHT = TIES == Ties::none && VEC <= 4 ? UNROLL : UNROLL > 2 ? 2 : 1;
 
 struct Worker {
   const Args& args;
@@ -96,23 +98,35 @@ struct Worker {
   }
 
   DEVICE void save_partial(i64 slot) {
-    each_feature([&](int k, int i) {
-      if (slice != 0 || !places[k].live) return;
-      const i64 at = slot * args.width() + places[k].feature + i;
-      partial_values()[at] = totals[k][i].value;
-      if (TIES != Ties::none) partial_ties()[at] = totals[k][i].tie;
-    });
+#pragma unroll
+    for (int k = 0; k < PACKS; ++k) {
+      if (slice != 0 || !places[k].live) continue;
+      Pack<Real, VEC> values;
+      Pack<Index, VEC> ties;
+#pragma unroll
+      for (int i = 0; i < VEC; ++i) {
+        values.values[i] = totals[k][i].value;
+        ties.values[i] = totals[k][i].tie;
+      }
+      const i64 at = slot * args.width() + places[k].feature;
+      store(partial_values(), at, values);
+      if (TIES != Ties::none) store(partial_ties(), at, ties);
+    }
   }
 
   DEVICE void reduce_partials(Index first_piece, Index parts) {
     clear();
-#pragma unroll 4
+#pragma unroll PARTIALS_IN_FLIGHT
     for (Index part = slice; part < parts; part += SPLIT) {
-      each_feature([&](int k, int i) {
-        const i64 at = slot(first_piece, part) * args.width() + places[k].feature + i;
-        totals[k][i].merge({load_shared_by_blocks(partial_values() + at),
-                            TIES == Ties::none ? 0 : load_shared_by_blocks(partial_ties() + at)});
-      });
+#pragma unroll
+      for (int k = 0; k < PACKS; ++k) {
+        const i64 at = slot(first_piece, part) * args.width() + places[k].feature;
+        const auto values = load_published<VEC>(partial_values() + at);
+        Pack<Index, VEC> ties = {};
+        if (TIES != Ties::none) ties = load_published<VEC>(partial_ties() + at);
+#pragma unroll
+        for (int i = 0; i < VEC; ++i) totals[k][i].merge({values[i], ties[i]});
+      }
     }
     merge_slices();
   }

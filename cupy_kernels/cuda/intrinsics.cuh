@@ -67,6 +67,9 @@ DEVICE int arrive(int* counter) {
 
 // Reads what another block has written during this launch, which L1 may not have seen.
 template <class T> DEVICE T load_shared_by_blocks(const T* address) { return __ldcg(address); }
+DEVICE void load16_shared_by_blocks(void* target, const void* address) {
+  *static_cast<int4*>(target) = __ldcg(static_cast<const int4*>(address));
+}
 
 template <class T> DEVICE T atomic_add(T* address, T value) { return atomicAdd(address, value); }
 DEVICE long long atomic_add(long long* address, long long value) {

@@ -27,6 +27,21 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
   DEVICE T operator[](int i) const { return values[N == 1 ? 0 : i]; }
 };
 
+// A pack that another block has written during this launch.
+template <int N, class T> DEVICE Pack<T, N> load_published(const T* address) {
+  Pack<T, N> pack;
+  constexpr int STEP = N * sizeof(T) % 16 ? 1 : 16 / sizeof(T);
+#pragma unroll
+  for (int i = 0; i < N; i += STEP) {
+    if constexpr (STEP == 1) {
+      pack.values[i] = load_shared_by_blocks(address + i);
+    } else {
+      load16_shared_by_blocks(pack.values + i, address + i);
+    }
+  }
+  return pack;
+}
+
 enum class At { row, col, edge, all };
 enum class Spread { full, head, depth, scalar };
 enum class Reduce { none, dot, sum, mean, max, min };

@@ -9,6 +9,7 @@ from cupy_kernels.source import (
     SAMPLING_KERNELS,
     SamplingSettings,
     Source,
+    columns_source,
     ids_source,
     operator_source,
     sampling_source,
@@ -80,6 +81,13 @@ def test_buckets_kernel(capability, name):
 @pytest.mark.parametrize("name", ["drop_infinite", "route"])
 def test_winners_kernel(capability, types, name):
     assert compile_source(winners_source(name, *types), capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype", "vector"), [(80, "bfloat16", 8), (90, "float64", 1)]
+)
+def test_columns_kernel(capability, dtype, vector):
+    assert compile_source(columns_source(dtype, vector, 8), capability).startswith(b"\x7fELF")
 
 
 def sampling_variants(name):

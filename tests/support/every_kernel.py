@@ -3,7 +3,7 @@
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops import attention, winners
+from adaptive_gnn.ops import attention, columns, winners
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
@@ -11,6 +11,7 @@ from adaptive_gnn.sampling.groups import GroupSampler
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.structure import clusters
 from adaptive_gnn.structure.bounds import row_bounds
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle, sampling
@@ -65,6 +66,10 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
+    columns.FEWEST_ELEMENTS = 1
+    with torch.no_grad():
+        columns.column_sums(torch.randn(700, 36, device="cuda"))
+    clusters._labels(square._dst.offsets(23), square._sorted_neighbours("v"))
     attend("cuda")
     sample("cuda")
     torch.cuda.synchronize()

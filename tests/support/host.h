@@ -67,6 +67,10 @@ inline void fence() {}
 inline int arrive(int* counter) { return (*counter)++; }
 
 template <class T> T load_shared_by_blocks(const T* address) { return *address; }
+inline void load16_shared_by_blocks(void* target, const void* address) {
+  if ((unsigned long long)address % 16) __builtin_trap();
+  __builtin_memcpy(target, address, 16);
+}
 template <class T> T atomic_add(T* address, T value) {
   const T old = *address;
   *address += value;
