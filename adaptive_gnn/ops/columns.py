@@ -1,6 +1,6 @@
 """Sums over all rows of a tall matrix, which is what the gradient of a bias is.
 
-PyTorch's own keeps few of a GPU's cores busy on a narrow matrix.
+PyTorch's own is far from a GPU's bandwidth on a narrow matrix, and takes a large buffer.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from cupy_kernels import runtime
 from cupy_kernels.geometry import columns_geometry
 from cupy_kernels.source import columns_source
 
-FEWEST_ELEMENTS = 2**25
+FEWEST_ELEMENTS = 2**22
 """Below this, the host spends more on our kernel than the GPU saves, unless it is replayed."""
 
 
