@@ -68,16 +68,18 @@ struct Forward {
 
   DEVICE void write(Index row, bool is_empty) {
     const Real inverse = is_empty ? Real(0) : 1 / (state[TOTAL] + Real(args.floor));
-    each_feature([&](int k, int i) { state[k * VEC + i] *= inverse; });
-    if (args.out) spot.write<Real, Spread::full>(args.out, row, state);
     if constexpr (TANGENTS) {
+      // Both terms are rounded alike, so they cancel exactly where one edge has all the weight.
       Real* tilted = state + TILTED;
+      const Real mean = is_empty ? Real(0) : tilted[TOTAL] / (state[TOTAL] + Real(args.floor));
       each_feature([&](int k, int i) {
         const int j = k * VEC + i;
-        tilted[j] = multiply_add(-tilted[TOTAL], state[j], tilted[j]) * inverse;
+        tilted[j] = (tilted[j] - mean * state[j]) * inverse;
       });
       spot.write<Real, Spread::full>(args.tangents, row, tilted);
     }
+    each_feature([&](int k, int i) { state[k * VEC + i] *= inverse; });
+    if (args.out) spot.write<Real, Spread::full>(args.out, row, state);
     if (args.addend) {
       Held<Out, Spread::full> addend;
       addend.load(args.addend, row, spot, args.addend_pitch);

@@ -30,7 +30,8 @@ struct Backward {
     own.grad.load(args.grad, row, spot);
     const Statistics statistics = *spot.address<Spread::head>(args.statistics, row);
     own.digest = {{statistics[0], statistics[1], times_grad(out), fixed.carried()}};
-    const Real of_carried = TANGENTS ? times_grad(tangents) * Real(args.scale) : Real(0);
+    Real of_carried = TANGENTS ? times_grad(tangents) * Real(args.scale) : Real(0);
+    if (statistics[1] == 0) of_carried = 0;  // an empty row passes nothing on, not even NaN
     if (!is_first_part) return;
     if (args.digests && spot.leads()) *spot.address<Spread::head>(args.digests, row) = own.digest;
 #define WRITE_CARRIED(n, T, at, spread) \

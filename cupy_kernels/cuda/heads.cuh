@@ -30,9 +30,10 @@ struct Spot {
   DEVICE bool live(int k) const { return (k + 1) * LANES * VEC <= DEPTH || offset(k) < DEPTH; }
   DEVICE bool leads() const { return has_head && lane == 0; }
 
+  // With a DEPTH of 1, columns of a wider matrix are values per head too.
   template <Spread SPREAD, class T>
   DEVICE T* address(T* table, i64 row, int k = 0, i64 pitch = WIDTH) const {
-    if (SPREAD == Spread::head) return table + head + row * HEADS;
+    if (SPREAD == Spread::head) return table + head + row * (DEPTH == 1 ? pitch : HEADS);
     return table + (head * DEPTH + (live(k) ? offset(k) : 0)) + row * pitch;
   }
 

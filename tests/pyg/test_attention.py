@@ -6,6 +6,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 
 import adaptive_gnn as ag
+from adaptive_gnn.ops.attention import rule
 from tests.support import oracle
 from tests.support.attention import ON_GPU_ONLY, force, fused_calls
 from tests.support.patched import NUM_NODES, assert_same, edge_index, outputs_and_gradients, randn
@@ -95,6 +96,31 @@ def test_one_product_and_one_step_of_autograd(cuda_backend, name, step):
     assert sum("mmbackward" in s.lower() or "Linear" in s for s in steps) == 1
     assert_same(torch.no_grad()(lambda: layer(x, edges)))
     assert fused_calls() == 2
+
+
+@pytest.mark.parametrize("name", ["gatv2", "transformer"])
+def test_one_feature_per_head(cuda_backend, name):
+    layer = KINDS[name](8, 1, heads=3).to(cuda_backend, torch.float64)
+    x, edges = randn(NUM_NODES, 8, device=cuda_backend), edge_index(cuda_backend)
+    assert_fused(lambda: layer(x, edges), layer, x)
+
+
+def test_the_gradient_of_an_empty_row_goes_nowhere(cuda_backend, monkeypatch):
+    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+    layer, x, edges = setting("gat", cuda_backend, add_self_loops=False, bias=False)
+    assert len(edges[1].unique()) < NUM_NODES
+    assert_fused(lambda: layer(x, edges).square().sum(1).sqrt(), layer, x)  # NaN flows back to 0
+
+
+def test_a_saturated_softmax_has_no_gradient(cuda_backend, monkeypatch):
+    """Large features would magnify any rounding that is left over."""
+    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+    layer, x, edges = setting("gat", cuda_backend)
+    with ag.patch(strict=True):
+        layer(x * 1e8, edges.unique(dim=1)).sin().sum().backward()
+    assert not layer.att_src.grad.any()
+    assert not layer.att_dst.grad.any()
+    assert fused_calls() == 3
 
 
 @pytest.mark.parametrize("name", KINDS)
