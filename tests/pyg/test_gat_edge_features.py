@@ -66,6 +66,24 @@ def test_options(device, served, options):
     assert len(served) == 2
 
 
+@pytest.mark.parametrize("loops", [slice(0), slice(0, 90, 7)], ids=str)
+def test_features_that_are_edited_before_backward(device, served, loops):
+    layer, x, edges, attr = setting(device, loops)
+    assert_same(lambda: (layer(x, edges, own := attr.clone()), own.mul_(2)), layer, x)
+    assert len(served) == 2
+
+
+@pytest.mark.parametrize("loops", [slice(0), slice(0, 90, 7), slice(None)], ids=str)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_wide_features(device, served, loops, mode):
+    layer, x, edges, _ = setting(device, loops, edge_dim=8)
+    with mode():
+        attr = torch.randn(edges.shape[1], 8, dtype=x.dtype, device=device)
+        attr[edges[0] == edges[1]] = torch.nan
+    assert_same(lambda: layer(x, edges, attr), layer.lin_edge, x)
+    assert len(served) == 2
+
+
 def test_a_learned_fill_and_second_derivatives(device, served):
     fill = randn(3, device=device)
     layer, x, edges, attr = setting(device, fill_value=fill)

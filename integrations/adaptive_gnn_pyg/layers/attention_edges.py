@@ -50,9 +50,15 @@ def edge_scores(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> T
         fill = loop.scatter(attr, ends, 0, count + 1, layer.fill_value)[:count]
     else:
         fill = loop.compute_loop_attr(edge_index, attr, count, False, layer.fill_value)
-    attr = _as_matrix(attr)
-    scores = linear(attr, matrix) if kept is None else _KeptProduct.apply(attr, matrix, kept)
+    scores = _kept_scores(layer, _as_matrix(attr), matrix, kept)
     return torch.cat([scores, linear(_as_matrix(fill), matrix)]).unsqueeze(-1)
+
+
+def _kept_scores(layer: Any, attr: Tensor, matrix: Tensor, kept: Tensor | None) -> Any:
+    """Backward reads a copy of ``attr``, as in stock code, if it is narrower than a head."""
+    if matrix.requires_grad and (attr.shape[1] < layer.out_channels or attr.is_inference()):
+        return linear(attr.clone() if kept is None else attr.index_select(0, kept), matrix)
+    return linear(attr, matrix) if kept is None else _KeptProduct.apply(attr, matrix, kept)
 
 
 def _without_loops(graph: Graph) -> tuple[Tensor | None, Tensor]:
