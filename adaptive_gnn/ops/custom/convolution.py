@@ -29,9 +29,7 @@ class _RawLayout(Layout):
         self.on_gpu, self.factors = False, None
         self._raw = graph.without_loops() if kind.replaces_loops else graph
         if kind.factor:
-            degrees = self._raw.degrees("v", real) + kind.replaces_loops
-            factors = degrees.reciprocal() if kind.factor == "inverse" else degrees.rsqrt()
-            self.factors = factors.masked_fill_(degrees == 0, 0)
+            self.factors = kind.factors(self._raw.degrees("v", real))
 
     def edges(self, graph: Graph) -> Graph:
         return self._raw

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch._inductor.ir import ExternKernel
 from torch._inductor.lowering import fallback_handler, register_lowering
 from torch._inductor.virtualized import V
 
@@ -20,8 +21,8 @@ def register(op: Any, run: Callable[..., Any]) -> None:
         graph, known = V.graph, len(V.graph.operations)
         origin = provenance.origin_of(graph.current_node.all_input_nodes[0])
         results = call(index, sizes, form, origin, *rest)
-        for kernel in graph.operations[known:]:
-            if getattr(kernel, "op_overload", None) is op and not graph.cpp_wrapper:
+        for kernel in () if graph.cpp_wrapper else graph.operations[known:]:
+            if isinstance(kernel, ExternKernel) and kernel.op_overload is op:
                 kernel.python_kernel_name = f"torch.ops.{op}.directly"
         return results
 

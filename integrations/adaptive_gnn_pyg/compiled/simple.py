@@ -94,6 +94,7 @@ def _projected_sage(layer: Any, edges: custom.Edges, reduce: str, x: Tensor) -> 
     # The NaN of a node that sends nothing may reach a gradient only if the root's has it too.
     if _is_learnt(matrix) and not (own is not None and _is_learnt(own[0])):
         return None
+    root: Tensor | None
     is_alike = own is not None and own[1] is None and own[0].shape == matrix.shape
     if own is not None and is_alike and matrix.shape[1] >= 4 * matrix.shape[0]:
         both = linear(x, torch.cat([matrix, own[0]]))  # one pass over x, and over its gradient
