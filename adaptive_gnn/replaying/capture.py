@@ -23,7 +23,7 @@ _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
 def _count_edits(tensors: list[Tensor]) -> None:
     try:
         torch._C._increment_version(tensors)
-    except TypeError:  # PyTorch 2.4 takes one at a time
+    except (TypeError, RuntimeError):  # PyTorch 2.4 takes one at a time
         for tensor in tensors:
             torch._C._increment_version(tensor)
 

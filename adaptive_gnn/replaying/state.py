@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
 from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
@@ -102,7 +101,7 @@ class State:
         self._values = self._read()
         self._addresses: bytes | None = None
         self._facts = self._read_facts()
-        guards: Any = TensorGuards
+        guards: Any = torch._C._dynamo.guards.TensorGuards  # PyTorch 2.4 cannot import it by name
         self._have_their_form = guards(
             *self.tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check

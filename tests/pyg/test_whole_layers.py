@@ -181,7 +181,8 @@ def test_the_features_get_their_gradient_in_one_piece(name):
     """Autograd would add two pieces in a pass of its own."""
     layer, x, edges = setting(name)
     with ag.patch(strict=True):
-        nodes, seen, uses = [layer(x, edges).grad_fn], set(), 0
+        out = layer(x, edges)
+    nodes, seen, uses = [out.grad_fn], set(), 0
     while nodes:
         parents = [parent for parent, _ in nodes.pop().next_functions if parent is not None]
         uses += sum(getattr(parent, "variable", None) is x for parent in parents)
