@@ -61,4 +61,5 @@ def run(
 
 def _fixed(schedule: Schedule) -> tuple[Any, ...]:
     """The compiler may have made its numbers symbolic."""
-    return (schedule[0], *[guard_scalar(number) for number in schedule[1:]])
+    name, *numbers = schedule  # PyTorch 2.8 cannot trace a slice of a named tuple
+    return (name, *[guard_scalar(number) for number in numbers])

@@ -103,7 +103,7 @@ def sides(layer: Any, x: Any, edge_index: Any, size: Any) -> tuple[Tensor, Any, 
     if not is_edge_index(edge_index) or layer.node_dim not in (0, -2):
         return None
     x_src = x_dst = x
-    if isinstance(x, tuple | list):
+    if isinstance(x, (tuple, list)):
         if len(x) != 2 or layer.flow != "source_to_target":
             return None
         x_src, x_dst = x

@@ -30,7 +30,7 @@ def _stock_waits(kind: Any, layer: Any) -> bool:
 def _is_small(
     kind: Any, layer: Any, x: Any = None, edge_index: Any = None, *_: Any, **__: Any
 ) -> bool:
-    source = x[0] if isinstance(x, tuple | list) and len(x) == 2 else x
+    source = x[0] if isinstance(x, (tuple, list)) and len(x) == 2 else x
     if not (inputs.is_edge_index(edge_index) and inputs.is_features(source, edge_index)):
         return False
     width = source.shape[1]

@@ -53,7 +53,7 @@ def _normalised(layer: Any, edge_index: Tensor, weight: Tensor, count: Any) -> t
 
 
 def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
-    if reduce != "sum" or isinstance(x, tuple | list):
+    if reduce != "sum" or isinstance(x, (tuple, list)):
         return None
     if inputs.sides(layer, x, edge_index, None) is None:
         return None
