@@ -105,10 +105,13 @@ class Elementary(ir.IRBuilder):
         return self.select(self._is(x, ">", highest), splat(x.type, highest), x)
 
     def _polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
-        result = splat(x.type, coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            result = self.intrinsic("fmuladd", x.type, result, x, splat(x.type, coefficient))
-        return result
+        """By Estrin's scheme, whose steps need not wait for one another as Horner's do."""
+        terms = [splat(x.type, coefficient) for coefficient in coefficients]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            sums = [self.intrinsic("fmuladd", x.type, high, x, low) for low, high in pairs]
+            terms, x = sums + terms[2 * len(sums) :], self.fmul(x, x)
+        return terms[0]
 
     def _nearest(self, x: Value) -> tuple[Value, Value]:
         """As a float and as an integer. Adding a large number leaves that in the low bits."""
