@@ -45,6 +45,10 @@ _POWERS = {
 }
 FIXED_EXPONENTS = frozenset({*_POWERS, 1.5, 2.5})
 """These are written as a ``lit``, so that the power or a derivative needs no call of ``pow``."""
+TRANSCENDENTAL = frozenset(
+    {"pow", "exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos"}
+)
+"""The primitives that take many instructions."""
 
 
 def _definition(node: Expr) -> Expr | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from adaptive_gnn.lazy.calls import Step
 from adaptive_gnn.lazy.message import Message, Term, distinct, term
-from adaptive_gnn.ops.expression import load, rounded, shifted
+from adaptive_gnn.ops.expression import load, renumbered, rounded
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Shape, accumulator
 from cupy_kernels.computation import LEAVES, Expr
 
@@ -40,7 +40,9 @@ def mapped(message: Message, function: Callable[..., Expr], *constants: float) -
     expr = function(message.expr, *[("const", first + i) for i in range(len(constants))])
     if _tree_size(expr) > _MAX_NODES:
         return None
-    return message._replace(expr=expr, constants=message.constants + constants)
+    # New objects, or numbers that are one by chance would merge, and so change the kernel.
+    own = tuple([constant * 1.0 for constant in constants])
+    return message._replace(expr=expr, constants=message.constants + own)
 
 
 def reshaped(message: Message, shape: Shape) -> Message | None:
@@ -87,11 +89,27 @@ def _lifted(tensor: Any, like: Message) -> Message | None:
     return Message(load(0), terms, (), (), features, shape, axis, dtype, *policy)
 
 
+def _merged(
+    first: tuple[Any, ...], second: tuple[Any, ...]
+) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """Both, with an object that is in each only once, and the new positions of the ``second``.
+
+    So a value that is used twice is one subtree, and its operands get one gradient each.
+    """
+    places = {id(item): place for place, item in enumerate(first)}
+    positions = []
+    for item in second:
+        positions.append(places.get(id(item), len(first)))
+        if id(item) not in places:
+            first += (item,)
+    return first, tuple(positions)
+
+
 def _joined(build: Callable[[Expr, Expr], Expr], a: Message, b: Message) -> Message | None:
     if len(a.shape) != len(b.shape) or a.axis != b.axis or a.shape[a.axis] != b.shape[b.axis]:
         return None
     shape = _broadcast(a.shape, b.shape) if a.shape != b.shape else a.shape
-    terms, ends = a.terms + b.terms, distinct(a.ends + b.ends)
+    (terms, slots), ends = _merged(a.terms, b.terms), distinct(a.ends + b.ends)
     if shape is None or len(terms) > _MAX_TERMS or len(ends) > 2:
         return None
     if a.terms[0].tensor.device != b.terms[0].tensor.device:
@@ -106,11 +124,11 @@ def _joined(build: Callable[[Expr, Expr], Expr], a: Message, b: Message) -> Mess
             t._replace(tensor=t.tensor.view(-1)) if prod(t.tensor.shape[1:]) == 1 else t
             for t in terms
         )
-    expr = build(a.expr, shifted(b.expr, len(a.terms), len(a.constants)))
+    constants, numbers = _merged(a.constants, b.constants)
+    expr = build(a.expr, renumbered(b.expr, slots, numbers))
     if _tree_size(expr) > _MAX_NODES:
         return None
     dtype = a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
-    constants = a.constants + b.constants
     policy = (a.layer, min(a.copies, b.copies), a.strict)  # the more careful way to copy
     return Message(expr, terms, constants, ends, features, shape, a.axis, dtype, *policy)
 
@@ -136,7 +154,7 @@ def _messages(a: Any, b: Any) -> tuple[Message, Message] | None:
 
 def stepped(step: Step, *operands: Any) -> Message | None:
     """A function of one message, or of a message and a message or a tensor."""
-    messages = operands if len(operands) == 1 else _messages(*operands)
+    messages: tuple[Message, ...] | None = operands if len(operands) == 1 else _messages(*operands)
     if messages is None:
         return None
     if step.compares:

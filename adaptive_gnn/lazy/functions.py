@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adaptive_gnn.lazy import algebra, calls
+from adaptive_gnn.lazy import algebra, calls, cost
 from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.lazy.tensor import HANDLERS, Lazy, defer, replace_lazy
 from adaptive_gnn.reporting import Unsupported
@@ -21,7 +21,7 @@ def _pending(value: Any) -> Message | None:
 
 
 def _derived(message: Message | None, *origins: Any) -> Any:
-    if message is None:
+    if message is None or cost.is_too_long(message):
         return NotImplemented
     for origin in origins:
         if type(origin) is Lazy and origin.cell.value is None:

@@ -47,11 +47,12 @@ class Cell:
         self.consumed = False
         """Whether a result was derived from the message, and so goes round the tensor."""
 
-    def fill(self, reason: str) -> Tensor:
+    def fill(self, reason: str | None) -> Tensor:
+        """Without a ``reason`` the values are a result, so building them is no fallback."""
         if self.value is None:
             assert self.message is not None
             note = (self.message.layer, f"messages are built for {reason}")
-            if self.message.width > 1:
+            if reason is not None and self.message.width > 1:
                 if self.message.strict:
                     reporting.fall_back(*note)
                 else:
@@ -97,7 +98,7 @@ class Lazy(Tensor):
         with as_plain_subclass():
             return self.view_message if self.grad_fn is self.own_grad_fn else None
 
-    def values_for(self, reason: str) -> Tensor:
+    def values_for(self, reason: str | None) -> Tensor:
         """The data, outside autograd."""
         if self.data_view is None:
             # The data belongs to the mode in which the tensor was made, not to that of its reader.
@@ -106,7 +107,7 @@ class Lazy(Tensor):
                 self.data_view, self.view_message = value.view(self.shape), None
         return self.data_view
 
-    def plain(self, reason: str) -> Tensor:
+    def plain(self, reason: str | None) -> Tensor:
         """A plain tensor that autograd knows as a view of this one."""
         self.values_for(reason)
         with as_plain_subclass(), _no_transform():

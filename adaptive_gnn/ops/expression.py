@@ -82,20 +82,22 @@ def slots(expr: Expr, kinds: tuple[str, ...] = ("load", "picked")) -> list[int]:
     return sorted({node[1] for node in nodes(expr) if node[0] in kinds})
 
 
-def renumber(expr: Expr, operand: Callable[[int], int], constant_shift: int = 0) -> Expr:
+def renumber(
+    expr: Expr, operand: Callable[[int], int], constant: Callable[[int], int] = int
+) -> Expr:
     if expr[0] in ("load", "picked"):
         return (expr[0], operand(expr[1]))
     if expr[0] == "const":
-        return ("const", expr[1] + constant_shift)
+        return ("const", constant(expr[1]))
     if expr[0] == "lit":
         return expr
-    return (expr[0], *(renumber(argument, operand, constant_shift) for argument in expr[1:]))
+    return (expr[0], *(renumber(argument, operand, constant) for argument in expr[1:]))
 
 
 @lru_cache(maxsize=1024)
-def shifted(expr: Expr, operands: int, constants: int) -> Expr:
-    """``expr`` with its operands and constants placed after so many others."""
-    return renumber(expr, lambda slot: slot + operands, constants)
+def renumbered(expr: Expr, operands: tuple[int, ...], constants: tuple[int, ...]) -> Expr:
+    """``expr`` with its operands and constants at these positions."""
+    return renumber(expr, operands.__getitem__, constants.__getitem__)
 
 
 def _seeds(expr: Expr, seed: Expr) -> list[tuple[Expr, Expr]]:

@@ -16,6 +16,7 @@ from dgl.base import ALL, is_all
 from dgl.frame import Column, Frame
 from dgl.udf import EdgeBatch
 from torch import Tensor
+from torch.utils.weak import TensorWeakRef
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import functions
@@ -37,7 +38,7 @@ class _Gathered(Frame):
     """``frame.subframe(ids)``, whose columns are lazy tensors where that pays."""
 
     def __init__(self, frame: Any, relation: Relation, end: End, function: Any) -> None:
-        vars(self).update(vars(frame.subframe(end[0].ids.values)))
+        self.__dict__.update(vars(frame.subframe(end[0].ids.values)))
         self._relation, self._end, self._name = relation, end, _name_of(function)
         self._is_own = str(getattr(function, "__module__", "")).startswith("dgl.")
         self._unread = {
@@ -120,25 +121,29 @@ def _call(g: Any, relation: Relation, etype: Any, function: Any, eids: Tensor | 
     )
     if eids is None:
         eids = torch.arange(relation.rows["e"], dtype=g.idtype, device=relation.device)
-    return function(EdgeBatch(g, eids, etype, src, g._edge_frames[0], dst))
+    results = function(EdgeBatch(g, eids, etype, src, g._edge_frames[0], dst))
+    # A frame's values() are its columns.
+    return dict(results.items()) if isinstance(results, Mapping) else results
 
 
-def _computed(results: Any) -> Any:
-    """With real tensors for the lazy ones."""
-    if not isinstance(results, Mapping):
-        return results
-    results = dict(results.items())  # a frame's values() are its columns
-    lazy = {id(value): value for value in results.values() if type(value) is Lazy}
-    real = {key: _values_of(value) for key, value in lazy.items()}
-    return {name: real.get(id(value), value) for name, value in results.items()}
+def _take_values(results: dict[Any, Any], name: Any) -> Tensor:
+    """A plain tensor for a lazy result, unless that could be told from the function's own.
 
-
-def _values_of(lazy: Lazy) -> Tensor:
-    message = lazy.pending()
-    if message is None:
-        return lazy.plain("a result")
-    lazy.cell.consumed = True
-    return message.evaluate()
+    It can if something else holds the lazy one, or if another result was fused from it: only the
+    lazy tensor can then refuse to give a part of its gradient.
+    """
+    lazy: Lazy = results[name]
+    results[name] = None
+    if not (lazy.cell.consumed and lazy.requires_grad):
+        message = lazy.pending()
+        if message is None or lazy._base is not None:
+            return lazy.plain(None)
+        kept = TensorWeakRef(lazy)
+        del lazy
+        if (lazy := kept()) is None:
+            return message.evaluate()
+    lazy.values_for(None)
+    return lazy
 
 
 def _invoke_edge_udf(
@@ -153,12 +158,15 @@ def _invoke_edge_udf(
     relation = _served_relation(graph, func, is_last_step=True) if is_all(eid) else None
     if relation is None:
         return original(graph, eid, etype, func, orig_eid=orig_eid)
-    return _computed(_call(graph, relation, etype, func, orig_eid))
+    results = _call(graph, relation, etype, func, orig_eid)
+    for name in results if type(results) is dict else ():
+        if type(results[name]) is Lazy:
+            results[name] = _take_values(results, name)
+    return results
 
 
-def _fused(relation: Relation, value: Any, reduce: str) -> Tensor | None:
-    message = value.pending() if type(value) is Lazy else None
-    ends = relation.lazy_ends
+def _fused(relation: Relation, value: Lazy, reduce: str) -> Tensor | None:
+    message, ends = value.pending(), relation.lazy_ends
     if message is None or message.axis != 0 or any(end not in ends for end in message.ends):
         return None
     value.cell.consumed = True
@@ -178,10 +186,10 @@ def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
         messages = _INVOKE.original(g, ALL, etype, mfunc, orig_eid=eids)
     else:
         messages = _call(g, relation, etype, mfunc, eids)
-        if isinstance(messages, Mapping) and field in messages:
+        if type(messages) is dict and type(messages.get(field)) is Lazy:
             out = _fused(relation, messages[field], rfunc.name)
             if out is None:
-                messages = _computed({field: messages[field]})
+                messages = {field: messages[field].plain(None)}
     if out is None:
         ndata = core.invoke_gspmm(g, fn.copy_e(field, field), rfunc, edata=messages)
     else:

@@ -5,14 +5,29 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, aggr
 
+from adaptive_gnn.lazy import cost
 from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
 from adaptive_gnn_pyg.layers.unobserved import plain_reduction
 from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.scatter import scatter
+
+_REPEATING = (
+    aggr.MultiAggregation,
+    aggr.DegreeScalerAggregation,
+    aggr.StdAggregation,
+    aggr.VarAggregation,
+)
+
+
+def _stored_if_cheaper(module: Any, inputs: Lazy) -> Tensor:
+    message = inputs.pending() if isinstance(module, _REPEATING) else None
+    if message is not None and cost.is_costly_to_repeat(message):
+        return inputs.plain("several reductions")
+    return inputs
 
 
 def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
@@ -26,6 +41,7 @@ def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
             out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
             if out is not None:
                 return out
+            inputs = _stored_if_cheaper(module, inputs)
         reduction.check_for_stock(index, dim_size)
         return _AGGREGATE.original(layer, inputs, index, ptr, dim_size)
     except eligibility.BadIndex:

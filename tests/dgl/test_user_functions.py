@@ -207,6 +207,52 @@ def test_the_batch_is_as_in_dgl(device):
     assert "sum (u*e) -> v" in operators()
 
 
+def test_a_result_is_the_tensor_that_the_function_made(device):
+    def run(g, u, v, e):
+        g, kept = with_features(g, u, v, e), []
+
+        def message(edges):
+            kept.append(edges.src["u"] * edges.dst["v"])
+            return {"flat": kept[0], "heads": kept[0].view(-1, 2, 3)}
+
+        g.apply_edges(message)
+        g.edata["flat"].mul_(2)
+        slope = torch.autograd.grad(g.edata["heads"].sin().sum(), kept)
+        return g.edata["heads"], kept[0] + 1, slope
+
+    assert_same(run, *inputs_for(graph()), device=device)
+    assert "(u*v) -> e" in operators()
+
+
+def test_a_result_that_nothing_else_holds_is_no_view(device):
+    def run(g, u, v, e):
+        g = with_features(g, u, v, e)
+        g.apply_edges(lambda edges: {"m": edges.src["u"] * 2})
+        assert type(g.edata["m"]) is torch.Tensor and g.edata["m"]._base is None
+        g.edata["m"].register_hook(lambda grad: 3 * grad)
+        return g.edata["m"].relu_()
+
+    assert_same(run, *inputs_for(graph()), device=device)
+
+
+def test_a_result_that_another_was_fused_from_refuses_its_gradient(device):
+    def run(g, u, v, e, is_watched=False):
+        def message(edges):
+            step = edges.src["u"] - edges.dst["v"]
+            return {"step": step, "square": (step * step).sum(-1)}
+
+        g = with_features(g, u, v, e)
+        g.apply_edges(message)
+        g.update_all(fn.copy_e("step", "m"), fn.sum("m", "out"))
+        energy = g.edata["square"].sum() + g.dstdata["out"].sum()
+        return torch.autograd.grad(energy, g.edata["step"]) if is_watched else energy
+
+    inputs = inputs_for(graph())
+    assert_same(run, *inputs, device=device)
+    with ag.patch(strict=True), pytest.raises(ag.Unsupported, match="retain_grad"):
+        run(*moved(inputs, device), is_watched=True)
+
+
 def test_a_message_from_another_graph(device):
     def run(g, other, u, v, e):
         g, other, kept = with_features(g, u, v, e), with_features(other, u, v, e), []

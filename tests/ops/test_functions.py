@@ -11,7 +11,7 @@ from adaptive_gnn.lazy import calls, functions
 from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.lazy.tensor import defer
 from adaptive_gnn.ops.autograd import apply
-from adaptive_gnn.ops.expression import derivative, leaky_relu, load, shifted
+from adaptive_gnn.ops.expression import derivative, leaky_relu, load, renumber
 from adaptive_gnn.ops.lowering import lower
 from adaptive_gnn.ops.operator import Operand, describe
 from adaptive_gnn.ops.plain import execute_plain
@@ -121,8 +121,8 @@ def test_a_kink_sees_the_rounded_argument(backend, dtype):
     assert all(map(torch.equal, actual, derivatives(one_by_one, function, inputs, 1)))
 
 
-def test_a_rounded_argument_in_a_wider_message(device):
-    a, b = torch.randn(5, 4).bfloat16().to(device), torch.randn(5, 4).double().to(device)
+def test_a_rounded_argument_in_a_wider_message(backend):
+    a, b = torch.randn(5, 4).bfloat16().to(backend), torch.randn(5, 4).double().to(backend)
     assert torch.equal(fused(lambda a, b: (a * a).maximum(b), a, b), (a * a).maximum(b))
 
 
@@ -131,7 +131,7 @@ def every_function(dtype, with_gradients):
     x, expr, constants = points(dtype).view(1, -1), load(0), ()
     for number, function in enumerate(UNARY.values()):
         message = function(lazy(x)).pending()
-        own = shifted(message.expr, 0, len(constants))
+        own = renumber(message.expr, int, len(constants).__add__)
         own = derivative(own, 0, ("lit", 1.0)) if with_gradients else own
         expr = ("select", ("eq", load(1), ("lit", float(number))), own, expr)
         constants += message.constants

@@ -18,7 +18,7 @@ import adaptive_gnn as ag
 from benchmarks import allocations
 from tests.support.compiled import assert_agrees, compile_anew, needs_custom_ops
 from tests.support.functions import BINARY, UNARY
-from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
+from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
 
 WIDTH = 16
 
@@ -154,6 +154,37 @@ def test_a_long_chain(device):
 
     edges, x = edge_index(device), randn(NUM_NODES, 4, device=device)
     assert_same(lambda: Custom(function)(x, edges, None), x)
+
+
+def test_a_value_that_is_used_again_is_read_once(backend):
+    def function(xi, xj, w):
+        step = F.leaky_relu(xj * 0.5 - xi * w, 0.5)
+        return step * step + 0.5 * step - xj
+
+    edges, x = edge_index(backend), randn(NUM_NODES, 4, device=backend)
+    w = randn(edges.shape[1], 1, device=backend).detach()
+    assert_same(lambda: Custom(function)(x, edges, w), x)
+    assert "sum f(u, v, e) -> v" in {row["operator"] for row in ag.report().to_dict()["operators"]}
+
+
+@pytest.mark.parametrize(
+    ("function", "reduce", "reason"),
+    [
+        (lambda xi, xj, w: F.softplus(xi + xj).sin().tanh(), "sum", "tanh"),
+        (lambda xi, xj, w: F.softplus(xi + xj).sin(), "std", "several reductions"),
+    ],
+)
+def test_the_cpu_stores_what_is_slower_to_recompute(function, reduce, reason):
+    edges, x = torch.randint(500, (2, 2**15)), randn(500, 8)
+    layer = Custom(function, reduce)
+    assert_same(lambda: layer(x, edges, None), x, strict=False)
+    assert f"messages are built for {reason}" in reasons()
+    ag.reset_report()
+    with ag.patch():
+        layer(x.detach(), edges, None)
+    with ag.patch(strict=True):
+        layer(x, edges, None)
+    assert ag.report().accelerated > 0 and ag.report().fallbacks == 0
 
 
 def test_batched_gradients(device, no_bypass):
