@@ -51,7 +51,7 @@ LAYERS = {
     "TWIRLSConv": (lambda: nn.TWIRLSConv(4, 3, 4, 2, attention=True), "x"),
     "TWIRLSUnfoldingAndAttention": (lambda: nn.TWIRLSUnfoldingAndAttention(4, 0.5, 1, 2), "x"),
 }
-ONLY_USER_DEFINED_FUNCTIONS = {"AtomicConv", "DGNConv", "PNAConv"}
+ONLY_NARROW_USER_DEFINED_FUNCTIONS = {"AtomicConv"}
 ONLY_FLOAT32 = {"DGNConv", "TWIRLSConv", "TWIRLSUnfoldingAndAttention"}
 
 
@@ -89,7 +89,8 @@ def test_layer(place, name):
     dtype = torch.float32 if name in ONLY_FLOAT32 else torch.float64
     g = graph(loops=True)
     inputs = (make().to(dtype), g, *arguments(g, letters, dtype))
-    assert_same(call, *inputs, device=place, accelerated=name not in ONLY_USER_DEFINED_FUNCTIONS)
+    is_served = name not in ONLY_NARROW_USER_DEFINED_FUNCTIONS
+    assert_same(call, *inputs, device=place, accelerated=is_served)
 
 
 @pytest.mark.parametrize("name", ["GraphConv", "GATConv", "GINConv", "SAGEConv mean"])
