@@ -14,7 +14,7 @@ from adaptive_gnn.selector.problem import Problem
 from adaptive_gnn.selector.table import COLUMNS, Layout, Table
 from adaptive_gnn.structure.profile import Profile
 from cupy_kernels.computation import ITEM_BYTES, Computation
-from cupy_kernels.definitions import steps
+from cupy_kernels.definitions import TRANSCENDENTAL, steps
 from cupy_kernels.schedule import Schedule, vector_length
 
 _OPERATOR = (
@@ -35,20 +35,7 @@ _LAYOUT = Layout((*_OPERATOR, *_GRAPH, *_DEVICE, *_SHAPE, *_SETTING))
 add_estimates(_LAYOUT)
 NAMES = tuple(_LAYOUT.names)
 _NO_PROFILE = Profile(*[0.0] * len(Profile._fields))
-_SLOW = {
-    "div",
-    "sqrt",
-    "pow",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "sigmoid",
-    "tanh",
-    "erf",
-    "sin",
-    "cos",
-}
+_SLOW = TRANSCENDENTAL | {"div", "sqrt"}
 
 
 @lru_cache(maxsize=4096)

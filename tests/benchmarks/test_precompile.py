@@ -28,7 +28,8 @@ SIZES = {
 def untouched(monkeypatch):
     monkeypatch.setattr(compilation, "BACKEND", "eager")
     monkeypatch.setattr(pyg_models, "_compiled", {})
-    monkeypatch.setattr(torch.compiler.config, "cache_key_tag", "")
+    with torch.compiler.config.patch(cache_key_tag=""):
+        yield
 
 
 def test_the_peer_is_compiled_apart_where_its_offsets_need_64_bits():

@@ -208,7 +208,7 @@ LEARNED = torch.ones(900, requires_grad=True)
         ({"program": "ladys"}, ValueError, "one of graphsage"),
         ({"program": "pass"}, TypeError, "missing a required.*'x'"),
         ({"sizes": []}, ValueError, "at least one"),
-        ({"sizes": 3}, TypeError, "sizes must hold"),
+        ({"sizes": 3}, TypeError, "sizes must list"),
         ({"weights": -torch.ones(900)}, ValueError, "not negative"),
         ({"weights": LEARNED}, ValueError, "pass it in parameters"),
         ({"constants": {"w": LEARNED}}, ValueError, "pass it in parameters"),
