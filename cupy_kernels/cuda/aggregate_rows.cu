@@ -40,7 +40,7 @@ struct Worker {
     for (int u = 0; u < UNROLL; ++u) {
       const Index position = PARTIAL ? smaller<Index>(first + u * SPLIT, end - 1) : first;
       const int ahead = PARTIAL ? 0 : u * SPLIT;
-      cols[u] = READS<At::col> ? (args.cols + position)[ahead] : 0;
+      cols[u] = READS<At::col> ? load_listed(args.cols + position + ahead) : 0;
       edges[u] = PERMUTED ? (args.edge_ids + position)[ahead] : position + ahead;
     }
 #pragma unroll
@@ -148,7 +148,11 @@ struct Worker {
         ties.values[i] = totals[k][i].recorded_tie(degree, first_edge);
       }
       const i64 at = i64(row) * args.width() + places[k].feature;
-      store(args.out, at, values);
+      if constexpr (sizeof(values) == 16) {
+        store16_streaming(static_cast<Out*>(args.out) + at, &values);
+      } else {
+        store(args.out, at, values);
+      }
       if (TIES != Ties::none) store(args.ties, at, ties);
     }
   }

@@ -71,6 +71,21 @@ DEVICE void load16_shared_by_blocks(void* target, const void* address) {
   *static_cast<int4*>(target) = __ldcg(static_cast<const int4*>(address));
 }
 
+// Reads an id of a list that no block writes, and has L2 fetch those that follow.
+template <class T> DEVICE T load_listed(const T* address) { return *address; }
+#if __CUDA_ARCH__ >= 800
+DEVICE int load_listed(const int* address) {
+  int id;
+  asm("ld.global.nc.L2::256B.s32 %0, [%1];" : "=r"(id) : "l"(address));
+  return id;
+}
+#endif
+
+// Writes 16 bytes that L2 is to evict before the features that are still being gathered.
+DEVICE void store16_streaming(void* address, const void* source) {
+  __stcs(static_cast<int4*>(address), *static_cast<const int4*>(source));
+}
+
 template <class T> DEVICE T atomic_add(T* address, T value) { return atomicAdd(address, value); }
 DEVICE long long atomic_add(long long* address, long long value) {
   return atomicAdd((unsigned long long*)address, (unsigned long long)value);

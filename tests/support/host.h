@@ -71,6 +71,11 @@ inline void load16_shared_by_blocks(void* target, const void* address) {
   if ((unsigned long long)address % 16) __builtin_trap();
   __builtin_memcpy(target, address, 16);
 }
+template <class T> T load_listed(const T* address) { return *address; }
+inline void store16_streaming(void* address, const void* source) {
+  if ((unsigned long long)address % 16) __builtin_trap();
+  __builtin_memcpy(address, source, 16);
+}
 template <class T> T atomic_add(T* address, T value) {
   const T old = *address;
   *address += value;
