@@ -185,7 +185,7 @@ class PassGeometry(NamedTuple):
 def pass_geometry(
     walk: Pass, layout: Layout, num_rows: int, num_edges: int, listed_tasks: int | None
 ) -> PassGeometry:
-    chunk = layout.chunk if layout.chunk < num_edges else 0
+    chunk = layout.chunk if layout.chunk < num_edges and listed_tasks != num_rows else 0
     pieces = -(-num_edges // chunk) if chunk else 0
     tasks = pieces + num_rows if listed_tasks is None else listed_tasks
     limit = _SUMMING_BLOCKS if walk.wanted("all") else _MAX_BLOCKS

@@ -50,7 +50,7 @@ def operator_geometry(
         tiles = _ceil(width, schedule.lanes * vector)
     elif schedule.form == "row":
         team *= schedule.split
-        if 0 < schedule.chunk < num_edges:
+        if 0 < schedule.chunk < num_edges and listed_tasks != num_rows:
             chunk, pieces = schedule.chunk, _ceil(num_edges, schedule.chunk)
         tasks = pieces + num_rows if listed_tasks is None else listed_tasks
 

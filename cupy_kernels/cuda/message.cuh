@@ -41,14 +41,18 @@ struct Place {
 template <class T, Spread SPREAD>
 using Loaded = Pack<T, SPREAD == Spread::full || SPREAD == Spread::depth ? VEC : 1>;
 
-// A row's bytes fit 32 bits and no id is negative, so one instruction finds a 32-bit id's address.
 template <class T, Spread SPREAD>
 DEVICE Loaded<T, SPREAD> fetch(const Args& args, const void* base, Index id, Place place) {
   int column = 0, columns = 1;
   if (SPREAD == Spread::full) column = place.feature, columns = args.width();
   if (SPREAD == Spread::head) column = place.head, columns = args.heads;
   if (SPREAD == Spread::depth) column = place.offset, columns = args.depth;
-  const char* top = reinterpret_cast<const char*>(static_cast<const T*>(base) + column);
+  const T* table = static_cast<const T*>(base);
+  if (REDUCE == Reduce::dot) {  // which moves along a row, where the form below costs registers
+    return *reinterpret_cast<const Loaded<T, SPREAD>*>(table + (column + i64(id) * columns));
+  }
+  // A row's bytes fit 32 bits and no id is negative, so a 32-bit id takes one instruction.
+  const char* top = reinterpret_cast<const char*>(table + column);
   const u64 row = sizeof(Index) == 4 ? u64(unsigned(id)) : u64(id);
   return *reinterpret_cast<const Loaded<T, SPREAD>*>(top + row * unsigned(columns * sizeof(T)));
 }

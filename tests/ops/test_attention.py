@@ -64,6 +64,13 @@ def test_hubs_shared_rows_and_tiles(cuda_backend, monkeypatch, chunk, window, gr
     assert all(map(torch.equal, *runs))
 
 
+def test_a_reused_graph_without_hubs_needs_no_scratch(cuda_backend, monkeypatch):
+    force(monkeypatch, abreast=2, split=4, unroll=2, chunk=8, window=32)
+    case = Case("gatv2", 3, 8, cuda_backend, (torch.arange(57) % 23, torch.arange(57) % 19))
+    case.check(torch.float32)
+    assert [plan.geometry.scratch_bytes for plan in case.graph._plans.values()] == [0, 0, 0]
+
+
 EXTREMES = [
     [1e4, -1e4, 9999.5],
     [-INF, 1, -INF],

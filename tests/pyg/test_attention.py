@@ -105,16 +105,18 @@ def test_one_feature_per_head(cuda_backend, name):
     assert_fused(lambda: layer(x, edges), layer, x)
 
 
-def test_the_gradient_of_an_empty_row_goes_nowhere(cuda_backend, monkeypatch):
-    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+@pytest.mark.parametrize("tangents", [False, True])
+def test_the_gradient_of_an_empty_row_goes_nowhere(cuda_backend, monkeypatch, tangents):
+    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: tangents)
     layer, x, edges = setting("gat", cuda_backend, add_self_loops=False, bias=False)
     assert len(edges[1].unique()) < NUM_NODES
     assert_fused(lambda: layer(x, edges).square().sum(1).sqrt(), layer, x)  # NaN flows back to 0
 
 
-def test_a_saturated_softmax_has_no_gradient(cuda_backend, monkeypatch):
+@pytest.mark.parametrize("tangents", [False, True])
+def test_a_saturated_softmax_has_no_gradient(cuda_backend, monkeypatch, tangents):
     """Large features would magnify any rounding that is left over."""
-    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: tangents)
     layer, x, edges = setting("gat", cuda_backend)
     with ag.patch(strict=True):
         layer(x * 1e8, edges.unique(dim=1)).sin().sum().backward()

@@ -11,7 +11,7 @@ from cupy_kernels.schedule import power_of_two
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
 
-TANGENT_DEGREE = 0
+TANGENT_DEGREE, TANGENT_ROWS = 6, 2**16
 _LONG_ROWS = 100
 _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 """A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
@@ -44,8 +44,11 @@ def _cover_graph(op: Attention, num_nodes: int, num_edges: int) -> Layout:
 
 
 def prefers_tangents(num_rows: int, num_edges: int) -> bool:
-    """To write and read a row of tangents, or to gather the row's edges once more."""
-    return num_edges >= TANGENT_DEGREE * num_rows
+    """To write and read a row of tangents, or to gather the row's edges once more.
+
+    With few rows, the latency of a walk sets its time.
+    """
+    return num_edges >= TANGENT_DEGREE * num_rows or num_rows < TANGENT_ROWS
 
 
 def choose(
