@@ -14,6 +14,8 @@ from torch import Tensor, nn
 BACKEND = "inductor"
 _MOST_VARIANTS = 256
 _BOTH_PASSES = "force_non_lazy_backward_lowering"
+_TILING = {"triton.max_tiles": 2}
+"""With three, attention's edges go to the grid's last dimension, which a large graph overflows."""
 
 
 def marked_dynamic(tensor: Tensor, dim: int) -> Tensor:
@@ -83,7 +85,7 @@ class Compiled(nn.Module):
     def _backend(self, graph: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
         config: Any = importlib.import_module("torch._functorch.config")
         at_once = {_BOTH_PASSES: True} if hasattr(config, _BOTH_PASSES) else {}
-        with config.patch(at_once):
+        with config.patch(at_once), torch._inductor.config.patch(_TILING):
             compiled = torch._dynamo.lookup_backend(BACKEND)(graph, list(inputs))
 
         def run(*arguments: Any) -> Any:
