@@ -1,6 +1,6 @@
 """Sums over all rows of a tall matrix, which is what the gradient of a bias is.
 
-PyTorch's own is far from a GPU's bandwidth on a narrow matrix, and takes a large buffer.
+PyTorch's own can take three times as long on a GPU, and a buffer of over 100 MB.
 """
 
 from __future__ import annotations
@@ -21,14 +21,16 @@ from cupy_kernels import runtime
 from cupy_kernels.geometry import columns_geometry
 from cupy_kernels.source import columns_source
 
-FEWEST_ELEMENTS = 2**22
-"""Below this, the host spends more on our kernel than the GPU saves, unless it is replayed."""
+LEAST_WORK, _WIDE = 2**31, 256
+"""In rows x width x width, since PyTorch's time and buffer grow faster than the width, up to a
+point. Below it the host spends more on our kernel than the GPU saves, unless it is replayed."""
 
 
-def _repays(like: Tensor, elements: int) -> bool:
+def _repays(like: Tensor, rows: int, width: int) -> bool:
+    work = rows * width * min(width, _WIDE)
     return (
-        (elements >= FEWEST_ELEMENTS or (scope.active is not None and scope.current() is not None))
-        and elements > 0
+        (work >= LEAST_WORK or (scope.active is not None and scope.current() is not None))
+        and work > 0
         and type(like) is Tensor
         and like.device.type == devices.KERNEL_DEVICE
         and like.dtype in FLOATS
@@ -46,7 +48,7 @@ def _kernel(
 def column_sums(matrix: Tensor) -> Tensor:
     """``[rows, width] -> [width]``"""
     is_traced = torch.is_grad_enabled() or not torch._C._has_storage(matrix)
-    if is_traced or not (_repays(matrix, matrix.numel()) and matrix.is_contiguous()):
+    if is_traced or not (_repays(matrix, *matrix.shape) and matrix.is_contiguous()):
         return matrix.sum(0)
     (rows, width), device, matrix = matrix.shape, matrix.get_device(), readable(matrix)
     vector, lanes, tiles, parts = columns_geometry(rows, width, matrix.itemsize)
@@ -79,8 +81,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As PyTorch's."""
     if (
         bias is None
-        or not (x.dim() == 2 and _repays(x, x.shape[0] * bias.numel()))
-        or not (bias.requires_grad and torch.is_grad_enabled() and bias.shape == weight.shape[:1])
+        or not (torch.is_grad_enabled() and bias.requires_grad and x.dim() == 2)
+        or not (_repays(x, x.shape[0], bias.numel()) and bias.shape == weight.shape[:1])
     ):
         return functional.linear(x, weight, bias)
     out: Tensor = _biased(functional.linear(x, weight, bias.detach()), bias)

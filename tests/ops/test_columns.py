@@ -8,7 +8,7 @@ from adaptive_gnn.ops import columns
 @pytest.fixture
 def launches(monkeypatch):
     blocks, launch = [], devices.launch
-    monkeypatch.setattr(columns, "FEWEST_ELEMENTS", 1)
+    monkeypatch.setattr(columns, "LEAST_WORK", 1)
     monkeypatch.setattr(devices, "launch", lambda *given: blocks.append(given[2]) or launch(*given))
     return blocks
 

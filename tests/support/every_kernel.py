@@ -66,7 +66,7 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
-    columns.FEWEST_ELEMENTS = 1
+    columns.LEAST_WORK = 1
     with torch.no_grad():
         columns.column_sums(torch.randn(700, 36, device="cuda"))
     clusters._labels(square._dst.offsets(23), square._sorted_neighbours("v"))
