@@ -12,6 +12,7 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
+from adaptive_gnn.ops.convolution.layout import Layout
 from adaptive_gnn.structure import cache
 from tests.replay.twins import assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index, reasons
@@ -86,6 +87,26 @@ def test_pyg_training_runs_on_our_kernels(kernels, name):
     calls = []
     assert_twins(scenario, patched=True)
     assert calls[0] == 0 and calls[1] >= 4
+
+
+@pytest.mark.parametrize("eager_calls", [0, 1])
+def test_a_small_graph_is_sorted_for_a_replay(kernels, eager_calls):
+    ag.patch(strict=True)
+    layer, data = LAYERS["gcn"]().to(kernels), new_data(kernels)
+    infer = torch.no_grad()(lambda: layer(data.x, data.edge_index))
+    src, dst = cache.lookup_pair(data.edge_index)
+    derived = dst.graph(src, NUM_NODES, NUM_NODES)._derived
+
+    def are_sorted():
+        return [found.buckets is None for found in derived.values() if isinstance(found, Layout)]
+
+    repeat(infer, times=eager_calls)
+    assert are_sorted() == [False] * eager_calls
+    last = repeat(ag.replay(infer), times=CALLS)[-1]
+    assert are_sorted() == [True]
+    assert ag.report().replayed
+    ag.unpatch()
+    torch.testing.assert_close(last, infer())
 
 
 def test_the_report_counts_replayed_operators_as_eager_ones(kernels):

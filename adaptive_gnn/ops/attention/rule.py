@@ -12,7 +12,7 @@ MAX_DEPTH = 1024
 """A warp holds a head in registers."""
 
 TANGENT_DEGREE, TANGENT_ROWS = 6, 2**16
-_LONG_ROWS = 100
+_LONG_ROWS, _FEW_ROWS = 100, 2**15
 _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 """A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
 
@@ -57,14 +57,16 @@ def choose(
     """For one pass. Whether the graph is reused decides only the order of the tasks."""
     layout = _cover_graph(op, max(num_rows, num_cols), num_edges)
     degree, across = num_edges / num_rows, layout.lanes * layout.abreast
-    team = 16 if degree >= _LONG_ROWS else 8
+    split = power_of_two(degree / 8, (16 if degree >= _LONG_ROWS else 8) // across)
+    if num_rows <= _FEW_ROWS:  # threads are to spare, and the longest row sets the time
+        split = 32 // across
     chunk = max(power_of_two(num_edges / 2**14.75, 1024), 64)
     if across >= 16 and num_edges >= 2**20:  # the pieces of wide rows cost more to combine
         chunk = min(2 * chunk, 1024)
     # Sorting all rows by length balances best, but scatters the reads of the rows themselves.
     window = 2**12 if degree < 6 or num_rows > 2**19 else 2**16 if degree > 48 else 2**30
     return layout._replace(
-        split=power_of_two(degree / 8, team // across),
+        split=split,
         unroll=4 if layout.packs == 1 else 2,
         group=2 if degree < 16 and num_rows * across >= 2**21 else 1,
         chunk=chunk,

@@ -19,6 +19,7 @@ from adaptive_gnn.ops.convolution.description import KINDS, Kind
 from adaptive_gnn.ops.cuda_plans import DirectPlan, Walk
 from adaptive_gnn.ops.lowering import Lowered, lower
 from adaptive_gnn.ops.operator import Operator
+from adaptive_gnn.replaying import scope
 from adaptive_gnn.selector import Problem, rule
 from adaptive_gnn.structure.buckets import Buckets, fill_buckets
 from adaptive_gnn.structure.ids import building
@@ -98,6 +99,13 @@ class Layout:
         return DirectPlan(whole, _lowered(whole), graph, schedule, True, walk, finish)
 
 
+def _is_worth_sorting(graph: Graph) -> bool:
+    """If it comes back. In a replayed step, kernels set the time at any size."""
+    return graph.num_edges >= EDGES_WORTH_SORTING or (
+        scope.active is not None and graph._dst.reused and scope.current() is not None
+    )
+
+
 def _is_due_for_sorting(layout: Layout, graph: Graph) -> bool:
     if graph._device_index >= 0 and torch._C._cuda_isCurrentStreamCapturing():
         layout.was_captured = True
@@ -110,17 +118,16 @@ def layout_of(graph: Graph, kind: str, real: torch.dtype, weighted: bool) -> Lay
     needs, deterministic = KINDS[kind], _deterministic()
     key = (needs, real, weighted, deterministic)
     layout: Layout | None = graph._derived.get(key)
-    count = graph.num_edges
     if layout is None:
         is_sorted = (
             deterministic
             or graph.device.type != devices.KERNEL_DEVICE
             or graph._index_dtype is not torch.int32
-            or count >= cuda_plans.EDGES_THAT_REPAY_AT_ONCE
-            or (count >= EDGES_WORTH_SORTING and graph._dst.reused)
+            or graph.num_edges >= cuda_plans.EDGES_THAT_REPAY_AT_ONCE
+            or (graph._dst.reused and _is_worth_sorting(graph))
         )
         layout = graph._derived[key] = Layout(graph, needs, real, weighted, is_sorted)
-    elif layout.buckets and count >= EDGES_WORTH_SORTING and _is_due_for_sorting(layout, graph):
+    elif layout.buckets and _is_worth_sorting(graph) and _is_due_for_sorting(layout, graph):
         earlier, layout = layout, Layout(graph, needs, real, weighted, True)
         layout.kept = earlier if earlier.was_captured else None
         graph._derived[key] = layout
