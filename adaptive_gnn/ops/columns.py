@@ -66,8 +66,8 @@ class Biased(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, out: Tensor, bias: Tensor) -> Tensor:
-        ctx.mark_dirty(out)
-        return out
+        # Neither a view, which could not be edited, nor an edit, which a selective checkpoint bars.
+        return out.detach()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 import torch
+from torch.utils import checkpoint
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops import columns
@@ -67,5 +70,30 @@ def test_linear_under_autocast(cuda_backend, launches):
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(
         *(torch.autograd.grad(y.square().sum(), layer.bias) for y in outputs)
+    )
+    assert len(launches) == 1
+
+
+def checkpointed(linear, x, weight, bias):
+    """Keeps the product from the first run, and refuses it if it has been edited."""
+    keep = partial(checkpoint.create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
+    return checkpoint.checkpoint(
+        lambda x: linear(x, weight, bias).sin(), x, use_reentrant=False, context_fn=keep
+    )
+
+
+def edited_through_a_view(linear, *inputs):
+    out = linear(*inputs)
+    out[:3].mul_(2)
+    return out.add_(1).sin()
+
+
+@pytest.mark.parametrize("use", [checkpointed, edited_through_a_view])
+def test_linears_result_serves_as_pytorchs_does(cuda_backend, launches, use):
+    options = {"dtype": torch.float64, "device": cuda_backend, "requires_grad": True}
+    inputs = [torch.randn(shape, **options) for shape in ((9, 3), (2, 3), (2,))]
+    linears = columns.linear, torch.nn.functional.linear
+    torch.testing.assert_close(
+        *(torch.autograd.grad(use(f, *inputs).sum(), inputs) for f in linears)
     )
     assert len(launches) == 1

@@ -7,6 +7,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
+from adaptive_gnn.ops.convolution.layout import Layout
 from tests.replay.stand_in import StandIn
 from tests.support.patched import NUM_NODES, edge_index
 
@@ -97,3 +98,24 @@ def test_a_fixed_index_keeps_its_structure(kernels, name):
             replay()
         with pytest.raises(ag.Unsupported, match="run the same step once before"):
             captured(call, kernels)
+
+
+def test_it_outlasts_a_replay_that_sorts_the_same_graph(kernels, monkeypatch):
+    dgl = pytest.importorskip("tests.support.patched_dgl").dgl
+    ag.patch(strict=True)
+    g = dgl.graph(tuple(edge_index(kernels)), num_nodes=NUM_NODES)
+    layer, x = dgl.nn.RelGraphConv(4, 4, 3).to(kernels), torch.randn(NUM_NODES, 4).to(kernels)
+    types = torch.randint(3, (g.num_edges(),)).to(kernels)
+    are_sorted, build = [], Layout.__init__
+    monkeypatch.setattr(Layout, "__init__", lambda *a: are_sorted.append(a[-1]) or build(*a))
+    call = torch.no_grad()(lambda: [layer(g, x, types)])
+    call()
+    results, replay = captured(call, kernels)
+    step = ag.replay(call)
+    for _ in range(10):
+        step()
+    assert are_sorted == [False, False, True, True] and ag.report().replayed
+    gc.collect()
+    x.mul_(2)
+    replay()
+    torch.testing.assert_close(results, step(), rtol=5e-3, atol=5e-3)
