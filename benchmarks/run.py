@@ -14,10 +14,11 @@ from pathlib import Path
 import torch
 
 from adaptive_gnn.cli.arguments import device, positive_float, positive_int
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
+from adaptive_gnn.datasets import SYNTHETIC_GRAPHS
 from adaptive_gnn.workloads.task import node_task
 from benchmarks import dgl_build, environment, precompile, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
+from benchmarks.choosing import chosen_cases
 from benchmarks.sides import SIDES
 from benchmarks.suites import SUITES
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     options.commit = options.commit or environment.current_commit()
     try:
-        cases = _plan(options)
+        cases = chosen_cases(options)
         if "dgl" in options.sides:
             dgl_build.peer(options.device)
         options.out.parent.mkdir(parents=True, exist_ok=True)
@@ -82,52 +83,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep-failed", action="store_true", help="on resuming, do not retry failed cases")
     add("--compact", action="store_true", help="at the end, keep only each case's last line")
     return parser
-
-
-def _plan(options: argparse.Namespace) -> list[Case]:
-    """The chosen cases, with those on one graph together so that it is built once."""
-    files = [graph for graph in options.graphs or () if graph.endswith(".npz")]
-    cases = []
-    for name in dict.fromkeys(options.suites):
-        suite = SUITES[name]
-        sides = options.sides if suite.takes_sides else ()
-        cases += [
-            Case(name, graph, subject, width, _sides(sides, graph, subject, width))
-            for graph in [*_chosen(suite.graphs, options.graphs), *files]
-            for subject in _chosen(suite.subjects, options.models)
-            for width in suite.widths_of(subject, options.widths)
-        ]
-    suites = [SUITES[name] for name in options.suites]
-    _check_names("graph", options.graphs, [*files, *(g for s in suites for g in s.graphs)])
-    _check_names("model or operator", options.models, [m for s in suites for m in s.subjects])
-    if options.sides and not any(suite.takes_sides for suite in suites):
-        raise ValueError("--with applies only to the suites large and small")
-    if not cases:
-        raise ValueError("no suite has a case with both these graphs and these models")
-    graphs = list(dict.fromkeys(case.graph for case in cases))
-    for graph in graphs:
-        if graph in files and not Path(graph).is_file():
-            raise DatasetError(f"{graph} does not exist")
-        if graph not in (*files, *SYNTHETIC_GRAPHS) and not find_graph(graph):
-            raise DatasetError(f"set ADAPTIVE_GNN_DATA to a folder that holds graphs/{graph}.npz")
-    # The synthetic graphs take longest, so a budget that runs out costs the fewest cases there.
-    graphs.sort(key=lambda graph: graph in SYNTHETIC_GRAPHS and 1 + SYNTHETIC_GRAPHS.index(graph))
-    return sorted(cases, key=lambda case: graphs.index(case.graph))
-
-
-def _sides(wanted: Sequence[str], graph: str, model: str, width: int) -> tuple[str, ...]:
-    chosen = _chosen(list(SIDES), wanted)
-    return tuple(name for name in chosen if SIDES[name].covers(graph, model, width))
-
-
-def _chosen(available: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
-    return [name for name in available if wanted is None or name in wanted]
-
-
-def _check_names(kind: str, wanted: Sequence[str] | None, known: Sequence[str]) -> None:
-    for name in wanted or ():
-        if name not in known:
-            raise ValueError(f"unknown {kind} {name!r}; expected {', '.join(dict.fromkeys(known))}")
 
 
 class _Runner:
