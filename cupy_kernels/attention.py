@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Expr, Input
+from cupy_kernels.geometry import MAX_BLOCKS
 from cupy_kernels.schedule import BLOCK_THREADS
 from cupy_kernels.source import TYPES, Source, read
 from cupy_kernels.spelling import statements
 
-_MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 5063
 """Per tile, where each warp leaves a row of sums. With a power of two, the same blocks would get
 the longest tasks of every window."""
@@ -41,9 +41,9 @@ class Layout(NamedTuple):
     def tiles(self) -> int:
         return -(-self.heads // self.abreast)
 
-    def blocks_per_tile(self, tasks: int, limit: int = _MAX_BLOCKS) -> int:
+    def blocks_per_tile(self, tasks: int, limit: int = MAX_BLOCKS) -> int:
         teams = BLOCK_THREADS // (self.lanes * self.abreast * self.split)
-        return min(-(-tasks // (teams * self.group)), limit, _MAX_BLOCKS // self.tiles)
+        return min(-(-tasks // (teams * self.group)), limit, MAX_BLOCKS // self.tiles)
 
     def __str__(self) -> str:
         return (
@@ -185,10 +185,11 @@ class PassGeometry(NamedTuple):
 def pass_geometry(
     walk: Pass, layout: Layout, num_rows: int, num_edges: int, listed_tasks: int | None
 ) -> PassGeometry:
+    """Rows are cut as in ``operator_geometry``."""
     chunk = layout.chunk if layout.chunk < num_edges and listed_tasks != num_rows else 0
     pieces = -(-num_edges // chunk) if chunk else 0
     tasks = pieces + num_rows if listed_tasks is None else listed_tasks
-    limit = _SUMMING_BLOCKS if walk.wanted("all") else _MAX_BLOCKS
+    limit = _SUMMING_BLOCKS if walk.wanted("all") else MAX_BLOCKS
     per_tile, tiles = layout.blocks_per_tile(tasks, limit), layout.tiles
     state = walk.row_state(layout) * layout.lanes * layout.abreast * ITEM_BYTES[walk.real]
     return PassGeometry(

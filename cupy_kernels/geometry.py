@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cupy_kernels.computation import ITEM_BYTES, Computation
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two
 
-_MAX_BLOCKS = 2**31 - 1
+MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 2**10
 WINNERS_RUN = 8
 """The elements that one thread of ``drop_infinite`` takes."""
@@ -38,7 +38,10 @@ def operator_geometry(
     depth: int,
     listed_tasks: int | None = None,
 ) -> Geometry:
-    """The launch of the kernel that ``operator_source`` gives for the same arguments."""
+    """The launch of the kernel that ``operator_source`` gives for the same arguments.
+
+    Every row has a task, so if no more are listed, no row is cut and no scratch is needed.
+    """
     width = heads * depth
     team, chunk, pieces = schedule.lanes, 0, 0
     tiles = _ceil(width, schedule.lanes * vector * schedule.packs)
@@ -55,7 +58,7 @@ def operator_geometry(
         tasks = pieces + num_rows if listed_tasks is None else listed_tasks
 
     group = schedule.group
-    while (per_tile := _ceil(tasks, BLOCK_THREADS // team * group)) * tiles > _MAX_BLOCKS:
+    while (per_tile := _ceil(tasks, BLOCK_THREADS // team * group)) * tiles > MAX_BLOCKS:
         group *= 2
     partial = ITEM_BYTES[computation.real] + (computation.ties != "none") * ITEM_BYTES[index]
     words = (tasks, num_edges, heads, depth, group, per_tile, chunk, pieces)
@@ -85,6 +88,6 @@ def winners_blocks(name: str, count: int) -> int:
 def sampling_blocks(batches: int, bound: int, lanes: int = 1) -> int:
     """The grid that ``my_item`` of sampling.cuh expects."""
     blocks = batches * _ceil(bound, BLOCK_THREADS // lanes)
-    if blocks > _MAX_BLOCKS:
+    if blocks > MAX_BLOCKS:
         raise ValueError(f"{batches} mini-batches of {bound} items are too many for one launch")
     return blocks

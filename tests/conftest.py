@@ -7,7 +7,8 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
-from adaptive_gnn.ops import cuda_plans, winners
+from adaptive_gnn.ops import columns, cuda_plans, winners
+from adaptive_gnn.ops.attention import plans, projection
 from adaptive_gnn.sampling import on_gpu
 from adaptive_gnn.structure import survey
 from adaptive_gnn_pyg import rebinding
@@ -67,7 +68,8 @@ def clean_state():
 
 
 def forget_kernels():
-    cuda_plans._kernel.cache_clear()
+    for module in (columns, cuda_plans, plans, projection):
+        module._kernel.cache_clear()
     survey.ids_kernel.cache_clear()
     on_gpu.kernel.cache_clear()
     winners.kernel.cache_clear()

@@ -38,11 +38,8 @@ def _repays(like: Tensor, rows: int, width: int) -> bool:
 
 
 @cache
-def _kernel(
-    loader: Any, dtype: torch.dtype, vector: int, lanes: int, device: int
-) -> runtime.Launch:
-    launch: runtime.Launch = loader(columns_source(dtype_name(dtype), vector, lanes), device)
-    return launch
+def _kernel(dtype: torch.dtype, vector: int, lanes: int, device: int) -> runtime.Launch:
+    return runtime.load(columns_source(dtype_name(dtype), vector, lanes), device)
 
 
 def column_sums(matrix: Tensor) -> Tensor:
@@ -56,7 +53,7 @@ def column_sums(matrix: Tensor) -> Tensor:
     scratch_bytes = parts * width * accumulator(matrix.dtype).itemsize
     space = devices.workspace(matrix.device, stream, scratch_bytes, tiles)
     words = [matrix.data_ptr(), out.data_ptr(), *space.addresses, rows, width // vector, parts]
-    kernel = _kernel(runtime.load, matrix.dtype, vector, lanes, device)
+    kernel = _kernel(matrix.dtype, vector, lanes, device)
     devices.launch(kernel, device, tiles * parts, stream, words)
     return out
 

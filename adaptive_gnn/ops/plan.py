@@ -16,6 +16,10 @@ def address_of(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
+def addresses_of(tensors: Sequence[Tensor | None]) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+
 def readable(tensor: Tensor, alignment: int = 16) -> Tensor:
     """The tensor, or a copy if its values are not simply those at its address."""
     address = tensor.data_ptr()

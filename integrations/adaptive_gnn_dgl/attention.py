@@ -44,7 +44,7 @@ class _Call(NamedTuple):
 
 def _is_dense(x: Any, dims: int, relation: Relation, side: str) -> bool:
     return (
-        type(x) in (Tensor, nn.Parameter)
+        type(x) in PLAIN_TYPES
         and x.layout is torch.strided
         and x.dtype in FLOATS
         and x.dim() == dims

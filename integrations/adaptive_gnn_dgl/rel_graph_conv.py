@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from dgl.nn.pytorch import TypedLinear, conv
 from torch import Tensor
-from torch.nn.modules import module as modules
 
+from adaptive_gnn.module_hooks import has_module_hooks
 from adaptive_gnn.ops.convolution import convolve
+from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.ops.typed import transform_neighbours
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.pairs import Pairs, pairs_of
@@ -21,7 +22,6 @@ from adaptive_gnn_dgl.replacing import Shortcut
 
 MANY_RELATIONS = 8
 """From here on, the loop over relations costs more than our preparation on any graph."""
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _is_dgls(owner: Any, kind: type, name: str) -> bool:
@@ -35,7 +35,7 @@ def _is_unobserved(layer: Any, g: Any) -> bool:
     return (
         _is_dgls(layer, conv.RelGraphConv, "message")
         and _is_dgls(linear, TypedLinear, "forward")
-        and not any(getattr(linear, name) or getattr(modules, "_global" + name) for name in _HOOKS)
+        and not has_module_hooks(linear)
         and type(g).update_all is core.UPDATE_ALL.replacement
         and "update_all" not in vars(g)
     )
@@ -43,7 +43,7 @@ def _is_unobserved(layer: Any, g: Any) -> bool:
 
 def _is_dense(value: Any, shape: tuple[int, ...], dtypes: Any, device: torch.device) -> bool:
     return (
-        type(value) in (Tensor, torch.nn.Parameter)
+        type(value) in PLAIN_TYPES
         and value.layout is torch.strided
         and (value.shape, value.device) == (shape, device)
         and value.dtype in dtypes

@@ -8,7 +8,6 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.ops.attention.lowering import lower
 from adaptive_gnn.structure import ids
 from tests.support import oracle
 from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
@@ -250,11 +249,21 @@ def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
 def test_both_directions_sum_a_score_in_one_order(heads, depth):
     op = FORMS["transformer"][0].of([torch.empty(1, heads, depth)] * 3, torch.float32)
     for nodes, others, edges in itertools.product((9, 2**17, 2**22), (5, 2**17), (10, 2**25)):
-        there = rule.choose(op, lower(op, "forward"), nodes, others, edges, True)
-        back = rule.choose(op, lower(op, "source", (True,) * 3), others, nodes, edges, False)
+        there = rule.choose(op, nodes, others, edges, True)
+        back = rule.choose(op, others, nodes, edges, False)
         assert (there.vector, there.packs, there.lanes) == (back.vector, back.packs, back.lanes)
         assert there.vector * there.packs * there.lanes >= depth
         assert there.lanes * there.abreast * max(there.split, back.split) <= 32
+
+
+def test_passes_that_split_rows_differently_get_the_same_scores(cuda_backend, monkeypatch):
+    """One edge of each row has all the weight, and a last bit of its score would change that."""
+    monkeypatch.setattr(rule, "_FEW_ROWS", 20)
+    case = Case("transformer", 1, 8, cuda_backend, tuple(torch.randint(19, (2, 300))))
+    values, keys, queries = (t.float().to(cuda_backend) for t in case.inputs)
+    case.ours(values.requires_grad_(), keys * 1e5, queries * 1e5).sum().backward()
+    assert len({row["schedule"] for row in ag.report().to_dict()["operators"]}) > 1
+    torch.testing.assert_close(values.grad.sum(0).cpu(), torch.full((1, 8), 19.0))
 
 
 def test_bad_descriptions():

@@ -36,7 +36,7 @@ def _parts(op: Attention, matrix: Tensor) -> range:
 def _forward(
     call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved = NOTHING
 ) -> Tensor:
-    matrix = readable(tensors[0], 16)
+    matrix = readable(tensors[0])
     return launch_forward(call, tensors[1:], addend, saved, _parts(call.op, matrix))
 
 
@@ -62,7 +62,7 @@ class AttendPacked(torch.autograd.Function):
             joined = torch.cat([*results[:count], *[grad] * (parts - count)], 1)
             return None, of_addend, joined.reshape(matrix.shape), *results[count:]
         call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
-        matrix = readable(matrix, 16)
+        matrix = readable(matrix)
         joined = torch.empty_like(matrix)
         places = (_parts(op, matrix), _parts(op, joined))
         return None, of_addend, joined, *launch_backward(call, others, saved, grad, wanted, *places)

@@ -12,10 +12,10 @@ from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.attention.lowering import can_use_tangents
-from adaptive_gnn.ops.attention.plans import addresses_of, plan
+from adaptive_gnn.ops.attention.plans import plan
 from adaptive_gnn.ops.autograd import Constants
 from adaptive_gnn.ops.columns import column_sums
-from adaptive_gnn.ops.plan import readable
+from adaptive_gnn.ops.plan import addresses_of, readable
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
@@ -77,11 +77,11 @@ def launch_forward(
     width, count = op.heads * op.depth, len(op.operands)
     shape = (graph.num_dst, width) if flat else (graph.num_dst, op.heads, op.depth)
     result = torch.empty(shape, dtype=op.dtype, device=graph.device)
-    inputs = [readable(tensor, 16) for tensor in tensors]
+    inputs = [readable(tensor) for tensor in tensors]
     if addend is None:
         words = [result.data_ptr(), *_packed_addend(op, leading)]
     else:
-        addend = readable(addend, 16)
+        addend = readable(addend)
         words = [result.data_ptr(), addend.data_ptr(), width if addend.dim() > 1 else 0]
     out, statistics, tangents = saved
     words += addresses_of([out, tangents, statistics, keep])
@@ -107,10 +107,10 @@ def launch_backward(
     """The gradients of ``tensors``. Those of the ``leading`` operands go to ``targets``."""
     op, graph, constants, keep, _ = call
     first = len(op.operands) - len(tensors)
-    out, statistics, tangents = [None if t is None else readable(t, 16) for t in saved]
+    out, statistics, tangents = [None if t is None else readable(t) for t in saved]
     assert statistics is not None
     by_destination = plan(op, "destination", wanted, tangents is not None, graph)
-    inputs, grad = [readable(tensor, 16) for tensor in tensors], readable(grad, 16)
+    inputs, grad = [readable(tensor) for tensor in tensors], readable(grad)
     results: list[Tensor | None] = [None] * len(inputs)
     digests, shared = None, []
     for i, (side, shape, _) in enumerate(op.operands, -first):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import rule
@@ -39,9 +37,9 @@ def as_words(numbers: tuple[float, ...]) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1024)
 def _kernel(
-    loader: Any, walk: Pass, layout: Layout, index: str, moved: bool, device: int
+    walk: Pass, layout: Layout, index: str, moved: bool, device: int
 ) -> tuple[runtime.Launch, str]:
-    return loader(pass_source(walk, layout, index, moved), device), str(layout)
+    return runtime.load(pass_source(walk, layout, index, moved), device), str(layout)
 
 
 class PassPlan:
@@ -51,7 +49,7 @@ class PassPlan:
         side = "u" if walk.kind == "source" else "v"
         ids, rows, edges = graph._ids(side), graph._size(side), graph.num_edges
         others = graph._size("v" if side == "u" else "u")
-        layout, tasks = rule.choose(op, walk, rows, others, edges, reused), None
+        layout, tasks = rule.choose(op, rows, others, edges, reused), None
         self._device, self._device_index = graph.device, graph._device_index
         devices.current_stream(self._device_index)
         if walk.walks_edges:
@@ -62,9 +60,7 @@ class PassPlan:
         cols = graph._sorted_neighbours(side) if has_others else ids.values
         self._arrays = (ids.offsets(rows), ids.values, cols, order, tasks)
         index, moved = dtype_name(graph._index_dtype), order is not None
-        self._kernel, spelled = _kernel(
-            runtime.load, walk, layout, index, moved, self._device_index
-        )
+        self._kernel, spelled = _kernel(walk, layout, index, moved, self._device_index)
         self.geometry = pass_geometry(
             walk, layout, rows, edges, None if tasks is None else len(tasks)
         )
@@ -113,7 +109,3 @@ def plan(
         found = plans[op, kind, wanted, tangents] = PassPlan(op, walk, graph, reused)
     found.calls += 1
     return found
-
-
-def addresses_of(tensors: Sequence[Tensor | None]) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]

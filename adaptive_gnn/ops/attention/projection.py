@@ -11,11 +11,10 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.ops.attention.plans import addresses_of
 from adaptive_gnn.ops.autograd import direct_apply, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
-from adaptive_gnn.ops.plan import address_of, readable
+from adaptive_gnn.ops.plan import address_of, addresses_of, readable
 from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS
@@ -26,7 +25,6 @@ _SUMMING_BLOCKS = 2**11
 
 @lru_cache(maxsize=256)
 def _kernel(
-    loader: Any,
     shape: tuple[int, int],
     count: int,
     feature: torch.dtype,
@@ -38,7 +36,7 @@ def _kernel(
     unroll = max(16 // (layout.packs * max(layout.vector, 4)), 1)
     layout = layout._replace(unroll=unroll, group=unroll * (4 if backward else 1))
     types = (dtype_name(feature), dtype_name(weight), dtype_name(accumulator(feature)))
-    return loader(projection_source(layout, count, *types, backward), device), layout
+    return runtime.load(projection_source(layout, count, *types, backward), device), layout
 
 
 def launch(
@@ -48,10 +46,9 @@ def launch(
     it reads their gradients there instead, adds ``earlier``, and returns the vectors' gradients.
     """
     shape, device, count, rows = vectors[0].shape, x.get_device(), len(vectors), x.shape[0]
-    traits = (shape[1:], count, x.dtype, vectors[0].dtype, pulled != 0, device)
-    kernel, layout = _kernel(runtime.load, *traits)
+    kernel, layout = _kernel(shape[1:], count, x.dtype, vectors[0].dtype, pulled != 0, device)
     blocks, sums = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if pulled else rows), None
-    inputs = [readable(tensor, 16) for tensor in (x, *vectors)]
+    inputs = [readable(tensor) for tensor in (x, *vectors)]
     if pulled:
         size = (blocks * BLOCK_THREADS // 32, count * shape.numel())
         sums = x.new_empty(size, dtype=accumulator(x.dtype))
@@ -95,8 +92,8 @@ class Project(torch.autograd.Function):
         has_memory = all(grad is None or torch._C._has_storage(grad) for grad in given)
         if torch.is_grad_enabled() or not has_memory:
             return plain_gradients(x, vectors, earlier, grads)
-        grads, pulled = [readable(grad, 16) for grad in grads], x.new_empty(x.shape)
-        earlier = None if earlier is None else readable(earlier, 16)
+        grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
+        earlier = None if earlier is None else readable(earlier)
         addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
         return pulled, *launch(x, vectors, *addresses)
 

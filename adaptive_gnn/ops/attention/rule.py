@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from adaptive_gnn.ops.attention.description import Attention
-from cupy_kernels.attention import Layout, Pass
+from cupy_kernels.attention import Layout
 from cupy_kernels.schedule import power_of_two
 
 MAX_DEPTH = 1024
@@ -51,9 +51,7 @@ def prefers_tangents(num_rows: int, num_edges: int) -> bool:
     return num_edges >= TANGENT_DEGREE * num_rows or num_rows < TANGENT_ROWS
 
 
-def choose(
-    op: Attention, walk: Pass, num_rows: int, num_cols: int, num_edges: int, reused: bool
-) -> Layout:
+def choose(op: Attention, num_rows: int, num_cols: int, num_edges: int, reused: bool) -> Layout:
     """For one pass. Whether the graph is reused decides only the order of the tasks."""
     layout = _cover_graph(op, max(num_rows, num_cols), num_edges)
     degree, across = num_edges / num_rows, layout.lanes * layout.abreast

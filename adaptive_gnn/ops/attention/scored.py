@@ -38,7 +38,7 @@ def _halves(scores: Tensor) -> list[int]:
 def _forward(
     call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved
 ) -> tuple[Tensor, Tensor]:
-    values, op = readable(tensors[0], 16), call.op
+    values, op = readable(tensors[0]), call.op
     scores = values.new_empty((2, values.shape[0], op.heads), dtype=op.operands[1].dtype)
     halves = _halves(scores)
     projection.launch(values, tensors[1:3], halves)
@@ -68,7 +68,7 @@ class AttendScored(torch.autograd.Function):
             pulled, *of_vectors = projection.plain_gradients(x, vectors, results[0], results[1:3])
             return None, of_addend, pulled.reshape(values.shape), *of_vectors, *results[3:]
         call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
-        values, scores = readable(values, 16), readable(scores, 16)
+        values, scores = readable(values), readable(scores)
         pulled, of_scores = torch.empty_like(values), torch.empty_like(scores)
         address, halves = pulled.data_ptr(), _halves(of_scores)
         places = ([values.data_ptr(), *_halves(scores)], [address, *halves])

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch_geometric.nn import Linear, MessagePassing, aggr
 
-from adaptive_gnn_pyg.hooks import has_module_hooks
+from adaptive_gnn.module_hooks import has_module_hooks
+from adaptive_gnn.ops.operator import PLAIN_TYPES
 
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -136,5 +137,4 @@ def affine_of(module: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
 
 
 def _is_ordinary(tensor: Any) -> bool:
-    kind = type(tensor)
-    return (kind is torch.nn.Parameter or kind is Tensor) and tensor.layout is torch.strided
+    return type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided
