@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import Gradient, Operator, accumulator
@@ -43,6 +44,11 @@ def apply(
     return execute(op, graph, tensors, constants, schedule)[0]
 
 
+def is_in_memory(grad: Tensor) -> bool:
+    """Whether a kernel can read all of it: a batch has no memory, and a dual has a tangent too."""
+    return torch._C._has_storage(grad) and forward_ad._current_level < 0
+
+
 def apply_in_backward(
     op: Operator,
     graph: Graph,
@@ -50,8 +56,8 @@ def apply_in_backward(
     constants: Constants,
     schedule: Schedule | None,
 ) -> Tensor:
-    """As :func:`apply`, for tensors that autograd supplies: a batch of gradients has no memory."""
-    if all(map(torch._C._has_storage, tensors)):
+    """As :func:`apply`, for tensors that autograd supplies."""
+    if all(map(is_in_memory, tensors)):
         return apply(op, graph, tensors, constants, schedule)
     return execute_plain(op, graph, tensors, constants)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.autograd import is_in_memory
 from adaptive_gnn.ops.operator import accumulator, dtype_name
 from adaptive_gnn.ops.plan import address_of, readable
 from cupy_kernels import runtime
@@ -56,7 +57,7 @@ def can_route(graph: Graph, grad: Tensor) -> bool:
     return (
         not torch.is_grad_enabled()
         and not torch.are_deterministic_algorithms_enabled()
-        and torch._C._has_storage(grad)
+        and is_in_memory(grad)
         and grad.numel() > 0
         and (
             graph.num_edges >= _DEGREE_THAT_REPAYS_ON_HOST * graph.num_dst

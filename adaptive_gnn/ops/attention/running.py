@@ -19,7 +19,7 @@ from adaptive_gnn.ops.attention.passes import (
     readable_mask,
     room_to_save,
 )
-from adaptive_gnn.ops.autograd import Constants, direct_apply, wants_gradient
+from adaptive_gnn.ops.autograd import Constants, direct_apply, is_in_memory, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 
@@ -90,8 +90,8 @@ class Attend(torch.autograd.Function):
 
 
 def needs_general_route(grad: Tensor) -> bool:
-    """Whether the gradients will be differentiated, or are batched."""
-    return torch.is_grad_enabled() or not torch._C._has_storage(grad)
+    """Whether the gradients will be differentiated, or are batched or dual."""
+    return torch.is_grad_enabled() or not is_in_memory(grad)
 
 
 def addend_gradient(grad: Tensor, is_bias: bool) -> Tensor:

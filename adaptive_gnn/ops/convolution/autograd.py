@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.autograd import apply_in_backward, direct_apply
+from adaptive_gnn.ops.autograd import apply_in_backward, direct_apply, is_in_memory
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
@@ -18,7 +18,7 @@ from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
 
 _EXTREMES = ("max", "min")
 
-_has_storage, _is_grad_enabled = torch._C._has_storage, torch.is_grad_enabled
+_is_grad_enabled = torch.is_grad_enabled
 
 
 class Convolution(torch.autograd.Function):
@@ -42,7 +42,7 @@ class Convolution(torch.autograd.Function):
         for_x = None
         if wants_x:
             call = (graph, layout, kind, "u" if target == "v" else "v", ctx.dtype)
-            transposed = in_steps if not _has_storage(grad) else _sum if _is_grad_enabled() else run
+            transposed = in_steps if not is_in_memory(grad) else _sum if _is_grad_enabled() else run
             for_x = transposed(call, grad, weight, eps, None, None)
         for_eps = (grad * x).sum().unsqueeze(0) if x is not None else None
         for_bias = column_sums(grad) if wants_bias else None
@@ -61,7 +61,7 @@ class ForkedSum(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
         (grad, other), (graph, layout, kind, _, dtype) = grads, ctx.call
         call = (graph, layout, kind, "u", dtype)
-        if _is_grad_enabled() or not (_has_storage(grad) and _has_storage(other)):
+        if _is_grad_enabled() or not (is_in_memory(grad) and is_in_memory(other)):
             return None, in_steps(call, grad, None, None, None, None) + other
         return None, run(call, grad, None, None, other, None)
 
@@ -86,7 +86,7 @@ class ForkedExtreme(torch.autograd.Function):
         gradient = op.gradients(graph._index_dtype)[0]
         assert gradient is not None
         if _is_grad_enabled() or not (
-            _has_storage(share) and (other is None or _has_storage(other))
+            is_in_memory(share) and (other is None or is_in_memory(other))
         ):
             for_x = apply_in_backward(gradient.operator, graph, (x, share, out.detach()), (), None)
             return None, for_x if other is None else for_x + other
