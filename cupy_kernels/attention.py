@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Expr, Input
-from cupy_kernels.geometry import MAX_BLOCKS
+from cupy_kernels.geometry import MAX_BLOCKS, row_tasks
 from cupy_kernels.schedule import BLOCK_THREADS
 from cupy_kernels.source import TYPES, Source, read
 from cupy_kernels.spelling import statements
@@ -185,10 +185,7 @@ class PassGeometry(NamedTuple):
 def pass_geometry(
     walk: Pass, layout: Layout, num_rows: int, num_edges: int, listed_tasks: int | None
 ) -> PassGeometry:
-    """Rows are cut as in ``operator_geometry``."""
-    chunk = layout.chunk if layout.chunk < num_edges and listed_tasks != num_rows else 0
-    pieces = -(-num_edges // chunk) if chunk else 0
-    tasks = pieces + num_rows if listed_tasks is None else listed_tasks
+    tasks, chunk, pieces = row_tasks(layout.chunk, num_rows, num_edges, listed_tasks)
     limit = _SUMMING_BLOCKS if walk.wanted("all") else MAX_BLOCKS
     per_tile, tiles = layout.blocks_per_tile(tasks, limit), layout.tiles
     state = walk.row_state(layout) * layout.lanes * layout.abreast * ITEM_BYTES[walk.real]

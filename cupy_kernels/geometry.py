@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Computation
-from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two
+from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two, widest_vector
 
 MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 2**10
@@ -27,6 +27,16 @@ def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def row_tasks(chunk: int, rows: int, edges: int, listed: int | None) -> tuple[int, int, int]:
+    """The tasks, chunk and pieces of tasks.cuh.
+
+    Every row has a task, so if no more are listed, no row is cut and no scratch is needed.
+    """
+    is_cut = 0 < chunk < edges and listed != rows
+    chunk, pieces = (chunk, _ceil(edges, chunk)) if is_cut else (0, 0)
+    return pieces + rows if listed is None else listed, chunk, pieces
+
+
 def operator_geometry(
     computation: Computation,
     schedule: Schedule,
@@ -38,10 +48,7 @@ def operator_geometry(
     depth: int,
     listed_tasks: int | None = None,
 ) -> Geometry:
-    """The launch of the kernel that ``operator_source`` gives for the same arguments.
-
-    Every row has a task, so if no more are listed, no row is cut and no scratch is needed.
-    """
+    """The launch of the kernel that ``operator_source`` gives for the same arguments."""
     width = heads * depth
     team, chunk, pieces = schedule.lanes, 0, 0
     tiles = _ceil(width, schedule.lanes * vector * schedule.packs)
@@ -53,9 +60,7 @@ def operator_geometry(
         tiles = _ceil(width, schedule.lanes * vector)
     elif schedule.form == "row":
         team *= schedule.split
-        if 0 < schedule.chunk < num_edges and listed_tasks != num_rows:
-            chunk, pieces = schedule.chunk, _ceil(num_edges, schedule.chunk)
-        tasks = pieces + num_rows if listed_tasks is None else listed_tasks
+        tasks, chunk, pieces = row_tasks(schedule.chunk, num_rows, num_edges, listed_tasks)
 
     group = schedule.group
     while (per_tile := _ceil(tasks, BLOCK_THREADS // team * group)) * tiles > MAX_BLOCKS:
@@ -67,9 +72,7 @@ def operator_geometry(
 
 def columns_geometry(rows: int, width: int, itemsize: int) -> tuple[int, int, int, int]:
     """For ``sum_columns``: the vector's length, lanes, tiles and blocks per tile."""
-    vector = 16 // itemsize
-    while width % vector:
-        vector //= 2
+    vector = widest_vector(width, itemsize)
     lanes = 8 if vector * itemsize == 16 else 32  # a cache line or so
     lanes = power_of_two(width // vector, lanes)
     tiles, batch = _ceil(width // vector, lanes), 8 * BLOCK_THREADS // lanes

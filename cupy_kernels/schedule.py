@@ -54,13 +54,19 @@ def power_of_two(at_least: float, limit: int) -> int:
     return power
 
 
+def widest_vector(count: int, itemsize: int, vector_bytes: int = 16) -> int:
+    """Items per load: a power of two that divides ``count``."""
+    length = max(vector_bytes // itemsize, 1)
+    while count % length:
+        length //= 2
+    return length
+
+
 def vector_length(computation: Computation, depth: int, vector_bytes: int) -> int:
     """Features per load: a power of two that divides ``depth``, so a load stays in one head."""
     wide = [i.dtype for i in computation.inputs if i.spread in ("full", "depth")]
-    length = max(vector_bytes // min(ITEM_BYTES[t] for t in wide or [computation.real]), 1)
-    while depth % length:
-        length //= 2
-    return length
+    itemsize = min(ITEM_BYTES[t] for t in wide or [computation.real])
+    return widest_vector(depth, itemsize, vector_bytes)
 
 
 @cache

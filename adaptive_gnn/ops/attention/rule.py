@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from adaptive_gnn.ops.attention.description import Attention
 from cupy_kernels.attention import Layout
-from cupy_kernels.schedule import power_of_two
+from cupy_kernels.schedule import power_of_two, widest_vector
 
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
@@ -20,9 +20,7 @@ _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 @lru_cache(maxsize=1024)
 def cover(heads: int, depth: int, itemsize: int) -> Layout:
     """One load of up to 16 bytes per thread, or as few as a warp needs."""
-    vector = 16 // itemsize
-    while depth % vector:
-        vector //= 2
+    vector = widest_vector(depth, itemsize)
     lanes = power_of_two(depth // vector, 32)
     packs = -(-depth // (vector * lanes))
     return Layout(heads, depth, vector, packs, lanes, power_of_two(heads, 32 // lanes))
