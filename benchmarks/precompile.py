@@ -3,8 +3,6 @@
 The measuring process loads each from Inductor's cache as it appears, while the rest are compiled.
 """
 
-# This module must not import `torch` by that name. Pickle would then look `torch.contiguous_format`
-# up in the workers' `__mp_main__`, and their cache keys would differ from every other process's.
 from __future__ import annotations
 
 import fcntl
@@ -22,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import cuda, device, set_num_threads
+import torch
 
 from benchmarks import environment, results, too_large
 from benchmarks.case import Case, Record, Workbench
@@ -39,7 +37,7 @@ _TUNING_SHARE = 0.45
 
 @dataclass(frozen=True)
 class Setting:
-    device: device
+    device: torch.device
     scale: float
     commit: str
 
@@ -58,7 +56,7 @@ def run(cases: Sequence[Case], setting: Setting, most: int, deadline: float) -> 
         return
     jobs = [job for job in _plan(cases, setting) if not setting.receipt(job).exists()]
     if setting.device.type == "cuda":
-        most = min(most, 1 + cuda.mem_get_info(setting.device)[0] // _BYTES_PER_PROCESS)
+        most = min(most, 1 + torch.cuda.mem_get_info(setting.device)[0] // _BYTES_PER_PROCESS)
     with _workers(jobs, setting, min(most - 1, len(jobs))) as workers:
         last = time.monotonic()
         while jobs and time.monotonic() < min(deadline, last + _PATIENCE):
@@ -81,7 +79,7 @@ def _plan(cases: Sequence[Case], setting: Setting) -> list[Job]:
             graph = Workbench.open(name, setting.device, setting.scale).graph
             shapes[name] = Shapes.of(name, graph)
             del graph
-    cuda.empty_cache()
+    torch.cuda.empty_cache()
     return stand_ins.plan([case for case in cases if case.graph in shapes], shapes)
 
 
@@ -120,8 +118,8 @@ def work(folder: str, parent: int) -> None:
     """Takes the jobs that no other process has, while its parent and its CUDA context last."""
     jobs, setting = pickle.loads(Path(folder, "jobs").read_bytes())
     if setting.device.type == "cuda":
-        set_num_threads(1)
-        cuda.set_per_process_memory_fraction(_TUNING_SHARE, setting.device.index or 0)
+        torch.set_num_threads(1)
+        torch.cuda.set_per_process_memory_fraction(_TUNING_SHARE, setting.device.index or 0)
     environment.prepare(setting.device)
     for number, job in enumerate(jobs):
         try:
@@ -162,5 +160,5 @@ def _tune(job: Job, setting: Setting, folder: str) -> float:
             if not too_large.is_out_of_memory(error):
                 raise
         gc.collect()
-        cuda.empty_cache()
+        torch.cuda.empty_cache()
         return time.monotonic() - start
