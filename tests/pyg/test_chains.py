@@ -18,21 +18,10 @@ import adaptive_gnn as ag
 from benchmarks import allocations
 from tests.support.compiled import assert_agrees, compile_anew, needs_custom_ops
 from tests.support.functions import BINARY, UNARY
+from tests.support.layers import Custom
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
 
 WIDTH = 16
-
-
-class Custom(MessagePassing):
-    def __init__(self, function, aggr="sum", **kwargs):
-        super().__init__(aggr=aggr, **kwargs)
-        self.function = function
-
-    def forward(self, x, edge_index, w):
-        return self.propagate(edge_index, x=x, w=w)
-
-    def message(self, x_i, x_j, w):
-        return self.function(x_i, x_j, w)
 
 
 class Gaussian(MessagePassing):

@@ -11,19 +11,8 @@ from torch_geometric.nn import GINEConv, MessagePassing, SAGEConv
 from torch_geometric.utils import add_self_loops
 
 import adaptive_gnn as ag
+from tests.support.layers import Custom
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
-
-
-class Custom(MessagePassing):
-    def __init__(self, function, aggr="sum", **kwargs):
-        super().__init__(aggr=aggr, **kwargs)
-        self.function = function
-
-    def forward(self, x, edge_index, w):
-        return self.propagate(edge_index, x=x, w=w)
-
-    def message(self, x_i, x_j, w):
-        return self.function(x_i, x_j, w)
 
 
 def compare(function, device, aggr="sum", **options):
