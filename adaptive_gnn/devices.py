@@ -41,6 +41,11 @@ def is_on_host(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and KERNEL_DEVICE != "cpu"
 
 
+def is_under_autocast(tensor: torch.Tensor) -> bool:
+    """Only CUDA's counts."""
+    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
+
+
 def install_hint() -> str:
     extra = runtime.cupy_extra()
     return f'install the {extra} extra of adaptive-gnn: pip install ".[{extra}]" in its folder'

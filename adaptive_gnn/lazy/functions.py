@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adaptive_gnn import devices
 from adaptive_gnn.lazy import algebra, calls, cost
 from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.lazy.tensor import HANDLERS, Lazy, defer, replace_lazy
@@ -156,8 +157,8 @@ def _sum(func: Any, input: Any, dim: Any = None, keepdim: bool = False, **others
 
 def upcast_by_autocast(message: Message) -> torch.dtype:
     """The dtype of a stock ``sum`` or ``exp``, which CUDA autocast runs in float32."""
-    widens = message.dtype.itemsize == 2 and message.terms[0].tensor.is_cuda
-    return torch.float32 if widens and torch.is_autocast_enabled("cuda") else message.dtype
+    widens = message.dtype.itemsize == 2 and devices.is_under_autocast(message.terms[0].tensor)
+    return torch.float32 if widens else message.dtype
 
 
 def _register(handler: Callable[..., Any], names: str, *namespaces: Any) -> None:

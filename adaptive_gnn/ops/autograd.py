@@ -49,6 +49,14 @@ def is_in_memory(grad: Tensor) -> bool:
     return torch._C._has_storage(grad) and forward_ad._current_level < 0
 
 
+def needs_general_route(*grads: Tensor | None) -> bool:
+    """Whether what follows from these gradients will be differentiated, or is batched or dual."""
+    for grad in grads:
+        if grad is not None and not is_in_memory(grad):
+            return True
+    return torch.is_grad_enabled()
+
+
 def apply_in_backward(
     op: Operator,
     graph: Graph,

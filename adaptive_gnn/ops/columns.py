@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adaptive_gnn import devices
-from adaptive_gnn.ops.autograd import direct_apply, is_in_memory
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.plan import readable
 from adaptive_gnn.replaying import scope
@@ -44,8 +44,9 @@ def _kernel(dtype: torch.dtype, vector: int, lanes: int, device: int) -> runtime
 
 def column_sums(matrix: Tensor) -> Tensor:
     """``[rows, width] -> [width]``"""
-    is_traced = torch.is_grad_enabled() or not is_in_memory(matrix)
-    if is_traced or not (_repays(matrix, *matrix.shape) and matrix.is_contiguous()):
+    if needs_general_route(matrix) or not (
+        _repays(matrix, *matrix.shape) and matrix.is_contiguous()
+    ):
         return matrix.sum(0)
     (rows, width), device, matrix = matrix.shape, matrix.get_device(), readable(matrix)
     vector, lanes, tiles, parts = columns_geometry(rows, width, matrix.itemsize)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.autograd import is_in_memory
+from adaptive_gnn.ops.autograd import needs_general_route
 from adaptive_gnn.ops.operator import accumulator, dtype_name
 from adaptive_gnn.ops.plan import address_of, readable
 from cupy_kernels import runtime
@@ -55,9 +55,8 @@ def drop_infinite(graph: Graph, out: Tensor, winners: Tensor | None) -> None:
 def can_route(graph: Graph, grad: Tensor) -> bool:
     """Whether :func:`route` may, and should, stand in for an operator that visits every edge."""
     return (
-        not torch.is_grad_enabled()
+        not needs_general_route(grad)
         and not torch.are_deterministic_algorithms_enabled()
-        and is_in_memory(grad)
         and grad.numel() > 0
         and (
             graph.num_edges >= _DEGREE_THAT_REPAYS_ON_HOST * graph.num_dst

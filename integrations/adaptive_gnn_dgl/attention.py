@@ -14,11 +14,10 @@ from torch import Tensor, nn
 
 from adaptive_gnn import devices
 from adaptive_gnn.module_hooks import has_module_hooks
+from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
 from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.attention import draw_keep, project
 from adaptive_gnn.ops.attention.packed import packed, side_by_side
-from adaptive_gnn.ops.attention.passes import Call
-from adaptive_gnn.ops.attention.running import Operands, run, separate
+from adaptive_gnn.ops.attention.running import Operands
 from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
@@ -89,7 +88,7 @@ def _gat_call(layer: Any, g: Any, feat: Any, *vectors: Any) -> _Call | None:
     if drop.inplace or not 0 <= drop.p <= 1 or (call := _call(layer, g, feat)) is None:
         return None
     traits = ((1, layer._num_heads, layer._out_feats), call.src.device)
-    is_cast = _is_cast(call.src)
+    is_cast = devices.is_under_autocast(call.src)
     for vector in vectors:
         if (vector.shape, vector.device) != traits or not (
             is_cast or vector.dtype is call.src.dtype
@@ -118,10 +117,6 @@ def _per_head(layer: Any, x: Tensor) -> Tensor:
     return x.view(x.shape[0], layer._num_heads, layer._out_feats)
 
 
-def _is_cast(x: Tensor) -> bool:
-    return x.is_cuda and torch.is_autocast_enabled("cuda")
-
-
 def _destinations(x: Tensor, call: _Call) -> Tensor:
     count = call.relation.rows["v"]
     return x if count == x.shape[0] else x[:count]
@@ -139,7 +134,7 @@ def _attend(
     graph, dtype = call.relation.graph, given.tensors[0].dtype
     op = forms.shaped(form, given.traits, dtype, scale, call.dropout, False, given.packing)
     keep = draw_keep(graph.num_edges, op.heads, call.dropout, op.dtype, graph.device)
-    return run(Call(op, graph, call.slope, keep, False), given, bias)
+    return attend(op, graph, given, call.slope, keep, bias)
 
 
 def _finished(
@@ -165,7 +160,7 @@ def _gat_operands(
         tensors = [*project(values, vectors[0]), project(own, vectors[1])[1]]
         return _separate(call, form, tensors + on_edges()), h_dst
     values, graph = _product(layer.fc, h_src), call.relation.graph
-    if can_score(values, graph, vectors) and not _is_cast(values):
+    if can_score(values, graph, vectors) and not devices.is_under_autocast(values):
         others = on_edges()
         return scored(values, vectors, others) if form.fits(others, graph) else None, h_src
     values, of_src, of_dst = project(_per_head(layer, values), *vectors)
@@ -215,7 +210,12 @@ def _edge_gat(layer: Any, graph: Any, feat: Any, edge_feat: Any, get_attention: 
 
 def _packed_gatv2(layer: Any, call: _Call, h: Tensor) -> Operands | None:
     graph, shape = call.relation.graph, (layer._num_heads, layer._out_feats)
-    if call.dst is not None or layer.share_weights or graph.num_src != graph.num_dst or _is_cast(h):
+    if (
+        call.dst is not None
+        or layer.share_weights
+        or graph.num_src != graph.num_dst
+        or devices.is_under_autocast(h)
+    ):
         return None
     left, right = _affine(layer.fc_src), _affine(layer.fc_dst)
     if left is None or right is None or not forms.GATV2.fits([layer.attn], graph):

@@ -148,7 +148,9 @@ def test_an_addend(backend, flat, shape):
 
     def ours(addend, *tensors):
         op = case.form.of(tensors, addend.dtype)
-        return attention.attend(op, case.graph, tensors, (SLOPE,), None, addend, flat).mul_(2)
+        return attention.attend(
+            op, case.graph, attention.separate(tensors), (SLOPE,), None, addend, flat
+        ).mul_(2)
 
     def exact(addend, *tensors):
         out = case.exact(*tensors).flatten(1) + (addend.flatten(1) if shape[1:] else addend)
@@ -274,7 +276,11 @@ def test_bad_descriptions():
     with pytest.raises(ValueError, match="between 0 and 1"):
         case.form.of(case.inputs, x.dtype, dropout=1.5)
     with pytest.raises(ValueError, match="needs a mask"):
-        attention.attend(case.form.of(case.inputs, x.dtype, dropout=0.5), case.graph, case.inputs)
+        attention.attend(
+            case.form.of(case.inputs, x.dtype, dropout=0.5),
+            case.graph,
+            attention.separate(case.inputs),
+        )
 
 
 @pytest.mark.gpu
@@ -304,7 +310,9 @@ def test_offsets_past_2_to_the_31():
     x[-2:] = torch.tensor([1.0, 3.0], device="cuda").view(2, 1, 1)
     tensors = attention.project(x.requires_grad_(), *torch.zeros_like(x[:2, None]))
     op = FORMS["gat"][0].of(tensors, x.dtype)
-    out = attention.attend(op, ag.Graph.from_edges(src, dst, rows), tensors, (SLOPE,))
+    out = attention.attend(
+        op, ag.Graph.from_edges(src, dst, rows), attention.separate(tensors), (SLOPE,)
+    )
     (grad,) = torch.autograd.grad(out, x, out.detach())
     assert (out[-1] == 2).all()
     assert (grad[-2:] == 1).all()

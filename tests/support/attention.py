@@ -68,7 +68,7 @@ class Case:
     def ours(self, *tensors):
         op = self.form.of(tensors, tensors[0].dtype, **self.options)
         keep = None if self.keep is None else self.keep.to(self.device)
-        return attention.attend(op, self.graph, tensors, (SLOPE,), keep)
+        return attention.attend(op, self.graph, attention.separate(tensors), (SLOPE,), keep)
 
     def exact(self, *tensors):
         ids = {"u": self.src, "v": self.dst, "e": slice(None), "g": slice(None)}

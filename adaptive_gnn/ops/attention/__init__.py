@@ -3,7 +3,7 @@
 from adaptive_gnn.ops.attention.description import Attention, describe_attention
 from adaptive_gnn.ops.attention.dropout import draw_keep
 from adaptive_gnn.ops.attention.projection import project
-from adaptive_gnn.ops.attention.running import attend, backward, forward
+from adaptive_gnn.ops.attention.running import attend, backward, forward, separate
 
 __all__ = [
     "Attention",
@@ -13,4 +13,5 @@ __all__ = [
     "draw_keep",
     "forward",
     "project",
+    "separate",
 ]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.attention import rule, unfused
+from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention, traits_of
 from adaptive_gnn.ops.attention.passes import (
     NOTHING,
@@ -23,8 +23,8 @@ from adaptive_gnn.ops.attention.passes import (
     room_to_save,
     starts_of,
 )
-from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_general_route
-from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.attention.running import Operands, general_backward, recall, remember
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.plan import readable
 
@@ -43,25 +43,22 @@ def _forward(
 class AttendPacked(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
-        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
         saved = room_to_save(call, ())
-        ctx.save_for_backward(call.keep, *saved, *tensors)
+        remember(ctx, call, addend, saved, *tensors)
         return _forward(call, tensors, addend, saved)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, constants, is_bias = ctx.call
-        keep, out, statistics, tangents, matrix, *others = ctx.saved_tensors
-        (grad,), needs, (count, parts) = grads, ctx.needs_input_grad, op.packing
-        of_addend = addend_gradient(grad, is_bias) if needs[1] else None
-        wanted = (True,) * count + needs[3:]
+        (grad,) = grads
+        call, saved, (matrix, *others), of_addend = recall(ctx, grad)
+        op, (count, parts) = call.op, call.op.packing
+        wanted = (True,) * count + ctx.needs_input_grad[3:]
         if needs_general_route(grad):
-            columns, grad = matrix.view(-1, parts, *out.shape[1:]), grad.reshape(out.shape)
-            tensors = [*columns.unbind(1)[:count], *others]
-            results: list[Any] = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
-            joined = torch.cat([*results[:count], *[grad] * (parts - count)], 1)
+            columns = matrix.view(-1, parts, op.heads, op.depth).unbind(1)
+            results = general_backward(call, [*columns[:count], *others], grad, wanted)
+            added = [grad.reshape(columns[0].shape)] * (parts - count)
+            joined = torch.cat([*results[:count], *added], 1)
             return None, of_addend, joined.reshape(matrix.shape), *results[count:]
-        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
         matrix = readable(matrix)
         joined = torch.empty_like(matrix)
         places = (_parts(op, matrix), _parts(op, joined))

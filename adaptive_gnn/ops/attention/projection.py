@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.ops.autograd import direct_apply, is_in_memory, wants_gradient
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.plan import address_of, addresses_of, readable
@@ -89,8 +89,7 @@ class Project(torch.autograd.Function):
         (x, *vectors), earlier = ctx.saved_tensors, given[0]
         shape, real = (*x.shape[:2], 1), accumulator(x.dtype)
         grads = [x.new_zeros(shape, dtype=real) if grad is None else grad for grad in given[1:]]
-        has_memory = all(grad is None or is_in_memory(grad) for grad in given)
-        if torch.is_grad_enabled() or not has_memory:
+        if needs_general_route(*given):
             return plain_gradients(x, vectors, earlier, grads)
         grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
         earlier = None if earlier is None else readable(earlier)

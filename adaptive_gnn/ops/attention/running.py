@@ -19,7 +19,7 @@ from adaptive_gnn.ops.attention.passes import (
     readable_mask,
     room_to_save,
 )
-from adaptive_gnn.ops.autograd import Constants, direct_apply, is_in_memory, wants_gradient
+from adaptive_gnn.ops.autograd import Constants, direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 
@@ -68,38 +68,45 @@ def backward(
     return launch_backward(Call(op, graph, constants, keep, False), tensors, saved, grad, wanted)
 
 
+def remember(ctx: Any, call: Call, addend: Tensor | None, saved: Saved, *tensors: Tensor) -> None:
+    """For a function whose first arguments are ``call`` and ``addend``."""
+    ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
+    ctx.save_for_backward(call.keep, *saved, *tensors)
+
+
+def recall(ctx: Any, grad: Tensor) -> tuple[Call, Saved, list[Tensor], Tensor | None]:
+    """What :func:`remember` was given, with the addend's gradient in the place of the addend."""
+    op, graph, constants, is_bias = ctx.call
+    keep, out, statistics, tangents, *tensors = ctx.saved_tensors
+    of_addend = None
+    if ctx.needs_input_grad[1]:
+        of_addend = column_sums(grad.reshape(graph.num_dst, -1)) if is_bias else grad
+    call = Call(op, graph, constants, keep, False)
+    return call, Saved(out, statistics, tangents), tensors, of_addend
+
+
+def general_backward(
+    call: Call, tensors: Sequence[Tensor], grad: Tensor, wanted: tuple[bool, ...]
+) -> list[Any]:
+    op, graph, constants, keep, _ = call
+    grad = grad.reshape(graph.num_dst, op.heads, op.depth)
+    return unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
+
+
 class Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
-        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
         saved = room_to_save(call, ctx.needs_input_grad[2:])
-        ctx.save_for_backward(call.keep, *saved, *tensors)
+        remember(ctx, call, addend, saved, *tensors)
         return launch_forward(call, tensors, addend, saved)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, constants, is_bias = ctx.call
-        keep, out, statistics, tangents, *tensors = ctx.saved_tensors
-        (grad,), needs = grads, ctx.needs_input_grad
-        of_addend, wanted = addend_gradient(grad, is_bias) if needs[1] else None, needs[2:]
+        (grad,), wanted = grads, ctx.needs_input_grad[2:]
+        call, saved, tensors, of_addend = recall(ctx, grad)
         if needs_general_route(grad):
-            rest = (constants, keep, grad.reshape(out.shape), wanted)
-            return None, of_addend, *unfused.backward(op, graph, tensors, *rest)
-        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
+            return None, of_addend, *general_backward(call, tensors, grad, wanted)
         return None, of_addend, *launch_backward(call, tensors, saved, grad, wanted)
-
-
-def needs_general_route(grad: Tensor) -> bool:
-    """Whether the gradients will be differentiated, or are batched or dual."""
-    return torch.is_grad_enabled() or not is_in_memory(grad)
-
-
-def addend_gradient(grad: Tensor, is_bias: bool) -> Tensor:
-    if not is_bias:
-        return grad
-    if needs_general_route(grad):
-        return grad.sum(0).reshape(-1)
-    return column_sums(grad.flatten(1))
 
 
 def _can_add(addend: Any, call: Call) -> bool:
@@ -127,13 +134,26 @@ def separate(tensors: Sequence[Tensor]) -> Operands:
     return Operands(tensors, traits_of(tensors))
 
 
-def run(call: Call, operands: Operands, addend: Tensor | None) -> Tensor:
-    """Only :func:`separate` operands may come with a call that is not fused."""
-    tensors, inside = operands.tensors, None
-    if not is_fused(call.op, call.graph):
-        out = unfused.forward(call.op, call.graph, tensors, call.constants, call.keep)
-        out = out.flatten(1) if call.flat else out
+def attend(
+    op: Attention,
+    graph: Graph,
+    operands: Operands,
+    constants: Constants = (),
+    keep: Tensor | None = None,
+    addend: Tensor | None = None,
+    flat: bool = False,
+) -> Tensor:
+    """The differentiable result, with its heads joined if ``flat``, plus an ``addend``.
+
+    An addend of one dimension is a bias of ``heads * depth`` numbers. Only :func:`separate`
+    operands may come with a call that is not fused.
+    """
+    keep, tensors = readable_mask(op, keep), operands.tensors
+    if not is_fused(op, graph):
+        out = unfused.forward(op, graph, tensors, constants, keep)
+        out = out.flatten(1) if flat else out
     else:
+        call, inside = Call(op, graph, constants, keep, flat), None
         if addend is not None and _can_add(addend, call):
             inside, addend = addend, None
         if wants_gradient(tensors if inside is None else (*tensors, inside)):
@@ -142,20 +162,4 @@ def run(call: Call, operands: Operands, addend: Tensor | None) -> Tensor:
             out = operands.infer(call, tensors, inside)
     if addend is None:
         return out
-    return out + (addend.view(out.shape[1:]) if addend.dim() == 1 and not call.flat else addend)
-
-
-def attend(
-    op: Attention,
-    graph: Graph,
-    tensors: Sequence[Tensor],
-    constants: Constants = (),
-    keep: Tensor | None = None,
-    addend: Tensor | None = None,
-    flat: bool = False,
-) -> Tensor:
-    """The differentiable result, with its heads joined if ``flat``, plus an ``addend``.
-
-    An addend of one dimension is a bias of ``heads * depth`` numbers.
-    """
-    return run(Call(op, graph, constants, readable_mask(op, keep), flat), separate(tensors), addend)
+    return out + (addend.view(out.shape[1:]) if addend.dim() == 1 and not flat else addend)

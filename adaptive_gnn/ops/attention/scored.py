@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.attention import projection, unfused
+from adaptive_gnn.ops.attention import projection
 from adaptive_gnn.ops.attention.description import traits_of
 from adaptive_gnn.ops.attention.passes import (
     NOTHING,
@@ -19,8 +19,8 @@ from adaptive_gnn.ops.attention.passes import (
     room_to_save,
     starts_of,
 )
-from adaptive_gnn.ops.attention.running import Operands, addend_gradient, needs_general_route
-from adaptive_gnn.ops.autograd import direct_apply
+from adaptive_gnn.ops.attention.running import Operands, general_backward, recall, remember
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn.ops.plan import readable
 
@@ -48,26 +48,22 @@ def _forward(
 class AttendScored(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, addend: Tensor | None, *tensors: Tensor) -> Tensor:
-        ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
         saved = room_to_save(call, _ALWAYS + ctx.needs_input_grad[5:])
         result, scores = _forward(call, tensors, addend, saved)
-        ctx.save_for_backward(call.keep, *saved, scores, *tensors)
+        remember(ctx, call, addend, saved, scores, *tensors)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, constants, is_bias = ctx.call
-        keep, out, statistics, tangents, scores, values, *rest = ctx.saved_tensors
-        (grad,), needs, vectors, others = grads, ctx.needs_input_grad, rest[:2], rest[2:]
-        of_addend = addend_gradient(grad, is_bias) if needs[1] else None
-        wanted = _ALWAYS + needs[5:]
+        (grad,), wanted = grads, _ALWAYS + ctx.needs_input_grad[5:]
+        call, saved, (scores, values, *rest), of_addend = recall(ctx, grad)
+        vectors, others = rest[:2], rest[2:]
         if needs_general_route(grad):
-            x, grad = values.reshape(out.shape), grad.reshape(out.shape)
+            x = values.reshape(-1, call.op.heads, call.op.depth)
             tensors = [x, *projection.plain_products(x.to(scores.dtype), vectors), *others]
-            results = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
+            results = general_backward(call, tensors, grad, wanted)
             pulled, *of_vectors = projection.plain_gradients(x, vectors, results[0], results[1:3])
             return None, of_addend, pulled.reshape(values.shape), *of_vectors, *results[3:]
-        call, saved = Call(op, graph, constants, keep, False), Saved(out, statistics, tangents)
         values, scores = readable(values), readable(scores)
         pulled, of_scores = torch.empty_like(values), torch.empty_like(scores)
         address, halves = pulled.data_ptr(), _halves(of_scores)

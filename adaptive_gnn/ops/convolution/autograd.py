@@ -9,7 +9,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.autograd import apply_in_backward, direct_apply, is_in_memory
+from adaptive_gnn.ops.autograd import (
+    apply_in_backward,
+    direct_apply,
+    is_in_memory,
+    needs_general_route,
+)
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
@@ -61,7 +66,7 @@ class ForkedSum(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
         (grad, other), (graph, layout, kind, _, dtype) = grads, ctx.call
         call = (graph, layout, kind, "u", dtype)
-        if _is_grad_enabled() or not (is_in_memory(grad) and is_in_memory(other)):
+        if needs_general_route(grad, other):
             return None, in_steps(call, grad, None, None, None, None) + other
         return None, run(call, grad, None, None, other, None)
 
@@ -85,9 +90,7 @@ class ForkedExtreme(torch.autograd.Function):
         share = (grad if x.itemsize > 2 else grad.float()) / ties
         gradient = op.gradients(graph._index_dtype)[0]
         assert gradient is not None
-        if _is_grad_enabled() or not (
-            is_in_memory(share) and (other is None or is_in_memory(other))
-        ):
+        if needs_general_route(share, other):
             for_x = apply_in_backward(gradient.operator, graph, (x, share, out.detach()), (), None)
             return None, for_x if other is None else for_x + other
         return None, run_operator(gradient.operator, graph, layout, (x, share, out), other)[0]

@@ -12,6 +12,7 @@ from torch_geometric.nn.conv import gcn_conv
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn_pyg.compiled import inputs
+from adaptive_gnn_pyg.layers.ordering import projects_together
 from adaptive_gnn_pyg.layers.unobserved import is_plain
 
 _LINEAR = ("sum", "mean")
@@ -96,8 +97,8 @@ def _projected_sage(layer: Any, edges: custom.Edges, reduce: str, x: Tensor) -> 
         return None
     root: Tensor | None
     is_alike = own is not None and own[1] is None and own[0].shape == matrix.shape
-    if own is not None and is_alike and matrix.shape[1] >= 4 * matrix.shape[0]:
-        both = linear(x, torch.cat([matrix, own[0]]))  # one pass over x, and over its gradient
+    if own is not None and is_alike and projects_together(matrix):
+        both = linear(x, torch.cat([matrix, own[0]]))
         projected, root = [half.contiguous() for half in both.chunk(2, 1)]
     else:
         projected, root = linear(x, matrix), layer.lin_r(x) if layer.root_weight else None

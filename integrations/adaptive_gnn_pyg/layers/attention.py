@@ -17,20 +17,19 @@ from torch_geometric.utils import _softmax
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
 from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.attention import draw_keep, project
 from adaptive_gnn.ops.attention.packed import packed
-from adaptive_gnn.ops.attention.passes import Call
-from adaptive_gnn.ops.attention.running import Operands, run, separate
+from adaptive_gnn.ops.attention.running import Operands
 from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.structure.loops import with_fresh_loops
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.attention_edges import edge_features, edge_scores
-from adaptive_gnn_pyg.layers.attention_products import joined_product, product
 from adaptive_gnn_pyg.layers.heads import gated, per_head
 from adaptive_gnn_pyg.layers.ordering import may_reorder
+from adaptive_gnn_pyg.layers.products import joined_product, product
 from adaptive_gnn_pyg.layers.unobserved import home
 
 _EDGE_METHODS = ("edge_updater", "edge_update")
@@ -89,11 +88,6 @@ def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
     return type(layer.negative_slope) in (int, float)
 
 
-def _widens(x: Tensor) -> bool:
-    """Whether autocast would make a sum of 16 bits one of 32."""
-    return x.is_cuda and torch.is_autocast_enabled("cuda")
-
-
 def _attend(
     layer: Any,
     graph: Graph,
@@ -108,15 +102,15 @@ def _attend(
 
     The addend is made after the mask, as in stock code, since it may draw random numbers too.
     """
-    if dtype.itemsize == 2 and _widens(operands.tensors[0]):
+    if dtype.itemsize == 2 and devices.is_under_autocast(operands.tensors[0]):
         dtype = torch.float32
     dropout = layer.dropout if layer.training else 0.0
     op = forms.shaped(form, operands.traits, dtype, scale, dropout, False, operands.packing)
     keep = draw_keep(graph.num_edges, op.heads, dropout, dtype, graph.device)
     addend = make_addend()
     if layer.concat or op.heads == 1:
-        return run(Call(op, graph, constants, keep, True), operands, addend)
-    out = run(Call(op, graph, constants, keep, False), operands, None).mean(dim=1)
+        return attend(op, graph, operands, constants, keep, addend, flat=True)
+    out = attend(op, graph, operands, constants, keep).mean(dim=1)
     return out if addend is None else out + addend
 
 
@@ -224,7 +218,7 @@ def _can_join_skip(layer: Any, x: Tensor) -> bool:
     """It must have the result's shape and type. A lazy one draws its weights after the mask."""
     inputs = layer.in_channels
     is_lazy = (inputs if type(inputs) is int else inputs[1]) <= 0
-    return (layer.concat or layer.heads == 1) and not is_lazy and not _widens(x)
+    return (layer.concat or layer.heads == 1) and not is_lazy and not devices.is_under_autocast(x)
 
 
 def transformer(

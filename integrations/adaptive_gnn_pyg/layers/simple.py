@@ -21,6 +21,7 @@ from adaptive_gnn.ops.columns import linear
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_first, projects_together
+from adaptive_gnn_pyg.layers.products import product
 from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
 from adaptive_gnn_pyg.layers.unprepared import Unprepared, convolve
 
@@ -185,8 +186,7 @@ def _stages(net: Any) -> list[Any]:
 
 def _through(stages: list[Any], x: Any) -> Any:
     for stage in stages:
-        affine = affine_of(stage, x) if type(x) is Tensor and not x.is_nested else None
-        x = stage(x) if affine is None else linear(x, *affine)
+        x = product(stage, x) if type(x) is Tensor and not x.is_nested else stage(x)
     return x
 
 

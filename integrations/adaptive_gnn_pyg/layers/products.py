@@ -1,4 +1,4 @@
-"""The linear maps of the attention layers, outside ``torch.compile``."""
+"""The linear maps of whole layers, outside ``torch.compile``."""
 
 from __future__ import annotations
 
