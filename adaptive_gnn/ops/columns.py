@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adaptive_gnn import devices
+from adaptive_gnn.ops.alignment import aligned
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.plan import readable
@@ -26,10 +27,14 @@ LEAST_WORK, _WIDE = 2**31, 256
 point. Below it the host spends more on our kernel than the GPU saves, unless it is replayed."""
 
 
+def _is_replayed() -> bool:
+    return scope.active is not None and scope.current() is not None
+
+
 def _repays(like: Tensor, rows: int, width: int) -> bool:
     work = rows * width * min(width, _WIDE)
     return (
-        (work >= LEAST_WORK or (scope.active is not None and scope.current() is not None))
+        (work >= LEAST_WORK or _is_replayed())
         and work > 0
         and type(like) is Tensor
         and like.device.type == devices.KERNEL_DEVICE
@@ -77,6 +82,8 @@ _biased = direct_apply(Biased)
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As PyTorch's."""
+    if _is_replayed():
+        x, weight = aligned(x, weight)
     if (
         bias is None
         or not (torch.is_grad_enabled() and bias.requires_grad and x.dim() == 2)
