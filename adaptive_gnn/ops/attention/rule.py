@@ -12,7 +12,7 @@ MAX_DEPTH = 1024
 """A warp holds a head in registers."""
 
 TANGENT_DEGREE, TANGENT_ROWS = 6, 2**16
-_LONG_ROWS, _FEW_ROWS = 100, 2**15
+_LONG_ROWS, _FEW_ROWS, _FEW_EDGES = 100, 2**15, 2**14
 _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 """A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
 
@@ -56,7 +56,7 @@ def choose(op: Attention, num_rows: int, num_cols: int, num_edges: int, reused: 
     split = power_of_two(degree / 8, (16 if degree >= _LONG_ROWS else 8) // across)
     if num_rows <= _FEW_ROWS:  # threads are to spare, and the longest row sets the time
         split = 32 // across
-    chunk = max(power_of_two(num_edges / 2**14.75, 1024), 64)
+    chunk = max(power_of_two(num_edges / 2**14.75, 1024), 16 if num_edges <= _FEW_EDGES else 64)
     if across >= 16 and num_edges >= 2**20:  # the pieces of wide rows cost more to combine
         chunk = min(2 * chunk, 1024)
     # Sorting all rows by length balances best, but scatters the reads of the rows themselves.
