@@ -22,7 +22,7 @@ from adaptive_gnn.selector.problem import Problem
 from adaptive_gnn.selector.thrift import Thrift
 from adaptive_gnn.selector.tuning import corpus, timings, training
 from adaptive_gnn.selector.tuning.case import Case
-from adaptive_gnn.selector.tuning.laboratory import COLLECTING, THOROUGH, Laboratory
+from adaptive_gnn.selector.tuning.laboratory import COLLECTING, HISTORIES, THOROUGH, Laboratory
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.selector.tuning.timings import Measurement
@@ -63,11 +63,11 @@ def _run(
 ) -> int:
     """``others`` are the schedules that ``measure`` runs besides those on the menus."""
     if not options.compilers:
-        laboratory = Laboratory(stopwatch, subjects=subjects)
+        laboratory = Laboratory(stopwatch, subjects=subjects, histories=options.histories)
         return _fill(options, laboratory, recipes, partial(measure, laboratory))
     capability = devices.describe(stopwatch.device.index).capability
     with closing(Pantry(subjects, capability, options.compilers, others)) as pantry:
-        laboratory = Laboratory(stopwatch, subjects=pantry.take)
+        laboratory = Laboratory(stopwatch, subjects=pantry.take, histories=options.histories)
 
         def undisturbed(case: Case) -> Measurement | None:
             with nullcontext() if case.history == "reused" else pantry.paused():
@@ -213,6 +213,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "--seconds", type=float, default=600 if function is collect else 240
             )
             command.add_argument("--generated-only", action="store_true")
+            command.add_argument(
+                "--histories",
+                nargs="+",
+                choices=HISTORIES,
+                default=list(HISTORIES),
+                help="how an aggregation meets its graph; new and sorted give the kind `once`",
+            )
             command.add_argument(
                 "--compilers",
                 type=int,

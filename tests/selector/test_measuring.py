@@ -127,6 +127,24 @@ def test_a_resumed_collection_starts_with_the_graphs_that_it_lacks():
     assert set(itertools.islice(names, 2)) == {recipe.name for recipe in SMALL[:2]}
 
 
+def test_a_collection_can_keep_to_new_graphs():
+    laboratory = Laboratory(planted.Stopwatch("cpu"), seed=0, histories=("new", "sorted"))
+    cases = itertools.islice(laboratory.cases(SMALL), 40)
+    assert {case.history for case in cases if case.op.target != "e"} == {"new", "sorted"}
+
+
+@pytest.mark.parametrize(
+    ("history", "seconds", "count"), [("new", 1e-4, 24), ("new", 1e-2, 3), ("reused", 1e-4, 3)]
+)
+def test_times_that_the_host_sets_are_taken_again_in_turn(monkeypatch, history, seconds, count):
+    monkeypatch.setattr(kernels.Kernels, "compile", lambda *_: None)
+    monkeypatch.setattr(Trial, "time", lambda *_: seconds)
+    monkeypatch.setattr(Trial, "race", lambda _, schedules, rounds: dict.fromkeys(schedules, 1.0))
+    laboratory = Laboratory(planted.Stopwatch("cpu"), seed=0)
+    times = laboratory.measure(case("cpu", history), Effort(14, 24, 1e9)).seconds
+    assert (len(times), list(times.values()).count(1.0)) == (24, count)
+
+
 def test_what_does_not_fit_in_memory_is_left_out(monkeypatch):
     laboratory = Laboratory(planted.Stopwatch("cpu"), seed=0)
     assert list(laboratory.cases(corpus.generated()[-9:-1])) == []

@@ -51,9 +51,8 @@ def made_up(monkeypatch):
     monkeypatch.setattr(Trial, "__init__", start)
     monkeypatch.setattr(Trial, "_timer", timer)
     monkeypatch.setattr(laboratory.Kernels, "missing", lambda *_: [])
-    monkeypatch.setattr(
-        laboratory.Laboratory.__init__, "__defaults__", (0, laboratory.draw_subject)
-    )
+    create = laboratory.Laboratory.__init__
+    monkeypatch.setattr(create, "__defaults__", (0, *create.__defaults__[1:]))  # the seed
     monkeypatch.setattr(laboratory, "_COMPILING_SHARE", 1e9)
     monkeypatch.setattr(laboratory, "_SECONDS_PER_VISIT", 1e9)
     for effort in ("COLLECTING", "THOROUGH"):

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 import torch
 
@@ -41,8 +42,19 @@ _BYTES_WORTH_RETURNING = 2**31
 _DRAWS = 24
 _BYTES_TO_BUILD_AN_EDGE = 160
 _MOST_WORK = 2**35
-_HISTORIES = {"reused": 7, "new": 2, "sorted": 1}
+HISTORIES = {"reused": 7, "new": 2, "sorted": 1}
+"""With how often each is drawn."""
 _FINALISTS, _ROUNDS = 3, 7
+_SECONDS_OF_NOISY_FINALISTS = 6e-3
+
+
+def _finalists(case: Case, seconds: dict[Schedule, float]) -> list[Schedule]:
+    """The host's speed drifts during a search, so on a new graph all that are quick run in turn."""
+    ranking, count = sorted(seconds, key=seconds.__getitem__), _FINALISTS
+    if case.history != "reused":
+        totals = accumulate(map(seconds.__getitem__, ranking))
+        count = max(count, sum(total <= _SECONDS_OF_NOISY_FINALISTS for total in totals))
+    return ranking[:count]
 
 
 class Laboratory:
@@ -51,8 +63,9 @@ class Laboratory:
         stopwatch: Stopwatch,
         seed: int | None = None,
         subjects: Callable[[random.Random], Subject] = draw_subject,
+        histories: Sequence[str] = tuple(HISTORIES),
     ) -> None:
-        self._draw_subject = subjects
+        self._draw_subject, self._histories = subjects, histories
         self.stopwatch, self.rng = stopwatch, random.Random(seed)
         self.gpu = devices.describe(stopwatch.device.index)
         self.kernels = Kernels(self.gpu.capability)
@@ -91,7 +104,7 @@ class Laboratory:
         has_room = self.kernels.seconds <= _COMPILING_SHARE * (time.monotonic() - self._began)
         is_new, case = always_new or has_room or not self._recent, None
         memory = self.stopwatch.free_bytes() // 2
-        (history,) = self.rng.choices(list(_HISTORIES), list(_HISTORIES.values()))
+        (history,) = self.rng.choices(self._histories, [HISTORIES[h] for h in self._histories])
         for _ in range(_DRAWS):
             name, op = self._draw_subject(self.rng) if is_new else self.rng.choice(self._recent)
             drawn = Case(name, op, recipe.name, recipe.family, graph, history)
@@ -135,7 +148,7 @@ class Laboratory:
                 starts += [nearest(menu, ruled._replace(form=form)) for form in ("row", "edge")]
             seconds = search(menu, trial.time, starts, effort, self.rng)
             # The fastest of many noisy times is too low, so the leaders run again.
-            finals = trial.race(sorted(seconds, key=seconds.__getitem__)[:_FINALISTS], _ROUNDS)
+            finals = trial.race(_finalists(case, seconds), _ROUNDS)
             seconds |= finals
             if finals:
                 roles["best"] = min(finals, key=finals.__getitem__)
