@@ -21,6 +21,7 @@ _REGION = re.compile(r"^<!-- generated: (\S+) -->\n(?:(?!<!--).*\n)*<!-- end -->
 _REGIONS: dict[str, Callable[[Sources], str]] = {
     "machines": overview.machines,
     "speed-targets": lambda sources: verdicts(targets.speed(sources.gpu)),
+    "behind-the-means": overview.behind_the_means,
     "other-targets": lambda sources: verdicts(targets.safety(sources.gpu)),
     "large-graphs": models.large_graphs,
     "large-models": models.large_models,

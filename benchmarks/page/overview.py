@@ -1,13 +1,15 @@
-"""The page's tables across suites: where they ran, and the cases that we lose."""
+"""The page's tables across suites: where they ran, what moves the means, and where we lose."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
+from adaptive_gnn.workloads.framework import ATTENTION
 from benchmarks import results
 from benchmarks.case import Record
-from benchmarks.markdown import table
-from benchmarks.ratios import PEERS, Ratio, Summary, over, speedup
+from benchmarks.markdown import number, table
+from benchmarks.ratios import PEERS, Gap, Ratio, Summary, milliseconds, over, speedup
 from benchmarks.targets import SLOWEST, STEPS, select
 
 from . import cells
@@ -39,6 +41,33 @@ def machines(sources: Sources) -> str:
             }
         )
     return table(rows)
+
+
+def _only_compiled_pyg_fits(record: Record) -> bool:
+    times = {peer: milliseconds(record, peer, "train") for peer in PEERS}
+    fitting = [peer for peer, ms in times.items() if not isinstance(ms, Gap)]
+    return fitting == ["pyg-compile"]
+
+
+def behind_the_means(sources: Sources) -> str:
+    figures = {}
+    for side, label in (("stock", "stock PyG"), ("replay", "replayed")):
+        step = partial(milliseconds, side=side, step="train")
+        times = Summary.of(select(sources.gpu, "small"), step)
+        figures[f"A training step on a small graph, {label}"] = (
+            f"{number(times.mean)} ms" if times.cases else times.absence
+        )
+    large, best = cells.passed(select(sources.gpu, "large")), over("fastest", mode="best")
+    alone = Summary.of(filter(_only_compiled_pyg_fits, large), best).values
+    others = [record for record in large if not _only_compiled_pyg_fits(record)]
+    figures |= {
+        "Against the fastest peer, where only compiled PyG fits in memory": cells.span(
+            alone, f"x, in {len(alone)} cases"
+        ),
+        "The other large cases": cells.mean(others, best),
+        "The attention models among those": cells.mean(select(others, "large", ATTENTION), best),
+    }
+    return table([{"What": what, "Measured": figure} for what, figure in figures.items()])
 
 
 def _comparisons(sources: Sources) -> Iterator[tuple[str, list[Record], Ratio]]:

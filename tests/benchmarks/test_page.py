@@ -46,6 +46,26 @@ def test_what_is_missing_is_shown_as_not_measured(folder):
     assert "| Training step, small graphs, replayed | not measured | ≥ 8x |  |  |" in page
 
 
+def test_cases_in_which_only_compiled_pyg_fits_are_shown_apart(folder):
+    (record,) = results.read(folder / "results.jsonl")
+    sides = record["sides"]
+    huge = {
+        "subject": "gatv2",
+        "train": record["train"] | {"stock": None, "speedup": None},
+        "sides": {
+            "compiled": sides["compiled"],
+            "pyg-compile": {"status": "ok", "train": {"time": {"ms": 70}}},
+            "dgl": {"status": "ok", "train": None},
+        },
+    }
+    results.append(folder / "results.jsonl", record | huge)
+    page = filled(PAGE.replace("speed-targets", "behind-the-means"), Sources.read(folder))
+    page = page.replace("\N{MULTIPLICATION SIGN}", "x")
+    assert "only compiled PyG fits in memory | 70x, in 1 cases |" in page
+    assert "| The other large cases | 5.00x |" in page
+    assert "| The attention models among those | not measured |" in page
+
+
 def test_only_the_gpu_that_ran_a_suite_last_counts(folder):
     (record,) = results.read(folder / "results.jsonl")
     results.append(folder / "results.jsonl", record | {"device": "another", "width": 256})
