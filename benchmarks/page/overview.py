@@ -10,6 +10,7 @@ from benchmarks import results
 from benchmarks.case import Record
 from benchmarks.markdown import number, table
 from benchmarks.ratios import PEERS, Gap, Ratio, Summary, milliseconds, over, speedup
+from benchmarks.suites import SUITES
 from benchmarks.targets import SLOWEST, STEPS, select
 
 from . import cells
@@ -44,30 +45,40 @@ def machines(sources: Sources) -> str:
 
 
 def _only_compiled_pyg_fits(record: Record) -> bool:
-    times = {peer: milliseconds(record, peer, "train") for peer in PEERS}
-    fitting = [peer for peer, ms in times.items() if not isinstance(ms, Gap)]
-    return fitting == ["pyg-compile"]
+    return record["status"] == "ok" and all(
+        milliseconds(record, peer, "train") in (Gap.OUT_OF_MEMORY, Gap.INAPPLICABLE)
+        for peer in PEERS
+        if peer != "pyg-compile"
+    )
 
 
 def behind_the_means(sources: Sources) -> str:
-    figures = {}
-    for side, label in (("stock", "stock PyG"), ("replay", "replayed")):
-        step = partial(milliseconds, side=side, step="train")
-        times = Summary.of(select(sources.gpu, "small"), step)
-        figures[f"A training step on a small graph, {label}"] = (
-            f"{number(times.mean)} ms" if times.cases else times.absence
+    rows = []
+
+    def add(what: str, records: list[Record], figure: Ratio, unit: str = "x") -> None:
+        summary = Summary.of(records, figure)
+        rows.append(
+            {
+                "Training step": what,
+                "Geometric mean": number(summary.mean) + unit if summary.cases else "",
+                "Range": cells.span(summary.values, unit) if summary.cases else "",
+                "Cases": summary.counts,
+            }
         )
-    large, best = cells.passed(select(sources.gpu, "large")), over("fastest", mode="best")
-    alone = Summary.of(filter(_only_compiled_pyg_fits, large), best).values
+
+    for side, label in (("stock", "stock PyG"), ("replay", "replayed")):
+        time = partial(milliseconds, side=side, step="train")
+        add(f"small graphs, {label}", select(sources.gpu, "small"), time, " ms")
+    large, best = select(sources.gpu, "large"), over("fastest", mode="best")
+    alone = [record for record in large if _only_compiled_pyg_fits(record)]
     others = [record for record in large if not _only_compiled_pyg_fits(record)]
-    figures |= {
-        "Against the fastest peer, where only compiled PyG fits in memory": cells.span(
-            alone, f"x, in {len(alone)} cases"
-        ),
-        "The other large cases": cells.mean(others, best),
-        "The attention models among those": cells.mean(select(others, "large", ATTENTION), best),
-    }
-    return table([{"What": what, "Measured": figure} for what, figure in figures.items()])
+    add("against the fastest peer, where only compiled PyG fits", alone, best)
+    add("the other large cases", others, best)
+    add("the attention models among those", select(others, "large", ATTENTION), best)
+    for graph in SUITES["minibatch"].graphs:
+        batches = cells.where(select(sources.gpu, "minibatch"), graph=graph)
+        add(f"mini-batches of {graph}, against stock PyG", batches, over("stock"))
+    return table(rows)
 
 
 def _comparisons(sources: Sources) -> Iterator[tuple[str, list[Record], Ratio]]:

@@ -59,11 +59,17 @@ def test_cases_in_which_only_compiled_pyg_fits_are_shown_apart(folder):
         },
     }
     results.append(folder / "results.jsonl", record | huge)
+    broken = huge | {"width": 256, "sides": huge["sides"] | {"dgl": {"status": "failed"}}}
+    results.append(folder / "results.jsonl", record | broken)
+    small = {"suite": "small", "graph": "cora", "sides": {"replay": sides["compiled"]}}
+    results.append(folder / "results.jsonl", record | small)
     page = filled(PAGE.replace("speed-targets", "behind-the-means"), Sources.read(folder))
     page = page.replace("\N{MULTIPLICATION SIGN}", "x")
-    assert "only compiled PyG fits in memory | 70x, in 1 cases |" in page
-    assert "| The other large cases | 5.00x |" in page
-    assert "| The attention models among those | not measured |" in page
+    assert "only compiled PyG fits | 70x | 70x | 1 |" in page
+    assert "| the other large cases | 5x | 5x | 1; 1 failed; 173 not measured |" in page
+    assert "| the attention models among those |  |  | 0; 1 failed; 64 not measured |" in page
+    assert "| small graphs, stock PyG | 40 ms |" in page
+    assert "| small graphs, replayed | 1 ms |" in page
 
 
 def test_only_the_gpu_that_ran_a_suite_last_counts(folder):
