@@ -12,11 +12,11 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, Run
+from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
 from adaptive_gnn.structure.frozen import arrays_in
 
-_AUDIT_INTERVAL = 64
 _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
 
 
@@ -112,8 +112,7 @@ class Capture:
         ]
         limits = {i: watch.ranges.limits(buffer) for i, buffer in self._buffers.items()}
         self._limits = [(i, limit) for i, limit in limits.items() if limit is not None]
-        self._pins = [pin for pin in run.scope.pins.values() if not watch.has_made(pin.storage)]
-        self._witnesses = [pair for pin in self._pins for pair in pin.witnesses]
+        self._pins = Pins([p for p in run.scope.pins.values() if not watch.has_made(p.storage)])
         structure = (*run.scope.structure.values(), *self.state.structure)
         self._alive = (watch.external, arrays_in(structure))
         self._counts = [
@@ -135,7 +134,7 @@ class Capture:
         )
 
     def has_current_structure(self) -> bool:
-        return all(tensor._version == version for tensor, version in self._witnesses)
+        return self._pins.hold()
 
     def objection(self, call: Call) -> str | None:
         """Why a call that it accepts has to run eagerly all the same."""
@@ -163,9 +162,6 @@ class Capture:
 
     def replay(self, call: Call) -> Any:
         self._recording.take_turn()
-        if self.replays % _AUDIT_INTERVAL == _AUDIT_INTERVAL - 1:
-            for pin in self._pins:
-                pin.audit()
         self.replays += 1
         tensors = call.tensors
         for i, buffer in self._buffers.items():
