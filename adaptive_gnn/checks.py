@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn import availability
 from adaptive_gnn.ops.operator import FLOATS
 from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.structure.survey import INDEX_DTYPES
@@ -38,8 +38,8 @@ def index(value: object, name: str) -> Tensor:
         raise TypeError(f"{name} must hold int32 or int64 ids, got {tensor.dtype}")
     if tensor.dim() != 1:
         raise ValueError(f"{name} must have one dimension, got the shape {list(tensor.shape)}")
-    if reason := devices.obstacle(tensor.device.type):
-        hint = f". To fix it, {devices.install_hint()}" if tensor.is_cuda else ""
+    if reason := availability.obstacle(tensor.device.type):
+        hint = f". To fix it, {availability.install_hint()}" if tensor.is_cuda else ""
         raise Unsupported(f"{name} is on {tensor.device}: {reason}{hint}")
     return tensor
 

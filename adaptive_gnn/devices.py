@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -44,28 +42,6 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 def is_under_autocast(tensor: torch.Tensor) -> bool:
     """Only CUDA's counts."""
     return tensor.is_cuda and torch.is_autocast_enabled("cuda")
-
-
-def install_hint() -> str:
-    extra = runtime.cupy_extra()
-    return f'install the {extra} extra of adaptive-gnn: pip install ".[{extra}]" in its folder'
-
-
-@cache
-def obstacle(device_type: str) -> str | None:
-    """Why no back end serves this kind of device, or None."""
-    if device_type == "cpu":
-        return None
-    if device_type != "cuda" or torch.version.hip:
-        return f"no kernels for this {device_type} device"
-    return runtime.missing_requirement()
-
-
-@cache
-def warn_once_of_missing_kernels() -> None:
-    if not torch.version.hip:
-        message = f"adaptive-gnn leaves GPU work to stock code: {obstacle('cuda')}. To fix it, "
-        warnings.warn(message + install_hint(), RuntimeWarning, stacklevel=2)
 
 
 def current_stream(device: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from adaptive_gnn import devices
+from adaptive_gnn import availability
 from adaptive_gnn.selector.tuning import corpus
 from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 
@@ -12,7 +12,7 @@ from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
 def gpu_stopwatch() -> Stopwatch:
     if not torch.cuda.is_available():
         raise ValueError("timings come from a GPU alone, and PyTorch sees none")
-    if missing := devices.obstacle("cuda"):
+    if missing := availability.obstacle("cuda"):
         raise ValueError(missing)
     return Stopwatch(torch.device("cuda", 0))
 

@@ -9,7 +9,7 @@ import torch
 from torch_geometric import nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn import availability
 from adaptive_gnn_pyg import rebinding, seams
 from cupy_kernels import runtime
 from tests.support.patched import NUM_NODES, edge_index, randn
@@ -44,8 +44,8 @@ ag.patch(strict=True)
 heavy = {"cupy", "numba", "llvmlite", "lightgbm", "torch_geometric"} & set(sys.modules)
 print(sorted(heavy), torch.cuda.is_initialized())
 sys.modules["cupy"] = sys.modules["cupy_backends"] = None
-from adaptive_gnn import devices
-print(devices.obstacle("cuda"), devices.obstacle("cpu"))
+from adaptive_gnn import availability
+print(availability.obstacle("cuda"), availability.obstacle("cpu"))
 from torch_geometric.nn import GCNConv
 GCNConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
 print(ag.report().accelerated > 0)
@@ -136,13 +136,13 @@ def test_a_gpu_without_cupy_warns_once_and_runs_as_stock(monkeypatch):
     layer, x = nn.GCNConv(2, 2).cuda().double(), randn(NUM_NODES, 2, device="cuda")
     edges = edge_index("cuda")
     monkeypatch.setattr(runtime, "missing_requirement", lambda: "CuPy is not installed")
-    devices.obstacle.cache_clear()
+    availability.obstacle.cache_clear()
     try:
         with ag.patch(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             outs = [layer(x, edges) for _ in range(2)]
     finally:
-        devices.obstacle.cache_clear()
+        availability.obstacle.cache_clear()
     assert [runtime.cupy_extra() in str(warning.message) for warning in caught] == [True]
     assert ag.report().accelerated == 0
     torch.testing.assert_close(outs[1], layer(x, edges))

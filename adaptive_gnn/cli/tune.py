@@ -15,7 +15,7 @@ import torch
 from tqdm import tqdm
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn import availability, devices
 from adaptive_gnn.cli import arguments, installation
 from adaptive_gnn.cli.errors import CommandError
 from adaptive_gnn.cli.script import Script, read_script
@@ -82,7 +82,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _check_requirements(device: torch.device) -> None:
-    if missing := devices.obstacle(device.type):
+    if missing := availability.obstacle(device.type):
         raise CommandError(f"{missing}; run {installation.cupy_fix()}")
     try:
         importlib.import_module("lightgbm")

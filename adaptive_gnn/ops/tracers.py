@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch.autograd import forward_ad
 
-from adaptive_gnn import devices
+from adaptive_gnn import availability
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ def takes_custom_ops() -> bool:
 
 @while_tracing
 def has_kernels(device_type: str) -> bool:
-    reason = devices.obstacle(device_type)
+    reason = availability.obstacle(device_type)
     if reason and device_type == "cuda":
-        devices.warn_once_of_missing_kernels()
+        availability.warn_once_of_missing_kernels()
     return reason is None

@@ -9,7 +9,7 @@ from dgl import DGLError
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from adaptive_gnn import devices, reporting
+from adaptive_gnn import availability, reporting
 from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.ops.operator import FLOATS
 from adaptive_gnn.structure.survey import INDEX_DTYPES
@@ -24,9 +24,9 @@ def obstacle(device: torch.device) -> str | None:
     """Why our kernels cannot run on this device now, if so."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func or forward-mode differentiation"
-    reason = devices.obstacle(device.type)
+    reason = availability.obstacle(device.type)
     if reason and device.type == "cuda" and not reporting.strict:
-        devices.warn_once_of_missing_kernels()
+        availability.warn_once_of_missing_kernels()
     return reason
 
 

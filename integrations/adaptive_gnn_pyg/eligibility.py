@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex, Index
 
-from adaptive_gnn import devices, reporting
+from adaptive_gnn import availability, reporting
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
@@ -49,9 +49,9 @@ def index_obstacle(index: Any, dims: int = 1) -> str | None:
         return "an index that changes between replays"
     if index.is_cpu:
         return None
-    if reason := devices.obstacle("cuda" if index.is_cuda else index.device.type):
+    if reason := availability.obstacle("cuda" if index.is_cuda else index.device.type):
         if index.is_cuda and not reporting.strict:
-            devices.warn_once_of_missing_kernels()
+            availability.warn_once_of_missing_kernels()
         return reason
     return "CUDA graph capture" if not step and torch._C._cuda_isCurrentStreamCapturing() else None
 

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import _get_current_function_mode
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn import availability
 from tests.support.patched_dgl import assert_same, batch, dgl, graph, hetero, moved
 
 from adaptive_gnn_dgl import boundary, bypass, relations, segment  # isort: skip
@@ -258,8 +258,10 @@ def test_a_model_keeps_working_after_unpatch_and_warns_that_it_is_slow(gpu, monk
 
 @without_cuda
 def test_without_our_kernels_the_result_is_right_and_the_report_says_why(gpu, monkeypatch):
-    monkeypatch.setattr(devices, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None)
-    monkeypatch.setattr(devices, "warn_once_of_missing_kernels", lambda: None)
+    monkeypatch.setattr(
+        availability, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None
+    )
+    monkeypatch.setattr(availability, "warn_once_of_missing_kernels", lambda: None)
     g, layer = graph(loops=True), dgl.nn.GATConv(2, 2, 2).double()
     inputs = (layer, g, torch.randn(g.num_nodes(), 2).double())
     with pytest.warns(RuntimeWarning, match="ran on the CPU"), torch.no_grad():

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import dlpack
 
-from adaptive_gnn import devices
+from adaptive_gnn import availability, devices
 from adaptive_gnn.cpu.plan import CpuPlan
 from adaptive_gnn.lazy.tensor import Lazy
 
@@ -181,7 +181,7 @@ def simulated_gpu():
         patch.setattr(Lazy, "make", staticmethod(make_lazy))
         patch.setattr(devices, "KERNEL_DEVICE", "none")
         patch.setattr(devices, "is_on_host", lambda tensor: True)
-        patch.setattr(devices, "obstacle", lambda device_type: None)
+        patch.setattr(availability, "obstacle", lambda device_type: None)
         patch.setattr(torch.cuda, "current_device", lambda: selected[-1])
         patch.setattr(torch.cuda, "set_device", selected.append)
         patch.setattr(torch.cuda, "current_stream", lambda device=None: stream)

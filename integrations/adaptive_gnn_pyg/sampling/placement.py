@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices, patching, reporting
+from adaptive_gnn import availability, patching, reporting
 
 HOST = torch.device("cpu")
 
@@ -36,9 +36,9 @@ def place_for(home: torch.device) -> Place:
         return Place(HOST)
     if home.type == "cpu" and not torch.cuda.is_available():
         raise reporting.Unsupported(f"sample_on is '{asked}', but PyTorch finds no CUDA device")
-    if reason := devices.obstacle(device.type):
+    if reason := availability.obstacle(device.type):
         if device.type == "cuda" and not reporting.strict:
-            devices.warn_once_of_missing_kernels()
+            availability.warn_once_of_missing_kernels()
         return Place(HOST, obstacle=reason)
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())

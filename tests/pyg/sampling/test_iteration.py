@@ -10,7 +10,7 @@ from torch_geometric.nn import Node2Vec
 from torch_geometric.sampler import NeighborSampler
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices, patching
+from adaptive_gnn import availability, patching
 from adaptive_gnn_pyg.sampling import neighbor_sampler
 from tests.support.loader_graphs import (
     NEIGHBORS,
@@ -146,8 +146,8 @@ def test_an_override_keeps_host_tensors(gpu_site):
 def test_without_cupy_the_host_samples(gpu_site, monkeypatch):
     data = homogeneous()
     with monkeypatch.context() as patch, ag.patch(**patching.options() | {"strict": False}):
-        patch.setattr(devices, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None)
-        patch.setattr(devices, "warn_once_of_missing_kernels", lambda: None)
+        patch.setattr(availability, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None)
+        patch.setattr(availability, "warn_once_of_missing_kernels", lambda: None)
         batch = next(iter(NeighborLoader(data.clone().to(gpu_site.home), [2])))
     assert_consistent(batch.cpu(), data)
     assert reasons() == "sampled on the host: no CuPy"
