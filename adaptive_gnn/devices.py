@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import torch
 
+from adaptive_gnn import streams
 from adaptive_gnn.replaying import scope
 from cupy_kernels import runtime
 
 KERNEL_DEVICE = "cuda"
 """The device type served by the CUDA kernels. Tests point it at their host emulator."""
 
-_building: dict[int, int] = {}
-_workspaces: dict[tuple[torch.device, int], Workspace] = {}
-_KEPT_SCRATCH_BYTES = 2**24
+_counters: dict[tuple[int, int], torch.Tensor] = {}
 
 
 class Gpu(NamedTuple):
@@ -45,13 +44,12 @@ def is_under_autocast(tensor: torch.Tensor) -> bool:
 
 
 def current_stream(device: int) -> int:
-    """The raw stream, once it may read whatever structure another stream has built."""
+    """The raw stream, once it may read cached structure. Call it before any such read."""
     if device < 0:
         return 0
     stream: int = torch._C._cuda_getCurrentRawStream(device)
-    if _building.get(device, stream) != stream and not torch.cuda.is_current_stream_capturing():
-        torch.cuda.synchronize(device)
-        _building.pop(device, None)
+    if stream and (device, stream) not in streams.joined:
+        streams.join(device)
     return stream
 
 
@@ -61,56 +59,38 @@ def is_captured_by_user(tensor: torch.Tensor) -> bool:
 
 
 def begin_building(device: int) -> None:
-    """Call before queueing work whose result is cached, since any stream may use that later."""
+    """Call before queueing work whose result is cached."""
     if step := scope.current():
         step.prepare()
-    if device < 0:
-        return
-    stream = current_stream(device)
-    if stream and torch.cuda.is_current_stream_capturing():
+    if current_stream(device) and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             "a graph cannot be prepared while a CUDA graph is being captured: "
             "run the same step once before the capture"
         )
-    _building[device] = stream
 
 
-class Workspace:
-    """Scratch memory, and counters that are zero before and after every launch."""
+def _zeroed_counters(device: torch.device, stream: int, count: int) -> torch.Tensor:
+    """A launch leaves them zero, so all launches that follow each other can share them.
 
-    def __init__(
-        self, device: torch.device, scratch_bytes: int, counters: int | torch.Tensor
-    ) -> None:
-        if isinstance(counters, int):
-            counters = torch.zeros(counters, dtype=torch.int32, device=device)
-        self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device)
-        self.counters = counters
-        self.scratch_bytes, self.num_counters = scratch_bytes, len(counters)
-        self.addresses = (self.scratch.data_ptr(), counters.data_ptr())
-
-
-def workspace(device: torch.device, stream: int, scratch_bytes: int, counters: int) -> Workspace:
-    """For one launch. Those on one stream follow each other, so they share a small workspace.
-
-    A CUDA graph may run on any stream, and so has its own.
+    Those of a CUDA graph, or of a stream that is not PyTorch's, need not follow the others.
     """
-    shared = _workspaces
+    shared, key = _counters, (device.index, stream)
     if scope.active is not None and (step := scope.current()) and step.is_capture:
-        shared = step.workspaces
-    elif stream and torch.cuda.is_current_stream_capturing():
-        return Workspace(device, scratch_bytes, counters)
-    kept = shared.get((device, stream)) or Workspace(device, 0, 0)
-    if kept.scratch_bytes >= scratch_bytes and kept.num_counters >= counters:
-        return kept
-    zeroed = kept.counters if kept.num_counters >= counters else 2 * counters
-    if scratch_bytes <= _KEPT_SCRATCH_BYTES:
-        kept = Workspace(device, max(kept.scratch_bytes, scratch_bytes), zeroed)
-    elif zeroed is not kept.counters:
-        kept = Workspace(device, kept.scratch_bytes, zeroed)
-    shared[device, stream] = kept
-    if kept.scratch_bytes >= scratch_bytes:
-        return kept
-    return Workspace(device, scratch_bytes, kept.counters)
+        shared = step.counters
+    elif stream and (not streams.joined.get(key) or torch.cuda.is_current_stream_capturing()):
+        return torch.zeros(count, dtype=torch.int32, device=device)
+    counters = shared.get(key)
+    if counters is None or counters.shape[0] < count:
+        counters = shared[key] = torch.zeros(2 * count, dtype=torch.int32, device=device)
+    return counters
+
+
+def workspace(
+    device: torch.device, stream: int, scratch_bytes: int, counters: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Scratch memory and zeroed counters for one launch. Hold both until that is queued."""
+    scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device)
+    return scratch, _zeroed_counters(device, stream, counters)
 
 
 def launch(kernel: runtime.Launch, device: int, blocks: int, stream: int, words: list[int]) -> None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import checks
+from adaptive_gnn import checks, devices
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure import handles
 from adaptive_gnn.structure.clusters import order_by_cluster
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
@@ -83,6 +84,7 @@ class Graph:
 
     def to(self, device: torch.device | str | int) -> Graph:
         """The same graph on another device."""
+        devices.current_stream(self._device_index)
         dst = self._dst.values.to(device)
         if dst.device == self.device:
             return self
@@ -133,7 +135,7 @@ class Graph:
             others, order = self._ids("u" if side == "v" else "v").values, self._ids(side).order()
             if order is not None:
                 with building(others):
-                    others = others.index_select(0, order)
+                    others = publish(others.index_select(0, order))
             self._neighbours[side] = others
         return self._neighbours[side]
 

@@ -9,6 +9,7 @@ from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two, widest_
 
 MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 2**10
+MAX_DIGEST_BLOCKS = 256
 WINNERS_RUN = 8
 """The elements that one thread of ``drop_infinite`` takes."""
 
@@ -82,6 +83,11 @@ def columns_geometry(rows: int, width: int, itemsize: int) -> tuple[int, int, in
 def survey_blocks(count: int) -> int:
     """Blocks per row of ids."""
     return min(_ceil(count, BLOCK_THREADS * 8), 1024)
+
+
+def digest_blocks(count: int) -> int:
+    """Blocks per row of ids."""
+    return min(_ceil(count, BLOCK_THREADS * 8), MAX_DIGEST_BLOCKS)
 
 
 def winners_blocks(name: str, count: int) -> int:

@@ -58,7 +58,7 @@ def column_sums(matrix: Tensor) -> Tensor:
     stream, out = devices.current_stream(device), matrix.new_empty(width)
     scratch_bytes = parts * width * accumulator(matrix.dtype).itemsize
     space = devices.workspace(matrix.device, stream, scratch_bytes, tiles)
-    words = [matrix.data_ptr(), out.data_ptr(), *space.addresses, rows, width // vector, parts]
+    words = [*map(Tensor.data_ptr, (matrix, out, *space)), rows, width // vector, parts]
     kernel = _kernel(matrix.dtype, vector, lanes, device)
     devices.launch(kernel, device, tiles * parts, stream, words)
     return out

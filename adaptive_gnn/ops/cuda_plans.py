@@ -171,14 +171,6 @@ class _Launcher:
         self._ties_dtype = None if op.ties == "none" else graph._index_dtype
         self.label = (op.name, spelled)
         self.lasting = lasting
-        self._stream = 0
-
-    def _share_with(self, stream: int) -> None:
-        """Keeps the arrays from being reused, once freed, while this stream still reads them."""
-        self._stream = stream
-        for array in self._arrays:
-            if array is not None:
-                array.record_stream(torch.cuda.current_stream(self._device))
 
     def _launch(
         self,
@@ -192,9 +184,7 @@ class _Launcher:
         words = [out.data_ptr(), address_of(ties), 0, 0, second_pass, *self._words]
         if self._counters:
             space = devices.workspace(self._device, stream, self._scratch_bytes, self._counters)
-            words[2:4] = space.addresses
-        if stream != self._stream:
-            self._share_with(stream)
+            words[2:4] = map(Tensor.data_ptr, space)
         inputs = [*map(readable, tensors)]
         words += map(Tensor.data_ptr, inputs)
         if count := self._num_constants:

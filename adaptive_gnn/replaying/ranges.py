@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.structure.ids import out_of_bounds
+
 _aten = torch.ops.aten
 INDEXING = frozenset(
     (_aten.index_select, _aten.scatter_add_, _aten.scatter_add, _aten.scatter_reduce_)
@@ -18,7 +20,7 @@ INDEXING = frozenset(
 def check(index: Tensor, size: int) -> None:
     for bad in map(int, index.aminmax() if index.numel() else ()):
         if not 0 <= bad < size:
-            raise IndexError(f"an index holds the id {bad}, but valid indices lie in [0, {size})")
+            raise IndexError(out_of_bounds("an index", bad, size))
 
 
 class Ranges:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,19 +23,16 @@ class Obstructed(RuntimeError):
     """Ends a capture before the call that CUDA would refuse."""
 
 
-class Pin:
-    """A static index, with the cache's ``view`` of it and the tensors that count its edits."""
+class Pin(NamedTuple):
+    """A static index, with the cache's key and digest for each of its rows."""
 
-    def __init__(self, index: Tensor, view: Any, witnesses: list[Tensor]) -> None:
-        # Not the index itself: one more holder would keep a cached edge_index from being lent.
-        self.storage, self._dtype, self._view = index.untyped_storage(), index.dtype, view
-        self._place = (index.storage_offset(), index.shape, index.stride())
-        self.witnesses = [(tensor, tensor._version) for tensor in witnesses]
+    tensor: Tensor
+    rows: tuple[Any, ...]
+    digests: list[Any]
 
-    def audit(self) -> None:
-        """Looks for edits that no counter has seen, and raises for one that an audit has found."""
-        blank = torch.empty(0, dtype=self._dtype, device=self.storage.device)
-        self._view.audit(blank.set_(self.storage, *self._place), 1)
+    @property
+    def storage(self) -> Any:
+        return self.tensor.untyped_storage()
 
 
 class Scope:
@@ -50,10 +47,10 @@ class Scope:
         """The storages that the step makes or writes, and those of refreshed arguments."""
         self.unchecked: weakref.WeakSet[Any] = weakref.WeakSet()
         """Those of indices that were left to stock code without a range check."""
-        self.pins: dict[int, Pin] = {}
+        self.pins: dict[Any, Pin] = {}
         self.structure: dict[int, Any] = {}
         """Objects that hold arrays which kernels were given."""
-        self.workspaces: dict[Any, Any] = {}
+        self.counters: dict[Any, Tensor] = {}
         self.dispatch_modes = 0
         self.thread = threading.get_ident()
 
@@ -67,10 +64,7 @@ class Scope:
         self.obstruct(reasons.NEW_STRUCTURE)
 
     def is_static(self, index: Tensor) -> bool:
-        """Edits of an inference tensor are not counted, so they could not be noticed."""
-        if not torch._C._has_storage(index) or index.is_inference():
-            return False
-        return index.untyped_storage() not in self.volatile
+        return torch._C._has_storage(index) and index.untyped_storage() not in self.volatile
 
     def leaves_to_stock(self, index: Tensor) -> bool:
         if self.needs_kernels or self.is_static(index):
@@ -83,9 +77,10 @@ class Scope:
         """For a new tensor whose content follows from static indices alone."""
         self.volatile.discard(index.untyped_storage())
 
-    def pin(self, index: Tensor, view: Any, witnesses: list[Tensor]) -> None:
-        self.pins[id(view)] = Pin(index, view, witnesses)
-        self.keep(view.known)
+    def pin(self, index: Tensor, rows: tuple[Any, ...], found: list[Any]) -> None:
+        self.pins[rows] = Pin(index, rows, [known.digest for known in found])
+        for known in found:
+            self.keep(known)
 
     def keep(self, structure: Any) -> None:
         self.structure[id(structure)] = structure

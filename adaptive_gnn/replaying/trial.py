@@ -11,6 +11,7 @@ import torch
 from adaptive_gnn.replaying import reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
@@ -107,5 +108,4 @@ class Trial:
 
     def is_outdated(self) -> bool:
         """Whether an index has been edited since the last rehearsal."""
-        pins = self._last.scope.pins.values() if self._last else ()
-        return any(t._version != version for pin in pins for t, version in pin.witnesses)
+        return self._last is not None and not Pins(self._last.scope.pins.values()).hold()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.survey import ids_kernel
 from cupy_kernels.schedule import BLOCK_THREADS
@@ -43,8 +44,8 @@ def fill_buckets(
         lists = torch.empty(size, dtype=int32, device=device)
         factors = torch.empty(num_dst, dtype=real, device=device) if factor else None
         stream = devices.current_stream(index)
-        ranks = devices.workspace(device, stream, 8 * count, 0)
-        shared = [dst.data_ptr(), src.data_ptr(), sums.data_ptr(), ranks.addresses[0], num_dst]
+        ranks = torch.empty(2 * count, dtype=int32, device=device)
+        shared = [dst.data_ptr(), src.data_ptr(), sums.data_ptr(), ranks.data_ptr(), num_dst]
         kernel, blocks = ids_kernel("count_edges", int32, index), -(-count // BLOCK_THREADS)
         devices.launch(kernel, index, blocks, stream, [*shared, count, drops_loops])
         sums.cumsum_(0)
@@ -62,4 +63,6 @@ def fill_buckets(
     words += (0 if factors is None else factors.data_ptr(), _FACTORS[factor], real.itemsize)
     blocks = -(-max(count, num_dst + _EXTRA_OFFSETS, num_src + _EXTRA_OFFSETS) // BLOCK_THREADS)
     devices.launch(ids_kernel("place_edges", int32, index), index, blocks, stream, words)
-    return Buckets(addresses, (lists, dst, src, factors), factors)
+    if factors is not None:
+        publish(factors)
+    return Buckets(addresses, (publish(lists), dst, src, factors), factors)

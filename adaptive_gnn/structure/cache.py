@@ -1,18 +1,17 @@
 """Recognises index tensors from one call to the next.
 
-An index is known by its storage and view, for as long as the storage lives. On the CPU its content
-is hashed on every look-up. On a GPU that would mean a wait, so version counters are trusted: those
-of all tensors through which the storage has been seen. Where they prove nothing, as in inference
-mode or for a tensor not met before, the content is compared. For edits that no counter sees, it is
-also compared now and then without waiting.
+An index is found by its storage and view, for as long as the storage lives, and is then checked by
+its content. No version counter would do: ``.data``, DLPack, other libraries' kernels, collectives
+and CUDA graphs all write without raising it.
 
-A CUDA graph may be replayed after its index has been refilled. ``replay`` watches the versions of
-the indices that it is told of. The user's own capture gets a comparison that runs on the device.
+Nothing can be waited for in a capture. ``replay`` checks the indices that are pinned here before
+each launch. The user's own capture gets a comparison that runs on the device.
 """
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,20 +19,17 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
-from adaptive_gnn.cpu.digest import digest
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.replaying import reasons, scope
 from adaptive_gnn.reporting import Unsupported
+from adaptive_gnn.structure.content import Reading
 from adaptive_gnn.structure.frozen import freeze
-from adaptive_gnn.structure.ids import Ids, building
+from adaptive_gnn.structure.ids import Ids
 from adaptive_gnn.structure.survey import expand_offsets, survey
 
 _MAX_STORAGES = 2048
 _MAX_DERIVED = 8
-_AUDIT_INTERVAL = 64
-
-_is_refilled = getattr(torch._C, "_is_cached_tensor", lambda _: False)
-"""A result of ``mode="reduce-overhead"`` is one tensor, which each replay refills unseen."""
+_CHECKS_THAT_RESTORE_TRUST = 64
 
 
 def _drop_oldest(entries: dict[Any, Any]) -> None:
@@ -44,8 +40,8 @@ def _drop_oldest(entries: dict[Any, Any]) -> None:
 class Known:
     """The ids of one index, and everything that has been derived from them."""
 
-    def __init__(self, ids: Ids) -> None:
-        self.ids = ids
+    def __init__(self, ids: Ids, digest: Hashable = None) -> None:
+        self.ids, self.digest = ids, digest
         self.derived: dict[Any, Any] = {}
 
     def keep(self, key: Any, value: Any) -> None:
@@ -63,92 +59,29 @@ class Known:
         return graph
 
 
-class _View:
-    __slots__ = ("digest", "edited", "epoch", "known", "lookups")
-
-    def __init__(self, index: Tensor, known: Known, epoch: int) -> None:
-        self.known, self.epoch, self.lookups = known, epoch, 0
-        self.digest = digest(index) if devices.is_on_host(index) else None
-        self.edited: Any = None
-
-    def matches(self, index: Tensor, epoch: int) -> bool:
-        if self.digest is not None:
-            return self.digest == digest(index)
-        if self.epoch == epoch:
-            if scope.active is None:
-                self.audit(index, _AUDIT_INTERVAL)
-        elif self._differs(index):
-            return False
-        self.epoch = epoch
-        return True
-
-    def is_trusted(self, epoch: int) -> bool:
-        """Whether it matches with no look at the index, and no audit is due or has failed."""
-        return (
-            self.epoch == epoch
-            and self.digest is None
-            and (self.lookups + 1) % _AUDIT_INTERVAL != 0
-            and (self.edited is None or not self.edited[1][0])
-        )
-
-    def _differs(self, index: Tensor) -> bool:
-        if step := scope.current():
-            step.prepare()
-        return bool((index != self.known.ids.values).any())
-
-    def audit(self, index: Tensor, interval: int) -> None:
-        if self.edited is not None and self.edited[1][0]:
-            invalidate()
-            raise RuntimeError(
-                "an index tensor was edited in a way that PyTorch does not track, such as through "
-                ".data, so recent results used its old content: call adaptive_gnn.invalidate() "
-                "after such an edit"
-            )
-        self.lookups += 1
-        if self.lookups % interval == 0:
-            with building(index):
-                if self.edited is None:
-                    flag = torch.zeros(1, dtype=torch.bool, device="cpu", pin_memory=index.is_cuda)
-                    self.edited = (flag, flag.numpy())
-                differs = (index != self.known.ids.values).any(0, keepdim=True)
-                self.edited[0].copy_(differs, non_blocking=True)
-
-
 class _Storage:
-    __slots__ = ("alive", "epoch", "views", "witnesses")
+    __slots__ = ("alive", "doubts", "version", "views")
 
     def __init__(self, storage: Any) -> None:
         storages, key = _storages, id(storage)
         self.alive = weakref.ref(storage, lambda _: storages.pop(key, None))
-        self.views: dict[Any, _View] = {}
-        self.witnesses: list[tuple[weakref.ref[Tensor], int]] = []
-        self.epoch = 0
-        """Rises whenever the content may have changed."""
+        self.views: dict[Any, Known] = {}
+        self.version: int | None = None
+        """At the last check. Another one shows an edit, but the same one shows nothing."""
+        self.doubts = 0
+        """The checks that have to pass before the content is presumed unchanged again."""
 
-    def observe(self, tensor: Tensor) -> None:
-        owner = tensor if tensor._base is None else tensor._base
-        if tensor.is_inference() or _is_refilled(owner):
-            self.epoch += 1
-            return
-        met = changed = False
-        for reference, version in self.witnesses:
-            witness = reference()
-            met = met or witness is owner
-            changed = changed or witness is None or witness._version != version
-        if changed or not met:
-            self.epoch += 1
-            living = [w for ref, _ in self.witnesses if (w := ref()) is not None and w is not owner]
-            self.witnesses = [(weakref.ref(w), w._version) for w in (*living[-7:], owner)]
-
-    def make_room(self, index: Tensor) -> None:
+    def remember(self, index: Tensor, key: Any, known: Known) -> None:
         """Disjoint slices all stay, but a stream of overlapping windows does not pile up."""
-        room = 2 * index.untyped_storage().nbytes() // index.itemsize - len(index)
-        held = sum(view.known.ids.count for view in self.views.copy().values())
-        for key in list(self.views):
+        self.views.pop(key, None)
+        room = 2 * index.untyped_storage().nbytes() // index.itemsize - known.ids.count
+        held = sum(other.ids.count for other in self.views.copy().values())
+        for old in list(self.views):
             if held <= room and len(self.views) < _MAX_STORAGES:
                 break
-            if view := self.views.pop(key, None):
-                held -= view.known.ids.count
+            if dropped := self.views.pop(old, None):
+                held -= dropped.ids.count
+        self.views[key] = known
 
 
 _storages: dict[int, _Storage] = {}
@@ -167,130 +100,104 @@ def _record(index: Tensor) -> _Storage:
     return record
 
 
-def _key(index: Tensor) -> Any:
-    return (index.data_ptr(), index.shape, index.stride(), index.dtype)
+def _keys(index: Tensor) -> tuple[Any, ...]:
+    """One for an index, and one for each row of an ``edge_index``."""
+    address, shape, strides = index.data_ptr(), index.shape, index.stride()
+    form = shape[-1], strides[-1], index.dtype
+    if len(shape) == 1:
+        return ((address, *form),)
+    return (address, *form), (address + strides[0] * index.itemsize, *form)
 
 
-def observe(index: Tensor, wrapper: Tensor) -> None:
-    """Watches the version of a tensor that holds ``index`` and counts edits by itself."""
-    if not devices.is_on_host(index):
-        _record(index).observe(wrapper)
+def _version(index: Tensor) -> int | None:
+    return None if index.is_inference() else index._version
 
 
-def fingerprint(index: Tensor) -> int:
-    """Changes when an index, made outside inference mode, is edited."""
-    return digest(index) if devices.is_on_host(index) else index._version
+def identify(index: Tensor, reading: Reading | None = None) -> list[Known]:
+    """What an index, or each row of an ``edge_index``, holds now. It is not remembered."""
+    reading = reading or Reading(index)
+    rows = survey(index if index.dim() == 2 else index[None])
+    return [Known(*row) for row in zip(rows, reading.digests(), strict=True)]
 
 
-def _frozen(index: Tensor) -> _Storage:
+def _recognised(index: Tensor, reading: Reading) -> list[Known]:
+    record, keys = _record(index), _keys(index)
+    found: list[Any] = [record.views.get(key) for key in keys]
+    record.version = _version(index)
+    if all(found) and [known.digest for known in found] == reading.digests():
+        record.doubts -= record.doubts > 0
+        return found
+    for row, now in enumerate(identify(index, reading)):
+        if found[row] is None or found[row].digest != now.digest:
+            if found[row] is not None:
+                record.doubts = _CHECKS_THAT_RESTORE_TRUST
+            found[row] = now
+            record.remember(index, keys[row], now)
+    return found
+
+
+def _in_step(step: scope.Scope, index: Tensor) -> list[Known]:
+    is_static = step.is_static(index)
+    if not is_static:
+        step.obstruct(reasons.VOLATILE_INDEX)
+    if step.is_capture:
+        found: list[Any] = [*map(_record(index).views.get, _keys(index))]
+        if not all(found):
+            step.prepare()
+    else:
+        found = _recognised(index, Reading(index))
+    if is_static:
+        step.pin(index, _keys(index), found)
+        for known in found:
+            known.ids.reused = True
+    return found
+
+
+def _frozen(index: Tensor) -> list[Known]:
     """Nothing may be built or waited for, so the index has to be known as it is."""
     record = _record(index)
-    is_edited = any((w := ref()) is not None and w._version != v for ref, v in record.witnesses)
-    for row in index.unbind() if index.dim() == 2 else (index,):
-        view = record.views.get(_key(row))
-        if view is None or view.epoch != record.epoch or is_edited:
-            raise Unsupported(
-                "an index that is new or edited cannot be prepared while a CUDA graph is being "
-                "captured: run the same step once before the capture, or use adaptive_gnn.replay"
-            )
-        view.lookups = 0  # which puts off the audit
-        freeze(row, view.known.ids.values, view.known)
-    return record
+    found: list[Any] = [*map(record.views.get, _keys(index))]
+    if not all(found) or record.version != _version(index):
+        raise Unsupported(
+            "an index that is new or edited cannot be prepared while a CUDA graph is being "
+            "captured: run the same step once before the capture, or use adaptive_gnn.replay"
+        )
+    for row, known in zip(index.unbind() if index.dim() == 2 else (index,), found, strict=True):
+        freeze(row, known.ids.values, known)
+    return found
 
 
-def _observed(index: Tensor, owner: Tensor | None) -> _Storage:
+def _lookup(index: Tensor) -> list[Known]:
     if scope.active is not None and (step := scope.current()):
-        if not step.is_static(index):
-            step.obstruct(reasons.VOLATILE_INDEX)
-    elif devices.is_captured_by_user(index):
+        return _in_step(step, index)
+    if devices.is_captured_by_user(index):
         return _frozen(index)
-    record = _record(index)
-    if not devices.is_on_host(index):
-        record.observe(index if owner is None else owner)
-    return record
+    return _recognised(index, Reading(index))
 
 
-def _peek(record: _Storage, index: Tensor) -> Known | None:
-    view = record.views.get(_key(index))
-    if view is None or not view.matches(index, record.epoch):
-        return None
-    return view.known if scope.active is None else _pinned(record, view, index)
+def lookup_pair(edge_index: Tensor) -> tuple[Known, Known]:
+    """Both rows of a ``[2, E]`` tensor. On a GPU it waits for their check."""
+    src, dst = _lookup(edge_index)
+    return src, dst
 
 
-def _pinned(record: _Storage, view: _View, index: Tensor) -> Known:
-    if (step := scope.current()) and step.is_static(index):
-        step.pin(index, view, [w for ref, _ in record.witnesses if (w := ref()) is not None])
-        view.known.ids.reused = True
-    return view.known
-
-
-def _remember(record: _Storage, index: Tensor, known: Known) -> Known:
-    record.views.pop(_key(index), None)
-    record.make_room(index)
-    view = record.views[_key(index)] = _View(index, known, record.epoch)
-    return _pinned(record, view, index)
-
-
-def remember_pair(edge_index: Tensor, pair: tuple[Known, Known]) -> None:
-    """Declares that ``edge_index`` is a copy of a known one."""
-    record = _observed(edge_index, None)
-    for row, known in zip(edge_index.unbind(), pair, strict=True):
-        _remember(record, row, known)
-
-
-def _trusted_pair(record: _Storage, edge_index: Tensor) -> tuple[Known, Known] | None:
-    """Spares the views of the two rows, which take most of a look-up's time."""
-    address, (gap, step) = edge_index.data_ptr(), edge_index.stride()
-    form = (edge_index.shape[1],), (step,), edge_index.dtype
-    src = record.views.get((address, *form))
-    dst = record.views.get((address + gap * edge_index.itemsize, *form))
-    if not (src and dst and src.is_trusted(record.epoch) and dst.is_trusted(record.epoch)):
-        return None
-    src.lookups += 1
-    dst.lookups += src is not dst
-    return src.known, dst.known
-
-
-def lookup_pair(edge_index: Tensor, owner: Tensor | None = None) -> tuple[Known, Known]:
-    """Both rows of a ``[2, E]`` tensor. See :func:`lookup` for ``owner``."""
-    record = _observed(edge_index, owner)
-    if record.views and scope.active is None and (pair := _trusted_pair(record, edge_index)):
-        return pair
-    src, dst = edge_index.unbind()
-    known_src, known_dst = _peek(record, src), _peek(record, dst)
-    if known_src is None or known_dst is None:
-        ids = survey(edge_index)
-        known_src = known_src or _remember(record, src, Known(ids[0]))
-        known_dst = known_dst or _remember(record, dst, Known(ids[1]))
-    return known_src, known_dst
-
-
-def lookup(index: Tensor, owner: Tensor | None = None) -> Known:
-    """A one-dimensional index. A row of an ``edge_index`` brings the other row with it.
-
-    ``owner`` is the tensor whose version covers the index, if that is not its base.
-    """
-    record = _observed(index, owner)
-    known = _peek(record, index)
-    if known is not None:
-        return known
+def lookup(index: Tensor) -> Known:
+    """A one-dimensional index. A new row of an ``edge_index`` brings the other row with it."""
     base = index._base
     if (
         type(base) is Tensor
+        and _keys(index)[0] not in _record(index).views
         and base.layout is torch.strided
         and base.shape == (2, index.shape[0])
-        and base.dtype == index.dtype
-        and base.stride(1) == index.stride(0)
+        and (key := _keys(index)[0]) in (rows := _keys(base))
     ):
-        for row in (0, 1):
-            if index.data_ptr() == base.data_ptr() + row * base.stride(0) * base.itemsize:
-                return lookup_pair(base, owner)[row]
-    return _remember(record, index, Known(survey(index[None])[0]))
+        return _lookup(base)[rows.index(key)]
+    return _lookup(index)[0]
 
 
-def lookup_offsets(offsets: Tensor, count: int, name: str, owner: Tensor | None = None) -> Known:
+def lookup_offsets(offsets: Tensor, count: int, name: str) -> Known:
     """The row of each of ``count`` items, for the offsets at which the rows start."""
-    known = lookup(offsets, owner)
+    known = lookup(offsets)
     rows: Known | None = known.derived.get(("rows", count))
     if rows is None:
         rows = Known(expand_offsets(offsets, count, name))
@@ -298,11 +205,40 @@ def lookup_offsets(offsets: Tensor, count: int, name: str, owner: Tensor | None 
     return rows
 
 
-def invalidate() -> None:
-    """Forgets all cached graph structure, and frees its memory.
+def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
+    """As :func:`lookup_pair`. But where the rows are likely to be as they were, they come at once,
+    with the reading that :func:`confirm_pair` needs."""
+    if scope.active is None and not devices.is_on_host(edge_index):
+        record = _record(edge_index)
+        found: list[Any] = [*map(record.views.get, _keys(edge_index))]
+        if (
+            all(found)
+            and not record.doubts
+            and record.version == _version(edge_index)
+            and not devices.is_captured_by_user(edge_index)
+        ):
+            return found, Reading(edge_index)
+    return _lookup(edge_index), None
 
-    Needed only after a GPU index tensor is edited where PyTorch does not see it.
-    """
+
+def confirm_pair(
+    edge_index: Tensor, presumed: Sequence[Known], reading: Reading
+) -> Sequence[Known]:
+    """The rows as they really are, which is ``presumed`` itself if that was right."""
+    if [known.digest for known in presumed] == reading.digests():
+        return presumed
+    return _recognised(edge_index, reading)
+
+
+def remember_pair(edge_index: Tensor, pair: Sequence[Known]) -> None:
+    """Declares what a new ``edge_index`` holds, which spares it a survey."""
+    record = _record(edge_index)
+    record.version = _version(edge_index)
+    record.views.update(zip(_keys(edge_index), pair, strict=True))
+
+
+def invalidate() -> None:
+    """Forgets all cached graph structure, and frees its memory."""
     _storages.clear()
     for dependant in list(dependants):
         dependant.forget()

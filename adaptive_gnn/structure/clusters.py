@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.profile import far_reuse
 from adaptive_gnn.structure.survey import ids_kernel
@@ -53,4 +54,5 @@ def order_by_cluster(graph: Graph, side: str) -> Tensor | None:
         if before >= _GOOD_REUSE:
             return None
         visits = _labels(offsets, neighbours).argsort(stable=True).to(offsets.dtype)
-        return visits if far_reuse(offsets, neighbours, visits) >= before + _LEAST_GAIN else None
+        is_better = far_reuse(offsets, neighbours, visits) >= before + _LEAST_GAIN
+        return publish(visits) if is_better else None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.tasks import list_tasks
 
 NARROW_LIMIT = 2**31 - 2**20
@@ -18,7 +19,10 @@ NARROW_LIMIT = 2**31 - 2**20
 
 @contextmanager
 def building(like: Tensor) -> Iterator[None]:
-    """Surrounds the making of cached tensors, which outlive the caller's inference mode."""
+    """Surrounds the making of cached tensors, which outlive the caller's inference mode.
+
+    Each then goes through :func:`adaptive_gnn.streams.publish`.
+    """
     devices.begin_building(like.get_device())
     if torch.is_inference_mode_enabled():
         with torch.inference_mode(False), torch.no_grad():
@@ -27,11 +31,19 @@ def building(like: Tensor) -> Iterator[None]:
         yield
 
 
+def out_of_bounds(name: str, bad: int, size: int) -> str:
+    """The message for a bad id. It ends in PyTorch's words, which callers match on."""
+    return (
+        f"{name} holds the id {bad}, but ids must lie in [0, {size}): "
+        f"index {bad} is out of bounds for dimension 0 with size {size}"
+    )
+
+
 class Ids:
     """Nobody else holds ``values``, so a kernel may trust ``lowest`` and ``highest``."""
 
     def __init__(self, values: Tensor, lowest: int, highest: int, ascending: bool) -> None:
-        self.values = values
+        self.values = publish(values)
         self.count = values.shape[0]
         self.lowest = lowest
         """The smallest id if that is negative, else 0."""
@@ -54,7 +66,7 @@ class Ids:
 
     def check(self, size: int, name: str, error: type[Exception] = IndexError) -> None:
         if (bad := self.outside(size)) is not None:
-            raise error(f"{name} holds the id {bad}, but ids must lie in [0, {size})")
+            raise error(out_of_bounds(name, bad, size))
 
     def widened(self) -> Ids:
         if self.values.dtype == torch.int64:
@@ -79,7 +91,7 @@ class Ids:
 
                     self._order = counting_order(self.values)
                 else:
-                    self._order = self.values.argsort(stable=True).to(self.values.dtype)
+                    self._order = publish(self.values.argsort(stable=True).to(self.values.dtype))
         return self._order
 
     def offsets(self, size: int) -> Tensor:
@@ -116,7 +128,7 @@ class Ids:
         tensor = self._per_row.get(key)
         if tensor is None:
             with building(self.values):
-                tensor = make()
+                tensor = publish(make())
             if len(self._per_row) >= 16:
                 self._per_row.clear()
             self._per_row[key] = tensor

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from cupy_kernels.schedule import power_of_two
 
@@ -54,7 +55,7 @@ def _find(graph: Graph, types: Ids, num_types: int) -> Pairs:
     size = len(tile_types) * tile
     inward = Graph._from_ids(graph._src, _ids(rows[pair_of_edge], size), graph.num_src, size)
     outward = Graph._from_ids(_ids(rows, size, True), _ids(keys % num_dst, num_dst), size, num_dst)
-    return Pairs(inward, outward, tile, tile_types)
+    return Pairs(inward, outward, tile, publish(tile_types))
 
 
 def pairs_of(graph: Graph, types: Ids, num_types: int) -> Pairs:

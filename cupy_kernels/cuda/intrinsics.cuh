@@ -81,6 +81,9 @@ DEVICE int load_listed(const int* address) {
 }
 #endif
 
+// Reads a value that L2 is to evict first.
+template <class T> DEVICE T load_once(const T* address) { return __ldcs(address); }
+
 // Writes 16 bytes that L2 is to evict before the features that are still being gathered.
 DEVICE void store16_streaming(void* address, const void* source) {
   __stcs(static_cast<int4*>(address), *static_cast<const int4*>(source));

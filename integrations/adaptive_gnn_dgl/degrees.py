@@ -10,7 +10,7 @@ from dgl.base import ALL, is_all
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.guards import check_ids
@@ -46,10 +46,8 @@ def _all_degrees(original: Callable[..., Tensor], g: Any, side: str, etype: Any)
         else:
             counts = relation.graph._ids(side).degrees(relation.rows[side])
         with building(counts):
-            relation.degrees[side] = counts.to(g.idtype)
-    degrees = relation.degrees[side]
-    devices.current_stream(degrees.get_device())
-    return degrees.clone()
+            relation.degrees[side] = publish(counts.to(g.idtype))
+    return relation.degrees[side].clone()
 
 
 def _in_degrees(original: Callable[..., Any], g: Any, v: Any = ALL, etype: Any = None) -> Any:

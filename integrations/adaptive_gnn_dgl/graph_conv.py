@@ -11,10 +11,10 @@ from dgl import ops
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
-from adaptive_gnn import devices
 from adaptive_gnn.ops.autograd import apply
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
@@ -29,8 +29,8 @@ def _factors(g: Any, relation: Relation, like: Tensor) -> list[Tensor]:
     if like.dtype not in relation.factors:
         with building(like):
             counts = g.out_degrees(), g.in_degrees()
-            relation.factors[like.dtype] = [c.to(like.dtype).clamp_(min=1) ** -0.5 for c in counts]
-    devices.current_stream(like.get_device())
+            factors = [publish(c.to(like.dtype).clamp_(min=1) ** -0.5) for c in counts]
+            relation.factors[like.dtype] = factors
     return relation.factors[like.dtype]
 
 

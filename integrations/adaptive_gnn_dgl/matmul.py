@@ -11,6 +11,7 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import Ids, building
 from adaptive_gnn_dgl import operands
@@ -71,7 +72,7 @@ def _by_type(ids: Ids, num_types: int) -> _ByType:
     with building(ids.values):
         if order is not None:
             positions = torch.arange(ids.count, dtype=order.dtype, device=order.device)
-            places = torch.empty_like(order).index_copy_(0, order.long(), positions)
+            places = publish(torch.empty_like(order).index_copy_(0, order.long(), positions))
         return _ByType(order, places, ids.degrees(num_types).cpu().long())
 
 

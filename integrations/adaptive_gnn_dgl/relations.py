@@ -17,9 +17,11 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
+from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.lazy.message import End
 from adaptive_gnn.replaying import scope
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.cache import Known
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.survey import survey
@@ -80,6 +82,7 @@ class Relation:
             "e": gidx.num_edges(etype),
         }
         self.device: torch.device = F.to_backend_ctx(gidx.ctx)
+        self.device_index: int = self.device.index if self.device.type == "cuda" else -1
         self.degrees: dict[str, Tensor] = {}
         self.factors: dict[torch.dtype, list[Tensor]] = {}
         self.reaches_every_node: bool | None = None
@@ -154,7 +157,7 @@ class Relation:
         """The destinations that no edge reaches."""
         degrees = self.graph._dst.degrees(self.rows["v"])
         with building(degrees):
-            return (degrees == 0).nonzero().view(-1)
+            return publish((degrees == 0).nonzero().view(-1))
 
     @cached_property
     def in_tie_order(self) -> tuple[Graph, Tensor | None]:
@@ -175,7 +178,7 @@ class Relation:
                 return graph, None
             pair = torch.stack([graph._ids(side).values.index_select(0, theirs) for side in "uv"])
         sources, destinations = survey(pair)
-        return Graph._from_ids(sources, destinations, graph.num_src, graph.num_dst), theirs
+        return Graph._from_ids(sources, destinations, graph.num_src, graph.num_dst), publish(theirs)
 
 
 def _home(gidx: GraphIndex) -> _Home:
@@ -193,6 +196,7 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
         other = store.entries.get((first + etype, not reverse))
         relation = Relation(gidx, etype, other, ends.reversed() if ends and reverse else ends)
         store.entries[first + etype, reverse] = relation
+    devices.current_stream(relation.device_index)
     if scope.active is not None and (step := scope.current()):
         step.keep(store)
         if relation.is_converted:
@@ -202,6 +206,9 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
 
 def vouch_for(gidx: GraphIndex, edges: Sequence[Ends]) -> None:
     """Gives a new index the edges of each type, which are then neither read back nor checked."""
+    for ends in edges:
+        publish(ends.src)
+        publish(ends.dst)
     _home(gidx).store.entries.update(enumerate(edges))
 
 

@@ -12,15 +12,12 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
-from adaptive_gnn import devices
 from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 
 _T = TypeVar("_T")
-_use_count = getattr(torch._C, "_storage_Use_Count", None)
-"""PyTorch 2.4 has it only if built for CUDA."""
 
 
 def _metadata(edge_index: Any) -> tuple[Any, ...] | None:
@@ -29,47 +26,28 @@ def _metadata(edge_index: Any) -> tuple[Any, ...] | None:
     return edge_index.sparse_size(), edge_index.sort_order, edge_index.is_undirected
 
 
-def _holders(tensor: Tensor) -> float:
-    """NaN where they cannot be counted: that equals no count, so every loan is then a copy."""
-    return math.nan if _use_count is None else _use_count(tensor.untyped_storage()._cdata)
-
-
-class _Loan:
-    """An ``edge_index`` that one caller holds at a time, so nobody sees another's edits.
-
-    Handing out the same memory lets the structure cache recognise it, and costs no copy.
-    """
+class _Template:
+    """An ``edge_index`` of which each caller gets a copy that the structure cache knows already."""
 
     def __init__(self, edge_index: Any) -> None:
-        """Takes over a new tensor that nobody else holds."""
-        self._metadata = _metadata(edge_index)
-        self._data = eligibility.unwrap(edge_index)
-        self._fingerprint = cache.fingerprint(self._data)
-        self._at_rest = _holders(self._data)
-        self.times_lent = 0
+        data = eligibility.unwrap(edge_index)
+        self._metadata, self._dtype = _metadata(edge_index), data.dtype
+        self._rows = cache.identify(data)
+        self.copies = 0
 
-    def is_intact(self) -> bool:
-        was_sent_away = self._data.is_cpu and self._data.is_shared()  # by a DataLoader worker
-        return not was_sent_away and cache.fingerprint(self._data) == self._fingerprint
-
-    def lend(self) -> Tensor:
-        self.times_lent += 1
+    def copy(self) -> Tensor:
+        self.copies += 1
+        copy = torch.stack([row.ids.values for row in self._rows]).to(self._dtype)
+        cache.remember_pair(copy, self._rows)
         if step := scope.current():
-            step.declare_static(self._data)
-            cache.lookup_pair(self._data)  # so that a replay notices a later borrower's edit
-        # Edits through an EdgeIndex would not show in our version, so that gets a copy too.
-        if self._metadata is None and _holders(self._data) == self._at_rest:
-            return self._data.view_as(self._data)
-        # The copy is not cached, so a captured step may make it.
-        with torch.inference_mode(False) if step else building(self._data):
-            copy = self._data.clone()
-        if step:
             step.declare_static(copy)
-        if self._metadata is not None:  # in the caller's mode: an EdgeIndex works in only one
-            size, order, undirected = self._metadata
-            copy = EdgeIndex(copy, sparse_size=size, sort_order=order, is_undirected=undirected)
-        cache.remember_pair(eligibility.unwrap(copy), cache.lookup_pair(self._data))
-        return copy
+        if self._metadata is None:
+            return copy
+        size, order, undirected = self._metadata
+        indexed: Tensor = EdgeIndex(
+            copy, sparse_size=size, sort_order=order, is_undirected=undirected
+        )
+        return indexed
 
 
 class Edges:
@@ -94,7 +72,6 @@ class Edges:
 
     def private(self, key: Any, make: Callable[[], _T]) -> _T:
         """A value that depends on the ids alone, and that the caller does not hand on."""
-        devices.current_stream(self.data.get_device())
         value: _T | None = self.dst.derived.get((self._key, key))
         if value is None:
             with building(self.data):
@@ -102,21 +79,17 @@ class Edges:
             self.dst.keep((self._key, key), value)
         return value
 
-    def lent(self, name: str, loops: int, make: Callable[[], Tensor]) -> Tensor:
-        """An ``edge_index`` made of these edges and the loops of so many nodes."""
-        key = (name, loops)
-        loan = self.dst.derived.get((self._key, key))
-        if loan is not None and not loan.is_intact():
-            self.dst.derived.pop((self._key, key), None)
-        loan = self.private(key, lambda: _Loan(make()))
+    def made(self, name: str, loops: int, make: Callable[[], Tensor]) -> Tensor:
+        """A new ``edge_index`` of these edges and the loops of so many nodes."""
+        template = self.private((name, loops), lambda: _Template(make()))
         # A mini-batch comes back for each layer, and is no more familiar for that.
         seen = sightings.recall(self.data)
-        count = loan.times_lent + (seen.count if seen and loan.times_lent else 0)
-        lent = loan.lend()
+        count = template.copies + (seen.count if seen and template.copies else 0)
+        copy = template.copy()
         ends = (self.src.ids, self.dst.ids)
         bounds = [math.inf if ids.lowest < 0 else ids.highest + 1 for ids in ends]
-        sightings.vouch(eligibility.unwrap(lent), bounds, loops, count)
-        return lent
+        sightings.vouch(eligibility.unwrap(copy), bounds, loops, count)
+        return copy
 
 
 def recognise(edge_index: Any) -> Edges | None:

@@ -13,6 +13,7 @@ from adaptive_gnn import availability, reporting
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.replaying import scope
 from adaptive_gnn.structure import cache
+from adaptive_gnn.structure.ids import out_of_bounds
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 
 
@@ -21,13 +22,12 @@ class BadIndex(IndexError, ValueError, RuntimeError):
 
 
 def unwrap(index: Any) -> Any:
-    """The plain tensor inside PyG's index types, which count their edits apart from it."""
+    """The plain tensor inside PyG's index types."""
     if type(index) is not Index and type(index) is not EdgeIndex:
         return index
     data, base = index._data, index._base
     if type(data) is not Tensor or not torch._C._has_storage(data):
         return data
-    cache.observe(data, index)
     if type(base) in (Index, EdgeIndex) and not data.is_inference():
         # A view's own data was made below autograd, and is not linked to that of its base.
         return base._data.as_strided(data.shape, data.stride(), data.storage_offset())
@@ -70,4 +70,4 @@ def features_obstacle(features: Any, index: Tensor) -> str | None:
 
 def check_range(known: cache.Known, size: int, name: str = "edge_index") -> None:
     if (bad := known.ids.outside(size)) is not None:
-        raise BadIndex(f"'{name}' holds the id {bad}, but valid indices lie in [0, {size})")
+        raise BadIndex(out_of_bounds(f"'{name}'", bad, size))

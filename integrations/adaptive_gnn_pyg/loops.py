@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import loop
 
+from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.derived import Edges, recognise, vouch_for_stock
 from adaptive_gnn_pyg.rebinding import Seam
@@ -30,7 +31,7 @@ def _positions(edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
     def find() -> tuple[Tensor, Tensor, Tensor]:
         is_loop = edges.data[0] == edges.data[1]
         others, loops = ((~is_loop).nonzero().squeeze(1), is_loop.nonzero().squeeze(1))
-        return others, loops, edges.data[0][loops]
+        return publish(others), publish(loops), publish(edges.data[0][loops])
 
     return edges.private("loop positions", find)
 
@@ -41,7 +42,7 @@ def remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
         return vouch_for_stock(edge_index, _REMOVE.original(edge_index, edge_attr), 0)
     if edge_attr is not None:
         edge_attr = edge_attr.index_select(0, _positions(edges)[0])
-    return edges.lent("remove", 0, lambda: _REMOVE.original(edge_index)[0]), edge_attr
+    return edges.made("remove", 0, lambda: _REMOVE.original(edge_index)[0]), edge_attr
 
 
 def add_self_loops(
@@ -59,12 +60,12 @@ def add_self_loops(
             eligibility.check_range(edges.dst, count)
         loop_attr = loop.compute_loop_attr(edge_index, edge_attr, count, False, fill_value)
         edge_attr = torch.cat([edge_attr, loop_attr])
-    with_loops = edges.lent("add", count, lambda: _ADD.original(edge_index, None, None, count)[0])
+    with_loops = edges.made("add", count, lambda: _ADD.original(edge_index, None, None, count)[0])
     return with_loops, edge_attr
 
 
 def with_remaining_loops(edges: Edges, edge_index: Any, count: int) -> Tensor:
-    return edges.lent(
+    return edges.made(
         "add remaining", count, lambda: _ADD_REMAINING.original(edge_index, None, None, count)[0]
     )
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.conv import gcn_conv
 
+from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg.derived import range_checked, recognise
 from adaptive_gnn_pyg.loops import add_remaining_self_loops, with_remaining_loops
 from adaptive_gnn_pyg.rebinding import Seam
@@ -51,7 +52,7 @@ def gcn_norm(
     options = (num_nodes, improved, add_self_loops, flow, dtype or torch.get_default_dtype())
     if edge_weight is not None:
         return _NORM.original(edge_index, edge_weight, *options)
-    weight = edges.private(options, lambda: _NORM.original(edge_index, None, *options)[1])
+    weight = edges.private(options, lambda: publish(_NORM.original(edge_index, None, *options)[1]))
     if add_self_loops:
         edge_index = with_remaining_loops(edges, edge_index, num_nodes)
     return edge_index, weight.clone()

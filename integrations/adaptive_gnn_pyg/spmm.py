@@ -64,13 +64,13 @@ def _multiply(src: End, dst: End, other: Tensor, value: Any, reduce: str, ties: 
 def _ends(matrix: Tensor) -> tuple[cache.Known, cache.Known]:
     """The row and the column of each entry."""
     if matrix.layout == torch.sparse_coo:
-        return cache.lookup_pair(matrix._indices(), matrix)
+        return cache.lookup_pair(matrix._indices())
     count = matrix._nnz()
     if matrix.layout == torch.sparse_csr:
-        rows = cache.lookup_offsets(matrix.crow_indices(), count, "crow_indices", matrix)
-        return rows, cache.lookup(matrix.col_indices(), matrix)
-    cols = cache.lookup_offsets(matrix.ccol_indices(), count, "ccol_indices", matrix)
-    return cache.lookup(matrix.row_indices(), matrix), cols
+        rows = cache.lookup_offsets(matrix.crow_indices(), count, "crow_indices")
+        return rows, cache.lookup(matrix.col_indices())
+    cols = cache.lookup_offsets(matrix.ccol_indices(), count, "ccol_indices")
+    return cache.lookup(matrix.row_indices()), cols
 
 
 def _minor_index(matrix: Tensor) -> Tensor:

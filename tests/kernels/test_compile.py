@@ -65,7 +65,7 @@ def test_operator_kernel(capability, dtype, index, form, reduce, ties):
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("name", ["survey_ids", "bound_ids", "spread_labels"])
+@pytest.mark.parametrize("name", ["survey_ids", "bound_ids", "digest_ids", "spread_labels"])
 def test_ids_kernel(capability, dtype, name):
     assert compile_source(ids_source(name, dtype), capability).startswith(b"\x7fELF")
 

@@ -9,12 +9,19 @@ import pytest
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-def test_every_kernel_family_is_clean(tool):
+@pytest.mark.parametrize(
+    ("tool", "program"),
+    [
+        *((tool, "every_kernel") for tool in ("memcheck", "racecheck", "synccheck")),
+        ("memcheck", "stress 320"),
+    ],
+)
+def test_the_kernels_are_clean(tool, program):
     if shutil.which("compute-sanitizer") is None:
         pytest.skip("compute-sanitizer is not installed")
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command += ["--report-api-errors", "no", sys.executable, "-m", "tests.support.every_kernel"]
+    command += ["--report-api-errors", "no", sys.executable, "-m"]
+    command += f"tests.support.{program}".split()
     # Without the caching allocator, each tensor's end is the end of an allocation.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     done = subprocess.run(

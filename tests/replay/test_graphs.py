@@ -130,14 +130,14 @@ EDITS = {
     "rebound": lambda data: setattr(data, "edge_index", new_edges(data.x.device)),
     "in place": lambda data: data.edge_index.copy_(new_edges(data.x.device)),
     "through a view": lambda data: data.edge_index[0, :40].fill_(3),
-    "untracked": lambda data: (data.edge_index.data[0, :40].fill_(3), ag.invalidate()),
+    "untracked": lambda data: data.edge_index.data[0, :40].fill_(3),
 }
 
 
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_a_changed_graph(kernels, edit, is_argument):
-    only_on_gpu(kernels, (edit, is_argument), ("rebound", False), ("through a view", True))
+    only_on_gpu(kernels, (edit, is_argument), ("rebound", False), ("untracked", True))
 
     def scenario(wrap):
         train, data = pyg_step("gcn", kernels), new_data(kernels)
@@ -215,18 +215,6 @@ def test_added_loops_that_a_later_caller_edits(kernels):
         yield step()
 
     assert_twins(scenario, patched=True)
-
-
-def test_an_untracked_edit_is_found_by_the_audit(kernels):
-    ag.patch()
-    layer, data = LAYERS["gcn"]().to(kernels), new_data(kernels)
-    step = ag.replay(torch.no_grad()(lambda: layer(data.x, data.edge_index)))
-    repeat(step, times=CALLS)
-    data.edge_index.data[0, :40] = 3
-    with pytest.raises(RuntimeError, match="invalidate"):
-        for _ in range(200):
-            step().tolist()
-    assert counts()["replayed"] > 60
 
 
 def test_structure_that_the_cache_drops_stays_alive(kernels):

@@ -48,9 +48,6 @@ class TestEdits:
         with torch.inference_mode():
             check_edit(kind, edge_index(backend), EDITS["in place"])
 
-    def test_hidden_then_invalidated(self, device, kind):
-        check_edit(kind, edge_index(device), lambda e: (HIDDEN_EDITS["data"](e), ag.invalidate()))
-
     @pytest.mark.parametrize("through", ["wrapper", "row", "wrapped"])
     def test_of_an_edge_index_object(self, backend, kind, through):
         plain = edge_index(backend)
@@ -95,21 +92,11 @@ def test_overlapping_windows_do_not_pile_up_but_disjoint_slices_stay():
     assert [cache.lookup(part) for part in index.split(20)] == first
 
 
-def test_loops_that_left_for_another_process_are_not_lent_again():
+def test_loops_that_left_for_another_process_are_not_given_again():
     edges = edge_index()
     with ag.patch(strict=True):
         utils.add_self_loops(edges)[0].share_memory_()
         assert not utils.add_self_loops(edges)[0].is_shared()
-
-
-def test_a_hidden_edit_on_the_gpu_is_noticed_later(cuda_backend):
-    index, values = torch.arange(9, device=cuda_backend), torch.ones(9, device=cuda_backend)
-    ag.scatter_reduce(values, index, "sum")
-    index.data.zero_()
-    with pytest.raises(RuntimeError, match="invalidate"):
-        for _ in range(200):
-            ag.scatter_reduce(values, index, "sum").tolist()
-    assert ag.scatter_reduce(values, index, "sum").tolist() == [9]
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -123,9 +110,7 @@ def test_a_known_pair_of_rows_is_still_watched(cuda_backend, transposed):
     for _ in range(2):
         assert [known.ids.values.tolist() for known in cache.lookup_pair(edges)] == edges.tolist()
     edges.data[1, 0] = 4
-    with pytest.raises(RuntimeError, match="invalidate"):
-        for _ in range(200):
-            cache.lookup_pair(edges)[1].ids.values.tolist()
+    assert cache.lookup_pair(edges)[1].ids.values[0] == 4
 
 
 def test_a_stream_of_batches_that_reuse_one_address(device):
@@ -146,9 +131,7 @@ def test_structure_dies_with_its_tensor_without_the_collector(device, kind):
         gc.disable()
         try:
             layer(x, edges).sum().backward()
-            held = [
-                weakref.ref(v.known.ids) for s in cache._storages.values() for v in s.views.values()
-            ]
+            held = [weakref.ref(v.ids) for s in cache._storages.values() for v in s.views.values()]
             del edges
             assert held
             assert [ids() for ids in held] == [None] * len(held)
@@ -180,7 +163,7 @@ def count_waits(run):
 
 
 @pytest.mark.gpu
-def test_a_new_graph_costs_one_wait_and_a_known_one_none():
+def test_only_a_new_graph_waits_for_all_queued_work():
     x, edges = randn(NUM_NODES, 3, device="cuda"), edge_index("cuda")
     sage, gat = (kind(3, 3).cuda().double() for kind in (nn.SAGEConv, nn.GATConv))
     with ag.patch(strict=True):

@@ -13,6 +13,7 @@ from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.structure import clusters
 from adaptive_gnn.structure.bounds import row_bounds
+from adaptive_gnn.structure.content import Reading
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle, sampling
 from tests.support.attention import Case
@@ -53,6 +54,7 @@ if __name__ == "__main__":
     g = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23, 19)
     edges = torch.stack([src, dst]).cuda()
     assert row_bounds(edges, edges.data_ptr(), 2, len(src), 1) == (edges.amax(1) + 1).tolist()
+    assert Reading(edges).digests()[1] == Reading(edges[1].int()).digests()[0]
     for dtype, depth in ((torch.float32, 12), (torch.bfloat16, 7)):
         x = torch.randn(23, 3, depth).to("cuda", dtype).requires_grad_()
         w = torch.randn(len(src), 3, 1).to("cuda", dtype).requires_grad_()

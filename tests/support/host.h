@@ -72,6 +72,7 @@ inline void load16_shared_by_blocks(void* target, const void* address) {
   __builtin_memcpy(target, address, 16);
 }
 template <class T> T load_listed(const T* address) { return *address; }
+template <class T> T load_once(const T* address) { return *address; }
 inline void store16_streaming(void* address, const void* source) {
   if ((unsigned long long)address % 16) __builtin_trap();
   __builtin_memcpy(address, source, 16);

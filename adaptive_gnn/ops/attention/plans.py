@@ -68,7 +68,6 @@ class PassPlan:
         self._words = [0, 0, *map(address_of, self._arrays), *self.geometry.words, *factors]
         self._num_constants = walk.num_constants
         self._label = (_LABELS[walk.kind].format(op.name), spelled)
-        self._stream = 0
         self.reused, self.calls = reused, 0
 
     def launch(self, operands: list[int], constants: tuple[float, ...]) -> None:
@@ -78,12 +77,7 @@ class PassPlan:
         words = [*self._words, *operands, *(as_words(constants[: self._num_constants]) or (0,))]
         if counters:
             space = devices.workspace(self._device, stream, scratch_bytes, counters)
-            words[:2] = space.addresses
-        if stream != self._stream:  # the arrays must outlast what this stream has queued
-            self._stream = stream
-            for array in self._arrays:
-                if array is not None:
-                    array.record_stream(torch.cuda.current_stream(self._device))
+            words[:2] = map(address_of, space)
         operator_calls[self._label] += 1
         devices.launch(self._kernel, self._device_index, blocks, stream, words)
 

@@ -21,6 +21,7 @@ from adaptive_gnn.ops.lowering import Lowered, lower
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.replaying import scope
 from adaptive_gnn.selector import Problem, rule
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.buckets import Buckets, fill_buckets
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.loops import without_loops
@@ -75,7 +76,8 @@ class Layout:
         self.prescales = count >= max(PRESCALED_EDGES, PRESCALED_DEGREE * graph.num_dst)
         if kind.factor:
             with building(edges._dst.values):
-                self.factors = kind.factors(edges._dst.offsets(graph.num_dst).diff().to(real))
+                degrees = edges._dst.offsets(graph.num_dst).diff().to(real)
+                self.factors = publish(kind.factors(degrees))
 
     def edges(self, graph: Graph) -> Graph:
         """Those along which messages pass."""

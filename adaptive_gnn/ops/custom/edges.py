@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn import reporting
+from adaptive_gnn import devices, reporting
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.custom import provenance
 from adaptive_gnn.ops.raw import RawGraph
-from adaptive_gnn.structure import cache, handles
+from adaptive_gnn.streams import publish
+from adaptive_gnn.structure import handles
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.loops import with_fresh_loops
+from adaptive_gnn.structure.presumed import Presumed
 
 
 def is_captured(index: Tensor) -> bool:
@@ -39,7 +40,7 @@ class Structure(NamedTuple):
             with building(given._dst.values):
                 others = (given._ids("u").values != given._dst.values).nonzero().squeeze(1)
                 loops = torch.arange(given.num_edges, self.num_slots, device=given.device)
-                slots = given._derived["slots"] = torch.cat([others, loops])
+                slots = given._derived["slots"] = publish(torch.cat([others, loops]))
         return slots
 
     def operands(self, tensors: Sequence[Tensor], sides: str) -> list[Tensor]:
@@ -88,19 +89,20 @@ class Edges(NamedTuple):
         graph = RawGraph(src, dst, self.rows("u"), self.rows("v"))
         return graph.with_fresh_loops() if self.form.endswith("looped") else graph
 
-    def resolve(self, origin: str) -> Structure:
+    def run(self, work: Callable[..., Any], *args: Any) -> Any:
+        """``work(structure, *args)``, on the structure that these edges have now."""
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
-            return Structure(handles.redeem(self.ids), None, num_slots)
+            graph = handles.redeem(self.ids)
+            devices.current_stream(graph._device_index)
+            return work(Structure(graph, None, num_slots), *args)
         index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
         if is_captured(index):
-            return Structure(self._raw(index), None, num_slots)
-        src, dst = cache.lookup_pair(index, provenance.owner(self.ids, origin))
-        if self.form.startswith("-"):
-            src, dst = dst, src
-        src.ids.check(num_src, "edge_index")
-        dst.ids.check(num_dst, "edge_index")
-        graph = dst.graph(src, num_src, num_dst)
-        if self.form.endswith("looped"):
-            return Structure(with_fresh_loops(graph), graph, num_slots)
-        return Structure(graph, None, num_slots)
+            return work(Structure(self._raw(index), None, num_slots), *args)
+
+        def on_graph(graph: Graph) -> Any:
+            if self.form.endswith("looped"):
+                return work(Structure(with_fresh_loops(graph), graph, num_slots), *args)
+            return work(Structure(graph, None, num_slots), *args)
+
+        return Presumed(index, num_src, num_dst, self.form.startswith("-")).run(on_graph)

@@ -46,7 +46,7 @@ def leading(edges: Edges) -> tuple[Any, ...]:
         # Where its length depends on data, PyTorch 2.11 cannot order the strides of a saved
         # edge_index, and fails to compile the backward pass for CUDA graphs.
         ids = torch.cat([ids[0], ids[1]])
-    return ids, sizes, form, "unknown", REVISION
+    return ids, sizes, form, REVISION
 
 
 def define(
@@ -57,13 +57,13 @@ def define(
     The op is kept out of CUDA graphs, which would freeze the structure that it looks up.
     """
 
-    def on_real(index: Any, sizes: Any, form: str, origin: str, _: str, *own: Any) -> Any:
-        return run(Edges(index, sizes, form).resolve(origin), *own)
+    def on_real(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
+        return Edges(index, sizes, form).run(run, *own)
 
-    def on_fake(index: Any, sizes: Any, form: str, origin: str, _: str, *own: Any) -> Any:
+    def on_fake(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
         return fake(Edges(index, sizes, form), *own)
 
-    common = "Tensor index, SymInt[] sizes, str form, str origin, str revision"
+    common = "Tensor index, SymInt[] sizes, str form, str revision"
     tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
     _library.define(f"{name}({common}, {arguments}) -> {results}", tags=tags)
     _library.impl(name, on_real, "CompositeExplicitAutograd")
@@ -87,13 +87,13 @@ def differentiate(
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         index, ctx.sizes, ctx.form = inputs[:3]
         ctx.nothing = [_no_gradient(argument) for argument in inputs]
-        ctx.save_for_backward(index, *save(ctx, output, *inputs[5:]))
+        ctx.save_for_backward(index, *save(ctx, output, *inputs[4:]))
 
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Any, ...]:
         index, *saved = ctx.saved_tensors
         edges = Edges(index, ctx.sizes, ctx.form)
-        grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[5])
-        return *ctx.nothing[:5], list(grads), *ctx.nothing[6:]
+        grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[4])
+        return *ctx.nothing[:4], list(grads), *ctx.nothing[5:]
 
     torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_library)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, TransformerConv
 from torch_geometric.utils import _softmax
 
 from adaptive_gnn import devices
@@ -24,6 +24,7 @@ from adaptive_gnn.ops.attention.running import Operands
 from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.structure.loops import with_fresh_loops
+from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.attention_edges import edge_features, edge_scores
@@ -68,7 +69,7 @@ def _folds_edges(layer: Any, x: Any, edge_index: Any, attr: Any) -> bool:
 
 def _sides(
     layer: Any, reduce: str, x: Any, edge_index: Any, attr: Any, size: Any, returns_weights: Any
-) -> tuple[Graph, Tensor, Tensor | None] | None:
+) -> tuple[Presumed, Tensor, Tensor | None] | None:
     if reduce != "sum" or returns_weights is not None or not _scores_as_stock(layer):
         return None
     if attr is not None and (
@@ -77,7 +78,10 @@ def _sides(
         or attr.shape[:1] != edge_index.shape[1:]
     ):
         return None
-    return inputs.bipartite(layer, x, edge_index, size)
+    sides = inputs.bipartite(layer, x, edge_index, size)
+    if sides is not None and attr is not None:  # which rows are kept depends on the loops
+        sides[0].confirm()
+    return sides
 
 
 def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
@@ -90,7 +94,7 @@ def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
 
 def _attend(
     layer: Any,
-    graph: Graph,
+    presumed: Presumed,
     form: forms.Form,
     operands: Operands,
     dtype: torch.dtype,
@@ -106,20 +110,29 @@ def _attend(
         dtype = torch.float32
     dropout = layer.dropout if layer.training else 0.0
     op = forms.shaped(form, operands.traits, dtype, scale, dropout, False, operands.packing)
-    keep = draw_keep(graph.num_edges, op.heads, dropout, dtype, graph.device)
+    keep = None
+    if dropout:  # a draw cannot be taken back
+        walked = _walked(layer, presumed.confirmed())
+        keep = draw_keep(walked.num_edges, op.heads, dropout, dtype, walked.device)
     addend = make_addend()
-    if layer.concat or op.heads == 1:
-        return attend(op, graph, operands, constants, keep, addend, flat=True)
-    out = attend(op, graph, operands, constants, keep).mean(dim=1)
-    return out if addend is None else out + addend
+
+    def on_graph(graph: Graph) -> Tensor:
+        walked = _walked(layer, graph)
+        if layer.concat or op.heads == 1:
+            return attend(op, walked, operands, constants, keep, addend, flat=True)
+        out = attend(op, walked, operands, constants, keep).mean(dim=1)
+        return out if addend is None else out + addend
+
+    return presumed.run(on_graph)
 
 
 def _walked(layer: Any, graph: Graph) -> Graph:
-    return with_fresh_loops(graph) if layer.add_self_loops else graph
+    adds_loops = type(layer) is not TransformerConv and layer.add_self_loops
+    return with_fresh_loops(graph) if adds_loops else graph
 
 
 def _with_leaky_scores(
-    layer: Any, graph: Graph, form: forms.Form, operands: Operands, att: Tensor, residual: Any
+    layer: Any, graph: Presumed, form: forms.Form, operands: Operands, att: Tensor, residual: Any
 ) -> Tensor:
     """What follows the projections in both kinds of GAT."""
     bias, slope = layer.bias, (layer.negative_slope,)
@@ -164,7 +177,8 @@ def gat(
     vectors = (att_src, att_dst, layer.att_edge) if has_edges else (att_src, att_dst)
     if sides is None or not _are_usable(layer, edge_index, *vectors):
         return None
-    graph, x_src, x_dst = sides
+    presumed, x_src, x_dst = sides
+    graph = presumed.graph
     residual, lin = _residual(layer, x_dst), layer.lin
     values, is_square = product(layer.lin_src if lin is None else lin, x_src), x is x_src
     tensors = []
@@ -177,7 +191,7 @@ def gat(
     if not form.fits(tensors + others, walked):
         return None
     operands = separate(tensors + others) if tensors else scored(values, vectors[:2], others)
-    return _with_leaky_scores(layer, walked, form, operands, att_src, residual)
+    return _with_leaky_scores(layer, presumed, form, operands, att_src, residual)
 
 
 def gatv2(
@@ -193,7 +207,8 @@ def gatv2(
     sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
     if sides is None or not _are_usable(layer, edge_index, att := layer.att):
         return None
-    graph, x_src, x_dst = sides
+    presumed, x_src, x_dst = sides
+    graph = presumed.graph
     if x_dst is None or (edge_attr is not None and layer.lin_edge is None):
         return None
     residual, matrix, tensors = _residual(layer, x_dst), None, []
@@ -211,7 +226,7 @@ def gatv2(
     if not form.fits(tensors, walked):
         return None
     operands = separate(tensors) if matrix is None else packed(matrix, att.shape[1:], 2, tensors)
-    return _with_leaky_scores(layer, walked, form, operands, att, residual)
+    return _with_leaky_scores(layer, presumed, form, operands, att, residual)
 
 
 def _can_join_skip(layer: Any, x: Tensor) -> bool:
@@ -234,7 +249,8 @@ def transformer(
     sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
     if sides is None or (edge_attr is None) != (layer.lin_edge is None):
         return None
-    graph, x_src, x_dst = sides
+    presumed, x_src, x_dst = sides
+    graph = presumed.graph
     if x_dst is None or (edge_attr is not None and edge_attr.dim() != 2):
         return None
     shape, matrix, tensors = (layer.heads, layer.out_channels), None, []
@@ -259,7 +275,7 @@ def transformer(
         return product(layer.lin_skip, x_dst) if is_added and operands.packing[1] < 4 else None
 
     dtype = operands.traits[1][1]
-    out = _attend(layer, graph, form, operands, dtype, make_addend, (), shape[1] ** -0.5)
+    out = _attend(layer, presumed, form, operands, dtype, make_addend, (), shape[1] ** -0.5)
     if is_added or not layer.root_weight:
         return out
     return gated(layer, out, product(layer.lin_skip, x_dst))

@@ -6,8 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from adaptive_gnn.graph import Graph
-from adaptive_gnn.structure import cache
+from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass, eligibility
 from adaptive_gnn_pyg.layers.unprepared import Unprepared, unprepared
 
@@ -31,22 +30,17 @@ def is_vector(values: Any, length: int, edge_index: Tensor) -> bool:
 
 
 def repays(x: Tensor, edge_index: Tensor, width: int) -> bool:
-    """On a GPU a whole layer takes fewer calls than stock code at any size, unless the index was
-    made in inference mode: to recognise that one, every call waits for the device."""
+    """On a GPU a whole layer takes fewer calls than stock code at any size."""
     count = edge_index.shape[1]
-    return (x.is_cuda and not edge_index.is_inference()) or bypass.is_large(x, count, count * width)
+    return x.is_cuda or bypass.is_large(x, count, count * width)
 
 
-def graph_of(layer: Any, edge_index: Tensor, num_src: int, num_dst: int) -> Graph | None:
+def graph_of(layer: Any, edge_index: Tensor, num_src: int, num_dst: int) -> Presumed | None:
     """With the layer's messages running from sources to destinations."""
-    src, dst = cache.lookup_pair(edge_index)
-    if layer.flow != "source_to_target":
-        if layer.flow != "target_to_source" or num_src != num_dst:
-            return None
-        src, dst = dst, src
-    if src.ids.outside(num_src) is None and dst.ids.outside(num_dst) is None:
-        return dst.graph(src, num_src, num_dst)
-    return None
+    is_reversed = layer.flow != "source_to_target"
+    if is_reversed and (layer.flow != "target_to_source" or num_src != num_dst):
+        return None
+    return Presumed(edge_index, num_src, num_dst, is_reversed)
 
 
 def _sides(
@@ -76,7 +70,7 @@ def _sides(
     return x_src, x_dst, num_dst
 
 
-def _prepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Graph | None:
+def _prepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Presumed | None:
     if not repays(x, edge_index, x.shape[1]):
         return None
     return graph_of(layer, edge_index, x.shape[0], num_dst)
@@ -84,7 +78,7 @@ def _prepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Graph 
 
 def bipartite(
     layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Graph, Tensor, Tensor | None] | None:
+) -> tuple[Presumed, Tensor, Tensor | None] | None:
     """The graph and the features of its two sides, for a layer that takes one tensor or a pair."""
     if (sides := _sides(layer, x, edge_index, size)) is None:
         return None
@@ -94,7 +88,7 @@ def bipartite(
 
 def cheapest_bipartite(
     layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Graph | Unprepared, Tensor, Tensor | None] | None:
+) -> tuple[Presumed | Unprepared, Tensor, Tensor | None] | None:
     """As :func:`bipartite`, for a layer that can do without a prepared graph."""
     if (sides := _sides(layer, x, edge_index, size)) is None:
         return None

@@ -92,11 +92,12 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
         reduce != "sum" and _may_reduce_all_relations_at_once(layer, has_features)
     ):
         return None
-    graph = inputs.graph_of(layer, edge_index, x_src.shape[0], x_dst.shape[0])
+    presumed = inputs.graph_of(layer, edge_index, x_src.shape[0], x_dst.shape[0])
     types = cache.lookup(edge_type).ids
-    if graph is None or types.outside(num_types) is not None:
+    if presumed is None or types.outside(num_types) is not None:
         return None
 
+    graph = presumed.confirmed()
     pairs, sources = pairs_of(graph, types, num_types), graph._ids("u")
     if has_features:
         rows = transform_neighbours(pairs, reduce, x_src, _matrices(layer))

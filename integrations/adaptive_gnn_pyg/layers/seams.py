@@ -8,6 +8,7 @@ from typing import Any
 import torch_geometric
 from torch_geometric import nn
 
+from adaptive_gnn.structure.presumed import OutOfBounds
 from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.layers import attention, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
@@ -34,7 +35,10 @@ def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
 
     def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
         reduce = reduction_of(layer, kind) if is_known else None
-        out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
+        try:
+            out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
+        except OutOfBounds:  # the layer's own code drops such an edge, or has its own error for it
+            out = None
         return original(layer, *args, **kwargs) if out is None else out
 
     return Seam(kind, "forward", forward, entries.forward_of(kind) if is_known else None)

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.nn.conv import gcn_conv
 
-from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import convolution
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_first, projects_together
@@ -86,28 +86,33 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     is_uniform = edge_weight is None and (bias is None or bias.dtype is x.dtype)
     # A NaN in the gradient of an empty row never reaches the matrix in stock's order.
     is_safe = kind == "normalised with loops" or not wants_gradient((matrix,))
-    if is_uniform and is_safe and not projects_first(graph, x, matrix, in_stock=True):
+    if is_uniform and is_safe and not projects_first(graph.graph, x, matrix, in_stock=True):
         return linear(convolve(graph, kind, x), matrix, bias)
     dtype = None if kind == "sum" else x.dtype
     projected = linear(x, matrix)
-    return convolution.convolve(graph, kind, projected, edge_weight, None, None, bias, dtype)
+    return graph.run(convolution.convolve, kind, projected, edge_weight, None, None, bias, dtype)
 
 
 def _projected_with_root(
-    graph: Graph, reduce: str, x: Tensor, matrix: Tensor, bias: Tensor | None, root_matrix: Tensor
+    graph: Presumed,
+    reduce: str,
+    x: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None,
+    root_matrix: Tensor,
 ) -> Tensor:
     is_uniform = root_matrix.dtype is x.dtype and (
         bias is None or (bias.dtype is x.dtype and bias.device == x.device)
     )
     if is_uniform and projects_together(matrix):
         projected, root = linear(x, torch.cat([matrix, root_matrix])).chunk(2, 1)
-        return convolution.convolve(graph, reduce, projected, root=root, bias=bias)
+        return graph.run(convolution.convolve, reduce, projected, None, None, root, bias)
     root = linear(x, root_matrix, bias)
-    return convolution.convolve(graph, reduce, linear(x, matrix), root=root)
+    return graph.run(convolution.convolve, reduce, linear(x, matrix), None, None, root)
 
 
 def _with_root(
-    graph: Graph | Unprepared,
+    graph: Presumed | Unprepared,
     reduce: str,
     x: Tensor,
     weight: Any,
@@ -122,7 +127,7 @@ def _with_root(
     """
     near = affine_of(lin, x)
     own = near and x_root is not None and affine_of(lin_root, x_root)
-    is_prepared = isinstance(graph, Graph)
+    is_prepared = isinstance(graph, Presumed)
     is_learnt = weight is not None and weight.requires_grad
     reads_x = is_prepared and (is_learnt or (reduce not in _LINEAR and x.requires_grad))
     if not (near and own) or own[1] is not None or own[0].shape[0] != near[0].shape[0]:
@@ -132,16 +137,16 @@ def _with_root(
     (matrix, bias), root_matrix = near, own[0]
     is_saved_anyway = x is x_root and root_matrix.requires_grad
     if (
-        isinstance(graph, Graph)
+        isinstance(graph, Presumed)
         and reduce in _LINEAR
         and x is x_root
         and (is_saved_anyway or not wants_gradient((matrix,)))
         and weight is None  # signed weights may take differences, which TF32 would round away first
-        and projects_first(graph, x, matrix, in_stock=False)
+        and projects_first(graph.graph, x, matrix, in_stock=False)
     ):
         return _projected_with_root(graph, reduce, x, matrix, bias, root_matrix)
-    if isinstance(graph, Graph) and is_saved_anyway and weight is None:
-        summed, x_root = convolution.fork(graph, reduce, x)
+    if isinstance(graph, Presumed) and is_saved_anyway and weight is None:
+        summed, x_root = graph.run(convolution.fork, reduce, x)
     else:
         summed = convolve(graph, reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
     out = linear(summed, matrix, bias)
@@ -190,16 +195,18 @@ def _through(stages: list[Any], x: Any) -> Any:
     return x
 
 
-def _projected_gin(graph: Graph, reduce: str, x: Tensor, eps: Tensor, first: Any) -> Tensor | None:
+def _projected_gin(
+    graph: Presumed, reduce: str, x: Tensor, eps: Tensor, first: Any
+) -> Tensor | None:
     """The layer up to its network's first stage, if that narrows its input."""
     affine = affine_of(first, x)
-    if affine is None or not projects_first(graph, x, affine[0], in_stock=False):
+    if affine is None or not projects_first(graph.graph, x, affine[0], in_stock=False):
         return None
     matrix, bias = affine
     if eps.dtype is not x.dtype or (bias is not None and bias.dtype is not x.dtype):
         return None
     projected = linear(for_saving(x, matrix.requires_grad and not eps.requires_grad), matrix)
-    return convolution.convolve(graph, reduce, projected, eps=eps, bias=bias)
+    return graph.run(convolution.convolve, reduce, projected, None, eps, None, bias)
 
 
 def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Any:
@@ -211,7 +218,7 @@ def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> A
         out = convolve(graph, reduce, x_src)
         return _through(stages, out if x_dst is None else out + (1 + eps) * x_dst)
     # Below -1 the layer takes a difference, which TF32 would round away first.
-    if isinstance(graph, Graph) and layer.initial_eps >= -1:
+    if isinstance(graph, Presumed) and layer.initial_eps >= -1:
         projected = _projected_gin(graph, reduce, x_src, eps, stages[0])
         if projected is not None:
             return _through(stages[1:], projected)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
-from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import convolution
+from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass, shortcuts, sightings
 
 WORK_WORTH_PREPARING = 2**25
@@ -39,7 +39,7 @@ def unprepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Unpre
     ):
         return None
     seen = sightings.sight(edge_index, 2)
-    if seen is None or (bypass.is_familiar(seen) and not edge_index.is_inference()):
+    if seen is None or bypass.is_familiar(seen):
         return None
     src, dst = edge_index.unbind()
     if seen.bound(src) > num_src or seen.bound(dst) > num_dst:
@@ -49,15 +49,15 @@ def unprepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Unpre
 
 
 def convolve(
-    graph: Graph | Unprepared,
+    graph: Presumed | Unprepared,
     reduce: str,
     x: Tensor,
     weight: Tensor | None = None,
     eps: Tensor | None = None,
 ) -> Tensor:
     """As :func:`adaptive_gnn.ops.convolution.convolve`, for either kind of graph."""
-    if isinstance(graph, Graph):
-        return convolution.convolve(graph, reduce, x, weight, eps)
+    if isinstance(graph, Presumed):
+        return graph.run(convolution.convolve, reduce, x, weight, eps)
     bypass.note("whole layer")
     src, dst, num_dst = graph
     messages = x.index_select(0, src)
