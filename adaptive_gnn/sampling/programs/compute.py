@@ -25,16 +25,28 @@ def _take(value: Tensor, places: Tensor | None) -> Tensor:
     return value if places is None else value.index_select(0, places)
 
 
-def _floating(value: Tensor) -> Tensor:
-    return value if value.is_floating_point() else value.float()
+def float_for(dtype: torch.dtype) -> torch.dtype:
+    """The type in which values of ``dtype`` serve as real numbers."""
+    if dtype.is_floating_point:
+        return dtype
+    return torch.float32 if dtype.itemsize < 4 else torch.float64
+
+
+def reduced_dtype(how: str, dtype: torch.dtype) -> torch.dtype:
+    """As in PyTorch, which however has no mean of integers."""
+    if dtype.is_complex or dtype == torch.uint64:
+        raise TypeError(f"{how} takes floats, booleans or integers that fit int64, got {dtype}")
+    if how == "mean":
+        return float_for(dtype)
+    return torch.int64 if how == "sum" and not dtype.is_floating_point else dtype
 
 
 def dense(name: str, operands: tuple[Any, ...], keywords: tuple[str, ...]) -> Tensor:
     return call(DENSE[name], list(operands), keywords)
 
 
-def ones(frame: Frame, side: str) -> Tensor:
-    return frame.lists.offsets.new_ones(1, dtype=torch.float32).expand(frame.size(side))
+def ones(frame: Frame, side: str, dtype: torch.dtype) -> Tensor:
+    return frame.lists.offsets.new_ones(1, dtype=dtype).expand(frame.size(side))
 
 
 def given(frame: Frame, side: str, value: Tensor) -> Tensor:
@@ -99,7 +111,19 @@ def apply(
 
 
 def reduce(frame: Frame, per: str, how: str, value: Tensor, side: str) -> Tensor:
-    return gspmm(frame.graph(side, per), "copy", how, _floating(value), lhs_on="e")
+    """An item of ``per`` that nothing leads to gets 0."""
+    if value.is_floating_point():
+        return gspmm(frame.graph(side, per), "copy", how, value, lhs_on="e")
+    dtype = reduced_dtype(how, value.dtype)
+    if how == "mean":  # their sum may not fit int64
+        return reduce(frame, per, how, value.double(), side).to(dtype)
+    # The operators compute in floats, and even float64 does not hold every integer.
+    wide, links = value.long(), frame.links(side, per).long()
+    out = wide.new_zeros(frame.size(per), *wide.shape[1:])
+    if how == "sum":
+        return out.index_add_(0, links, wide)
+    links = align(links, wide.dim() - 1).expand_as(wide)
+    return out.scatter_reduce_(0, links, wide, f"a{how}", include_self=False).to(dtype)
 
 
 def aggregate(
@@ -110,11 +134,12 @@ def aggregate(
     return gspmm(graph, name, how, left, right, **ends)
 
 
-def sum_columns(frame: Part, per: str, by_position: Tensor) -> Tensor:
+def sum_columns(frame: Part, per: str, by_position: Tensor, dtype: torch.dtype) -> Tensor:
     """For each source, the sum over its edges into the frontier of a value of the whole graph."""
     # The scan adds with atomics on a GPU.
     if frame.layout != IN_PLACE or torch.are_deterministic_algorithms_enabled():
-        return reduce(frame, per, "sum", _take(by_position, frame.edges.positions), "edge")
+        values = _take(by_position, frame.edges.positions).to(dtype)
+        return reduce(frame, per, "sum", values, "edge")
     frame.source_keys, sums = columns.scan(frame.lists, frame.frontier, by_position)
     assert sums is not None
-    return sums.to(by_position.dtype)
+    return sums.to(dtype)

@@ -17,7 +17,7 @@ _TEXTS: dict[Any, str] = {
     compute.restrict: "{2} at each {1} of {0}",
     compute.random: "a random number per {1} of {0}",
     compute.apply: "{2}({4}) per {1} of {0}",
-    compute.reduce: "{2}({3}) per {1} of {0} [gspmm]",
+    compute.reduce: "{2}({3}) per {1} of {0}",
     compute.aggregate: "{2}({3}({5})) per {1} of {0} [gspmm]",
     compute.sum_columns: "sum({2}) per {1} of {0} [fused with the extraction]",
     select.extract: "{0}[:, {1}] [{2}]",
@@ -29,6 +29,7 @@ _TEXTS: dict[Any, str] = {
     select.fill_urn: "sampling tables of {1}",
     select.draw_from_urn: "{3} sources for {0}, probs={1}, replace=True [inverse]",
     select.draw_by_race: "{3} sources for {0}, probs={1}, replace=False [reservoir]",
+    select.add_seeds: "{1} and the {2}",
     select.keep_sources: "the edges of {0} from {1}",
     select.importance: "the importance of {2}",
     blocks.finalise: "block of {0} with the weights {1}",
@@ -36,12 +37,15 @@ _TEXTS: dict[Any, str] = {
 }
 
 
-def _runs_on_gsddmm(step: Node) -> bool:
+def _operator(step: Node) -> str:
+    """Names the operator, for the steps that run on one only with floats."""
+    if step.target is compute.reduce:
+        return " [gspmm]" * nodes.form_of(step).dtype.is_floating_point
     if step.target is not compute.apply:
-        return False
+        return ""
     _, _, name, sides, operands, _ = nodes.args_of(step)
     dtypes = [nodes.form_of(other).dtype for other in operands if nodes.is_attached(other)]
-    return len(set(sides)) > 1 and compute.is_message(name, sides, dtypes)
+    return " [gsddmm]" * (len(set(sides)) > 1 and compute.is_message(name, sides, dtypes))
 
 
 def explain(plan: Plan) -> str:
@@ -56,7 +60,7 @@ def explain(plan: Plan) -> str:
 
     def line(step: Node) -> str:
         words = _TEXTS[step.target].format(*map(text, step.args))
-        return f"  {names[step]} = {words}{' [gsddmm]' * _runs_on_gsddmm(step)}"
+        return f"  {names[step]} = {words}{_operator(step)}"
 
     lines = ["once:", *map(line, plan.once.steps)] if plan.once.steps else []
     return "\n".join([*lines, "for each group of mini-batches:", *map(line, plan.each.steps)])

@@ -10,13 +10,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_OPERATORS = "add sub mul pow neg lt le gt ge eq ne and_ or_ invert matmul"
+_OPERATORS = "add sub mul neg lt le gt ge eq ne and_ or_ invert"
 _OF_TORCH = """abs sqrt rsqrt square reciprocal exp expm1 log log1p sigmoid tanh relu clamp
     maximum minimum where"""
+
+
+def _pow(base: Any, exponent: Any) -> Any:
+    """PyTorch refuses a negative integer power of integers, as in ``count ** -1``."""
+    is_negative = isinstance(exponent, int) and exponent < 0
+    return base ** (float(exponent) if is_negative else exponent)
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    if left.is_cuda and not left.is_floating_point():  # PyTorch has no such kernel
+        return (left.cpu() @ right.cpu()).to(left.device)
+    return left @ right
+
 
 ROWWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _OPERATORS.split()},
     **{name: getattr(torch, name) for name in _OF_TORCH.split()},
+    "pow": _pow,
+    "matmul": _matmul,
     "div": operator.truediv,
     "leaky_relu": functional.leaky_relu,
     "softplus": functional.softplus,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import fx
 from torch.fx import Node
 
@@ -57,12 +58,13 @@ def _sum_in_place(node: Node) -> Node | None:
     (frame, per, how, value, _), form = args_of(node), form_of(node)
     if (frame.target, per, how, form.shape) != (select.extract, "src", "sum", ()):
         return None
-    if form.dtype.itemsize < 4 or not form_of(value).dtype.is_floating_point:
+    # The scan adds in float64, which counts exactly but would round large integers.
+    if form_of(value).dtype not in (torch.float32, torch.float64, torch.bool):
         return None
     if (origin := _static_origin(value)) is None:
         return None
     packed = add(node.graph, compute.given, frame.args[0], "edge", origin, form=form)
-    return add(node.graph, compute.sum_columns, frame, per, packed, form=form)
+    return add(node.graph, compute.sum_columns, frame, per, packed, form.dtype, form=form)
 
 
 def _aggregate(node: Node) -> Node | None:

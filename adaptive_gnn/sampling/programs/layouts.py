@@ -32,7 +32,7 @@ class Workload(NamedTuple):
 
 def _needs(user: Node) -> str | None:
     """What a step reads of an extraction: ``edge``, ``src``, or at most its frontier."""
-    if user.target is select.pick_in_place:
+    if user.target in (select.pick_in_place, select.add_seeds):
         return None
     if user.target in (select.keep_sources, select.draw_from_urn, select.draw_by_race):
         return "src"

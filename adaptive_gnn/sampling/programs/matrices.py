@@ -16,7 +16,6 @@ from adaptive_gnn.sampling.programs import compute, nodes, select
 from adaptive_gnn.sampling.programs.frames import SORTED
 from adaptive_gnn.sampling.programs.nodes import Form, form_of, frame_of, is_attached, side_of
 
-_FLOAT = Form((), torch.float32)
 _ITEMS = {"edge": "edge", "src": "source", "dst": "destination", "layer": "mini-batch"}
 ATTACH = "attach a tensor with matrix.src(x), matrix.dst(x) or matrix.edges(x)"
 
@@ -24,8 +23,10 @@ ATTACH = "attach a tensor with matrix.src(x), matrix.dst(x) or matrix.edges(x)"
 class Matrices:
     """Methods take the node of the value that they are called on, and then the user's arguments."""
 
-    def __init__(self, graph: fx.Graph, lists: Adjacency, whole: Node, key: Node) -> None:
-        self.graph, self.lists, self.whole, self.key = graph, lists, whole, key
+    def __init__(
+        self, graph: fx.Graph, lists: Adjacency, whole: Node, seeds: Node, key: Node
+    ) -> None:
+        self.graph, self.lists, self.whole, self.seeds, self.key = graph, lists, whole, seeds, key
         self.tensors: dict[Node, Tensor] = {}
         """The present value of each tensor that is not attached."""
         self.frontier: Node | None = None
@@ -121,14 +122,14 @@ class Matrices:
         if side == "layer":
             raise ValueError(f"{how} got a value that is one for the whole layer already")
         checks.choice(per, "per", ("src", "dst", "layer") if side == "edge" else ("layer",))
-        form = Form(shape, dtype if dtype.is_floating_point else torch.float32)
+        form = Form(shape, compute.reduced_dtype(how, dtype))
         return self.add(compute.reduce, frame_of(value), per, how, value, side, form=form)
 
-    def ones(self, frame: Node, side: str) -> Node:
-        return self.add(compute.ones, frame, side, form=_FLOAT)
+    def ones(self, frame: Node, side: str, dtype: torch.dtype = torch.float32) -> Node:
+        return self.add(compute.ones, frame, side, dtype, form=Form((), dtype))
 
     def count(self, matrix: Node, per: Any = None) -> Node:
-        return self.reduce("sum", self.ones(self._frame(matrix, "count"), "edge"), per)
+        return self.reduce("sum", self.ones(self._frame(matrix, "count"), "edge", torch.bool), per)
 
     def random(self, matrix: Node, per: Any = "edge") -> Node:
         checks.choice(per, "per", ("edge", "src", "dst"))
@@ -155,16 +156,17 @@ class Matrices:
         if shape := form_of(probs).shape:
             raise ValueError(f"probs must be one number per {_ITEMS[side]}, got {list(shape)} each")
         probs = self.moved(probs, frame, side)
-        return (
-            probs if form_of(probs).dtype.is_floating_point else self.rowwise("float", (probs,), ())
-        )
+        if (dtype := form_of(probs).dtype).is_floating_point:
+            return probs
+        cast = "double" if compute.float_for(dtype) == torch.float64 else "float"
+        return self.rowwise(cast, (probs,), ())
 
     def select_neighbors(
         self, matrix: Node, fanout: Any, probs: Any = None, *, replace: Any = False
     ) -> Node:
         frame = self._frame(matrix, "select_neighbors", True)
         probs = None if probs is None else self._probs(probs, frame, "edge")
-        options = arguments.fanout(fanout), _flag(replace), *self._randomness(), None
+        options = arguments.fanout(fanout), _flag(replace, "replace"), *self._randomness(), None
         return self.moved(matrix, self.add(select.pick_edges, frame, probs, *options))
 
     def select_layer(
@@ -175,18 +177,22 @@ class Matrices:
         *,
         replace: Any = False,
         among: Any = "neighbors",
+        keep_seeds: Any = False,
     ) -> Node:
         frame, size = self._frame(matrix, "select_layer", True), arguments.fanout(size, "size")
         checks.choice(among, "among", ("neighbors", "graph"))
         pool = self.whole if among == "graph" else frame
-        probs = self.ones(pool, "src") if probs is None else self._probs(probs, pool, "src")
+        given = self.ones(pool, "src") if probs is None else probs
+        probs = self._probs(given, pool, "src")
         options = among == "graph", self.lists.num_cols if size < 0 else size, *self._randomness()
-        if _flag(replace) and size >= 0:
+        if _flag(replace, "replace") and size >= 0:
             urn = self.add(select.fill_urn, pool, probs)
             drawn = self.add(select.draw_from_urn, frame, urn, *options)
         else:
             drawn = self.add(select.draw_by_race, frame, probs, *options)
-        drawn.meta["dtype"] = torch.promote_types(form_of(probs).dtype, torch.float32)
+        if _flag(keep_seeds, "keep_seeds"):
+            drawn = self.add(select.add_seeds, frame, drawn, self.seeds)
+        drawn.meta["dtype"] = torch.promote_types(form_of(given).dtype, torch.float32)
         return self.moved(matrix, self.add(select.keep_sources, frame, drawn))
 
     def importance(self, matrix: Node) -> Node:
@@ -198,7 +204,7 @@ class Matrices:
         return self.add(select.importance, frame, "src", drawn, dtype, form=Form((), dtype))
 
 
-def _flag(value: Any) -> bool:
+def _flag(value: Any, name: str) -> bool:
     if isinstance(value, Node):
-        raise TypeError("replace must be True or False, got a traced value")
+        raise TypeError(f"{name} must be True or False, got a traced value")
     return bool(value)

@@ -24,7 +24,7 @@ _SURE = 4.0
 
 class Drawn(NamedTuple):
     keys: Tensor
-    """Of the distinct sources, ascending."""
+    """Of the sources, ascending. Of a key that repeats, the first counts."""
     importance: Tensor
     """A source's has the expectation 1, counting 0 where it is not drawn."""
 
@@ -147,6 +147,14 @@ def draw_by_race(
     won = (scores > bars).nonzero().squeeze(1)
     margins = probs.index_select(0, won).log() - bars.index_select(0, won)
     return Drawn(keys.index_select(0, won), -1 / (-margins.clamp(max=_SURE).exp()).expm1())
+
+
+def add_seeds(frame: Part, drawn: Drawn, seeds: Frontier) -> Drawn:
+    """The mini-batch's own nodes are there for certain, so their importance is 1."""
+    certain = seeds.ids.add(seeds.batches, alpha=frame.stride)
+    keys, order = torch.cat([certain, drawn.keys]).sort(stable=True)
+    factors = torch.cat([drawn.importance.new_ones(len(certain)), drawn.importance])
+    return Drawn(keys, factors.index_select(0, order))
 
 
 def keep_sources(frame: Part, drawn: Drawn) -> Selection:

@@ -153,7 +153,7 @@ def trace(
         return node
 
     whole, frontier = placeholder("graph", True), placeholder("seeds", False)
-    matrices = Matrices(graph, lists, whole, placeholder("key", False))
+    matrices = Matrices(graph, lists, whole, frontier, placeholder("key", False))
     tracer, inputs = _Tracer(matrices), {}
     for name, tensor in {**constants, **parameters}.items():
         node = placeholder(name, name in constants, "user")
