@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
+from torch.autograd.function import FunctionCtx
 
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import Gradient, Operator, accumulator
-from adaptive_gnn.ops.plain import execute_plain
+from adaptive_gnn.ops.plain import execute_plain, split
 from cupy_kernels.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 Constants = tuple[float, ...]
 Gradients = tuple[Gradient | None, ...]
+
+_in_transform = torch._C._are_functorch_transforms_active
 
 
 def wants_gradient(tensors: Sequence[Tensor]) -> bool:
@@ -49,6 +53,10 @@ def is_in_memory(grad: Tensor) -> bool:
     return torch._C._has_storage(grad) and forward_ad._current_level < 0
 
 
+def _is_unreadable(tensor: Tensor) -> bool:
+    return not torch._C._has_storage(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def needs_general_route(*grads: Tensor | None) -> bool:
     """Whether what follows from these gradients will be differentiated, or is batched or dual."""
     for grad in grads:
@@ -67,7 +75,9 @@ def apply_in_backward(
     """As :func:`apply`, for tensors that autograd supplies."""
     if all(map(is_in_memory, tensors)):
         return apply(op, graph, tensors, constants, schedule)
-    return execute_plain(op, graph, tensors, constants)
+    rest, parts = split(op, frozenset(i for i, t in enumerate(tensors) if _is_unreadable(t)))
+    values = [apply(part, graph, [tensors[i] for i in reads], constants) for part, reads in parts]
+    return execute_plain(rest, graph, (*tensors, *values), constants)
 
 
 @lru_cache(maxsize=4096)
@@ -107,6 +117,22 @@ def run_gradients(
     return results
 
 
+def no_gradients(ctx: Any) -> tuple[None, ...]:
+    """What a step passes on when it gets None, as PyTorch's own steps do.
+
+    Zeros are not the same: an optimiser decays and moves a weight whose gradient is zero. So each
+    of our steps turns ``materialize_grads`` off.
+    """
+    return (None,) * len(ctx.needs_input_grad)
+
+
+def zeros_for_none(out: Tensor) -> Tensor:
+    """For the result of one of our steps, where stock code has a step that takes None as zeros."""
+    if isinstance(step := out.grad_fn, FunctionCtx):
+        step.set_materialize_grads(True)
+    return out
+
+
 class Apply(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
@@ -114,10 +140,13 @@ class Apply(torch.autograd.Function):
         out, ties = execute(op, graph, tensors, constants, schedule)
         saved = operands_to_save(op.gradients(graph._index_dtype), tensors)
         ctx.save_for_backward(*saved, ties, out if op.ties == "share" else None)
+        ctx.set_materialize_grads(False)
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return no_gradients(ctx)
         op, graph, constants, schedule = ctx.call
         *available, ties, out = ctx.saved_tensors
         grad = grads[0]
@@ -133,8 +162,19 @@ class Apply(torch.autograd.Function):
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Any:
-    """``function.apply`` without the Python layer that serves torch.func, which never gets here."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    """``function.apply`` without the Python layer that serves torch.func.
+
+    Only a backward pass gets here inside a transform, and with tensors from outside it.
+    """
+    step = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+    def run(*args: Any) -> Any:
+        if not _in_transform():
+            return step(*args)
+        with temporarily_clear_interpreter_stack():
+            return step(*args)
+
+    return run
 
 
 _apply = direct_apply(Apply)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from adaptive_gnn import devices
 from adaptive_gnn.ops.alignment import aligned
-from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
 from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.plan import readable
 from adaptive_gnn.replaying import scope
@@ -69,11 +69,14 @@ class Biased(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, out: Tensor, bias: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
         # Neither a view, which could not be edited, nor an edit, which a selective checkpoint bars.
         return out.detach()
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return no_gradients(ctx)
         return grads[0], column_sums(grads[0])
 
 

@@ -66,7 +66,6 @@ def lower(op: Operator) -> Lowered | None:
         Input(at[operand.side], spread, dtype_name(operand.dtype))
         for operand, spread in zip(op.operands, spreads, strict=True)
     )
-    double = torch.float64 in (op.dtype, *(operand.dtype for operand in op.operands))
     computation = Computation(
         op.message,
         inputs,
@@ -74,7 +73,7 @@ def lower(op: Operator) -> Lowered | None:
         reduce,
         op.ties,
         dtype_name(op.dtype),
-        "float64" if double else "float32",
+        dtype_name(op.real),
     )
     return Lowered(computation, heads, depth)
 

@@ -19,6 +19,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def primitive(name: str, *arguments: Tensor) -> Tensor:
+    return (_FUNCTIONS.get(name) or getattr(torch, name))(*arguments)
+
+
 def build_messages(
     op: Operator,
     gathered: Sequence[Tensor],
@@ -37,8 +41,5 @@ def build_messages(
             return align(gathered[argument], rank) == align(edges, rank)
         number = constants[argument] if name == "const" else argument
         return torch.full((), number, dtype=real, device=edges.device)
-
-    def primitive(name: str, *arguments: Tensor) -> Tensor:
-        return (_FUNCTIONS.get(name) or getattr(torch, name))(*arguments)
 
     return evaluate(op.message, leaf, primitive).expand(len(edges), *op.shape)

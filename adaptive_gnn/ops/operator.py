@@ -65,6 +65,12 @@ class Operator:
         return self.reduce in ("max", "min")
 
     @cached_property
+    def real(self) -> torch.dtype:
+        """The type of all arithmetic."""
+        dtypes = (self.dtype, *(operand.dtype for operand in self.operands))
+        return torch.float64 if torch.float64 in dtypes else torch.float32
+
+    @cached_property
     def message(self) -> Expr:
         """``expr`` as it is compared: values that round to the same result are ties."""
         if self.is_extreme and self.expr[0] != "load":

@@ -72,10 +72,13 @@ class Softmax(torch.autograd.Function):
         scores, graph, constants, masked_rows_are_zero = ctx.call = call
         out = _forward(scores, graph, constants, masked_rows_are_zero, tensors)
         ctx.save_for_backward(*autograd.operands_to_save(stages(scores).gradients, tensors), out)
+        ctx.set_materialize_grads(False)
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return autograd.no_gradients(ctx)
         scores, graph, constants, _ = ctx.call
         steps = stages(scores)
         saved, grad = ctx.saved_tensors, grads[0].contiguous()

@@ -59,10 +59,13 @@ class SoftmaxSum(torch.autograd.Function):
         scores, values, graph, constants = ctx.call = call
         results = _forward(stages(scores, values), graph, constants, tensors)
         ctx.save_for_backward(*tensors, *results)
+        ctx.set_materialize_grads(False)
         return results[-1]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return autograd.no_gradients(ctx)
         scores, values, graph, constants = ctx.call
         steps = stages(scores, values)
         *tensors, peak, total, result = ctx.saved_tensors

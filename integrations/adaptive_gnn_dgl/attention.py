@@ -134,7 +134,7 @@ def _attend(
     graph, dtype = call.relation.graph, given.tensors[0].dtype
     op = forms.shaped(form, given.traits, dtype, scale, call.dropout, False, given.packing)
     keep = draw_keep(graph.num_edges, op.heads, call.dropout, op.dtype, graph.device)
-    return attend(op, graph, given, call.slope, keep, bias)
+    return attend(op, graph, given, call.slope, keep, bias, takes_none_as_zeros=True)
 
 
 def _finished(

@@ -1,7 +1,7 @@
-"""Makes the results for all edge types one step of autograd, as they are in DGL.
+"""Gives a gradient of zeros where DGL does, and not None.
 
-An input that feeds only unused results then gets a gradient of zeros and not None, which
-optimisers and ``DistributedDataParallel`` treat differently.
+Each of DGL's operators is one step of autograd, for all edge types, and takes a missing gradient
+as zeros. Optimisers and ``DistributedDataParallel`` tell the two apart.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
-from adaptive_gnn.ops.autograd import wants_gradient
+from adaptive_gnn.ops.autograd import wants_gradient, zeros_for_none
 
 
 class Joint(torch.autograd.Function):
@@ -28,3 +29,8 @@ class Joint(torch.autograd.Function):
 
 def joint(results: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return tuple(Joint.apply(*results) if wants_gradient(results) else results)
+
+
+def as_operator(out: Tensor) -> Tensor:
+    """For a result that DGL would get from one operator."""
+    return zeros_for_none(out) if isinstance(out.grad_fn, FunctionCtx) else joint([out])[0]

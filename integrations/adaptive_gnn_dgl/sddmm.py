@@ -8,7 +8,7 @@ from typing import Any
 from dgl import DGLError
 from torch import Tensor
 
-from adaptive_gnn.ops.autograd import apply
+from adaptive_gnn.ops.autograd import apply, zeros_for_none
 from adaptive_gnn_dgl import bypass
 from adaptive_gnn_dgl.joint import joint
 from adaptive_gnn_dgl.messages import message_of
@@ -42,7 +42,7 @@ def _gsddmm(
         bypass.note("gsddmm", relation)
         return original(gidx, op, lhs_data, rhs_data, lhs_target, rhs_target)
     message = message_of(relation, op, lhs_data, rhs_data, sides)
-    return apply(message.operator("none"), relation.graph, message.tensors)
+    return zeros_for_none(apply(message.operator("none"), relation.graph, message.tensors))
 
 
 def _gsddmm_hetero(

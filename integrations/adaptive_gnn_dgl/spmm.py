@@ -12,7 +12,7 @@ from dgl import DGLError, ops
 from dgl import backend as F
 from torch import Tensor
 
-from adaptive_gnn.ops.autograd import apply, wants_gradient
+from adaptive_gnn.ops.autograd import apply, wants_gradient, zeros_for_none
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.joint import joint
@@ -26,7 +26,8 @@ def aggregate(relation: Relation, message: Message | Chain, reduce: str, finite:
     if type(message) is Message and message.op == "dot":
         raise DGLError("gspmm has no op 'dot': reduce the result of gsddmm")
     if reduce in ("sum", "mean"):
-        return apply(message.operator(reduce), relation.graph, message.tensors, message.constants)
+        op = message.operator(reduce)
+        return zeros_for_none(apply(op, relation.graph, message.tensors, message.constants))
     if reduce not in IDENTITIES:
         raise DGLError(f"reduce_op must be sum, mean, max or min, got {reduce!r}")
     graph, order = relation.graph, None

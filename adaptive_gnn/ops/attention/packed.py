@@ -23,8 +23,14 @@ from adaptive_gnn.ops.attention.passes import (
     room_to_save,
     starts_of,
 )
-from adaptive_gnn.ops.attention.running import Operands, general_backward, recall, remember
-from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
+from adaptive_gnn.ops.attention.running import (
+    Operands,
+    general_backward,
+    passes_nothing_on,
+    recall,
+    remember,
+)
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.plan import readable
 
@@ -49,8 +55,9 @@ class AttendPacked(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (grad,) = grads
-        call, saved, (matrix, *others), of_addend = recall(ctx, grad)
+        if passes_nothing_on(ctx, *grads):
+            return no_gradients(ctx)
+        call, saved, (matrix, *others), grad, of_addend = recall(ctx, *grads)
         op, (count, parts) = call.op, call.op.packing
         wanted = (True,) * count + ctx.needs_input_grad[3:]
         if needs_general_route(grad):

@@ -77,6 +77,17 @@ def plain_gradients(
     return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
 
 
+def _gradients(
+    x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None, grads: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    if needs_general_route(earlier, *grads):
+        return plain_gradients(x, vectors, earlier, grads)
+    grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
+    earlier = None if earlier is None else readable(earlier)
+    addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
+    return pulled, *launch(x, vectors, *addresses)
+
+
 class Project(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
@@ -85,16 +96,13 @@ class Project(torch.autograd.Function):
         return x, *_products(x, vectors)
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor, ...]:
-        (x, *vectors), earlier = ctx.saved_tensors, given[0]
-        shape, real = (*x.shape[:2], 1), accumulator(x.dtype)
-        grads = [x.new_zeros(shape, dtype=real) if grad is None else grad for grad in given[1:]]
-        if needs_general_route(*given):
-            return plain_gradients(x, vectors, earlier, grads)
-        grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
-        earlier = None if earlier is None else readable(earlier)
-        addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
-        return pulled, *launch(x, vectors, *addresses)
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        (x, *vectors), (earlier, *grads) = ctx.saved_tensors, given
+        used = [vector for vector, grad in zip(vectors, grads, strict=True) if grad is not None]
+        if not used:
+            return given
+        pulled, *others = _gradients(x, used, earlier, [grad for grad in grads if grad is not None])
+        return pulled, *[None if grad is None else others.pop(0) for grad in grads]
 
 
 _apply = direct_apply(Project)

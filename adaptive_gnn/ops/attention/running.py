@@ -19,7 +19,14 @@ from adaptive_gnn.ops.attention.passes import (
     readable_mask,
     room_to_save,
 )
-from adaptive_gnn.ops.autograd import Constants, direct_apply, needs_general_route, wants_gradient
+from adaptive_gnn.ops.autograd import (
+    Constants,
+    direct_apply,
+    needs_general_route,
+    no_gradients,
+    wants_gradient,
+    zeros_for_none,
+)
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 
@@ -72,17 +79,26 @@ def remember(ctx: Any, call: Call, addend: Tensor | None, saved: Saved, *tensors
     """For a function whose first arguments are ``call`` and ``addend``."""
     ctx.call = (*call[:3], addend is not None and addend.dim() == 1)
     ctx.save_for_backward(call.keep, *saved, *tensors)
+    ctx.set_materialize_grads(False)
 
 
-def recall(ctx: Any, grad: Tensor) -> tuple[Call, Saved, list[Tensor], Tensor | None]:
-    """What :func:`remember` was given, with the addend's gradient in the place of the addend."""
+def passes_nothing_on(ctx: Any, grad: Tensor | None) -> bool:
+    return grad is None and not hasattr(ctx, "takes_none_as_zeros")
+
+
+def recall(
+    ctx: Any, grad: Tensor | None
+) -> tuple[Call, Saved, list[Tensor], Tensor, Tensor | None]:
+    """What :func:`remember` was given, and the gradients of the attention and of the addend."""
     op, graph, constants, is_bias = ctx.call
     keep, out, statistics, tangents, *tensors = ctx.saved_tensors
     of_addend = None
-    if ctx.needs_input_grad[1]:
+    if grad is None:
+        grad = torch.zeros_like(out, dtype=op.dtype)
+    elif ctx.needs_input_grad[1]:
         of_addend = column_sums(grad.reshape(graph.num_dst, -1)) if is_bias else grad
     call = Call(op, graph, constants, keep, False)
-    return call, Saved(out, statistics, tangents), tensors, of_addend
+    return call, Saved(out, statistics, tangents), tensors, grad, of_addend
 
 
 def general_backward(
@@ -102,8 +118,10 @@ class Attend(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (grad,), wanted = grads, ctx.needs_input_grad[2:]
-        call, saved, tensors, of_addend = recall(ctx, grad)
+        if passes_nothing_on(ctx, *grads):
+            return no_gradients(ctx)
+        call, saved, tensors, grad, of_addend = recall(ctx, *grads)
+        wanted = ctx.needs_input_grad[2:]
         if needs_general_route(grad):
             return None, of_addend, *general_backward(call, tensors, grad, wanted)
         return None, of_addend, *launch_backward(call, tensors, saved, grad, wanted)
@@ -142,15 +160,18 @@ def attend(
     keep: Tensor | None = None,
     addend: Tensor | None = None,
     flat: bool = False,
+    takes_none_as_zeros: bool = False,
 ) -> Tensor:
     """The differentiable result, with its heads joined if ``flat``, plus an ``addend``.
 
     An addend of one dimension is a bias of ``heads * depth`` numbers. Only :func:`separate`
-    operands may come with a call that is not fused.
+    operands may come with a call that is not fused. If the result's gradient is None, so is the
+    addend's, and so are the operands' unless the call ``takes_none_as_zeros``.
     """
     keep, tensors = readable_mask(op, keep), operands.tensors
     if not is_fused(op, graph):
         out = unfused.forward(op, graph, tensors, constants, keep)
+        out = zeros_for_none(out) if takes_none_as_zeros else out
         out = out.flatten(1) if flat else out
     else:
         call, inside = Call(op, graph, constants, keep, flat), None
@@ -158,6 +179,8 @@ def attend(
             inside, addend = addend, None
         if wants_gradient(tensors if inside is None else (*tensors, inside)):
             out = operands.apply(call, inside, *tensors)
+            if takes_none_as_zeros:
+                out.grad_fn.takes_none_as_zeros = True  # type: ignore[union-attr]
         else:
             out = operands.infer(call, tensors, inside)
     if addend is None:

@@ -19,8 +19,14 @@ from adaptive_gnn.ops.attention.passes import (
     room_to_save,
     starts_of,
 )
-from adaptive_gnn.ops.attention.running import Operands, general_backward, recall, remember
-from adaptive_gnn.ops.autograd import direct_apply, needs_general_route
+from adaptive_gnn.ops.attention.running import (
+    Operands,
+    general_backward,
+    passes_nothing_on,
+    recall,
+    remember,
+)
+from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn.ops.plan import readable
 
@@ -55,8 +61,10 @@ class AttendScored(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (grad,), wanted = grads, _ALWAYS + ctx.needs_input_grad[5:]
-        call, saved, (scores, values, *rest), of_addend = recall(ctx, grad)
+        if passes_nothing_on(ctx, *grads):
+            return no_gradients(ctx)
+        wanted = _ALWAYS + ctx.needs_input_grad[5:]
+        call, saved, (scores, values, *rest), grad, of_addend = recall(ctx, *grads)
         vectors, others = rest[:2], rest[2:]
         if needs_general_route(grad):
             x = values.reshape(-1, call.op.heads, call.op.depth)

@@ -14,6 +14,7 @@ from adaptive_gnn.ops.autograd import (
     direct_apply,
     is_in_memory,
     needs_general_route,
+    no_gradients,
 )
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
@@ -32,6 +33,7 @@ class Convolution(torch.autograd.Function):
         ctx: Any, call: Call, x: Tensor, weight: Any, eps: Any, root: Any, bias: Any
     ) -> Tensor:
         ctx.call, ctx.dtype = call, x.dtype
+        ctx.set_materialize_grads(False)
         if weight is not None or eps is not None:
             _, wants_x, _, wants_eps, _, _ = ctx.needs_input_grad
             ctx.save_for_backward(
@@ -41,6 +43,8 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return no_gradients(ctx)
         (grad,), (graph, layout, kind, target, _) = grads, ctx.call
         _, wants_x, _, _, wants_root, wants_bias = ctx.needs_input_grad
         weight, eps, x = ctx.saved_tensors or (None, None, None)
@@ -60,14 +64,18 @@ class ForkedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
         ctx.call = call
+        ctx.set_materialize_grads(False)
         return run(call, x, None, None, None, None), x
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
+    def backward(ctx: Any, *grads: Any) -> tuple[None, Tensor | None]:
         (grad, other), (graph, layout, kind, _, dtype) = grads, ctx.call
+        if grad is None:
+            return None, other
         call = (graph, layout, kind, "u", dtype)
         if needs_general_route(grad, other):
-            return None, in_steps(call, grad, None, None, None, None) + other
+            for_x = in_steps(call, grad, None, None, None, None)
+            return None, for_x if other is None else for_x + other
         return None, run(call, grad, None, None, other, None)
 
 
