@@ -1,4 +1,8 @@
+import ctypes
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -64,3 +68,31 @@ def test_the_compiler_uses_the_cache_and_repairs_it(folder):
     path.write_bytes(sound[:100])
     assert compile_source(ids_source("survey_ids", "int32"), 90) == binary
     assert path.read_bytes() == sound
+
+
+def cubin_from_nvrtc_itself(nvrtc, program):
+    path = re.search(r"/\S*libnvrtc\.so\S*", Path("/proc/self/maps").read_text())[0]
+    library, size = ctypes.CDLL(path), ctypes.c_size_t()
+    assert library.nvrtcGetCUBINSize(ctypes.c_void_p(program), ctypes.byref(size)) == 0
+    cubin = ctypes.create_string_buffer(size.value)
+    assert library.nvrtcGetCUBIN(ctypes.c_void_p(program), cubin) == 0
+    return cubin.raw
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds NVRTC among the loaded libraries")
+@pytest.mark.parametrize("cupy_strips", [True, False])
+def test_the_whole_cubin_is_stored(folder, monkeypatch, cupy_strips):
+    if reason := runtime.missing_requirement():
+        pytest.skip(reason)
+    from cupy_kernels.compiler import compile_source, nvrtc
+
+    source, cubins = ids_source("bound_ids", "int32"), []
+    options = ["--std=c++17", "--gpu-architecture=sm_90"]
+    disk_cache.write(repr((nvrtc.getVersion(), options, source.text)), b"an old, truncated entry")
+
+    def get_cubin(program):
+        cubins.append(cubin_from_nvrtc_itself(nvrtc, program))
+        return cubins[-1][:-1] if cupy_strips else cubins[-1]
+
+    monkeypatch.setattr(nvrtc, "getCUBIN", get_cubin)
+    assert [compile_source(source, 90)] == [compile_source(source, 90)] == cubins
