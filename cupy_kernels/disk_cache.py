@@ -40,18 +40,18 @@ def _digest(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
 
 
-def read(key: str) -> bytes | None:
+def read(key: str, path: Path | None = None) -> bytes | None:
     try:
-        stored = _path(key).read_bytes()
+        stored = (path or _path(key)).read_bytes()
     except OSError:
         return None
     digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     return binary if digest == _digest(key, binary) else None
 
 
-def write(key: str, binary: bytes) -> None:
+def write(key: str, binary: bytes, path: Path | None = None) -> None:
     with suppress(OSError):
-        publish(_path(key), _digest(key, binary) + binary)
+        publish(path or _path(key), _digest(key, binary) + binary)
 
 
 def publish(path: Path, content: bytes) -> None:
