@@ -89,9 +89,10 @@ class Ids:
                 if self.values.is_cpu and self.highest < 8 * self.count:
                     from adaptive_gnn.cpu.sorting import counting_order
 
-                    self._order = counting_order(self.values)
+                    order = counting_order(self.values)
                 else:
-                    self._order = publish(self.values.argsort(stable=True).to(self.values.dtype))
+                    order = self.values.argsort(stable=True).to(self.values.dtype)
+            self._order = publish(order)
         return self._order
 
     def offsets(self, size: int) -> Tensor:

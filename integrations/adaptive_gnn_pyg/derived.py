@@ -37,7 +37,9 @@ class _Template:
 
     def copy(self) -> Tensor:
         self.copies += 1
-        copy = torch.stack([row.ids.values for row in self._rows]).to(self._dtype)
+        src, dst = (row.ids.values for row in self._rows)
+        copy = src.new_empty((2, src.shape[0]), dtype=self._dtype)
+        copy[0], copy[1] = src, dst
         cache.remember_pair(copy, self._rows)
         if step := scope.current():
             step.declare_static(copy)

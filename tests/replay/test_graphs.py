@@ -222,9 +222,9 @@ def test_structure_that_the_cache_drops_stays_alive(kernels):
         step, data = wrap(pyg_step("gcn", kernels)), new_data(kernels)
         yield repeat(step, data, times=CALLS)
         for record in list(cache._storages.values()):
-            for view in list(record.views.values()):
-                view.known.ids._per_row.clear()
-                view.known.derived.clear()
+            for known in list(record.views.values()):
+                known.ids._per_row.clear()
+                known.derived.clear()
         cache._storages.clear()
         gc.collect()
         litter = [torch.full((128,), -1, device=kernels) for _ in range(200)]
@@ -297,8 +297,7 @@ def test_checkpoints(kernels, form):
 
         return [(step(), x.grad, x.data.add_(1).clone()) for _ in range(CALLS)]
 
-    # That kind detaches its inputs, and the cache has to compare a tensor that it has not met.
-    assert_twins(scenario, captures=int("edges" not in form), patched=True)
+    assert_twins(scenario, patched=True)
 
 
 def test_our_own_operators(kernels):

@@ -180,6 +180,7 @@ def simulated_gpu():
         patch.setattr(CpuPlan, "run", run)
         patch.setattr(Lazy, "make", staticmethod(make_lazy))
         patch.setattr(devices, "KERNEL_DEVICE", "none")
+        patch.setattr(devices, "current_stream", lambda device: 0)
         patch.setattr(devices, "is_on_host", lambda tensor: True)
         patch.setattr(availability, "obstacle", lambda device_type: None)
         patch.setattr(torch.cuda, "current_device", lambda: selected[-1])
