@@ -1,0 +1,51 @@
+"""Times patched steps for ``benchmarks.revisions``, with whichever checkout Python finds.
+
+It reads a JSON line, a case to get ready or ``null`` for one round of timing, and answers each.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import statistics
+import sys
+
+import torch
+
+import adaptive_gnn as ag
+from adaptive_gnn.workloads.comparison import STEPS_TO_SETTLE
+from adaptive_gnn.workloads.contender import Contender
+from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn_pyg.workloads import FRAMEWORK
+from benchmarks import environment
+from benchmarks.case import Workbench
+from benchmarks.minibatches import minibatches
+
+
+def main() -> None:
+    device, scale, seconds = torch.device(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])
+    environment.prepare(device)
+    ag.patch()
+    benches: dict[str, Workbench] = {}
+    contenders: list[Contender] = []
+    for line in sys.stdin:
+        answer = {}
+        if (case := json.loads(line)) is None:
+            contenders[0].run_round(seconds, warm_up=1)
+            for step in ("train", "infer"):
+                answer[step] = 1e3 * statistics.median(getattr(contenders[0], step).rounds[-1])
+        else:
+            suite, graph, model, width = case
+            contenders.clear()
+            benches = {graph: benches.get(graph) or Workbench.open(graph, device, scale)}
+            gc.collect()
+            torch.cuda.empty_cache()
+            is_new, derived = suite == "minibatch", benches[graph].derived
+            tasks = derived(minibatches) if is_new else [derived(node_task)]
+            contenders.append(Contender(FRAMEWORK, model, width, tasks, is_new))
+            contenders[0].run_round(0, warm_up=STEPS_TO_SETTLE)
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()
