@@ -1,4 +1,4 @@
-"""Time this checkout against an earlier one: the patched steps of a suite, in turn on one machine."""
+"""Time a suite's patched steps under this checkout and an earlier one, in turn on one machine."""
 
 from __future__ import annotations
 

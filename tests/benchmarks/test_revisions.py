@@ -1,7 +1,8 @@
+import json
 import shutil
 from pathlib import Path
 
-from benchmarks import results, revisions
+from benchmarks import revisions
 
 ROOT = Path(__file__).parents[2]
 
@@ -13,6 +14,6 @@ def test_each_side_runs_its_own_checkout(tmp_path, capsys):
         timing.write("time_once = lambda call, device: 1000.0\n")
     case = "--graphs synthetic-arxiv --models gcn --widths 8 --scale 0.0005 --seconds 0.001"
     revisions.main([str(tmp_path), "large", "--out", str(tmp_path / "out"), *case.split()])
-    (record,) = results.read(tmp_path / "out")
+    record = json.loads((tmp_path / "out").read_text())
     assert record["train"]["earlier"] == 1e6 != record["train"]["present"]
     assert "| large (1) | 0.000" in capsys.readouterr().out
