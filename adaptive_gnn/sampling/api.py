@@ -55,6 +55,7 @@ def random_walk(
     weights: Tensor | Sequence[Tensor | None] | None = None,
     p: float = 1.0,
     q: float = 1.0,
+    reverse_test: bool = False,
     stop_prob: float = 0.0,
     restart_prob: float = 0.0,
     seed: int | None = None,
@@ -62,7 +63,8 @@ def random_walk(
     """``[len(starts), length + 1]``: walks along out-edges, padded with -1 after their end.
 
     A step is proportional to ``weights``, ``[num_edges]``, times node2vec's bias: ``1 / p`` back to
-    the previous node, 1 to an out-neighbour of that node, and ``1 / q`` to any other. A walk ends
+    the previous node, 1 to an out-neighbour of that node, and ``1 / q`` to any other. With
+    ``reverse_test``, as in the authors' code, the 1 goes to its in-neighbours instead. A walk ends
     where no edge has weight, and before each step with the probability ``stop_prob``. Otherwise
     the step leads back to the start with ``restart_prob``.
 
@@ -72,7 +74,14 @@ def random_walk(
         Adjacency.of(g, "out").check_square("a random walk")
     first, path = relations_of(g, weights)
     starts = first.checked_ids(starts, first.num_rows, "starts")
-    key = make_key(seed)
     return walk(
-        path, starts, length, key, p=p, q=q, stop_prob=stop_prob, restart_prob=restart_prob
+        path,
+        starts,
+        length,
+        make_key(seed),
+        p=p,
+        q=q,
+        reverse_test=reverse_test,
+        stop_prob=stop_prob,
+        restart_prob=restart_prob,
     ).nodes

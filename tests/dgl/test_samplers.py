@@ -185,6 +185,29 @@ def test_labor_takes_about_the_fanout_and_returns_importances(place, prob, itera
         assert not len(importances) or 0.9 < importances.mean() < 1.1
 
 
+@pytest.mark.parametrize(
+    ("prob", "iterations"), [(None, 1), (None, 3), (None, -1), ("p", 0), ("p", 1)]
+)
+def test_labor_gives_each_edge_the_chance_that_dgl_gives_it(prob, iterations):
+    """Some lists are shorter than the fan-out. On sorted edges DGL reads the right weights."""
+    degrees, copies = [1, 2, 3, 5, 8, 9, 12], 3000
+    src = torch.cat([torch.randperm(14)[:degree].sort().values for degree in degrees])
+    dst = torch.arange(7).repeat_interleave(torch.tensor(degrees))
+    weights = torch.rand(40) + 0.5
+
+    def shares():
+        shifts = 14 * torch.arange(copies)[:, None]
+        g = dgl.graph(((src + shifts).flatten(), (dst + shifts).flatten()), num_nodes=14 * copies)
+        g.edata["p"], seeds = weights.repeat(copies), (shifts + torch.arange(7)).flatten()
+        frontier, _ = g.sample_labors(seeds, 3, prob=prob, importance_sampling=iterations)
+        return (frontier.edata[dgl.EID] % 40).bincount(minlength=40) / copies
+
+    dgl.seed(0)
+    expected = shares()
+    with served("sample_labors"):
+        torch.testing.assert_close(shares(), expected, rtol=0, atol=0.05)
+
+
 def test_labor_shares_a_sources_number_between_calls_with_one_seed(place):
     def sources(node, *seeds, blend=0):
         seed = dgl.backend.to_dgl_nd(torch.tensor(seeds))

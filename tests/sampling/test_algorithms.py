@@ -1,7 +1,7 @@
 """PinSAGE, ShaDow, temporal and negative sampling, and the public forms of walks."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import combinations, pairwise, product
 
 import pytest
 import torch
@@ -86,6 +86,59 @@ def test_shadow_draws_each_root_apart_and_keeps_all_edges_among_its_nodes(device
         assert sorted(edges[root]) == [i for i, e in enumerate(EDGES) if set(e[:2]) <= set(own)]
     exact = {(0, 1): 1 / 12, (0, 1, 2): 1 / 6, (0, 3, 1): 1 / 4, (0, 4): 1 / 2}
     assert_follows(list(map(tuple, nodes.values())), exact)
+
+
+def shadow_sets(lists, root, fanouts, replace):
+    """The probability of each set of nodes, hop by hop over the sets that a hop can draw."""
+    states = {(frozenset([root]), frozenset([root])): 1.0}
+    for fanout in fanouts:
+        following = defaultdict(float)
+        for (seen, level), chance in states.items():
+            choices = [
+                [lists[v]]
+                if len(lists[v]) <= fanout
+                else list(
+                    product(lists[v], repeat=fanout) if replace else combinations(lists[v], fanout)
+                )
+                for v in level
+            ]
+            for picks in (outcomes := list(product(*choices))):
+                drawn = frozenset().union(*picks)
+                following[seen | drawn, drawn] += chance / len(outcomes)
+        states = following
+    sets = defaultdict(float)
+    for (seen, _), chance in states.items():
+        sets[tuple(sorted(seen))] += chance
+    return sets
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("replace", [False, True])
+def test_shadow_samples_a_node_again_and_takes_short_lists_whole(device, replace, weighted):
+    lists = {0: [1, 2, 3, 4], 1: [0, 5], 2: [0], 3: [], 4: [0], 5: []}
+    g, weights = small(device, [(u, v, 1.0) for v in lists for u in lists[v]])
+    options = {"weights": weights if weighted else None, "replace": replace, "seed": 1}
+    out, nodes = sampling.sample_shadow(g, zeros(3000, device), [2, 2, 2], **options), {}
+    for root, node in zip(out.batch.tolist(), out.node_ids.tolist(), strict=True):
+        nodes.setdefault(root, []).append(node)
+    drawn = [tuple(sorted(own)) for own in nodes.values()]
+    assert_follows(drawn, shadow_sets(lists, 0, [2, 2, 2], replace))
+
+
+def test_node2vec_can_test_the_edge_back_as_its_authors_code_does(device):
+    g, weights = small(device)
+    options = {"weights": weights, "p": 2, "q": 0.2, "reverse_test": True, "seed": 1}
+    walks = sampling.random_walk(g, zeros(5000, device), 3, **options)
+    exact = walk_probabilities(EDGES, 0, 3, 2, 0.2, reverse=True)
+    assert_follows(list(map(tuple, walks.tolist())), exact)
+
+
+@pytest.mark.parametrize("start", [1_700_000_000, 2**63 - 8, 2.0**52])
+def test_times_that_differ_by_1_are_told_apart(device, start):
+    ids = torch.arange(8, device=device)
+    times = (ids.double() if isinstance(start, float) else ids).flip(0) + start
+    sampler = sampling.TemporalSampler(ag.Graph.from_edges(ids, ids * 0), times)
+    assert sampler.sample(ids * 0, times, 1, strategy="last").edge_ids.tolist() == ids.tolist()
 
 
 def test_temporal_sampling(device):

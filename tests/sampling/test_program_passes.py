@@ -24,7 +24,7 @@ def test_a_pass_keeps_the_result(device, name, step):
     assert_same_blocks(list(sampler_of(name, device, without(step))), expected)
 
 
-@pytest.mark.parametrize("name", ["graphsage-weighted", "fastgcn", "ladies", "labor"])
+@pytest.mark.parametrize("name", ["graphsage-weighted", "fastgcn-paper", "ladies", "labor"])
 def test_the_cuda_kernels_give_the_cpus_blocks(cuda_backend, name):
     expected = on_cpu_kernels(lambda cpu: list(sampler_of(name, cpu, ())))
     assert_same_blocks(list(sampler_of(name, cuda_backend)), expected)

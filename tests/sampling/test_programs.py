@@ -39,7 +39,8 @@ def test_no_seeds_and_no_edges(device, name):
 def test_a_size_of_0_takes_nothing_and_one_of_minus_1_all(device, name):
     seeds = torch.tensor([1, 2], device=device)
     none, every = ProgramSampler(lumpy_graph(device), seeds, name, [-1, 0]).sample(seeds)
-    assert len(none.edge_ids) == 0
+    kept = seeds if "ladies" in name else seeds[:0]
+    assert torch.equal(none.node_ids[none.edge_index[0]].unique(), kept)
     assert len(every.edge_ids) == torch.isin(lumpy_edges(device)[1], seeds).sum()
     assert name == "ladies" or (every.weights == 1).all()
 

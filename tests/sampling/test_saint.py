@@ -18,6 +18,8 @@ def one_draw(kind):
     """The nodes that a draw adds, with its weight."""
     if kind == "node":
         return [({u}, 1 / IN[v] ** 2) for u, v in EDGES]
+    if kind == "degree":
+        return [({u}, OUT[u]) for u in range(3)]
     if kind == "edge":
         return [({u, v}, 1 / OUT[u] + 1 / IN[v]) for u, v in EDGES]
     return [({u, v}, 1 / OUT[u]) for u, v in EDGES] + [({3}, 1)]
@@ -30,7 +32,7 @@ def exact_sets(kind):
     return sets
 
 
-@pytest.mark.parametrize("kind", ["node", "edge", "walk"])
+@pytest.mark.parametrize("kind", ["node", "degree", "edge", "walk"])
 def test_subgraphs_and_weights_follow_the_exact_probabilities(device, kind):
     g, exact = ag.Graph.from_edges(*torch.tensor(EDGES, device=device).t()), exact_sets(kind)
     sampler = ag.sampling.SaintSampler(g, kind, 2, 600, walk_length=1, presamples=1500, seed=0)
@@ -56,6 +58,15 @@ def test_subgraphs_and_weights_follow_the_exact_probabilities(device, kind):
         )
         assert subgraph.node_weights.tolist() == pytest.approx(losses, rel=tolerance)
         assert subgraph.edge_weights.tolist() == pytest.approx(messages, rel=tolerance)
+
+
+def test_presampling_covers_each_node_50_times_however_much_the_walks_overlap(device):
+    """The 200 steps of a subgraph reach at most one node of the 10 that have a loop each."""
+    loops = torch.arange(10, device=device)
+    g = ag.Graph.from_edges(loops, loops)
+    sampler = ag.sampling.SaintSampler(g, "walk", 1, 30, walk_length=200, seed=0)
+    for subgraph in sampler:
+        assert subgraph.node_weights.tolist() == pytest.approx([1], rel=0.5)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from adaptive_gnn.sampling.weights import Weights
 
 _TOLERANCE = 1e-4
 _TINY = torch.finfo(torch.float64).tiny
+_HUGE = 1e100
 
 
 class LaborPicks(NamedTuple):
@@ -53,19 +54,24 @@ def _peaks(values: Tensor, owners: Tensor, count: int) -> Tensor:
     return values.new_zeros(count).scatter_reduce_(0, owners, values, "amax")
 
 
-def _scaled(pi: Tensor, shares: Tensor, owners: Tensor, slack: Tensor) -> Tensor:
+def _scaled(pi: Tensor, shares: Tensor, owners: Tensor, degrees: Tensor, fanout: int) -> Tensor:
     """``c * pi`` such that ``sum(shares² * (1 / min(1, c * pi) - 1)) == slack`` for each owner.
 
-    The sum is convex and piecewise linear in ``1 / c``, so Newton's method ends exactly.
+    The sum is convex and piecewise linear in ``1 / c``, so Newton's method ends exactly. An owner
+    with no slack takes every edge. As in the authors' code, its ``c`` is then at least
+    ``fanout / degree``, which draws the other owners to its sources in the next round.
     """
+    slack, count = (degrees - fanout) / (degrees * fanout), len(degrees)
     certain = (slack <= 0)[owners]
     squares, slopes, capped, known = shares * shares, shares * (shares / pi), certain, -1
     while known != (known := int(capped.sum())):
-        slope = _sums(slopes.masked_fill(capped, 0), owners, len(slack))
-        rest = _sums(squares.masked_fill(capped, 0), owners, len(slack)).add_(slack)
+        slope = _sums(slopes.masked_fill(capped, 0), owners, count)
+        rest = _sums(squares.masked_fill(capped, 0), owners, count).add_(slack)
         scaled = pi * (slope / rest)[owners]
         capped = capped | (scaled >= 1)
-    return torch.where(certain, pi.clamp(min=1), torch.where(capped, scaled.clamp(min=1), scaled))
+    ample = torch.maximum(fanout / degrees, _peaks(pi.reciprocal(), owners, count))
+    scaled = torch.where(certain, pi * ample[owners], scaled)
+    return torch.where(capped, scaled.clamp(1, _HUGE), scaled)
 
 
 def _probabilities(
@@ -73,17 +79,19 @@ def _probabilities(
 ) -> Tensor:
     if fanout <= 0:
         return torch.full_like(shares, float(fanout < 0))
-    slack = (degrees - fanout) / (degrees * fanout)
+    owners = edges.owners
     if uniform:
-        scaled = (shares * fanout).clamp_(max=1)
+        scaled = shares * fanout
     else:
-        scaled = _scaled(shares.clamp(min=_TINY), shares, edges.owners, slack)
+        scaled = _scaled(
+            (shares * degrees[owners]).clamp_(min=_TINY), shares, owners, degrees, fanout
+        )
     if iterations:
         nodes, places = relabel(edges.neighbours)
         before = math.inf
         for _ in range(iterations) if iterations > 0 else itertools.count():
             pi = _peaks(scaled, places, len(nodes)).clamp_(min=_TINY)
-            scaled = _scaled(pi[places], shares, edges.owners, slack)
+            scaled = _scaled(pi[places], shares, owners, degrees, fanout)
             expected = float(pi.clamp_(max=1).sum())
             if not expected < before * (1 - _TOLERANCE):
                 break

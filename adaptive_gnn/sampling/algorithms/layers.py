@@ -7,7 +7,18 @@ from typing import Any
 
 Traced = Any
 
-_TINY = 1e-37
+_FLOOR = 1e-9
+"""Added to learned scores, so that there is something to draw where all of them are 0."""
+
+
+def _divisor(total: Traced) -> Traced:
+    """A total of 0 has only terms of 0, which stay so."""
+    return total.where(total > 0, 1)
+
+
+def _relative(A: Traced) -> Traced:
+    """With a largest weight of 1, so that squares neither overflow nor all vanish."""
+    return A / _divisor(A.max("layer"))
 
 
 def graphsage(A: Traced, frontier: Traced, fanout: int) -> Traced:
@@ -25,46 +36,71 @@ def labor(A: Traced, frontier: Traced, fanout: int) -> Traced:
     sub = A[:, frontier]
     if fanout < 0:
         return sub
-    chances = (fanout / sub.count("dst")).clamp(max=1)
-    return sub[sub.random("src") < chances] / chances
+    degrees = sub.count("dst").clamp(min=fanout)
+    return sub[sub.random("src") * degrees < fanout] * degrees / fanout
 
 
 def fastgcn(A: Traced, frontier: Traced, size: int) -> Traced:
-    """Chen et al., 2018: independent draws from all nodes, whatever the frontier."""
-    picked = A[:, frontier].select_layer(size, (A**2).sum("src"), replace=True, among="graph")
+    """Chen et al., 2018, as in their code: neighbours by their norms in the whole graph."""
+    picked = A[:, frontier].select_layer(size, (_relative(A) ** 2).sum("src").sqrt())
+    return picked * picked.importance()
+
+
+def fastgcn_paper(A: Traced, frontier: Traced, size: int) -> Traced:
+    """Independent draws from all nodes by their squared norms, whatever the frontier."""
+    scores = (_relative(A) ** 2).sum("src")
+    picked = A[:, frontier].select_layer(size, scores, replace=True, among="graph")
     return picked * picked.importance()
 
 
 def ladies_unbiased(A: Traced, frontier: Traced, size: int) -> Traced:
-    sub = A[:, frontier]
-    picked = sub.select_layer(size, (sub**2).sum("src"))
+    sub, scores = A[:, frontier], (_relative(A)[:, frontier] ** 2).sum("src")
+    picked = sub.select_layer(size, scores, keep_seeds=True)
     return picked * picked.importance()
 
 
 def ladies(A: Traced, frontier: Traced, size: int) -> Traced:
-    """Zou et al., 2019. The weights of each destination sum to 1, which biases them."""
-    sub = A[:, frontier]
+    """Zou et al., 2019. The weights of each destination sum to 1, which biases them.
+
+    The seeds are sources in every layer, so with self-loops none is left without an edge.
+    """
+    sub = _relative(A)[:, frontier]
     scores = (sub**2).sum("src")
-    picked = sub.select_layer(size, scores) / scores
-    return picked / picked.sum("dst").clamp(min=_TINY)
+    picked = sub.select_layer(size, scores, keep_seeds=True) / _divisor(scores)
+    return picked / _divisor(picked.sum("dst"))
 
 
-def as_gcn(A: Traced, frontier: Traced, size: int, *, x: Traced, w: Traced) -> Traced:
-    """Huang et al., 2018. ``x`` is ``[nodes, features]``, and ``w`` is ``[features]``."""
+def as_gcn(
+    A: Traced, frontier: Traced, size: int, *, x: Traced, w: Traced, w_dst: Traced = None
+) -> Traced:
+    """Huang et al., 2018. ``x`` is ``[nodes, features]``, and ``w`` is ``[features]``.
+
+    The score is the paper's or, with a second vector ``w_dst``, that of the authors' code.
+    """
     sub = A[:, frontier]
-    reach = (sub / sub.sum("dst").clamp(min=_TINY)).sum("src")
-    picked = sub.select_layer(size, reach * (sub.src(x) @ w).abs(), replace=True)
+    own = sub.src(x) @ w
+    if w_dst is None:
+        scores = (sub / _divisor(sub.sum("dst"))).sum("src") * (own.abs() + _FLOOR)
+    else:
+        attention = (own + (sub.dst(x) @ w_dst).sum("layer")).relu() + 1
+        scores = (_relative(A)[:, frontier] ** 2).sum("src").sqrt() * attention * (own.relu() + 1)
+    picked = sub.select_layer(size, scores, replace=True)
     return picked * picked.importance()
 
 
-def pass_(A: Traced, frontier: Traced, fanout: int, *, x: Traced, w: Traced, a: Traced) -> Traced:
-    """Yoon et al., 2021. ``w`` is ``[features, hidden]``, and ``a`` holds two logits.
+def pass_(
+    A: Traced, frontier: Traced, fanout: int, *, x: Traced, w: Traced, a: Traced, w2: Traced = None
+) -> Traced:
+    """Yoon et al., 2021. ``w`` is ``[features, hidden]``; the authors' code adds the head ``w2``.
 
-    The weights are the probabilities of the draws, for the policy gradient.
+    ``a`` holds a logit for each head and, last, one for uniform draws. The weights are the
+    probabilities of the draws, for the policy gradient.
     """
-    sub, mix = A[:, frontier], a.softmax(0)
-    similarity = (sub.src(x) @ w).dot(sub.dst(x) @ w)
-    scores = (mix[0] * similarity + mix[1] / sub.count("dst").clamp(min=1)).relu() + 1e-9
+    sub, mix, heads = A[:, frontier], a.softmax(0), [w] if w2 is None else [w, w2]
+    scores = mix[len(heads)] / sub.count("dst").clamp(min=1)
+    for number, head in enumerate(heads):
+        scores = scores + mix[number] * (sub.src(x) @ head).dot(sub.dst(x) @ head)
+    scores = scores.relu() + _FLOOR
     policy = scores / scores.sum("dst")
     return policy.select_neighbors(fanout, probs=policy, replace=True)
 
@@ -74,6 +110,7 @@ PROGRAMS: dict[str, Callable[..., Traced]] = {
     "graphsage-weighted": graphsage_weighted,
     "labor": labor,
     "fastgcn": fastgcn,
+    "fastgcn-paper": fastgcn_paper,
     "ladies": ladies,
     "ladies-unbiased": ladies_unbiased,
     "as-gcn": as_gcn,

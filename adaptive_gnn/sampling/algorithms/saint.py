@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from adaptive_gnn.sampling.variates import integers, variates
 from adaptive_gnn.sampling.walks import walk
 
 _COVERAGE = 50
-"""Presampling visits a node about so often, on average."""
+"""Presampling goes on until a node has been in so many subgraphs, on average."""
 
 
 class Subgraph(NamedTuple):
@@ -38,10 +37,11 @@ class Subgraph(NamedTuple):
 class SaintSampler(Epochs[Subgraph]):
     """Iterates over ``num_batches`` subgraphs, each induced by ``budget`` independent draws.
 
-    ``"node"`` draws nodes by the squared norm of their column of the mean-aggregation matrix,
-    ``"edge"`` edges by ``1 / degree(src) + 1 / degree(dst)``, and ``"walk"`` uniform roots of walks
-    of ``walk_length`` steps. The probabilities behind the weights are exact for the first two, and
-    counted over ``presamples`` subgraphs for walks.
+    ``"node"`` draws nodes by the squared norm of their column of the mean-aggregation matrix, as
+    in the paper, and ``"degree"`` by their out-degree, as in the authors' code. ``"edge"`` draws
+    edges by ``1 / degree(src) + 1 / degree(dst)``, and ``"walk"`` uniform roots of walks of
+    ``walk_length`` steps. The probabilities behind the weights are counted over ``presamples``
+    subgraphs for walks, and else exact.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class SaintSampler(Epochs[Subgraph]):
         super().__init__(seed)
         self._lists = lists = Adjacency.of(g, "in")
         lists.check_square("GraphSAINT")
-        checks.choice(kind, "kind", ("node", "edge", "walk"))
+        checks.choice(kind, "kind", ("node", "degree", "edge", "walk"))
         self._kind, self._budget = kind, arguments.positive(budget, "budget")
         self._num_batches = checks.size(num_batches, "num_batches")
         if not (lists.num_rows if kind == "walk" else lists.num_edges):
@@ -67,13 +67,12 @@ class SaintSampler(Epochs[Subgraph]):
         if kind == "walk":
             self._out = Adjacency.of(g, "out")
             self._length = checks.size(walk_length, "walk_length")
-            if presamples is None:
-                presamples = math.ceil(_COVERAGE * g.num_dst / self._budget / (self._length + 1))
-            key = make_key(seed).derive("presamples")
-            nodes, edges = self._counted(arguments.positive(presamples, "presamples"), key)
+            if presamples is not None:
+                presamples = arguments.positive(presamples, "presamples")
+            nodes, edges = self._counted(presamples, make_key(seed).derive("presamples"))
         else:
             self._ends = src, dst
-            chances, touched, both = _node_draws(g) if kind == "node" else _edge_draws(g)
+            chances, touched, both = _edge_draws(g) if kind == "edge" else _node_draws(g, kind)
             self._running = (chances * 2.0**50).ceil_().long().cumsum_(0)
             nodes, edges = _inclusions(touched, both, src, dst, self._budget)
         self._node_weights = (1 / (nodes * g.num_dst)).float()
@@ -95,16 +94,18 @@ class SaintSampler(Epochs[Subgraph]):
         nodes = drawn.unique()
         return nodes, induced(lists, nodes)
 
-    def _counted(self, presamples: int, key: Key) -> tuple[Tensor, Tensor]:
+    def _counted(self, presamples: int | None, key: Key) -> tuple[Tensor, Tensor]:
         """The frequencies of nodes and edges. What was never seen counts as seen once."""
         lists = self._lists
         nodes = lists.offsets.new_zeros(lists.num_rows, dtype=torch.int32)
         edges = nodes.new_zeros(lists.num_edges)
-        for batch in range(presamples):
-            node_ids, subgraph = self._draw(key._replace(batch=batch))
+        drawn = visits = 0
+        while drawn < presamples if presamples else visits <= _COVERAGE * lists.num_rows:
+            node_ids, subgraph = self._draw(key._replace(batch=drawn))
             nodes[node_ids] += 1
             edges[subgraph.edge_ids] += 1
-        return nodes.clamp_(min=1) / presamples, edges.clamp_(min=1) / presamples
+            drawn, visits = drawn + 1, visits + len(node_ids)
+        return nodes.clamp_(min=1) / drawn, edges.clamp_(min=1) / drawn
 
     def _batches(self, key: Key) -> Iterator[Subgraph]:
         for batch in range(self._num_batches):
@@ -117,11 +118,14 @@ def _sums(values: Tensor, index: Tensor, count: int) -> Tensor:
     return values.new_zeros(count).index_add_(0, index, values)
 
 
-def _node_draws(g: Graph) -> tuple[Tensor, Tensor, Tensor]:
+def _node_draws(g: Graph, kind: str) -> tuple[Tensor, Tensor, Tensor]:
     """The chance of each item; that one draw touches each node; and both ends of each edge."""
     src, dst = g._ids("u").values, g._ids("v").values
-    squares = g._ids("v").degrees(g.num_dst).double()[dst] ** -2
-    chances = _sums(squares, src, g.num_src) / squares.sum()
+    if kind == "degree":
+        chances = g._ids("u").degrees(g.num_src).double() / g.num_edges
+    else:
+        squares = g._ids("v").degrees(g.num_dst).double()[dst] ** -2
+        chances = _sums(squares, src, g.num_src) / squares.sum()
     return chances, chances, chances[src] * (src == dst)
 
 

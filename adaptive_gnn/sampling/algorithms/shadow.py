@@ -30,6 +30,17 @@ class Subgraphs(NamedTuple):
     edge_ids: Tensor
 
 
+def all_of_short_lists(
+    lists: Adjacency, nodes: Tensor, fanout: int, weights: Weights | None = None
+) -> Tensor:
+    """A fan-out for each node, with which draws with replacement miss no edge of a short list."""
+    if weights is None:
+        degrees = lists.offsets[nodes + 1] - lists.offsets[nodes]
+    else:
+        degrees = weights.positives[nodes]
+    return torch.where(degrees > fanout, fanout, -1)
+
+
 def sample_shadow(
     g: Graph,
     roots: Tensor,
@@ -39,8 +50,10 @@ def sample_shadow(
     replace: bool = False,
     seed: int | None = None,
 ) -> Subgraphs:
-    """Samples in-neighbours of newly reached nodes, hop by hop and for each root apart.
+    """Samples, for each root apart, in-neighbours of every node that the hop before drew.
 
+    As in the authors' code, a node with no more edges than the fan-out gives them all, also
+    with ``replace``, and one that several hops reach is sampled after each.
     A root's subgraph has every edge among its nodes, whether that was drawn or not.
     """
     lists, fanouts = Adjacency.of(g, "in"), arguments.fanouts(fanouts)
@@ -48,13 +61,13 @@ def sample_shadow(
     roots = lists.checked_ids(roots, lists.num_rows, "roots")
     prepared = None if weights is None else Weights(lists, weights, uses=len(fanouts))
     key, stride = make_key(seed), max(lists.num_rows, 1)
-    keys = fresh = roots.add(torch.arange(len(roots), device=roots.device), alpha=stride)
+    keys = level = roots.add(torch.arange(len(roots), device=roots.device), alpha=stride)
     for hop, fanout in enumerate(fanouts):
-        nodes, hop_key = fresh % stride, key._replace(hop=hop)
-        picks = sample_hop(lists, nodes, fanout, hop_key, weights=prepared, replace=replace)
-        known = len(keys)
-        keys, _ = relabel((fresh - nodes)[picks.owners] + picks.neighbours, keys)
-        fresh = keys[known:]
+        nodes, hop_key = level % stride, key._replace(hop=hop)
+        counts = all_of_short_lists(lists, nodes, fanout, prepared) if replace else fanout
+        picks = sample_hop(lists, nodes, counts, hop_key, weights=prepared, replace=replace)
+        level, _ = relabel((level - nodes)[picks.owners] + picks.neighbours)
+        keys, _ = relabel(level, keys)
     nodes, batch = keys % stride, keys // stride
     src, dst, edge_ids = induced_by_sets(lists, nodes, batch)
     return Subgraphs(nodes, batch, torch.stack([src, dst]), edge_ids)

@@ -17,6 +17,7 @@ from adaptive_gnn import checks, reporting
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.algorithms.shadow import all_of_short_lists
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
@@ -48,10 +49,7 @@ class _Egos:
         for hop in range(depth):
             keys = found[-1].unique() if fanout >= lists.max_degree or fanout < 0 else found[-1]
             nodes = keys % size
-            counts: int | Tensor = fanout
-            if replace:
-                degrees = lists.offsets[nodes + 1] - lists.offsets[nodes]
-                counts = torch.where(degrees > fanout, fanout, -1)
+            counts = all_of_short_lists(lists, nodes, fanout) if replace else fanout
             picks = sample_hop(lists, nodes, counts, key._replace(hop=hop), replace=replace)
             found.append((keys - nodes)[picks.owners] + picks.neighbours)
         return torch.cat(found).unique()
