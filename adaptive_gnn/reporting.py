@@ -11,6 +11,9 @@ fallback_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 step_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 strict = False
 
+MOST_ROWS = 1024
+_OTHERS = ("(others)", "")
+
 
 class Unsupported(RuntimeError):
     """A call that adaptive-gnn cannot serve, where falling back is forbidden or impossible."""
@@ -21,6 +24,16 @@ def fall_back(where: str, reason: str) -> None:
     if strict:
         raise Unsupported(f"{where}: {reason} (without strict=True this runs as stock)")
     fallback_calls[where, reason] += 1
+
+
+def trim() -> None:
+    """Merges the rarest rows of a table that a stream of new operators has made long."""
+    for counts in (operator_calls, fallback_calls):
+        if len(counts) > MOST_ROWS:
+            seen = counts.copy()
+            for key in sorted(seen, key=seen.__getitem__)[: -MOST_ROWS // 2]:
+                calls = counts.pop(key, 0)
+                counts[_OTHERS] += calls
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,26 @@
 """The two CPU loop nests: one result per row, and one per edge.
 
 A kernel runs over a range of rows or edges. Its words are the addresses in ``_ARRAYS``, the number
-of edges, the inputs and the constants.
+of edges, heads and depth, the inputs and the constants.
+
+A kernel is made for one shape or for any. Both do the same arithmetic in the same order.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 from llvmlite import ir
 
-from adaptive_gnn.cpu.emitter import F64, I64, TYPES, Value, begin_kernel, splat
+from adaptive_gnn.cpu.emitter import F64, I32, I64, TYPES, Value, begin_kernel, splat
 from cupy_kernels.computation import ITEM_BYTES, Computation
 
 _ARRAYS = ("out", "ties", "offsets", "rows", "cols", "edge_ids")
 _TILE_BYTES = 256
+_UNROLLED_FEATURES = 192
 _PREFETCH_DISTANCE = 16
 _CACHE_LINE = 64
 
@@ -30,6 +34,27 @@ class Variant(NamedTuple):
     index_dtype: str
     permuted: bool
     """The edges are not given in the order of their rows, and that matters to the kernel."""
+    tile: int = 0
+    """The features at a time of a kernel for any shape, whose ``heads`` and ``depth`` are 0."""
+
+    def for_any_shape(self) -> Variant:
+        if self.computation.reduce == "dot":
+            tile = _dot_tile(self.computation, self.depth)
+        else:
+            tile = max(n for n in (1, 4, 16, _widest_tile(self.computation)) if n <= self.depth)
+        return self._replace(heads=0, depth=0, tile=tile)
+
+
+def _widest_tile(computation: Computation) -> int:
+    size = _TILE_BYTES // ITEM_BYTES[computation.real]
+    return size if computation.ties == "none" else size // 2
+
+
+def _dot_tile(computation: Computation, depth: int) -> int:
+    """The number of partial sums of a dot product, a power of two."""
+    if depth.bit_count() == 1:
+        return min(depth, _widest_tile(computation))
+    return min(1 << depth.bit_length() - 1, 16 if depth < 128 else 32)
 
 
 class _Tile(NamedTuple):
@@ -53,10 +78,12 @@ class _Builder:
         emit, words, begin, end = begin_kernel()
         self.emit = emit
 
-        count = len(_ARRAYS) + 1 + len(computation.inputs) + computation.num_constants
+        count = len(_ARRAYS) + 3 + len(computation.inputs) + computation.num_constants
         values = iter([emit.read(words, I64, I64(i)) for i in range(count)])
         self.arrays = {name: next(values) for name in _ARRAYS}
-        self.num_edges = next(values)
+        self.num_edges, self.heads, self.depth = next(values), next(values), next(values)
+        if not variant.tile:
+            self.heads, self.depth = I64(variant.heads), I64(variant.depth)
         self.inputs = [next(values) for _ in computation.inputs]
         self.constants = [self._to_real(emit.bitcast(word, F64)) for word in values]
         with emit.loop(begin, end) as item:
@@ -75,10 +102,8 @@ class _Builder:
         return self.emit.sext(self.emit.read(self.arrays[array], self.index, position), I64)
 
     def _each_tile(self, visit: Callable[[_Tile], None]) -> None:
-        emit, (_, heads, depth, _, _) = self.emit, self.variant
-        size = _TILE_BYTES // ITEM_BYTES[self.computation.real]
-        if self.computation.ties != "none":
-            size //= 2
+        emit, heads, depth = self.emit, self.variant.heads, self.variant.depth
+        size = _widest_tile(self.computation)
 
         def steps(total: int, step: int, body: Callable[[Value, int], None]) -> None:
             whole = total - total % step
@@ -88,26 +113,38 @@ class _Builder:
             if total > whole:
                 body(I64(whole), total - whole)
 
-        if depth <= size:
+        if tile := self.variant.tile:
+            with (
+                emit.loop(I64(0), self.heads) as head,
+                emit.loop(I64(0), self.depth, tile) as start,
+            ):
+                visit(self._tile_within(head, start, tile))
+        elif depth <= size:
             steps(heads, size // depth, lambda head, n: visit(_Tile(head, n, I64(0), depth)))
         else:
             with emit.loop(I64(0), I64(heads)) as head:
                 steps(depth, size, lambda offset, n: visit(_Tile(head, 1, offset, n)))
 
+    def _tile_within(self, head: Value, start: Value, size: int) -> _Tile:
+        """A head's last tile moves back, over features that the one before has had."""
+        emit = self.emit
+        last = emit.sub(self.depth, I64(size))
+        return _Tile(head, 1, emit.select(emit.icmp_signed("<", start, last), start, last), size)
+
     def _locate(self, spread: str, row: Value, tile: _Tile) -> tuple[Value, list[int]]:
         """Where a tile starts in an input, and which value from there each feature takes."""
-        emit, (_, heads, depth, _, _) = self.emit, self.variant
+        emit, heads, depth = self.emit, self.heads, self.depth
         features = range(tile.size)
         if spread == "full":
-            start = emit.add(emit.mul(tile.head, I64(depth)), tile.offset)
-            width, lanes = heads * depth, list(features)
+            start = emit.add(emit.mul(tile.head, depth), tile.offset)
+            width, lanes = emit.mul(heads, depth), list(features)
         elif spread == "head":
             start, width, lanes = tile.head, heads, [i // tile.depth for i in features]
         elif spread == "depth":
             start, width, lanes = tile.offset, depth, [i % tile.depth for i in features]
         else:
-            start, width, lanes = I64(0), 1, [0] * tile.size
-        return emit.add(emit.mul(row, I64(width)), start), lanes
+            start, width, lanes = I64(0), I64(1), [0] * tile.size
+        return emit.add(emit.mul(row, width), start), lanes
 
     def _message(self, ids: dict[str, Value], tile: _Tile) -> Value:
         emit = self.emit
@@ -142,32 +179,81 @@ class _Builder:
         self.emit.write(self.arrays["out"], position, out)
 
     def _edge(self, edge: Value) -> None:
-        emit, computation = self.emit, self.computation
+        computation = self.computation
         arrays = {at: f"{at}s" for at in ("row", "col") if computation.reads(at)}
         ids = {"edge": edge} | {at: self._id(array, edge) for at, array in arrays.items()}
         scattered = {at: a for at, a in arrays.items() if at == "col" or self.variant.permuted}
-        running = emit.variable(self.real(0))
 
-        def visit(tile: _Tile) -> None:
+        def keep(tile: _Tile) -> None:
             self._prefetch(edge, tile, scattered)
-            message = self._message(ids, tile)
-            if computation.reduce == "none":
-                self._store(self._locate("full", edge, tile)[0], message)
-                return
-            first_head = self._locate("head", edge, tile)[0]
-            if tile.heads > 1 and tile.depth.bit_count() == 1:
-                self._store(first_head, emit.sum_runs(message, tile.depth))
-                return
-            for head in range(tile.heads):
-                lanes = list(range(head * tile.depth, (head + 1) * tile.depth))
-                total = emit.sum_lanes(emit.pick(message, lanes))
-                if tile.depth < self.variant.depth:
-                    starts = emit.icmp_signed("==", tile.offset, I64(0))
-                    total = emit.fadd(total, emit.select(starts, self.real(0), emit.load(running)))
-                    emit.store(total, running)
-                self._store(emit.add(first_head, I64(head)), total)
+            self._store(self._locate("full", edge, tile)[0], self._message(ids, tile))
 
-        self._each_tile(visit)
+        if computation.reduce == "dot":
+            self._dots(ids, scattered)
+        else:
+            self._each_tile(keep)
+
+    def _dots(self, ids: dict[str, Value], scattered: dict[str, str]) -> None:
+        emit, edge, heads, depth = self.emit, ids["edge"], self.variant.heads, self.variant.depth
+        size = self.variant.tile or _dot_tile(self.computation, depth)
+
+        def finish(tile: _Tile, partial_sums: Value) -> None:
+            sums = self._sum_heads(partial_sums, size)
+            sums = emit.fadd(sums, splat(sums.type, 0.0))  # no sum is -0
+            self._store(self._locate("head", edge, tile)[0], sums)
+
+        def whole_heads(tile: _Tile) -> None:
+            self._prefetch(edge, tile, scattered)
+            finish(tile, self._message(ids, tile))
+
+        if size == depth:
+            self._each_tile(whole_heads)
+        elif 0 < heads * depth <= _UNROLLED_FEATURES:
+            self._prefetch(edge, _Tile(I64(0), heads, I64(0), depth), scattered)
+            for head in map(I64, range(heads)):
+                tiles = [_Tile(head, 1, I64(i), size) for i in range(0, depth - size + 1, size)]
+                terms = [self._message(ids, tile) for tile in tiles]
+                if depth % size:
+                    terms.append(self._rest(ids, head, I64(len(tiles) * size), size))
+                finish(tiles[0], reduce(emit.fadd, terms))
+        else:
+            with emit.loop(I64(0), self.heads) as head:
+                total = emit.variable(splat(ir.VectorType(self.real, size), -0.0))
+                whole = emit.and_(self.depth, I64(-size))
+                with emit.loop(I64(0), whole, size) as start:
+                    self._prefetch(edge, tile := _Tile(head, 1, start, size), scattered)
+                    emit.store(emit.fadd(emit.load(total), self._message(ids, tile)), total)
+                with emit.if_then(emit.icmp_signed("<", whole, self.depth)):
+                    rest = self._rest(ids, head, whole, size)
+                    emit.store(emit.fadd(emit.load(total), rest), total)
+                finish(_Tile(head, 1, I64(0), size), emit.load(total))
+
+    def _rest(self, ids: dict[str, Value], head: Value, start: Value, size: int) -> Value:
+        """The messages of a head's last tile, with -0, which adds nothing, before ``start``."""
+        emit = self.emit
+        tile = self._tile_within(head, start, size)
+        repeated = emit.repeat(emit.trunc(emit.sub(start, tile.offset), I32), size)
+        is_new = emit.icmp_signed(">=", repeated.type(list(range(size))), repeated)
+        message = self._message(ids, tile)
+        return emit.select(is_new, message, splat(message.type, -0.0))
+
+    def _sum_heads(self, vector: Value, length: int) -> Value:
+        """The sum of each run of ``length`` lanes, in an order that the number of runs leaves be.
+
+        Runs are halved down to eight lanes, and then neighbours are added.
+        """
+        emit = self.emit
+        if vector.type.count // length % 4 == 0:
+            return emit.sum_runs(vector, length)
+        while length > 8:
+            length //= 2
+            left = [lane for lane in range(vector.type.count) if not lane & length]
+            right = [lane + length for lane in left]
+            vector = emit.fadd(emit.pick(vector, left), emit.pick(vector, right))
+        lanes = range(vector.type.count)
+        for distance in (1, 2, 4)[: length.bit_length() - 1]:
+            vector = emit.fadd(vector, emit.pick(vector, [lane ^ distance for lane in lanes]))
+        return emit.pick(vector, list(lanes[::length]))
 
     def _row(self, row: Value) -> None:
         begin, end = self._id("offsets", row), self._id("offsets", self.emit.add(row, I64(1)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -12,20 +13,24 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn.cpu.compiler import compile_kernel
-from adaptive_gnn.cpu.kernels import Variant, operator_module
+from adaptive_gnn.cpu import stepwise
+from adaptive_gnn.cpu.compile_budget import slot_of
+from adaptive_gnn.cpu.compiler import Kernel
+from adaptive_gnn.cpu.kernels import Variant
 from adaptive_gnn.cpu.memory import empty
 from adaptive_gnn.cpu.pool import run_ranges
 from adaptive_gnn.ops.lowering import Lowered
 from adaptive_gnn.ops.operator import Operator, accumulator, dtype_name
 from adaptive_gnn.ops.plan import Result, address_of, readable
-from cupy_kernels.computation import Computation
+from cupy_kernels.computation import Computation, Input
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
 _WORK_PER_RANGE = 2**21
 """Edges x features that repay waking a thread."""
+MOST_STEPWISE_WORK = 2**25
+"""Edges x features whose messages take longer to build than a kernel to compile."""
 
 
 @lru_cache(maxsize=1024)
@@ -39,7 +44,11 @@ def _widened(computation: Computation) -> Computation:
 
 
 class CpuPlan:
-    """A row belongs to one thread, so results do not depend on the number of threads."""
+    """Runs the kernel for the operator's shape; until that repays compiling, the one for any shape;
+    and until that does, builds the messages stepwise.
+
+    Results depend neither on the way nor, as a row belongs to one thread, on the number of threads.
+    """
 
     lasting = True
 
@@ -62,27 +71,62 @@ class CpuPlan:
                 cuts = torch.searchsorted(offsets, offsets.new_tensor(cuts)).tolist()
         self._ranges = list(pairwise([0, *cuts, graph._size(op.target)]))
         self._arrays = (offsets, ids.values, cols, order)
-        self._words = [*map(address_of, self._arrays), count]
+        self._words = [*map(address_of, self._arrays), count, heads, depth]
+        self._rows = ids
+        self._cols = None if cols is None else graph._ids("u" if side == "v" else "v").values
 
         index = dtype_name(graph._index_dtype)
         permuted = not ids.ascending if computation.per_edge else order is not None
-        variant = Variant(_widened(computation), heads, depth, index, permuted)
-        self._kernel = compile_kernel(operator_module, variant)
+        self._slot = slot_of(Variant(_widened(computation), heads, depth, index, permuted))
+        self._slot.compile_on_trust()
         self._shape = (graph._size(op.target), *op.out_shape)
         self._dtype = op.dtype
         self._ties_dtype = None if op.ties == "none" else graph._index_dtype
         self.label = (op.name, "cpu")
 
     def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:
+        inputs = [readable(t.float() if t.itemsize == 2 else t, 1) for t in tensors]
+        if kernel := self._slot.kernel or self._slot.if_earned():
+            return self._launch(kernel, self._words, inputs, constants)
+        variant = self._slot.variant
+        general = slot_of(variant.for_any_shape())
+        is_large = self._rows.count * variant.heads * variant.depth > MOST_STEPWISE_WORK
+        kernel = general.compiled() if is_large else general.if_earned()
+        start = time.perf_counter()
+        if kernel:
+            result = self._launch(kernel, self._words, inputs, constants)
+            self._slot.seconds_without += time.perf_counter() - start
+        else:
+            result = self._run_stepwise(inputs, constants)
+            general.seconds_without += time.perf_counter() - start
+        return result
+
+    def _run_stepwise(self, inputs: list[Tensor], constants: tuple[float, ...]) -> Result:
+        """A kernel that all expressions share reduces the messages."""
+        variant = self._slot.variant
+        computation = variant.computation
+        ends = {"row": self._rows.values} | ({} if self._cols is None else {"col": self._cols})
+        lowered = Lowered(computation, variant.heads, variant.depth)
+        messages = stepwise.messages(lowered, ends, inputs, constants)
+        copy = computation._replace(
+            expr=("load", 0), inputs=(Input("edge", "full", computation.real),), num_constants=0
+        )
+        order = None if computation.per_edge else self._rows.order()
+        reducer = variant._replace(computation=copy, permuted=order is not None).for_any_shape()
+        words = [*self._words[:3], address_of(order), *self._words[4:]]
+        return self._launch(slot_of(reducer).compiled(), words, [messages], ())
+
+    def _launch(
+        self, kernel: Kernel, fixed: list[int], inputs: list[Tensor], constants: tuple[float, ...]
+    ) -> Result:
         out = empty(self._shape, accumulator(self._dtype))
         ties = None if self._ties_dtype is None else empty(self._shape, self._ties_dtype)
-        inputs = [readable(t.float() if t.itemsize == 2 else t, 1) for t in tensors]
-        words = array("q", [out.data_ptr(), address_of(ties), *self._words])
+        words = array("q", [out.data_ptr(), address_of(ties), *fixed])
         words.extend([tensor.data_ptr() for tensor in inputs])
         words.frombytes(struct.pack(f"{len(constants)}d", *constants))
         address = words.buffer_info()[0]
         if len(self._ranges) == 1:
-            self._kernel(address, *self._ranges[0])
+            kernel(address, *self._ranges[0])
         else:
-            run_ranges(partial(self._kernel, address), self._ranges)
+            run_ranges(partial(kernel, address), self._ranges)
         return out.to(self._dtype), ties

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn import devices, reporting
 from adaptive_gnn.ops.lowering import Lowered, align, lower, simplified, sum_features
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.ops.plan import Plan, Result
@@ -39,6 +39,7 @@ def execute(
             return graph.execute(op, tensors, constants)
         if graph.num_edges == 0 or prod(op.shape) == 0:
             return _without_messages(op, graph)
+        reporting.trim()
         lowered = lower(op)
         if lowered is None:
             return _through_simpler(op, graph, tensors, constants, schedule)
