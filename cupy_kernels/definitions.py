@@ -27,10 +27,27 @@ _DEFINITIONS = {
     "softplus": "x if (linear := x * a > b) else log1p(exp(0 if linear else x * a)) / a",
     # a scales the negative side, b the positive side, and c the input of the negative side.
     "elu": "x * b if x > 0 else expm1((0 if x > 0 else x) * c) * a",
-    "hardtanh": "a if x < a else b if x > b else x",
-    **dict.fromkeys(("maximum", "clamp_min"), "x if x >= a else a if x < a else x + a"),
-    **dict.fromkeys(("minimum", "clamp_max"), "x if x <= a else a if x > a else x + a"),
+    "leaky_relu": "x if x > 0 else x * a",
+    # x, as a function of a whose slope is zero. Autograd tells that from not depending on a.
+    "flat": "x",
 }
+_LARGER = (
+    "x if x >= a else a if x < a else x + a",
+    "x if x > a else a if x <= a else x + a",
+    "x if x > a else a if x < a else x + a if x == 0 else x if x == a else x + a",
+)
+_SMALLER = (
+    "x if x <= a else a if x > a else x + a",
+    "x if x < a else a if x >= a else x + a",
+    "x if x < a else a if x > a else -(-x - a) if x == 0 else x if x == a else x + a",
+)
+_VARIANTS = {
+    "relu": ("0 if x <= 0 else x", "0 if x < 0 else x"),
+    "hardtanh": ("a if x < a else b if x > b else x", "a if x <= a else b if x >= b else x"),
+    **dict.fromkeys(("maximum", "clamp_min"), _LARGER),
+    **dict.fromkeys(("minimum", "clamp_max"), _SMALLER),
+}
+"""Definitions that differ in which of 0.0 and -0.0 they give: the first, the second, or by sign."""
 _POWERS = {
     -3.0: "(r := 1 / x) * r * r",
     -2.0: "1 / (x * x)",
@@ -51,9 +68,26 @@ TRANSCENDENTAL = frozenset(
 """The primitives that take many instructions."""
 
 
+def read_name(name: str) -> tuple[str, tuple[int, ...]]:
+    """A node's function, and its variant: of the value, and of two arguments' gradients.
+
+    ``maximum:1:0:4`` names them. A bare ``maximum`` has the first of each.
+    """
+    function, *choices = name.split(":")
+    return function, tuple(map(int, choices)) or (0, 0, 0)
+
+
+def count_variants(function: str) -> int:
+    """Of its value. The second of ``pow`` never takes a root, which differs at -0.0 and -inf."""
+    return 2 if function == "pow" else len(_VARIANTS.get(function, ()))
+
+
 def _definition(node: Expr) -> Expr | None:
-    is_fixed_power = node[0] == "pow" and node[2][0] == "lit"
-    text = _POWERS.get(node[2][1]) if is_fixed_power else _DEFINITIONS.get(node[0])
+    name, choices = read_name(node[0])
+    if name == "pow":
+        text = _POWERS.get(node[2][1]) if node[2][0] == "lit" and not choices[0] else None
+    else:
+        text = _VARIANTS[name][choices[0]] if name in _VARIANTS else _DEFINITIONS.get(name)
     return None if text is None else formula(text, "x a b c")
 
 
@@ -72,7 +106,7 @@ def evaluate(expr: Expr, leaf: Callable[[Expr], T], primitive: Callable[..., T])
         if definition := _definition(node):
             values[node] = evaluate(definition, partial(parameter, arguments), primitive)
         else:
-            values[node] = primitive(node[0], *arguments)
+            values[node] = primitive(read_name(node[0])[0], *arguments)
     return values[expr]
 
 

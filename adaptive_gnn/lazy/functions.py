@@ -13,7 +13,10 @@ from torch import Tensor
 from adaptive_gnn import devices
 from adaptive_gnn.lazy import algebra, calls, cost
 from adaptive_gnn.lazy.message import Message
+from adaptive_gnn.lazy.settling import settled
 from adaptive_gnn.lazy.tensor import HANDLERS, Lazy, defer, replace_lazy
+from adaptive_gnn.ops.autograd import wants_gradient
+from adaptive_gnn.ops.conventions import setting_of
 from adaptive_gnn.reporting import Unsupported
 
 
@@ -115,7 +118,16 @@ def _function(func: Any, *args: Any, **kwargs: Any) -> Any:
     step = calls.read(func, args, kwargs)
     if step is None or (sides := _sides(func.__name__, *step.operands)) is None:
         return NotImplemented
-    message = algebra.stepped(step, *sides)
+    if not all(isinstance(operand, Tensor) for operand in step.operands):
+        return NotImplemented
+    like = sides[0] if type(sides[0]) is Message else sides[1]
+    setting = setting_of(like.dtype, like.terms[0].tensor.device)
+    found = settled(step, func, args, kwargs, setting)
+    if found is None and not wants_gradient(step.operands):
+        found = settled(step, func, args, kwargs, setting._replace(with_gradients=False))
+    if found is None:
+        return NotImplemented
+    message = algebra.stepped(found, *sides)
     if not step.compares:
         message = _autocast(message, func, args, kwargs)
     return _derived(message, *step.operands)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import torch
 
 from cupy_kernels.computation import LEAVES, Expr, nodes
+from cupy_kernels.definitions import count_variants, read_name
 from cupy_kernels.formulas import formula, substituted
 
 ZERO: Expr = ("lit", 0.0)
@@ -26,7 +27,9 @@ _GRADIENTS: dict[str, tuple[str | None, ...]] = {
     "neg": ("-g",),
     "float16": ("g",),
     "bfloat16": ("g",),
-    "abs": ("g * (1 if x > 0 else -1 if x < 0 else 0)",),
+    "flat": ("g", "flat(0, g)"),
+    "abs": ("flat(g * (1 if x > 0 else -1 if x < 0 else 0), x)",),
+    "leaky_relu": ("flat(g * (1 if x > 0 else a), x)",),
     "reciprocal": ("-g * (y * y)",),
     "sqrt": ("g / (2 * y)",),
     "rsqrt": ("-0.5 * g * (y * y * y)",),
@@ -51,12 +54,40 @@ _GRADIENTS: dict[str, tuple[str | None, ...]] = {
     "softplus": (
         "g * (1 if (s := x * a) > b else (z := exp(0 if s > b else b if s >= b else s)) / (z + 1))",
     ),
-    "elu": ("g * (c * a * exp((x if x < 0 else 0) * c) if x <= 0 else b)",),
-    "hardtanh": ("0 if x <= a else 0 if x >= b else g",),
-    "clamp_min": ("g if x >= a else 0", "g if x < a else 0"),
-    "clamp_max": ("g if x <= a else 0", "g if x > a else 0"),
-    "maximum": tuple(f"0 if {lost} else g * (0.5 if x == a else 1)" for lost in ("x < a", "x > a")),
-    "minimum": tuple(f"0 if {lost} else g * (0.5 if x == a else 1)" for lost in ("x > a", "x < a")),
+}
+
+
+def _of_the_larger(one: str, other: str) -> tuple[str, ...]:
+    """A tie passes on nothing, all or half of the gradient, and NaN all or nothing."""
+    halved = f"g * (0.5 if {one} == {other} else 1)"
+    return (
+        f"0 if {one} <= {other} else g",
+        f"g if {one} > {other} else 0",
+        f"0 if {one} < {other} else g",
+        f"g if {one} >= {other} else 0",
+        f"0 if {one} < {other} else {halved}",
+        f"{halved} if {one} >= {other} else 0",
+    )
+
+
+_BETWEEN = (
+    "0 if x <= a else 0 if x >= b else g",
+    "(g if x < b else 0) if x > a else 0",
+    "0 if x < a else 0 if x > b else g",
+    "(g if x <= b else 0) if x >= a else 0",
+)
+# As _GRADIENTS, with the choices for each argument that differ at a kink or at NaN.
+_GRADIENT_VARIANTS: dict[str, tuple[tuple[str, ...], ...]] = {
+    "relu": (tuple(f"flat({text}, x)" for text in _of_the_larger("x", "0")),),
+    "hardtanh": (tuple(f"flat({text}, x)" for text in _BETWEEN),),
+    "elu": (
+        (
+            "g * (c * a * exp((x if x < 0 else 0) * c) if x <= 0 else b)",
+            "g * (b if x > 0 else c * a * exp((0 if x >= 0 else x) * c))",
+        ),
+    ),
+    **dict.fromkeys(("maximum", "clamp_min"), (_of_the_larger("x", "a"), _of_the_larger("a", "x"))),
+    **dict.fromkeys(("minimum", "clamp_max"), (_of_the_larger("a", "x"), _of_the_larger("x", "a"))),
 }
 
 
@@ -65,7 +96,7 @@ def load(slot: int) -> Expr:
 
 
 def relu(x: Expr) -> Expr:
-    return ("select", ("le", x, ZERO), ZERO, x)
+    return ("relu", x)
 
 
 def leaky_relu(x: Expr, slope: Expr) -> Expr:
@@ -100,17 +131,49 @@ def renumbered(expr: Expr, operands: tuple[int, ...], constants: tuple[int, ...]
     return renumber(expr, operands.__getitem__, constants.__getitem__)
 
 
+def variants(expr: Expr, aspect: int) -> list[Expr]:
+    """``expr`` with each choice for its value (0), or for an argument's gradient (1 or 2).
+
+    All of its nodes make the same choice.
+    """
+
+    def count(name: str) -> int:
+        counts = (count_variants(name), *map(len, _GRADIENT_VARIANTS.get(name, ())), 0, 0)
+        return counts[aspect]
+
+    def choosing(node: Expr, choice: int) -> Expr:
+        if node[0] in LEAVES:
+            return node
+        name, choices = read_name(node[0])
+        if choice < count(name):
+            choices = (*choices[:aspect], choice, *choices[aspect + 1 :])
+        label = ":".join([name, *map(str, choices)]) if any(choices) else name
+        return (label, *[choosing(argument, choice) for argument in node[1:]])
+
+    most = max(1, *(count(read_name(node[0])[0]) for node in nodes(expr)))
+    return [choosing(expr, choice) for choice in range(most)]
+
+
+def _formulas(label: str) -> Sequence[str | None]:
+    name, choices = read_name(label)
+    if name not in _GRADIENT_VARIANTS:
+        return _GRADIENTS[name]
+    return [texts[i] for texts, i in zip(_GRADIENT_VARIANTS[name], choices[1:], strict=False)]
+
+
 def _seeds(expr: Expr, seed: Expr) -> list[tuple[Expr, Expr]]:
     """Each argument of a node with the gradient that reaches it."""
     name, *arguments = expr
-    if name == "pow" and arguments[1][0] == "lit":  # the new exponent must be a literal too
+    if (
+        read_name(name)[0] == "pow" and arguments[1][0] == "lit"
+    ):  # the new exponent must be a literal too
         x, (_, exponent) = arguments
-        slope = ("mul", ("lit", exponent), ("pow", x, ("lit", exponent - 1)))
-        return [(x, ("mul", seed, slope))] if exponent else []
+        slope = ("mul", ("lit", exponent), (name, x, ("lit", exponent - 1)))
+        return [(x, ("mul", seed, slope) if exponent else ("flat", ZERO, seed))]
     values = (seed, expr, *arguments)
     return [
         (argument, substituted(formula(text, "g y x a b c"), values))
-        for argument, text in zip(arguments, _GRADIENTS[name], strict=False)
+        for argument, text in zip(arguments, _formulas(name), strict=False)
         if text
     ]
 

@@ -10,6 +10,7 @@ import torch
 
 from adaptive_gnn.ops.expression import ONE, ZERO, derivative, load, renumber, rounded, slots
 from cupy_kernels.computation import LEAVES, Expr
+from cupy_kernels.definitions import read_name
 
 Shape = tuple[int, ...]
 
@@ -158,7 +159,9 @@ _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "le": "<=",
 
 
 def _spell(expr: Expr, operands: tuple[Operand, ...]) -> str:
-    name = expr[0]
+    name = read_name(expr[0])[0]
+    if name == "flat":
+        return _spell(expr[1], operands)
     if name == "load":
         return operands[expr[1]].side
     if name in LEAVES:

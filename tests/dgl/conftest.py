@@ -15,7 +15,8 @@ def _device(kind):
 
     if HAS_CUDA or torch.cuda.is_available():
         pytest.skip("the simulation stands in for a GPU and a DGL without CUDA")
-    with simulated_gpu() as gpu, simulated_sampling(gpu):
+    # A CUDA build of PyTorch would hand a recurrent layer's weights to cuDNN.
+    with torch.backends.cudnn.flags(False), simulated_gpu() as gpu, simulated_sampling(gpu):
         yield "cuda"
 
 

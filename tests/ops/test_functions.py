@@ -44,10 +44,11 @@ def fused(function, *inputs):
     return function(*map(lazy, inputs)).pending().evaluate()
 
 
-def one_by_one(function, *inputs):
-    """On the CPU, PyTorch's vector code departs from its scalar and CUDA code at NaN and inf."""
-    columns = [t.flatten().unbind() for t in inputs]
-    return torch.stack(list(map(function, *columns))).view(inputs[0].shape)
+def in_bulk(function, *inputs):
+    """On the CPU, PyTorch's code for the last few elements treats NaN unlike that for the rest."""
+    size = inputs[0].numel()
+    padded = [F.pad(t.flatten(), (0, -size % 256), value=1) for t in inputs]
+    return function(*padded)[:size].view(inputs[0].shape)
 
 
 def derivatives(run, function, inputs, order):
@@ -63,20 +64,25 @@ def derivatives(run, function, inputs, order):
 
 
 def assert_close(actual, expected, inputs):
-    """The absolute term allows for formulas that cancel, such as ``1 - tanh(x) ** 2``."""
+    """The absolute term allows for formulas that cancel, such as ``1 - tanh(x) ** 2``.
+
+    PyTorch's own kernels disagree on whether ``gelu(inf)`` is infinite or NaN.
+    """
     relative = RELATIVE[expected.dtype]
     assert actual.dtype == expected.dtype
     agrees = torch.isclose(actual.double(), expected.double(), relative, relative, equal_nan=True)
+    agrees |= ~(actual.isfinite() | expected.isfinite() | inputs[0].cpu().isfinite())
     assert agrees.all(), [t[~agrees].tolist() for t in (*inputs, actual, expected)]
 
 
 def compare(function, inputs, device, order=1):
     """A 16-bit result may also be the float32 one, rounded, in which no step overflows."""
-    expected = derivatives(one_by_one, function, inputs, order)
-    actual = derivatives(fused, function, [t.to(device) for t in inputs], order)
+    moved = [t.to(device) for t in inputs]
+    expected = derivatives(in_bulk, function, moved, order)
+    actual = derivatives(fused, function, moved, order)
     assert ag.report().accelerated >= 2 and ag.report().fallbacks == 0
     if inputs[0].itemsize == 2 and function not in EXACT:
-        wide = derivatives(one_by_one, function, [t.float() for t in inputs], order)
+        wide = derivatives(in_bulk, function, [t.float() for t in moved], order)
         for i in range(len(expected)):
             is_wide = torch.isclose(actual[i], wide[i].to(actual[i]), 0.01, 1e-4, equal_nan=True)
             expected[i] = torch.where(is_wide, actual[i], expected[i])
@@ -118,7 +124,7 @@ def test_a_kink_sees_the_rounded_argument(backend, dtype):
         return (a + b).clamp(max=1) + torch.maximum(a + b, a)
 
     actual = derivatives(fused, function, [t.to(backend) for t in inputs], 1)
-    assert all(map(torch.equal, actual, derivatives(one_by_one, function, inputs, 1)))
+    assert all(map(torch.equal, actual, derivatives(in_bulk, function, inputs, 1)))
 
 
 def test_a_rounded_argument_in_a_wider_message(backend):
@@ -126,11 +132,11 @@ def test_a_rounded_argument_in_a_wider_message(backend):
     assert torch.equal(fused(lambda a, b: (a * a).maximum(b), a, b), (a * a).maximum(b))
 
 
-def every_function(dtype, with_gradients):
+def every_function(dtype, with_gradients, device="cpu"):
     """One operator, in which a second operand picks a function of the first for each edge."""
     x, expr, constants = points(dtype).view(1, -1), load(0), ()
     for number, function in enumerate(UNARY.values()):
-        message = function(lazy(x)).pending()
+        message = function(lazy(x.to(device))).pending()
         own = renumber(message.expr, int, len(constants).__add__)
         own = derivative(own, 0, ("lit", 1.0)) if with_gradients else own
         expr = ("select", ("eq", load(1), ("lit", float(number))), own, expr)
@@ -144,13 +150,14 @@ def every_function(dtype, with_gradients):
 
 def assert_every_function(actual, x, with_gradients):
     for row, function in zip(actual.cpu(), UNARY.values(), strict=True):
-        assert_close(row, derivatives(one_by_one, function, [x], 1)[with_gradients], [x])
+        expected = derivatives(in_bulk, function, [x.to(actual.device)], 1)
+        assert_close(row, expected[with_gradients], [x])
 
 
 @pytest.mark.parametrize("with_gradients", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 def test_the_cuda_sources(cuda_backend, dtype, with_gradients):
-    op, graph, tensors, constants = every_function(dtype, with_gradients)
+    op, graph, tensors, constants = every_function(dtype, with_gradients, cuda_backend)
     moved = [t.to(cuda_backend) for t in tensors]
     actual = apply(op, graph.to(cuda_backend), moved, constants)
     assert_every_function(actual, tensors[0][0], with_gradients)

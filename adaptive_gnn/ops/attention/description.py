@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ops.conventions import has_our_leaky_relu
 from adaptive_gnn.ops.expression import leaky_relu, load
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Operand, accumulator
-from cupy_kernels.computation import Expr
+from cupy_kernels.computation import Expr, nodes
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
@@ -115,8 +116,14 @@ class Form:
     sides: str
     dot: bool
 
+    @cached_property
+    def _is_leaky(self) -> bool:
+        return any(node[0] == "select" for node in nodes(self.score))
+
     def fits(self, tensors: Sequence[Tensor], graph: Graph) -> bool:
         """Whether these, its last operands, are plain float tensors with the right rows."""
+        if self._is_leaky and not has_our_leaky_relu(graph.device):
+            return False
         for tensor, side in zip(reversed(tensors), reversed(self.sides), strict=False):
             if (
                 type(tensor) not in PLAIN_TYPES

@@ -22,7 +22,11 @@ def _sides(
     if reduce != "sum" or returns is not None or layer.flow != "source_to_target":
         return None
     sides = inputs.sides(layer, x, edge_index, size)
-    if sides is None or edge_attr is None:
+    if sides is None:
+        return None
+    if hasattr(layer, "negative_slope") and not inputs.has_our_leaky_relu(edge_index.device):
+        return None
+    if edge_attr is None:
         return sides
     fill = getattr(layer, "fill_value", None)
     is_served = not isinstance(fill, str) or fill in ("add", "sum", "mean")

@@ -97,6 +97,7 @@ def scatter(original: Any, src: Any, index: Any, dim: int, dim_size: Any, reduce
         and isinstance(dim_size, int)  # finding it may end the graph
         and dim in (0, -src.dim())
         and reduce in REDUCTIONS
+        and inputs.has_our_ties(REDUCTIONS[reduce], index.device)
     ):
         return original(src, index, dim, dim_size, reduce)
     strict = reporting.strict  # noqa: F841

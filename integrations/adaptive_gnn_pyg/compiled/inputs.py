@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from adaptive_gnn.module_hooks import has_module_hooks
-from adaptive_gnn.ops import tracers
+from adaptive_gnn.ops import conventions, tracers
 from adaptive_gnn.ops.custom import Edges
 from adaptive_gnn.ops.operator import FLOATS
 from adaptive_gnn.structure.survey import INDEX_DTYPES
@@ -32,6 +32,16 @@ def _is_stock(module: Any, methods: tuple[str, ...]) -> bool:
         and getattr(type(module), name).__globals__["__name__"].startswith("torch_geometric.")
         for name in methods
     )
+
+
+@tracers.while_tracing
+def has_our_ties(reduce: str, device: torch.device) -> bool:
+    return reduce not in ("max", "min") or conventions.shares_ties(device)
+
+
+@tracers.while_tracing
+def has_our_leaky_relu(device: torch.device) -> bool:
+    return conventions.has_our_leaky_relu(device)
 
 
 def reduction_of(layer: Any, kind: type[nn.MessagePassing]) -> str | None:

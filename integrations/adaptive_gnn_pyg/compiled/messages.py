@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from adaptive_gnn.lazy import calls
+from adaptive_gnn.lazy.settling import settled
+from adaptive_gnn.ops.conventions import setting_of
 from adaptive_gnn.ops.expression import load, rounded
 from adaptive_gnn.ops.operator import FLOATS
 from cupy_kernels.computation import Expr
@@ -55,6 +58,11 @@ def _is_plain(value: Any) -> bool:
     return type(value) is torch._subclasses.FakeTensor and value.layout is torch.strided
 
 
+def _is_for_inductor() -> bool:
+    backend = InstructionTranslator.current_tx().output.compiler_fn
+    return getattr(backend, "_compiler_name", None) == "inductor"
+
+
 def _step(node: Node) -> calls.Step | None:
     """An element-wise operation that is not in place."""
     if node.op not in ("call_function", "call_method"):
@@ -67,8 +75,11 @@ def _step(node: Node) -> calls.Step | None:
         return None
     if not all(_is_plain(t) and t.dtype in FLOATS for t in map(example, step.operands)):
         return None
-    constants = step.constants_for(example(step.operands[0]).dtype)
-    return None if constants is None else step._replace(constants=constants)
+    like = example(step.operands[0])
+    setting = setting_of(like.dtype, like.device, _is_for_inductor())
+    step = settled(step, node.target, node.args, dict(node.kwargs), setting)
+    constants = step and step.constants_for(like.dtype)
+    return None if step is None or constants is None else step._replace(constants=constants)
 
 
 def _reads_values(user: Node) -> bool:

@@ -107,7 +107,7 @@ def _projected_sage(layer: Any, edges: custom.Edges, reduce: str, x: Tensor) -> 
 
 def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
     sides = inputs.sides(layer, x, edge_index, size)
-    if sides is None:
+    if sides is None or not inputs.has_our_ties(reduce, edge_index.device):
         return None
     x_src, x_dst, num_dst = sides
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst)
@@ -123,7 +123,7 @@ def sage(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> 
 
 def gin(layer: Any, reduce: str, x: Any, edge_index: Any, size: Any = None) -> Any:
     sides = inputs.sides(layer, x, edge_index, size)
-    if sides is None:
+    if sides is None or not inputs.has_our_ties(reduce, edge_index.device):
         return None
     (x_src, x_dst, num_dst), eps, net = sides, layer.eps, layer.nn
     edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst)
