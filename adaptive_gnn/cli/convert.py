@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="INPUT.NAME=VALUE",
         help="how to read a file, such as edges.header=no; INPUT is edges, features or labels, and "
-        "NAME is encoding, delimiter, skip_rows, comments, header, columns, ids, first_id, key, "
-        "decimal or dtype",
+        "NAME is encoding, delimiter, skip_rows, comments, header, columns, ids, first_id, kinds, "
+        "key, decimal or dtype",
     )
 
 

@@ -198,6 +198,11 @@ def _finite(key: str, values: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndar
             f"{key}{bad[0].tolist()} is {values[tuple(bad[0])]}; "
             f"expected a finite {converted.dtype}"
         )
+    if values.dtype.kind in "iu" and len(bad := np.argwhere(converted != values)):
+        raise DatasetError(
+            f"{key}{bad[0].tolist()} is {values[tuple(bad[0])]}, which {converted.dtype} would "
+            f"round; rescale {key!r}, or save it as {converted.dtype}"
+        )
     return converted
 
 

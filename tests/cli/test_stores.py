@@ -11,7 +11,7 @@ from tests.support.stores import flip_bit, table_file
 def edges(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "edges.csv").write_text("ann;bob;1\ncy;di;2\n")
-    (tmp_path / "x.csv").write_text("id,a\ndi,4\ncy,3\nbob,2\nann,1\n")
+    (tmp_path / "x.csv").write_text("id,a,label\ndi,0,4\ncy,0,3\nbob,0,2\nann,0,1\n")
     return "edges.csv"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from adaptive_gnn import checks
-from adaptive_gnn.storage.conversion import intake, layout, reversal, writing
+from adaptive_gnn.storage.conversion import intake, layout, removals, reversal, writing
 from adaptive_gnn.storage.conversion.nodes import find_nodes
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
@@ -66,8 +66,12 @@ def convert(
         seen = intake.take_edges(space, edges)
         tables = {role: intake.take_rows(space, rows, role) for role, rows in sources.items()}
         nodes = find_nodes(space, edges, seen, tables, stated)
-        ends = _with_reverses(space, nodes.ends, edges, undirected)
-        if reorder and seen.count:
+        ends, has_edges = nodes.ends, seen.count > 0
+        if edges.changes is not None:
+            ends = removals.remaining(space, ends, edges.changes(), edges.implied == "links")
+            has_edges = len(ends) > 0
+        ends = _with_reverses(space, ends, edges, undirected)
+        if reorder and has_edges:
             order = layout.choose_order(space, ends, nodes.count)
         else:
             order = np.arange(nodes.count, dtype=np.int32)

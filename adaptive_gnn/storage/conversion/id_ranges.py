@@ -43,6 +43,9 @@ def plain_range(
         if high < nodes.stop - 1:
             fault = f"{source.name} has {count:,} rows, but the last node with an edge is {high:,}"
             if not source.is_array:
+                if source.place == "line" and high == nodes.stop - 2:
+                    role = next(role for role, table in tables.items() if table is positional)
+                    fault += f"; if the first row is a header, set the option {role}.header=yes"
                 raise InputError(f"{fault}; if the rest have no edges, set num_nodes")
             tell(f"{fault}; the rest are stored as nodes without edges")
         return nodes

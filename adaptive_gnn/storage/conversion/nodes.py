@@ -42,6 +42,7 @@ def find_nodes(
     space: Workspace, edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
 ) -> Nodes:
     keyed = {role: table for role, table in tables.items() if table.source.keyed}
+    _check_headers(edges, ends, tables, stated)
     plain = plain_range(space, edges, ends, tables, stated)
     if plain is not None:
         space.require(len(plain))
@@ -53,6 +54,11 @@ def find_nodes(
         discard(ends.pieces)
         keys = dict(zip(keyed, named.numbers[1:], strict=True))
         nodes = Nodes(named.num_nodes, named.numbers[0], {**keys}, named.names)
+    if edges.check_kinds is not None:
+        columns = ((ids[end::2] for ids in nodes.ends) for end in range(2))
+        edges.check_kinds(*(used_ids(column, nodes.count) for column in columns))
+    for role, table in keyed.items():
+        _check_keyed_header(nodes, role, table, stated)
     if stated not in (None, nodes.count):
         raise InputError(f"num_nodes is {stated:,}, but {nodes.count:,} nodes are named")
     for role, table in tables.items():
@@ -71,6 +77,37 @@ def find_nodes(
             "store.names gives the input's own name for each number"
         )
     return nodes
+
+
+def _check_headers(
+    edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
+) -> None:
+    """A header that is taken for a row would shift every other row by one node."""
+    counts = [table.count for table in tables.values() if not table.source.header_doubt]
+    if stated is not None or counts:
+        expected = counts[0] if stated is None else stated
+    elif ends.count and not ends.has_text:
+        first = int(ends.low[0] > 0) if edges.first_id is None else edges.first_id
+        expected = int(ends.high[0]) + 1 - first
+    else:
+        return
+    for table in tables.values():
+        source, is_known = table.source, stated is not None or counts
+        if source.header_doubt and table.count > expected and (is_known or not source.keyed):
+            raise InputError(
+                f"{source.name} has {table.count:,} rows for {expected:,} nodes; "
+                f"{source.header_doubt}"
+            )
+
+
+def _check_keyed_header(nodes: Nodes, role: str, table: SeenRows, stated: int | None) -> None:
+    """As a row, a header is for a node that has another row, or that no edge has."""
+    if not table.source.header_doubt:
+        return
+    node = next(iter(nodes.keys[role]))[0]
+    is_repeated = sum(np.count_nonzero(ids == node) for ids in nodes.keys[role]) > 1
+    if is_repeated or (stated is None and not any(node in ids for ids in nodes.ends)):
+        raise InputError(f"{table.source.name}: {table.source.header_doubt}")
 
 
 def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:

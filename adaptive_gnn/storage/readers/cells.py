@@ -26,7 +26,6 @@ _AS_FLOAT = (
 )
 _MILLIONS = re.compile(r"\d{1,3}(\.\d{3}){2}")
 _DIGITS = "^-?[0-9]+$"
-_WHOLE = re.compile(r"[-+]?0*([0-9]+)(?:[.,]0*)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -74,6 +73,15 @@ def to_ids_in(allowed: range, cells: Any, blame: Blame) -> np.ndarray:
     return ids
 
 
+def to_changes(cells: Any, width: int, blame: Blame) -> np.ndarray:
+    """Rows of +1 or -1 and a time, which is 0 where the ``width`` is 1."""
+    values = _parse(pc.utf8_ltrim(cells, "+"), cells, pa.float64(), "is not a number", blame)
+    if (wrong := abs(values[::width]) != 1).any():
+        index = _first(wrong) * width
+        raise blame(index, f"{shown(cells[index].as_py())} neither adds (+1) nor removes (-1)")
+    return np.pad(values.reshape(-1, width), ((0, 0), (0, 2 - width)))
+
+
 def find_decimal(sample: list[str], delimiter: str, source: str, options: Options) -> str:
     if options.decimal:
         return options.decimal
@@ -91,10 +99,11 @@ def find_decimal(sample: list[str], delimiter: str, source: str, options: Option
 
 def to_numbers(
     cells: Any, dtype: str | None, decimal: str, options: Options, blame: Blame
-) -> np.ndarray:
-    """Without a ``dtype``, int64 if all are whole and otherwise float32."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Without a ``dtype``, int64 if all are whole and otherwise float32; and the same unrounded."""
     if dtype in (None, "int64") and (dtype or matches(cells, _DIGITS).all()):
-        return _parse(cells, cells, pa.int64(), "is not a whole number of 64 bits", blame)
+        whole = _parse(cells, cells, pa.int64(), "is not a whole number of 64 bits", blame)
+        return whole, whole
     written = cells
     if decimal == ",":  # swapped, so that a point is a fault as well
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
@@ -110,21 +119,7 @@ def to_numbers(
         raise blame(
             index, f"{shown(written[index].as_py())} is too large for {values.dtype}; {hint}"
         )
-    return values
-
-
-def find_rounded(
-    cells: Any, values: np.ndarray, options: Options, blame: Blame
-) -> InputError | None:
-    """The error for the first whole number that float32 would change, as a large class's id."""
-    sizes = abs(values.astype(np.float32))
-    large = np.flatnonzero(sizes >= 2**24)
-    for index, cell in zip(large.tolist(), cells.take(large).to_pylist(), strict=True):
-        if (whole := _WHOLE.fullmatch(cell)) and int(whole[1]) != int(sizes[index]):
-            hint = options.hint("dtype", "float64", "float32")
-            why = "would be rounded, since other values are not integers and all become float32"
-            return blame(index, f"{shown(cell)} {why}; {hint}")
-    return None
+    return values, exact
 
 
 def _parse(cells: Any, written: Any, kind: Any, why: str, blame: Blame) -> np.ndarray:

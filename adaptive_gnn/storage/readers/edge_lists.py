@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from adaptive_gnn.storage.readers import cells, lookalikes, tables
 from adaptive_gnn.storage.readers.edge_tables import table_edges
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
@@ -40,11 +44,10 @@ def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
             )
             break
     edges = table_edges(table)
-    if table.may_have_numbered_header:
-        tell(
-            f"{path}: its first row is taken as an edge from 0 to 1; if it numbers the columns, "
-            f"as pandas does, {options.hint('header', 'yes')}"
-        )
+    in_doubt = tables.may_have_numbered_header(table) and not table.comments
+    if in_doubt and not lookalikes.begins_with_an_edge(table, is_spaced=table.delimiter == " "):
+        next(edges.pieces())  # a plain fault in the first rows says more
+        raise InputError(f"{path}: {tables.numbered_header_doubt(table)}")
     return edges
 
 
@@ -89,7 +92,22 @@ def _konect(path: Path, options: Options, kind: str, top: list[tuple[int, str]])
     count, num_nodes = (
         (int(counts[1]), max(int(counts[2]), int(counts[3]))) if counts else (None, None)
     )
-    return numbered_edges(path, options, top[0][0], 1, num_nodes, count, kind == "sym")
+    number, banner = top[0]
+    used = (2, 3) if "dynamic" in banner.lower() else ()
+    edges = numbered_edges(path, options, number, 1, num_nodes, count, kind == "sym", used=used)
+    if not used:
+        return edges
+    fixed = replace(options, skip_rows=number, header=False, delimiter=" ")
+    return replace(edges, changes=partial(_changes, path, fixed))
+
+
+def _changes(path: Path, options: Options) -> Iterator[np.ndarray]:
+    """The third column of a dynamic network adds or removes an edge, and the fourth says when."""
+    table = TextTable(path, options)
+    if table.sample and table.width < 3:
+        raise InputError(f"{path} is a dynamic network, but has no third column of +1 and -1")
+    for chosen, blame in table.cells_of(range(2, min(table.width, 4))):
+        yield cells.to_changes(chosen, min(table.width, 4) - 2, blame)
 
 
 def numbered_edges(
@@ -101,13 +119,14 @@ def numbered_edges(
     count: int | None,
     symmetric: bool = False,
     delimiter: str = " ",
+    used: Sequence[int] = (),
 ) -> Edges:
     """The edges of a format that fixes the range of its ids, and perhaps the number of its rows."""
     options.allow_only(str(path), "encoding", "skip_rows", "columns", "comments")
     fixed = replace(options, skip_rows=last_skipped, header=False, delimiter=delimiter)
-    table = TextTable(path, replace(fixed, columns=options.columns or ("1", "2")))
+    table = TextTable(path, replace(fixed, columns=options.columns or ("1", "2"), kinds="one"))
     table.id_range = range(first_id, 2**63 if num_nodes is None else first_id + num_nodes)
-    edges = table_edges(table)
+    edges = table_edges(table, used)
 
     def pieces() -> Iterator[Ids]:
         found = 0

@@ -9,6 +9,7 @@ from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import InputError, shown
 
 _MOST_TITLES = 30
+_MANY_FRACTIONS = 20
 _SUFFIX = "(node|vertex)?(id|name|index)?"
 _STEM = "(node|vertex|id|nodeid|user|userid|protein|gene|txid|numericid|v|n)"
 _SOURCE = re.compile(f"(source|src|from|origin|start|head|sender|u){_SUFFIX}|{_STEM}[1a]")
@@ -17,6 +18,9 @@ _TARGET = re.compile(
 )
 _INDEX = re.compile("index|indexlevel0|unnamed0|")
 _KEY = re.compile(f"(node|vertex)(id|name|index|idx)?|id|nid|name|key|{_INDEX.pattern}")
+_PLACEHOLDER = re.compile(rf"(v|x|c|f|col|column|field|var)?\d+|{_INDEX.pattern}")
+_LABEL = re.compile(r"(node|ml|true|class|target)?(labels?|class(es)?|targets?)(id|idx|index|\d+)?")
+_GOODS = re.compile(f"(item|movie|product|book|song|track|artist|tag|business|game|video){_SUFFIX}")
 _AS_OFTEN_TIMES = re.compile("start|end")
 _MISSING = re.compile(r"|-|\?|na|n/a|nan|null|none|[-+]?inf(inity)?|#.*", re.IGNORECASE)
 
@@ -28,17 +32,49 @@ def _named(pattern: re.Pattern[str], names: list[str]) -> list[int]:
 
 def endpoint_columns(names: list[str]) -> list[int] | None:
     """The source's and the destination's, where the names leave no doubt."""
-    if _is_numbered_frame(names):
-        return [1, 2]
     sources, targets = _named(_SOURCE, names), _named(_TARGET, names)
     if max(_named(_AS_OFTEN_TIMES, names), default=0) > 2:
         return None
     return sources + targets if len(sources) == len(targets) == 1 else None
 
 
+def label_columns(names: list[str]) -> list[int]:
+    """Those named like labels. ``y`` is not among them, since it is as often a coordinate."""
+    return _named(_LABEL, names)
+
+
+def are_goods(name: str) -> bool:
+    """Whether it names what users rate or buy."""
+    return bool(_named(_GOODS, [name]))
+
+
+def count_columns(row: list[str]) -> bool:
+    """Whether it is 0, 1, 2 ..., perhaps before a delimiter that ends the line."""
+    cells = row[:-1] if row[-1:] == [""] else row
+    return bool(cells) and cells == [str(number) for number in range(len(cells))]
+
+
+def are_placeholders(names: list[str]) -> bool:
+    """Whether a program made them up, as 0, 1, 2 or V1, V2, V3, perhaps beside an index."""
+    return len(_named(_PLACEHOLDER, names)) == len(names)
+
+
 def _is_numbered_frame(names: list[str]) -> bool:
-    """As pandas saves two columns without names, after its index."""
-    return names == ["", "0", "1"]
+    """As pandas saves columns without names, after its index."""
+    return is_index(names[0]) and len(names) > 2 and count_columns(names[1:])
+
+
+def _is_numbered_header(rows: list[list[str]], role: str) -> bool:
+    """Whether a first row of 0, 1, 2 ... is written unlike all the cells of one of its columns."""
+    if len(rows) < 3 or not count_columns(rows[0]):
+        return False
+    for cells in zip(*rows[1:], strict=False):
+        if not any(is_number(cell) or _MISSING.fullmatch(cell) for cell in cells):
+            return True
+        keeps_points = len(cells) > _MANY_FRACTIONS or any(cell.endswith(".0") for cell in cells)
+        if role == "edges" and keeps_points and all("." in cell for cell in cells):
+            return True
+    return False
 
 
 def is_index(name: str) -> bool:
@@ -56,6 +92,8 @@ def find_header(
     """The position of the header among the first rows. Whatever is above it is a title."""
     if options.header is not None:
         return 0 if options.header else None
+    if _is_numbered_header(rows, options.role):
+        return 0
     full = [row for row in rows if len(row) == width]
     later = full[max(1, len(full) // 2) :]
     numeric = [i for i in range(width) if 2 * sum(is_number(row[i]) for row in later) > len(later)]

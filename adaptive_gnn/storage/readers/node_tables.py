@@ -7,21 +7,22 @@ from collections.abc import Callable, Iterator
 
 from adaptive_gnn.storage.readers import headers, tables
 from adaptive_gnn.storage.readers.fields import is_number
+from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import InputError, Piece, Rows, listing, tell
 from adaptive_gnn.storage.readers.tables import Table, title
 
 _SOME_ID = re.compile(r"([\W_]id|Id|ID)$")
 
 
-def table_rows(table: Table) -> Rows:
+def table_rows(table: Table, other: Options | None = None) -> Rows:
+    """``other`` are the options of the other role, if this file gives both features and labels."""
+    doubt = tables.numbered_header_doubt(table) if tables.may_have_numbered_header(table) else None
     key = _key(table)
-    ids = [] if key is None else [key, *headers.key_columns(table.header or [])]
-    columns = tables.resolve(table, table.options.columns or ())
-    columns = columns or [column for column in tables.filled(table) if column not in ids]
+    if doubt and key is None and table.width > 2:
+        raise InputError(f"{table.name}: {doubt}")
+    columns = tables.resolve(table, table.options.columns or ()) or _values(table, key, other)
     if not columns:
         raise InputError(f"{table.name} has no column of values")
-    if key is None and table.header is None:
-        _check_first_row(table)
     width, dtype = table.value_type(columns)
     shape = () if width == 1 and table.options.role == "labels" else (width,)
     rival = _rival_key(table, key)
@@ -48,10 +49,40 @@ def table_rows(table: Table) -> Rows:
         dtype,
         table.count,
         keyed=key is not None,
+        header_doubt=doubt,
         place=table.place,
         reader_bytes=table.reader_bytes(columns),
         unused=tables.unused(table, [key, *columns]),
     )
+
+
+def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
+    """The columns of this role, where the user names none. A label is never a feature unasked."""
+    names, role = table.header or [], table.options.role
+    ids = [] if key is None else [key, *headers.key_columns(names)]
+    taken = tables.resolve(table, other.columns or ()) if other else []
+    free = [column for column in tables.filled(table) if column not in ids + taken]
+    labels = [column for column in headers.label_columns(names) if column in free]
+    if taken and role == "features":
+        return free
+    named = {names[column].lower(): column for column in free if names}
+    # Beside x, y may be a coordinate, unless the two must give a feature and a label.
+    if not labels and "y" in named and ("x" not in named or (other and len(free) == 2)):
+        labels = [named["y"]]
+    if other is None:
+        chosen = labels if role == "labels" else [c for c in free if c not in labels]
+        return chosen or free
+    if not labels and taken and len(free) == 1:
+        labels = free
+    stems = {names[column].rstrip("0123456789") for column in labels if names}
+    if not labels or len(stems) > 1 or (labels == free and not taken):
+        known = listing(title(table, column) for column in free or taken)
+        raise InputError(
+            f"{table.name} gives both features and labels; which of the columns {known} is the "
+            "label? set the option labels.columns=COLUMN, and the others are the features; a "
+            "column is both if features.columns names it too"
+        )
+    return labels if role == "labels" else [column for column in free if column not in labels]
 
 
 def _key(table: Table) -> int | None:
@@ -62,15 +93,20 @@ def _key(table: Table) -> int | None:
     if len(tables.filled(table)) < 2:
         return None
     if named := headers.key_columns(table.header or []):
-        if len(named) > 1:
+        if any(row[column] != row[named[0]] for row in table.sample for column in named):
             known = listing(title(table, column) for column in named)
             raise InputError(f"{table.name}: which of the columns {known} names the node? {hint}")
-        return named[0]
+        return min(named, key=lambda column: headers.is_index((table.header or [])[column]))
     for column in tables.filled(table) if table.header else [0]:
         if _mostly_differ(table, column, lambda cell: not is_number(cell) and cell[:1] not in "[{"):
             return column
     like_ids = [i for i, name in enumerate(table.header or []) if _SOME_ID.search(name)]
+    labels = headers.label_columns(table.header or [])
     for column in [*like_ids, 0]:
+        # Some of 0.0, 0.5, 1.0 are whole, but not because they are ids.
+        in_floats = all(re.search("[.,]", row[column]) for row in table.sample)
+        if column in labels or (in_floats and not tables.whole_numbers(table, column)):
+            continue
         if _mostly_differ(table, column, tables.is_whole):
             tell(
                 f"{table.name}: column {title(table, column)} is taken as the node of each row; "
@@ -97,7 +133,7 @@ def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:
     if key is not None and table.header and not headers.is_index(table.header[key]):
         return None
     rivals = []
-    for column in others:
+    for column in set(others).difference(headers.label_columns(table.header or [])):
         ids = tables.whole_numbers(table, column)
         if ids and min(ids) >= 0 and len(set(ids)) == len(ids):
             agrees = tables.counts_rows(ids) if key is None else _follows(ids, table, key)
@@ -108,12 +144,3 @@ def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:
 def _follows(ids: list[int], table: Table, key: int) -> bool:
     keys = tables.whole_numbers(table, key)
     return not keys or len({id - other for id, other in zip(ids, keys, strict=True)}) == 1
-
-
-def _check_first_row(table: Table) -> None:
-    """A data frame without names for its columns is saved with their numbers as its header."""
-    options = table.options
-    counting = table.sample[:1] == [[str(i) for i in range(table.width)]]
-    if counting and table.width > 2 and options.header is None:
-        hint = options.hint("header", "yes", "no")
-        raise InputError(f"{table.name}: its first row counts from 0 as a header might; {hint}")

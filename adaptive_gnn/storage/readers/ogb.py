@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +22,13 @@ from adaptive_gnn.storage.readers.sources import (
     tell,
 )
 
-# OGB's own loader adds the reverse of every edge of these. Their folders do not say so.
-_BOTH_WAYS = ("products", "proteins", "ppa", "collab", "ddi")
-_ONE_WAY = ("arxiv", "citation2", "wikikg2")
+# The datasets in text, by their names and those of their downloads. OGB's own loader adds the
+# reverse of every edge of the first ones, and their folders do not say so.
+_FOLDER = r"(ogb[nl]_)?({})(_v\d+)?(_pyg|_dgl)?"
+_BOTH_WAYS = re.compile(_FOLDER.format("products|proteins|ppa|ppassoc|collab|ddi"))
+_ONE_WAY = re.compile(_FOLDER.format("arxiv|citation2?|wikikg2?"))
+# Their numbers of nodes, which a renamed folder keeps: products, proteins, ppa, collab and ddi.
+_BOTH_WAYS_NODES = (2_449_029, 132_534, 576_289, 235_868, 4_267)
 _HETEROGENEOUS = ("triplet-type-list.csv.gz", "edge_index_dict.npz")
 
 
@@ -92,13 +98,15 @@ def _text(raw: Path, undirected: bool) -> Dataset:
 
 
 def _directed_as_in_ogb(edges: Edges, raw: Path, undirected: bool) -> Edges:
-    folder = raw.resolve().parent.name.lower().replace("-", "_")
-    name = (
-        folder.removeprefix("ogbn_").removeprefix("ogbl_").removesuffix("_pyg").removesuffix("_dgl")
-    )
-    if name in _BOTH_WAYS:
+    # Through a link, either its name or its target's may tell.
+    folders = Path(os.path.abspath(raw)).parent, raw.resolve().parent
+    names = [folder.name.lower().replace("-", "_") for folder in folders]
+    if any(map(_ONE_WAY.fullmatch, names)):
+        return edges
+    is_published = edges.num_nodes in _BOTH_WAYS_NODES and any(folders[1].glob("RELEASE_v*.txt"))
+    if is_published or any(map(_BOTH_WAYS.fullmatch, names)):
         return replace(edges, implied="all")
-    if name not in _ONE_WAY and not undirected:
+    if not undirected:
         tell(
             f"{raw} does not say whether its graph is undirected, so each edge is stored as "
             "listed; ask for undirected to add the reverse ones"

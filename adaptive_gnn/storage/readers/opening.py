@@ -62,15 +62,18 @@ def _array(value: Any, name: str, options: Options) -> arrays.Array:
     return npy.npy_array(Path(value)) if is_path(value) else arrays.in_memory(value, name)
 
 
-def _open_rows(value: Any, options: Options) -> Rows:
+def _open_rows(value: Any, options: Options, other: Options | None = None) -> Rows:
     kind = _kind(Path(value)) if is_path(value) else "array"
     if kind in ("array", "npy"):
         rest = replace(options, key=None) if options.by_position else options
-        return arrays.array_rows(_array(value, options.role, rest))
+        rows = arrays.array_rows(_array(value, options.role, rest))
+        return replace(rows, order_is_stated=options.by_position)
     from adaptive_gnn.storage.readers import node_tables, parquet, text
 
     reader = parquet.ParquetTable if kind == "parquet" else text.TextTable
-    return node_tables.table_rows(reader(Path(value), options))
+    options = options.sharing_a_file_with(other) if other else options
+    rows = node_tables.table_rows(reader(Path(value), options), other)
+    return replace(rows, order_is_stated=options.by_position)
 
 
 def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
@@ -123,10 +126,14 @@ def _open_dataset(graph: Any, options: Options, undirected: bool, scratch: Path)
     return dataset
 
 
+def _is_same_file(first: Any, second: Any) -> bool:
+    return is_path(first) and is_path(second) and Path(first).samefile(second)
+
+
 def _tell_unused(tables: Collection[Rows]) -> None:
     """One file may give both features and labels, and then leaves out what neither takes."""
-    for name in dict.fromkeys(table.name for table in tables):
-        first, *others = (table.unused for table in tables if table.name == name)
+    for path, name in {os.path.realpath(table.name): table.name for table in tables}.items():
+        first, *others = (table.unused for table in tables if os.path.realpath(table.name) == path)
         tell_left_out(name, (first[c] for c in first if all(c in other for other in others)))
 
 
@@ -143,8 +150,8 @@ def open_inputs(
     tables = {}
     for role, value in given.items():
         if value is not None:
-            tables[role] = _open_rows(value, parsed[role])
-            tables[role].order_is_stated = parsed[role].by_position
+            twins = (parsed[r] for r, v in given.items() if r != role and _is_same_file(v, value))
+            tables[role] = _open_rows(value, parsed[role], next(twins, None))
             continue
         parsed[role].allow_only(f"this conversion, which was given no {role}")
         if role in dataset.values:

@@ -27,6 +27,7 @@ class Options:
     columns: tuple[str, ...] | None = None
     ids: str | None = None
     first_id: int | None = None
+    kinds: str | None = None
     key: str | None = None
     decimal: str | None = None
     dtype: str | None = None
@@ -37,6 +38,12 @@ class Options:
 
     def hint(self, name: str, *values: str) -> str:
         return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
+
+    def sharing_a_file_with(self, other: Options) -> Options:
+        """How a file is read need be said only once for its features and its labels."""
+        unset = (f.name for f in fields(self) if getattr(self, f.name) is None)
+        shared = {name: getattr(other, name) for name in unset if name not in ("columns", "dtype")}
+        return replace(self, **shared)
 
     def allow_only(self, source: str, *names: str) -> None:
         for field in fields(self)[1:]:
@@ -86,7 +93,10 @@ _COMMON = {
     "columns": _columns,
     "ids": _one_of({"text": "text"}),
 }
-_FOR_EDGES = _COMMON | {"first_id": _one_of({"0": 0, "1": 1})}
+_FOR_EDGES = _COMMON | {
+    "first_id": _one_of({"0": 0, "1": 1}),
+    "kinds": _one_of({"one": "one", "two": "two", "1": "one", "2": "two"}),
+}
 _FOR_VALUES = _COMMON | {
     "key": str,
     "decimal": _one_of({"point": ".", "comma": ","}),

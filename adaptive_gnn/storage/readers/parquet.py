@@ -58,7 +58,7 @@ class ParquetTable:
     place = "row"
 
     def __init__(self, path: Path, options: Options) -> None:
-        options.allow_only(str(path), "columns", "key")
+        options.allow_only(str(path), "columns", "key", "kinds")
         self.name, self.options = str(path), options
         self._files = _parts(path) if path.is_dir() else [path]
         self.count: int | None = 0

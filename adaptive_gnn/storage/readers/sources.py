@@ -15,6 +15,8 @@ PIECE_BYTES = 1 << 20
 
 # Node ids: int64, or names in UTF-8 with a NUL between each two.
 Ids: TypeAlias = np.ndarray | bytes
+# Given which nodes are sources and which are destinations, it raises if they may be of two kinds.
+KindCheck: TypeAlias = Callable[[np.ndarray, np.ndarray], None]
 
 
 class InputError(ValueError):
@@ -58,6 +60,9 @@ class Edges:
     is_array: bool = False
     # Which edges stand for their reverse as well: all but self loops, or all.
     implied: Literal["none", "links", "all"] = "none"
+    # Where rows remove edges too: for each piece, each row's +1 or -1 and its time.
+    changes: Callable[[], Iterator[np.ndarray]] | None = None
+    check_kinds: KindCheck | None = None
     reader_bytes: int = 0
 
 
@@ -80,6 +85,8 @@ class Rows:
     keyed: bool = False
     # Whether the user or the format says that the rows are in the order of the ids.
     order_is_stated: bool = False
+    # Why the first row may be a header, and the option that settles it.
+    header_doubt: str | None = None
     is_array: bool = False
     torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
     place: str = "row"

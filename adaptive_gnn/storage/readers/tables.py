@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from adaptive_gnn.storage.readers import headers
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import (
     Ids,
@@ -103,6 +104,24 @@ def whole_numbers(table: Table, column: int) -> list[int]:
     return [int(float(row[column])) for row in table.sample]
 
 
+def may_have_numbered_header(table: Table) -> bool:
+    """Whether the first row is 0, 1, 2 ..., as pandas heads columns without names."""
+    unsettled = table.header is None and table.options.header is None
+    first = table.sample[0] if table.sample and not table.options.skip_rows else []
+    return unsettled and headers.count_columns(first)
+
+
+def numbered_header_doubt(table: Table) -> str:
+    role = table.options.role
+    return (
+        f"its first row, {shown(','.join(table.sample[0]))}, is likely the header that pandas "
+        f"writes above columns without names; to skip it, {table.options.hint('header', 'yes')}, "
+        f"or if it is data {role}.header=no"
+    )
+
+
 def counts_rows(numbers: list[int]) -> bool:
     """Whether they run 0, 1, 2 ... or 1, 2, 3 ..."""
-    return any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
+    return numbers[:1] in ([0], [1]) and numbers == list(
+        range(numbers[0], numbers[0] + len(numbers))
+    )

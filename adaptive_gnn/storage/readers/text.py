@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from adaptive_gnn.storage.readers import cells, fields
-from adaptive_gnn.storage.readers.headers import endpoint_columns, find_header
+from adaptive_gnn.storage.readers import cells, fields, tables
+from adaptive_gnn.storage.readers.headers import are_goods, endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
+from adaptive_gnn.storage.readers.rounding import Rounding
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, tell
 
 # Measured: Arrow's libraries, the pandas that they import, and one batch of lines.
@@ -44,6 +45,8 @@ class TextTable:
         self.name, self.options, self._path = str(path), options, path
         integers = whole_numbers_stay or options.role == "labels"
         self._dtype = options.dtype or (None if integers else "float32")
+        # OGB's own loader rounds to float32.
+        self._may_round = options.dtype is not None or whole_numbers_stay
         self._last_skipped = options.skip_rows or 0
         self.comments: list[tuple[int, str]] = []  # those above the table
         self._blank = _blank(options.delimiter or ",;| ")
@@ -56,9 +59,9 @@ class TextTable:
             raise InputError(f"{path} holds no data")
         if options.decimal == "," and not any(re.search(r'[\t;| "]', t.strip()) for t in texts):
             delimiter = delimiter or "\t"  # one column
-        self._delimiter = delimiter or fields.find_delimiter(texts, self.name, options)
-        self._blank = _blank(self._delimiter)
-        rows = [fields.split_line(text, self._delimiter) or [text] for text in texts]
+        self.delimiter = delimiter or fields.find_delimiter(texts, self.name, options)
+        self._blank = _blank(self.delimiter)
+        rows = [fields.split_line(text, self.delimiter) or [text] for text in texts]
         self.width = fields.usual_width(list(rows))[0] or 2
         self._first_line = numbers[0] if numbers else 0
         index = find_header(rows, numbers, self.width, self.name, options)
@@ -82,14 +85,9 @@ class TextTable:
     def _header_in_comment(self) -> list[str] | None:
         """As SNAP and ``numpy.savetxt`` write it."""
         text = self.comments[-1][1].lstrip("#% \t") if self.comments else ""
-        names = fields.split_line(text, self._delimiter) or []
-        return names if len(names) == self.width and endpoint_columns(names) else None
-
-    @property
-    def may_have_numbered_header(self) -> bool:
-        unsettled = self.header is None and self.options.header is None and not self.comments
-        counting = [str(column) for column in range(self.width)]
-        return unsettled and self._delimiter == "," and self.sample[:1] == [counting]
+        names = fields.split_line(text, self.delimiter) or []
+        is_known = endpoint_columns(names) or any(map(are_goods, names[1:2]))
+        return names if len(names) == self.width and is_known else None
 
     def _first_lines(self) -> tuple[list[int], list[str]]:
         numbers: list[int] = []
@@ -119,7 +117,7 @@ class TextTable:
             yield lines.where(~is_comment), lines.where(is_comment)
 
     def _check_comment(self, number: int, text: str) -> None:
-        row = fields.split_line(text, self._delimiter)
+        row = fields.split_line(text, self.delimiter)
         if self.options.comments is None and row and len(row) == self.width:
             raise InputError(
                 f"{self.name}, line {number}: {shown(text)} could be a comment or a row; "
@@ -142,7 +140,7 @@ class TextTable:
                 )
             if not len(lines.numbers):
                 continue
-            rows = fields.split_lines(lines, self._delimiter, self.name)
+            rows = fields.split_lines(lines, self.delimiter, self.name)
             widths = pc.list_value_length(rows).to_numpy()
             if (widths != self.width).any():
                 index = int((widths != self.width).argmax())
@@ -165,6 +163,9 @@ class TextTable:
             batch = batch.take((np.arange(0, len(batch), self.width)[:, None] + columns).ravel())
         return batch, partial(self._blame, numbers, columns)
 
+    def cells_of(self, columns: Sequence[int]) -> Iterator[tuple[Any, cells.Blame]]:
+        return (self._take(batch, numbers, columns) for batch, numbers in self._batches())
+
     def _blame(
         self, numbers: np.ndarray, columns: Sequence[int], index: int, why: str
     ) -> InputError:
@@ -179,13 +180,12 @@ class TextTable:
 
     def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
         numbers_only = all(cells.are_numbers(self._sampled([column])) for column in columns)
-        for batch, numbers in self._batches():
-            ends, blame = self._take(batch, numbers, columns)
+        for ends, blame in self.cells_of(columns):
             if self.id_range is not None:
                 yield cells.to_ids_in(self.id_range, ends, blame)
                 continue
             ids = cells.to_ids(ends, numbers_only, self.options, blame)
-            if self.header and isinstance(ids, bytes):
+            if self.header and len(columns) == 2 and isinstance(ids, bytes):
                 again = [pc.equal(ends[i::2], self.header[columns[i]]) for i in range(2)]
                 if (index := pc.index(pc.and_(*again), True).as_py()) >= 0:
                     raise blame(2 * index, "the header again, as where two files were joined")
@@ -197,6 +197,8 @@ class TextTable:
     def _check_two_columns(self) -> None:
         rows = [",".join(row) for row in self.sample]
         if self.header is None and all(re.fullmatch(r"-?\d+,\d+", row) for row in rows):
+            if tables.may_have_numbered_header(self):
+                raise InputError(f"{self.name}: {tables.numbered_header_doubt(self)}")
             raise InputError(
                 f"{self.name}: {shown(rows[0])} could be two numbers or one; "
                 f"{self.options.hint('delimiter', 'comma')} or {self.options.role}.decimal=comma"
@@ -204,21 +206,23 @@ class TextTable:
 
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         options = self.options
-        decimal = cells.find_decimal(self._sampled(columns), self._delimiter, self.name, options)
-        if key is None and self.width == 2 and self._delimiter == "," and not options.delimiter:
+        decimal = cells.find_decimal(self._sampled(columns), self.delimiter, self.name, options)
+        if key is None and self.width == 2 and self.delimiter == "," and not options.delimiter:
             self._check_two_columns()
         numbers_only = key is not None and cells.are_numbers(self._sampled([key]))
-        rounded, has_floats = None, False
+        rounding, has_floats = Rounding(len(columns), options), False
         for batch, numbers in self._batches():
             chosen, blame = self._take(batch, numbers, columns)
-            values = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
-            if self._dtype is None and options.role == "labels":
-                rounded = rounded or cells.find_rounded(chosen, values, options, blame)
+            values, exact = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
+            if not self._may_round:
+                rounding.see(chosen, exact, blame)
                 has_floats |= values.dtype.kind == "f"
-                if rounded and has_floats:
-                    raise rounded
+                if rounding.changed and has_floats:
+                    raise rounding.changed
             if key is None:
                 yield Piece(values)
                 continue
             keys, blame = self._take(batch, numbers, [key])
             yield Piece(values, cells.to_ids(keys, numbers_only, options, blame), numbers)
+        if has_floats and (flattened := rounding.flattened()):
+            raise flattened

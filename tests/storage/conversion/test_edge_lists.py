@@ -50,10 +50,10 @@ def read(path, **options):
         "0 1 0,5\n1 2 1,5\n2 0 2,5\n",
         "0 1 {'a': 1, 'b': 2}\n1 2 {'a': 1, 'b': 2}\n2 0 {'a': 1, 'b': 2}\n",
         "My graph, as of May,\nBy me\n\nx,y\n0,1\n1,2\n2,0\n",
-        'sep=;\n"0";"1"\n"1";"2"\n"2";"0"\n',
+        'sep=;\n"a";"b"\n"0";"1"\n"1";"2"\n"2";"0"\n',
         ",Target ID,Source ID\n0,1,0\n1,2,1\n2,0,2\n",
-        "0 , 1\n1 , 2\n2 , 0\n",
-        "0,\t1\n1,\t2\n2,\t0\n",
+        "a , b\n0 , 1\n1 , 2\n2 , 0\n",
+        "a,\tb\n0,\t1\n1,\t2\n2,\t0\n",
         "0.0|1.0\n1.0|2.0\n2.0|0.0\n",
         "".join(f"{u:f} {v:f}\n" for u, v in NUMBERS),
         ",0,1\n0,0,1\n1,1,2\n2,2,0\n",
@@ -86,7 +86,7 @@ def test_names_in_any_dress(write, content):
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma], ids=lambda module: module.__name__)
 def test_every_stream_of_a_compressed_file_counts(write, module):
-    empty, first, last = map(module.compress, (b"", b"0,1\n1,2\n", b"2,0\n"))
+    empty, first, last = map(module.compress, (b"", b"0 1\n1 2\n", b"2 0\n"))
     assert read(write(empty + first + bytes(4) + last + bytes(8))) == NUMBERS
     for damaged in (b"?" + last[1:], last[:3], last[:-1]):
         with pytest.raises(InputError, match="damaged or truncated"):
@@ -122,7 +122,12 @@ def test_a_first_edge_that_looks_like_a_header_is_kept(write):
             {"comments": "no"},
             [("#a", "b"), ("b", "b")],
         ),
-        ("0,1\n1,2\n#N/A,5\n2,0\n", "line 3: .* comment or a row", {"comments": True}, NUMBERS),
+        (
+            "a,b\n0,1\n#N/A,5\n1,2\n2,0\n",
+            "line 3: .* comment or a row",
+            {"comments": True},
+            NUMBERS,
+        ),
         (CLEAN.encode("cp1252"), "line 3: not valid UTF-8", {"encoding": "cp1252"}, NAMES),
         (CLEAN.encode("utf-16-le"), "line 1: the control", {"encoding": "utf-16-le"}, NAMES),
         ("0,0,1\n1,1,2\n2,2,0\n", "first column counts the rows", {"columns": "2,3"}, NUMBERS),
@@ -179,7 +184,6 @@ def test_a_fault_is_named(write, content, message):
         ("0 1\n1 3\n", [0, 1, 2, 3], [(0, 1), (1, 3)], "1 of the ids up to 3 have no edge"),
         ("9 -5 0.5\n0 9 1\n", [-5, 0, 9], [(9, -5), (0, 9)], "not stored: column 3"),
         ("7 007\n7 07\n", ["7", "007", "07"], [("7", "007"), ("7", "07")], "store.names"),
-        ("0,1\n1,2\n", [0, 1, 2], NUMBERS[:2], "if it numbers the columns"),
         ("# Undirected graph\n0 1\n", [0, 1], [(0, 1)], "calls the graph undirected"),
         (MATRIX.format("symmetric", "4 4 2"), [1, 2, 3, 4], [(2, 1), (3, 3), (1, 2)], "column 3"),
         (MATRIX.format("general", "3 3 2"), [1, 2, 3], [(2, 1), (3, 3)], "store.names"),
@@ -249,7 +253,7 @@ def test_what_csv_writes_is_read_back(
 )
 def test_a_bad_row_is_named_wherever_it_is(write, monkeypatch, count, place, delimiter, bad, batch):
     monkeypatch.setattr(lines, "BATCH_CHARACTERS", batch)
-    rows = [f"{i}_{i + 1}" for i in range(count)]
+    rows = [f"{i}_{i + 2}" for i in range(count)]
     rows.insert(place := min(place, count), bad)
     with pytest.raises(InputError, match=rf"line {2 * place + 1}\b"):
         read(write("\n\n".join(rows).replace("_", delimiter)))

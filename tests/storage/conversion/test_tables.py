@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-PLAIN, NAMED, SPARSE = "0,1\n1,2\n", "src,dst\nNA,007\n007,7\n", "10,20\n20,300\n"
+PLAIN, NAMED, SPARSE = "src,dst\n0,1\n1,2\n", "src,dst\nNA,007\n007,7\n", "10,20\n20,300\n"
 X = [[0.5, 1], [1.5, -2], [2.25, 30]]
 
 
@@ -42,7 +42,7 @@ def test_each_row_reaches_its_node(convert, write, edges, features):
         (NAMED, "id,a\nNA,1\n7,2\n007,3\nTotal,6\n", "such as 'Total'.* set num_nodes to 4"),
         (SPARSE, "0.5\n1.5\n2.5\n", "has the id 10, but"),
         (PLAIN, "id,a\n1,1\n2,2\n3,3\n", "no row for 1 of the 4 nodes, such as '0'"),
-        (PLAIN, "0\n0.5\n1.5\n2.5\n", "has 4 rows.* set num_nodes"),
+        (PLAIN, "7\n0.5\n1.5\n2.5\n", "has 4 rows.* features.header=yes.* set num_nodes"),
         (PLAIN, "0,1,2\n.5,.5,.5\n.5,.5,.5\n", "features.header=yes"),
         (PLAIN, "id,a\n0,1\n1,\n2,3\n", "line 3, column 2: '' is not a number"),
         (PLAIN, "id;a\n0;1,5\n1;2,5\n2;1.234\n", "line 4, column 2: '1.234'"),

@@ -1,0 +1,50 @@
+"""Reduces a history of added and removed edges to those that remain at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from adaptive_gnn.storage.conversion.grouping import label_groups
+from adaptive_gnn.storage.conversion.spool import Spool
+from adaptive_gnn.storage.conversion.workspace import Workspace
+
+# Big-endian and never negative, so that events sort as bytes: by edge, then by time, then by row.
+_EVENT = np.dtype([("edge", ">u8"), ("time", ">u8"), ("row", ">u8"), ("adds", "u1")])
+
+
+def _sortable(times: np.ndarray) -> np.ndarray:
+    bits = (times + 0.0).view(np.uint64)
+    return np.where(times < 0, ~bits, bits | np.uint64(1 << 63))
+
+
+def remaining(
+    space: Workspace, ends: Iterable[np.ndarray], changes: Iterable[np.ndarray], symmetric: bool
+) -> Spool:
+    """The rows that add an edge and are the last in time to mention it, in the input's order."""
+
+    def events() -> Iterator[np.ndarray]:
+        done = 0
+        for piece, change in zip(ends, changes, strict=True):
+            pairs = piece.reshape(-1, 2).astype(np.int64)
+            src, dst = (np.sort(pairs) if symmetric else pairs).T
+            batch = np.empty(len(pairs), _EVENT)
+            batch["edge"], batch["row"] = src << 32 | dst, np.arange(done, done + len(pairs))
+            batch["adds"], batch["time"] = change[:, 0] > 0, _sortable(change[:, 1])
+            done += len(pairs)
+            yield batch.view(f"S{_EVENT.itemsize}")
+
+    def edge_of(packed: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(packed).view(_EVENT)["edge"]
+
+    def remains(packed: np.ndarray) -> np.ndarray:
+        order = packed.argsort()
+        history, flags = packed[order].view(_EVENT), np.empty(len(packed), bool)
+        is_last = np.append(history["edge"][1:] != history["edge"][:-1], True)
+        flags[order] = is_last & (history["adds"] > 0)
+        return flags
+
+    labels = label_groups(space, events(), edge_of, remains, "removing edges")
+    kept = (piece[np.repeat(flags > 0, 2)] for piece, flags in zip(ends, labels, strict=True))
+    return space.spool().extend(filter(len, kept))

@@ -1,0 +1,112 @@
+"""Notices a table without names whose first row, or first two columns, may not be edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from adaptive_gnn.storage.readers import tables
+from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
+from adaptive_gnn.storage.readers.tables import Table
+
+# The two nodes, a weight and a time.
+_USUAL_WIDTH = 4
+# So many ids do not turn up in the order 0, 1, 2 ... by chance.
+_LONG_RUN = 16
+_MOST_DISTINCT = 1 << 14
+
+
+def other_reading(table: Table, columns: Sequence[int], all_numbers: bool) -> str | None:
+    """What columns that begin with three of numbers could be, other than edges and values."""
+    if (width := len(columns)) < 3:
+        return None
+    rows = len(table.sample)
+    first, second, third = (tables.whole_numbers(table, column) for column in columns[:3])
+    if all_numbers and third and rows > 2 and tables.counts_rows(first):
+        return "its first column counts the rows, as in a data frame or an adjacency list"
+    if all_numbers and (width > _USUAL_WIDTH or (third and rows in (2, width))):
+        return f"its {width:,} columns could be a matrix, or an edge_index that must be transposed"
+    if not (first and second and third) or rows < 3 or min(third) < 0:
+        return None
+    written_alike = len({table.sample[0][column].isdecimal() for column in columns[:3]}) == 1
+    if written_alike and min(third) <= max(first + second) and (ends := _alike(table, columns[:3])):
+        return (
+            f"it could hold triples such as head, relation, tail, since column {ends[1] + 1} looks "
+            f"more like column {ends[0] + 1} than the first two look like each other"
+        )
+    return None
+
+
+def _alike(table: Table, columns: Sequence[int]) -> tuple[int, int] | None:
+    """The third column and one of the first two, if their values match and the other's do not.
+
+    All rows are read, since the first ones of a sorted file show little of a column.
+    """
+    low, high = np.full(3, np.inf), np.full(3, -np.inf)
+    distinct = [np.empty(0, np.int64)] * 3
+    try:
+        for ids in table.ids(columns):
+            if isinstance(ids, bytes):
+                return None
+            rows = ids.reshape(-1, 3)
+            low, high = np.minimum(low, rows.min(0)), np.maximum(high, rows.max(0))
+            distinct = [
+                seen if len(seen) == _MOST_DISTINCT else np.union1d(seen, new)[:_MOST_DISTINCT]
+                for seen, new in zip(distinct, rows.T, strict=True)
+            ]
+    except InputError:  # the third holds no ids, or reading the edges will meet this again
+        return None
+    for sizes, unlike in (
+        (high - low + 1, (2 / 3, 1 / 2)),
+        (list(map(len, distinct)), (1 / 4,) * 2),
+    ):
+        likeness = np.minimum.outer(sizes, sizes) / np.maximum.outer(sizes, sizes)
+        node = int(likeness[2, :2].argmax())
+        if likeness[0, 1] <= unlike[node] and likeness[2, node] >= max(0.5, 1.5 * likeness[0, 1]):
+            return columns[node], columns[2]
+    return None
+
+
+def begins_with_an_edge(table: Table, is_spaced: bool) -> bool:
+    """Whether later rows show that a first row ``0,1`` is an edge, and not pandas's header."""
+    sources, destinations = (tables.whole_numbers(table, column) for column in range(2))
+    if len(table.sample) == 1:
+        return True
+    if not sources or not destinations:
+        return False
+    edges = list(zip(sources, destinations, strict=True))
+    if (0, 1) in edges[1:]:
+        return False
+    is_sorted = sources == sorted(sources)
+    # Of a sorted file, the sample holds all edges among these nodes.
+    early = {edge for edge in edges if is_sorted and max(edge) < sources[-1]}
+    for some in (set(edges), early):
+        if len(some) > 2 and some == {edge[::-1] for edge in some}:
+            return True
+    met, met_later = (
+        list(dict.fromkeys(node for edge in edges[skipped:] for node in edge)) for skipped in (0, 1)
+    )
+    if met[:_LONG_RUN] == list(range(_LONG_RUN)) and not tables.counts_rows(met_later[:_LONG_RUN]):
+        return True
+    # Graph libraries write such files; pandas only if asked for spaces, and then without a header.
+    return is_spaced and is_sorted
+
+
+def refusing_counts(table: Table, pieces: Iterator[Ids]) -> Iterator[Ids]:
+    """Many programs write the numbers of nodes and of edges above the edges."""
+    others, largest = -1, 0
+    for ids in pieces:
+        if isinstance(ids, bytes):
+            yield ids
+            yield from pieces
+            return
+        others += len(ids) // 2
+        largest = max(largest, int(np.max(ids)))
+        yield ids
+    first = table.sample[0]
+    if others > 2 and first[0] == str(largest) and str(others) in first[1:]:
+        raise InputError(
+            f"{table.name}: its first row, {shown(' '.join(first))}, could be the numbers of nodes "
+            f"and edges; to skip or to keep it, {table.options.hint('header', 'yes', 'no')}"
+        )
