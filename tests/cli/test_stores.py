@@ -32,6 +32,14 @@ def test_convert_inspect_verify(cli, edges):
     assert damaged.code == 1 and file.name in damaged.err
 
 
+def test_a_refusal_names_an_option_that_the_command_takes(cli, edges, tmp_path):
+    (tmp_path / "ratings.csv").write_text("user,movie\n1,1\n1,2\n")
+    refused = cli("convert", "ratings.csv", "out")
+    assert refused.code == 2 and "edges.kinds=two" in refused.err
+    done = cli("convert", "ratings.csv", "out", "--option", "edges.kinds=two")
+    assert "3 nodes, 2 edges" in done.out
+
+
 def test_a_store_is_replaced_only_when_asked(cli, edges):
     assert cli("convert", edges, "out").code == 0
     assert "already a store" in cli("convert", edges, "out").err

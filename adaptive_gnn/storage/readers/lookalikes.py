@@ -15,6 +15,9 @@ _USUAL_WIDTH = 4
 # So many ids do not turn up in the order 0, 1, 2 ... by chance.
 _LONG_RUN = 16
 _MOST_DISTINCT = 1 << 14
+# The ratio up to which the first two columns are unlike: with relations in the second, or first.
+_UNLIKE_SPANS = 2 / 3, 1 / 2
+_UNLIKE_COUNTS = 1 / 4, 1 / 4
 
 
 def other_reading(table: Table, columns: Sequence[int], all_numbers: bool) -> str | None:
@@ -55,15 +58,16 @@ def _alike(table: Table, columns: Sequence[int]) -> tuple[int, int] | None:
                 seen if len(seen) == _MOST_DISTINCT else np.union1d(seen, new)[:_MOST_DISTINCT]
                 for seen, new in zip(distinct, rows.T, strict=True)
             ]
+            if len(distinct[0]) == len(distinct[1]) == _MOST_DISTINCT:  # too many for relations
+                return None
     except InputError:  # the third holds no ids, or reading the edges will meet this again
         return None
-    for sizes, unlike in (
-        (high - low + 1, (2 / 3, 1 / 2)),
-        (list(map(len, distinct)), (1 / 4,) * 2),
-    ):
+    for sizes, unlike in ((high - low + 1, _UNLIKE_SPANS), ([*map(len, distinct)], _UNLIKE_COUNTS)):
         likeness = np.minimum.outer(sizes, sizes) / np.maximum.outer(sizes, sizes)
         node = int(likeness[2, :2].argmax())
-        if likeness[0, 1] <= unlike[node] and likeness[2, node] >= max(0.5, 1.5 * likeness[0, 1]):
+        usual, found = likeness[0, 1], likeness[2, node]
+        is_far_closer = found >= 4 * usual and sizes[node] > sizes[1 - node]
+        if usual <= unlike[node] and (found >= max(0.5, 1.5 * usual) or is_far_closer):
             return columns[node], columns[2]
     return None
 

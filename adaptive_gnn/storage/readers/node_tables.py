@@ -38,9 +38,10 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
     def pieces() -> Iterator[Piece]:
         count = 0
         for piece in table.values(key, columns):
-            count += len(piece.values)
+            rows = piece.values.reshape(-1, *shape)
+            count += len(rows)
             check_rival(table.count or count)
-            yield piece._replace(values=piece.values.reshape(-1, *shape))
+            yield piece._replace(values=rows)
 
     return Rows(
         table.name,

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
+from adaptive_gnn.datasets import load_graph
+
 EDGES = [(2, 3), (3, 4), (4, 0), (0, 2), (1, 4), (3, 1)]
 F, Y = [0.0, 0.5, 1.0, 1.5, 2.0], [0, 1, 0, 1, 1]
 RATINGS = [
@@ -254,6 +256,12 @@ def test_values_are_not_merged_unasked(convert, write, edges, cells, role):
         got = convert(edges, **{role: table}, options={f"{role}.dtype": dtype})
         stored = got.x if role == "features" else got.y
         assert stored[:, 1].tolist() == np.array(cells, float).astype(dtype).tolist()
+
+
+def test_integers_in_an_npz_graph_are_not_rounded(tmp_path):
+    np.savez(tmp_path / "g.npz", indptr=[0, 0, 1], indices=[0], x=[[3], [1_700_000_001]])
+    with pytest.raises(ValueError, match=r"x\[1, 0\] is 1700000001, which float32 would round"):
+        load_graph(tmp_path / "g.npz")
 
 
 def test_ordinary_rounding_is_no_fault(convert, save):

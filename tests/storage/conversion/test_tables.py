@@ -99,6 +99,11 @@ def test_ids_in_a_column_of_any_name_are_noticed(convert, write, text, chosen):
     assert got.x.tolist() == [[0.5], [1.5], [2.5]]
 
 
+def test_integers_past_the_nodes_are_no_ids(convert, write):
+    got = convert(write(PLAIN), write("a,b\n0.5,4\n1.5,6\n2.5,5\n", "x.csv"))
+    assert got.x.tolist() == [[0.5, 4], [1.5, 6], [2.5, 5]]
+
+
 def test_rows_without_a_key_beside_shuffled_rows_with_one(convert, write):
     edges, y = write(PLAIN), np.array([7, 8, 9])
     assert convert(edges, write("id,a\n0,0\n1,1\n2,2\n", "x.csv"), y).y.tolist() == [7, 8, 9]
