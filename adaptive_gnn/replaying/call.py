@@ -14,23 +14,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, trees
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.scope import Scope
-from adaptive_gnn.replaying.state import State
+from adaptive_gnn.replaying.state import Assignment, State
 from adaptive_gnn.replaying.watch import Watch
 
 _OUR_DOING = "This instance was constructed with capturable=True|Synchronization debug mode"
 
 
 class Call:
-    __slots__ = ("args", "kwargs", "objects", "signature", "step", "tensors")
+    __slots__ = ("args", "containers", "kwargs", "objects", "signature", "step", "tensors")
 
     def __init__(self, step: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self.step, self.args, self.kwargs = step, args, kwargs
         flat = trees.Flat((args, kwargs) if kwargs else args)
         enclosing = modes.function_modes()
         self.tensors, self.objects = flat.tensors, flat.objects + enclosing
+        self.containers = flat.containers
         self.signature = (
             flat.outline,
             bool(kwargs),
@@ -46,7 +47,7 @@ class Call:
         """``twins`` replace the tensors that have their keys as ids."""
         if not twins:
             return self
-        args, kwargs = trees.rebuilt((self.args, self.kwargs), lambda t: twins.get(id(t), t))
+        args, kwargs = trees.rebuilt((self.args, self.kwargs), dict(twins))
         return Call(self.step, args, kwargs)
 
     def state(self, refreshed: Sequence[int], reach: Reach) -> State:
@@ -70,7 +71,9 @@ class Run:
         self.scope, self.reach = Scope(is_capture), Reach()
         self.scope.volatile.update(volatile)
         self.watch = Watch(self.scope, self.reach, [call.tensors[i] for i in refreshed])
-        self.assignments: list[Callable[[], None]] = []
+        self.assignments: list[Assignment] = []
+        self.has_met_no_obstacle = False
+        """While it ran. What it has changed or returned may still be one."""
         self._call: Call | None = call
 
     def note(self, reason: str) -> None:
@@ -84,6 +87,7 @@ class Run:
         self.watch.streams = cuda_graphs.backend.current_streams()
         with self._conditions(), self.watch, self.scope.entered(), self.reach.recording(self.note):
             result = call.run()
+        self.has_met_no_obstacle = self.scope.obstacle is None
         if numpy_draws != _numpy_position():
             self.note(reasons.NUMPY_RANDOM)
         try:
@@ -95,6 +99,8 @@ class Run:
             self.note(reasons.SEVERAL_DEVICES if self.watch.devices else reasons.NO_WORK)
         if any(pin.storage in self.watch.written for pin in self.scope.pins.values()):
             self.note(reasons.VOLATILE_INDEX)
+        if self.reach.doubt:
+            self.note(self.reach.doubt)
         return result
 
     @contextmanager
@@ -122,7 +128,7 @@ class Run:
         def on_warning(message: Any, *details: Any) -> None:
             if cuda_graphs.WAIT_WARNING not in str(message):
                 show(message, *details)
-            elif not self.watch.is_checking:
+            elif scope.current() and not self.watch.is_checking:
                 where = location(sys._getframe())
                 self.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
 
@@ -142,12 +148,17 @@ class Run:
             self.note(reasons.SIDE_EFFECT.format(name=assignments))
         else:
             self.assignments = assignments
+            self.watch.trace += [assignment.outline() for assignment in assignments]
+        if not self.scope.is_capture and (name := state.spaces.difference()):
+            self.note(reasons.SIDE_EFFECT.format(name=name))
 
     def _check_result(self, result: Any, state: State) -> None:
         flat = trees.Flat(result)
         for tensor in flat.tensors:
             if tensor.requires_grad and not (state.reaches(tensor) or results.is_spent(tensor)):
                 self.note(reasons.LIVE_RESULT)
+            if not (state.reaches(tensor) or state.names.isdisjoint(vars(tensor))):
+                self.note(reasons.ATTRIBUTES)
         for value in flat.objects:
             if not isinstance(value, type) and not state.reaches(value):
                 self.note(reasons.ODD_RESULT.format(name=type(value).__name__))

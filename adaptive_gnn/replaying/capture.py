@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from operator import is_
 from typing import Any
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, results, trees
+from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons
 from adaptive_gnn.replaying.call import Call, Run
+from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
@@ -28,6 +30,27 @@ def _count_edits(tensors: list[Tensor]) -> None:
             torch._C._increment_version(tensor)
 
 
+def _outlines(run: Run) -> list[Any]:
+    return [assignment.outline() for assignment in run.assignments]
+
+
+def _buffer_for(tensor: Tensor) -> Tensor:
+    """With the same strides, by which ``reshape`` and the like choose between view and copy."""
+    buffer = tensor.new_empty_strided(tensor.shape, tensor.stride())
+    _fill(buffer, tensor)
+    return buffer
+
+
+def _fill(buffer: Tensor, tensor: Tensor) -> None:
+    strides = buffer.stride()
+    if 0 in strides:  # it is expanded, and PyTorch will not write an element twice
+        shape = [
+            n if stride else min(n, 1) for n, stride in zip(buffer.shape, strides, strict=True)
+        ]
+        buffer, tensor = buffer.as_strided(shape, strides), tensor.as_strided(shape, strides)
+    buffer.copy_(tensor)
+
+
 class Capture:
     """Making one leaves no trace: no kernel runs, and what Python did is undone.
 
@@ -37,7 +60,7 @@ class Capture:
     def __init__(self, call: Call, refreshed: Sequence[int], state: State, rehearsal: Run) -> None:
         self.signature, self.state, self.replays = call.signature, state, 0
         self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
-        self._buffers = {i: call.tensors[i].clone() for i in refreshed}
+        self._buffers = {i: _buffer_for(call.tensors[i]) for i in refreshed}
         staged = call.with_tensors({id(call.tensors[i]): b for i, b in self._buffers.items()})
         run = Run(staged, refreshed, rehearsal.watch.written, is_capture=True)
         (device,) = rehearsal.watch.devices
@@ -45,13 +68,15 @@ class Capture:
         old_counts = [counts.copy() for counts in _COUNTS]
         outcome: list[Any] = []
         try:
-            self._recording = cuda_graphs.backend.record(
-                lambda: outcome.append(run.perform(state)), device
-            )
+            with bystanders.held_back():
+                self._recording = cuda_graphs.backend.record(
+                    lambda: outcome.append(run.perform(state)), device
+                )
             if run.scope.obstacle or not state.reach.covers(run.reach):
                 raise Obstructed(run.scope.obstacle or reasons.UNSTEADY)
-            self._adopt_result(outcome.pop(), staged)
             self._adopt_gradients(old_grads, run)
+            filled = [*self._filled, *(leaf for leaf, _ in self._long_gradients)]
+            self._outputs = Outputs(outcome.pop(), staged, refreshed, filled, state, run.watch)
             self._adopt_effects(run, old_counts)
         except Obstructed:
             raise
@@ -60,26 +85,22 @@ class Capture:
             failure = reasons.FAILED.format(error=f"{type(error).__name__}: {first_line}")
             raise Obstructed(run.scope.obstacle or failure) from error
         finally:
-            state.restore()
+            if run.has_met_no_obstacle and len(sys._current_frames()) > 1:
+                state.undo(rehearsal.assignments)  # any other change is another thread's
+            else:
+                state.restore()
             for leaf, grad in zip(state.leaves, old_grads, strict=True):
                 leaf.grad = grad
             for counts, old in zip(_COUNTS, old_counts, strict=True):
                 counts.clear()
                 counts.update(old)
-
-    def _adopt_result(self, result: Any, staged: Call) -> None:
-        """An argument or a lasting tensor is returned as itself, and any other as a copy."""
-        places = {id(tensor): i for i, tensor in enumerate(staged.tensors)}
-        self._returned_arguments: list[tuple[int, int]] = []
-        self._outputs: list[tuple[Tensor, bool]] = []
-        twins = {}
-        for tensor in trees.Flat(result).tensors:
-            if id(tensor) in places:
-                self._returned_arguments.append((id(tensor), places[id(tensor)]))
-            elif not self.state.reaches(tensor):
-                twins[id(tensor)] = tensor.detach()
-                self._outputs.append((twins[id(tensor)], tensor.requires_grad))
-        self._result = trees.rebuilt(result, lambda tensor: twins.get(id(tensor), tensor))
+        rehearsal.reach.include_libraries(run.reach)
+        self.state = call.state(refreshed, rehearsal.reach)
+        """Free of what libraries ran only on a first call, and with what they ran only now."""
+        if obstacle := self.state.obstacle or self.state.doubt:
+            raise Obstructed(obstacle)
+        if state.assignments() or _outlines(run) != _outlines(rehearsal):
+            raise Obstructed(reasons.UNSTEADY)
 
     def _adopt_gradients(self, old_grads: list[Tensor | None], run: Run) -> None:
         self._cleared: list[Tensor] = []
@@ -114,7 +135,8 @@ class Capture:
         self._limits = [(i, limit) for i, limit in limits.items() if limit is not None]
         self._pins = Pins([p for p in run.scope.pins.values() if not watch.has_made(p.storage)])
         structure = (*run.scope.structure.values(), *self.state.structure)
-        self._alive = (watch.external, arrays_in(structure))
+        buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
+        self._recording.storages = [*watch.external.values(), *arrays_in(structure), *buffers]
         self._counts = [
             (counts, key, calls - old.get(key, 0))
             for counts, old in zip(_COUNTS, old_counts, strict=True)
@@ -142,6 +164,8 @@ class Capture:
             return None
         if self._has_overlap(call):
             return reasons.OVERLAP
+        if not all(self.state.names.isdisjoint(vars(call.tensors[i])) for i in self._buffers):
+            return reasons.ATTRIBUTES
         for i, limits in self._limits:
             if not ranges.fits(call.tensors[i], limits):
                 return reasons.BAD_ID
@@ -160,20 +184,23 @@ class Capture:
                 return True
         return False
 
-    def replay(self, call: Call) -> Any:
+    def load(self, call: Call) -> None:
+        """All that precedes the launch, but for the check of the structure, which waits."""
         self._recording.take_turn()
+        for i, buffer in self._buffers.items():
+            _fill(buffer, call.tensors[i])
+
+    def replay(self, call: Call) -> Any:
+        """Of the call that was loaded last."""
+        self._recording.replay()
         self.replays += 1
         tensors = call.tensors
-        for i, buffer in self._buffers.items():
-            buffer.copy_(tensors[i])
-        self._recording.replay()
-
         for i in self._edited_arguments:
             tensors[i].copy_(self._buffers[i])
         if self._edited:
             _count_edits(self._edited)
-        for assign in self._assignments:
-            assign()
+        for setter, owner, key, value in self._assignments:
+            setter(owner, key, value)
         for leaf in self._cleared:
             leaf.grad = None
         for leaf, gradient in self._long_gradients:
@@ -184,7 +211,4 @@ class Capture:
                 leaf.grad = gradient
         for counts, key, calls in self._counts:
             counts[key] += calls
-        twins = {key: tensors[i] for key, i in self._returned_arguments}
-        for output, needs_grad in self._outputs:
-            twins[id(output)] = results.spent(output, True) if needs_grad else output.clone()
-        return trees.rebuilt(self._result, lambda tensor: twins.get(id(tensor), tensor))
+        return self._outputs.of(call)

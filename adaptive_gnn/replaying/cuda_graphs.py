@@ -39,8 +39,20 @@ class _Pool:
 class Recording:
     def __init__(self, graph: Any, pool: _Pool) -> None:
         self.replay: Callable[[], None] = graph.replay
-        self.take_turn: Callable[[], None] = pool.take_turn
+        self._pool, self._streams = pool, {torch._C._cuda_getCurrentRawStream(pool.device.index)}
+        self.storages: list[Any] = []
+        """Memory from outside the pool, which must not be reused while a replay is queued."""
+
+    def take_turn(self) -> None:
         """Call before touching the graph's inputs."""
+        pool = self._pool
+        pool.take_turn()
+        if pool.last_raw_stream not in self._streams:
+            self._streams.add(pool.last_raw_stream)
+            for storage in self.storages:
+                if storage.device == pool.device:
+                    blank = torch.empty(0, dtype=torch.uint8, device=pool.device)
+                    blank.set_(storage).record_stream(pool.last_stream)
 
 
 class Cuda:

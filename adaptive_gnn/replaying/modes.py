@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,6 @@ import torch
 from torch.autograd import forward_ad
 
 from adaptive_gnn import patching
-from adaptive_gnn.replaying import scope
 
 _C: Any = torch._C
 
@@ -20,6 +20,23 @@ if hasattr(_C, "_get_fp32_precision_getter"):  # the older getters raise once it
 else:
     _PRECISION = [_C._get_float32_matmul_precision, _C._get_cudnn_allow_tf32]
 
+_BACK_END_SETTING = re.compile(
+    r"_get_(?!.*tf32)(cudnn|cublas|blas|linalg|deterministic|sm_carveout|\w*sdp)\w*"
+)
+
+
+def _back_end_settings() -> Iterator[Callable[[], Any]]:
+    """Those by which PyTorch's C++ picks kernels. Each release adds a few."""
+    for name in filter(_BACK_END_SETTING.fullmatch, dir(_C)):
+        try:
+            getattr(_C, name)()
+        except (TypeError, RuntimeError):  # it takes arguments, or this build lacks it
+            continue
+        yield getattr(_C, name)
+
+
+_hooks = getattr(_C._autograd, "_top_saved_tensors_default_hooks", None)  # from PyTorch 2.8 on
+
 _SWITCHES: tuple[Callable[[], Any], ...] = (
     torch.is_grad_enabled,
     torch.is_inference_mode_enabled,
@@ -27,9 +44,11 @@ _SWITCHES: tuple[Callable[[], Any], ...] = (
     torch.get_default_dtype,
     partial(torch.is_autocast_enabled, "cuda"),
     partial(torch.get_autocast_dtype, "cuda"),
-    _C._get_deterministic_algorithms,
-    _C._get_cudnn_enabled,
-    _C._get_cudnn_deterministic,
+    partial(torch.is_autocast_enabled, "cpu"),
+    torch.get_num_threads,
+    _C._is_torch_function_enabled,
+    *([partial(_hooks, False)] if _hooks else []),
+    *_back_end_settings(),
     *_PRECISION,
     patching.options,
 )
@@ -42,8 +61,7 @@ def read() -> list[Any]:
 def is_enclosed() -> bool:
     """Whether something else wants to see the step's operations, which a replay would hide."""
     return bool(
-        scope.active is not None
-        or _C._len_torch_dispatch_stack()
+        _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()
         or _C._is_tracing()
         or forward_ad._current_level >= 0

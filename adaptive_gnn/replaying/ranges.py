@@ -40,7 +40,8 @@ class Ranges:
         uses = self._uses.get(buffer.untyped_storage())
         if not uses:
             return None
-        limits = torch.full_like(buffer, torch.iinfo(buffer.dtype).max)
+        limits = buffer.new_empty_strided(buffer.shape, buffer.stride())
+        limits.fill_(torch.iinfo(buffer.dtype).max)
         for place, size in uses:
             limits.as_strided(*place).clamp_(max=size)
         return limits

@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+import enum
+import inspect
 import io
+import logging
+import os
 import random
 import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.replaying import reasons
+from adaptive_gnn import devices
+from adaptive_gnn.replaying import native, reasons
+from adaptive_gnn.replaying.origins import FRAMEWORKS, LAUNCHERS, OURS, is_library, package
+from cupy_kernels import runtime
 
-FRAMEWORKS = frozenset(
-    ("torch", "torch_geometric", "dgl", "numpy", "cupy", "cupy_backends", "cupy_kernels")
-) | {"adaptive_gnn", "adaptive_gnn_pyg", "adaptive_gnn_dgl"}
-_COMPILERS = frozenset(("numba", "llvmlite", "lightgbm", "sympy", "triton"))
-_LIBRARIES = FRAMEWORKS | _COMPILERS | sys.stdlib_module_names
 _ENTRIES = frozenset(("forward", "step"))
 _EXPORTS = frozenset(("_to_dlpack", "_to_dlpack_versioned", "__cuda_array_interface__"))
 _WRITES = ("write", "writelines")
 _THREADS = ("threading", "concurrent", "multiprocessing")
 _EFFECTS = {"_log": ("logging",), "start": _THREADS, "submit": _THREADS, "wait": _THREADS}
 """By function, the packages in which it has an effect that a capture would miss."""
+_SEALED = frozenset(
+    (
+        ("adaptive_gnn.replaying.watch", "__torch_dispatch__"),
+        ("importlib._bootstrap", "_find_and_load"),
+        ("importlib._bootstrap", "_handle_fromlist"),
+        ("importlib._bootstrap", "_lock_unlock_module"),
+        ("_frozen_importlib", "_find_and_load"),
+        ("warnings", "_showwarnmsg"),
+        ("_py_warnings", "_showwarnmsg"),
+    )
+)
+_IS_ENABLED_FOR = logging.Logger.isEnabledFor.__code__
+_ENVIRON: Any = os.environ
+_GET_VARIABLE, _LIST_VARIABLES = _ENVIRON.__getitem__.__code__, ("__iter__", "__len__", "__repr__")
+
+Code = dict[tuple[int, int], tuple[CodeType, dict[str, Any]]]
+"""Each with its globals."""
 
 
-def package(module: Any) -> str:
-    return str(module).partition(".")[0]
+class _Party(enum.Enum):
+    """On whose behalf a frame runs."""
 
-
-def is_library(module: Any) -> bool:
-    """Whether the globals of the module with this name are taken to be constants."""
-    return package(module) in _LIBRARIES
+    USER = enum.auto()
+    FRAMEWORK = enum.auto()
+    US = enum.auto()
+    NOBODY = enum.auto()
+    """What is no part of the step, or is accounted for as a whole."""
 
 
 def location(frame: FrameType | None) -> str:
@@ -49,24 +70,42 @@ def location(frame: FrameType | None) -> str:
 
 
 class Reach:
-    """The user's code that ran, and the modules, optimisers and parameters that were used."""
+    """The code that ran, and the modules, optimisers and parameters that were used."""
 
     def __init__(self) -> None:
-        self.code: dict[tuple[int, int], tuple[CodeType, dict[str, Any]]] = {}
+        self.code: Code = {}
+        """The user's."""
+        self.library_code: Code = {}
         self.objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.readings: dict[Any, tuple[Callable[[], Any], str]] = {}
+        """Questions that the step asked of the process, which can be asked again, with names."""
+        self.doubt: str | None = None
+        """An obstacle that is reported for want of a more telling one."""
 
     def covers(self, other: Reach) -> bool:
+        """Libraries apart, which run other code in a capture than in a rehearsal."""
         return self.code.keys() >= other.code.keys() and set(self.objects) >= set(other.objects)
+
+    def include_libraries(self, other: Reach) -> None:
+        self.library_code.update(other.library_code)
+        self.readings.update(other.readings)
 
     @contextmanager
     def recording(self, note: Callable[[str], None]) -> Iterator[None]:
         """``note`` is told of obstacles, and must not raise."""
+        parties = [_Party.US]
+        kernel_runtime = [inspect.unwrap(f).__code__ for f in (devices.launch, runtime.load)]
 
         def on_event(frame: FrameType, event: str, callee: Any) -> None:
+            party = parties[-1]
             if event == "call":
-                self._enter(frame, note)
-            elif event == "c_call" and (reason := _obstacle(callee, frame)):
-                note(reason.format(what=f"{callee.__name__}()", where=location(frame)))
+                is_sealed = party is _Party.NOBODY or frame.f_code in kernel_runtime
+                parties.append(_Party.NOBODY if is_sealed else self._enter(frame, party, note))
+            elif event == "return":
+                if len(parties) > 1:
+                    parties.pop()
+            elif event == "c_call" and party is not _Party.NOBODY:
+                self._call(callee, frame, party, note)
 
         sys.setprofile(on_event)
         try:
@@ -74,14 +113,50 @@ class Reach:
         finally:
             sys.setprofile(None)
 
-    def _enter(self, frame: FrameType, note: Callable[[str], None]) -> None:
+    def _enter(self, frame: FrameType, caller: _Party, note: Callable[[str], None]) -> _Party:
         code, names = frame.f_code, frame.f_globals
-        if not is_library(names.get("__name__")):
-            self.code[id(code), id(names)] = code, names
+        module = str(names.get("__name__"))
+        if (module, code.co_name) in _SEALED or self._is_question(frame, caller):
+            return _Party.NOBODY
+        self._check_entry(frame, module, note)
+        key, home = (id(code), id(names)), package(module)
+        if not is_library(module):
+            self.code[key] = code, names
+            return _Party.USER
+        if home in FRAMEWORKS or caller is _Party.USER:
+            self.library_code[key] = code, names
+        if home in OURS or caller is _Party.US:
+            return _Party.US
+        if home in LAUNCHERS:
+            self.doubt = self.doubt or reasons.FOREIGN_KERNEL.format(where=location(frame))
+        elif (module, code.co_name) == ("importlib", "import_module") and caller is _Party.USER:
+            self._doubt("import_module()", frame)
+        return _Party.FRAMEWORK if home in FRAMEWORKS else caller
+
+    def _is_question(self, frame: FrameType, caller: _Party) -> bool:
+        """Records a look at the environment, or at whether a logger is on."""
+        code = frame.f_code
+        if caller is _Party.US:
+            return False
+        if code is _IS_ENABLED_FOR:
+            logger, level = frame.f_locals["self"], frame.f_locals["level"]
+            ask = partial(logger.isEnabledFor, level)
+            self.readings[id(logger), level] = ask, f"the level of the logger {logger.name}"
+        elif code is _GET_VARIABLE and isinstance(key := frame.f_locals["key"], str | bytes):
+            ask = partial(_ENVIRON._data.get, _ENVIRON.encodekey(os.fsdecode(key)))
+            self.readings[key] = ask, f"os.environ[{key!r}]"
+        elif code.co_name in _LIST_VARIABLES and frame.f_globals is vars(os):
+            self.readings[None] = _environment, "os.environ"
+        else:
+            return False
+        return True
+
+    def _check_entry(self, frame: FrameType, module: str, note: Callable[[str], None]) -> None:
+        code = frame.f_code
         if code.co_name in _EXPORTS:
             note(reasons.FOREIGN_KERNEL.format(where=location(frame)))
-        elif package(names.get("__name__")) in _EFFECTS.get(code.co_name, ()):
-            what = f"{names['__name__']}.{code.co_name.lstrip('_')}()"
+        elif package(module) in _EFFECTS.get(code.co_name, ()):
+            what = f"{module}.{code.co_name.lstrip('_')}()"
             note(reasons.HOST_EFFECT.format(what=what, where=location(frame)))
         elif code.co_name in _ENTRIES and code.co_argcount:
             owner = frame.f_locals.get(code.co_varnames[0])
@@ -89,6 +164,23 @@ class Reach:
                 self.objects[id(owner)] = owner
                 if any(not group.get("capturable", True) for group in _groups(owner)):
                     note(reasons.NOT_CAPTURABLE.format(name=type(owner).__name__))
+
+    def _call(
+        self, callee: Any, frame: FrameType, party: _Party, note: Callable[[str], None]
+    ) -> None:
+        if reason := _obstacle(callee, frame):
+            note(reason.format(what=f"{callee.__name__}()", where=location(frame)))
+        elif party is not _Party.US and self.doubt is None:
+            is_safe = native.is_safe if party is _Party.USER else native.is_safe_for_frameworks
+            if not is_safe(callee):
+                self._doubt(f"{callee.__name__}()", frame)
+
+    def _doubt(self, what: str, frame: FrameType) -> None:
+        self.doubt = self.doubt or reasons.UNKNOWN_CALL.format(what=what, where=location(frame))
+
+
+def _environment() -> tuple[Any, ...]:
+    return tuple(_ENVIRON._data.items())
 
 
 def _groups(owner: Any) -> list[dict[str, Any]]:

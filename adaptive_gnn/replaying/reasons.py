@@ -6,6 +6,7 @@ ENCLOSED = (
     "the call is inside a capture, a trace, a transform or a dispatch mode; "
     "make replay the outermost wrapper"
 )
+BUSY = "another thread is warming a step up; nothing to do, later calls are replayed"
 PROFILED = "a Python profiler is running; start it after the warm-up"
 SEVERAL_DEVICES = "the step uses several GPUs; replay one step for each"
 
@@ -31,6 +32,15 @@ NUMPY_RANDOM = "the step draws from NumPy's generator; draw with PyTorch, or pas
 NOT_CAPTURABLE = "{name} is not capturable; create it with capturable=True"
 SCALER = "{name} is a GradScaler, which decides on the host; use bfloat16, which needs none"
 OPAQUE = "{name} advances where it cannot be watched; pass what it yields as an argument"
+HIDDEN_STATE = "{name} has state that cannot be compared; read it outside the step, and pass values"
+LARGE_ARRAY = (
+    "{name} brings the arrays that the step can read to more than is worth comparing; "
+    "pass the values that it needs, or make it a tensor on the GPU"
+)
+UNKNOWN_CALL = (
+    "{what} at {where} may read or change what cannot be compared, or launch kernels unseen; "
+    "call it outside the step, and pass its result"
+)
 TOO_MUCH_STATE = "the step can reach too many Python objects to watch; pass what it needs"
 
 SIDE_EFFECT = "the step changes {name}, which a replay would not do; move that out of the step"
@@ -68,6 +78,8 @@ LIVE_GRAPH = (
 )
 NEW_LEAF = "a new argument requires grad; pass the same tensor, or detach it"
 ODD_RESULT = "the step returns a {name}; return plain tensors"
+ODD_VIEW = "a result is a view that cannot be made again; return a clone of it"
+ATTRIBUTES = "a new tensor carries attributes into or out of the step; pass them beside it"
 OVERLAP = "an argument shares memory with another tensor and the step edits one; pass a copy"
 BAD_ID = "an index argument holds an id that is out of range; correct it"
 FAILED = "the capture failed ({error}); move that part out of the step"

@@ -79,11 +79,16 @@ def released(result: Any) -> Any:
     """Without its used-up graphs. A caller who kept one would keep the parameters' autograd nodes,
     which are tied to this stream and would break a later capture."""
     try:
-        tensors = trees.Flat(result).tensors
+        flat = trees.Flat(result)
     except trees.Circular:
         return result
-    twins = {id(t): spent(t.detach(), False) for t in tensors if is_spent(t)}
-    return trees.rebuilt(result, lambda t: twins.get(id(t), t)) if twins else result
+    twins: dict[int, Any] = {id(t): spent(t.detach(), False) for t in flat.tensors if is_spent(t)}
+    if not twins:
+        return result
+    for container in flat.containers:
+        if twins.keys().isdisjoint(map(id, trees.Flat(container).tensors)):
+            twins[id(container)] = container
+    return trees.rebuilt(result, twins)
 
 
 def _notes(leaf: Tensor) -> Any:

@@ -12,19 +12,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from itertools import chain, compress, count, repeat
 from operator import attrgetter, is_, is_not, setitem
-from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
+from adaptive_gnn.replaying.namespaces import Namespaces
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.walk import MISSING, Places, field_name, item_name
 
-_COMPARED_BYTES = 2**16
 _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
     Tensor.data_ptr,
     Tensor.stride,
@@ -41,21 +39,14 @@ def _addresses(values: list[Any]) -> bytes:
     return ctypes.string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
 
 
-def _same(a: Any, b: Any) -> bool:
-    if type(a) is not type(b):
-        return False
-    if type(a) is MethodType:
-        return bool(a == b)
-    return trees.is_value(a) and trees.is_value(b) and repr(a) == repr(b)
+class Assignment(NamedTuple):
+    setter: Callable[..., None]
+    owner: Any
+    key: Any
+    value: Any
 
-
-def _summary(buffer: Any) -> Any:
-    if isinstance(buffer, Tensor):  # an edit may give a sparse tensor new memory
-        with torch._C.DisableTorchFunctionSubclass():
-            is_edited_in_place = buffer.layout is torch.strided or buffer.is_inference()
-            return type(buffer), buffer.requires_grad, is_edited_in_place or buffer._version
-    array = np.asarray(buffer)
-    return array.shape, array.nbytes <= _COMPARED_BYTES and array.tobytes()
+    def outline(self) -> Any:
+        return id(self.owner), self.key, repr(self.value)
 
 
 class State:
@@ -63,7 +54,8 @@ class State:
         places = Places(step, arguments, reach)
         self.reach, self.obstacle, self.structure = reach, places.obstacle, places.structure
         self.tensors = [tensor for tensor, _ in places.tensors]
-        self.buffers = [buffer for buffer, _ in places.buffers]
+        self.doubt, self.names = places.doubt, places.names
+        self.spaces = Namespaces(places.spaces)
         self.leaves = [
             tensor
             for tensor in self.tensors
@@ -83,8 +75,11 @@ class State:
             if whole and isinstance(whole, dict):
                 self._add_values(whole, partial(item_name, name))
             if whole:
-                self._views.append(dict.keys(whole) if isinstance(whole, dict) else whole)
+                self._views.append(_keys(whole) if isinstance(whole, dict) else whole)
                 self._slots += [(None, None, partial(str, name))] * len(whole)
+        self._slots += [(None, None, partial(str, name)) for _, name in places.readings]
+        self._readings = [read for read, _ in places.readings]
+        self._summarisers = [summarise for summarise, _ in places.summaries]
         singles = (*places.items, *places.attributes)
         self._slots += [(owner, key, partial(str, name)) for owner, key, name in singles]
         self._items = [[place[i] for place in places.items] for i in (0, 1)]
@@ -108,7 +103,7 @@ class State:
         """Compares all facts but the address, and more besides."""
         self._memory = [tensor.data for tensor in self.tensors]
         """Held, so that other data cannot come to lie at the same address."""
-        self._summaries = list(map(_summary, self.buffers))
+        self._summaries = self._summarise()
         self._has_grad = self._read_grads()
 
     def reaches(self, value: Any) -> bool:
@@ -120,9 +115,13 @@ class State:
 
     def _read(self) -> list[Any]:
         values: list[Any] = reduce(list.__iadd__, self._views, [])
+        values += [read() for read in self._readings]
         values += map(dict.get, *self._items, repeat(MISSING))
         values += map(getattr, *self._attributes, repeat(MISSING))
         return values
+
+    def _summarise(self) -> list[Any]:
+        return [summarise() for summarise in self._summarisers]
 
     def _read_facts(self) -> list[list[Any]]:
         return [list(map(fact, self.tensors)) for fact in _TENSOR_FACTS]
@@ -139,7 +138,7 @@ class State:
         """An equal value is adopted, so that the next test is quick again."""
         values = self._read()
         for i in compress(count(), map(is_not, values, self._values)):
-            if _same(values[i], self._values[i]):
+            if trees.is_same(values[i], self._values[i]):
                 self._values[i], self._addresses = values[i], None
             else:
                 yield i, values[i]
@@ -157,7 +156,8 @@ class State:
                 and self._has_same_values()
                 and self._has_same_facts()
                 and self._read_grads() == self._has_grad
-                and list(map(_summary, self.buffers)) == self._summaries
+                and self.spaces.hold()
+                and self._summarise() == self._summaries
             )
         except ValueError:  # a variable of a closure was deleted
             return False
@@ -168,7 +168,7 @@ class State:
         for names, now, before in (
             (self._wholes, map(len, self._sized), self._sizes),
             (places.tensors, zip(*self._read_facts(), strict=True), zip(*self._facts, strict=True)),
-            (places.buffers, map(_summary, self.buffers), self._summaries),
+            (places.summaries, self._summarise(), self._summaries),
         ):
             for (_, name), a, b in zip(names, now, before, strict=True):
                 if a != b:
@@ -179,25 +179,43 @@ class State:
         """The name of something that has changed, gradients apart."""
         try:
             names = (self._slots[i][2]() for i, _ in self._changed_values())
-            return self._reshaped() or next(names, None)
+            return self._reshaped() or next(names, None) or self.spaces.difference()
         except ValueError:
             return "a deleted variable"
 
-    def assignments(self) -> list[Callable[[], None]] | str:
+    def assignments(self) -> list[Assignment] | str:
         """What repeats the changes since the snapshot, such as those of ``model.train()``; or the
         name of a change that is more than the assignment of a plain value."""
         if name := self._reshaped():
             return name
-        repeats: list[Callable[[], None]] = []
+        repeats: list[Assignment] = []
         for i, value in self._changed_values():
             owner, key, describe = self._slots[i]
             if owner is None or not trees.is_value(value):
                 return describe()
-            repeats.append(partial(self._setter(i), owner, key, value))
+            repeats.append(Assignment(self._setter(i), owner, key, value))
         return repeats
 
     def _setter(self, slot: int) -> Callable[..., None]:
         return setattr if slot >= len(self._slots) - len(self._places.attributes) else setitem
+
+    def _put_back(self, slot: int) -> None:
+        owner, key, _ = self._slots[slot]
+        if owner is None:
+            return
+        if self._values[slot] is not MISSING:
+            self._setter(slot)(owner, key, self._values[slot])
+        elif self._setter(slot) is setitem:
+            owner.pop(key, None)
+        elif hasattr(owner, key):
+            delattr(owner, key)
+
+    def undo(self, assignments: list[Assignment]) -> None:
+        """Takes these back, and leaves any other change."""
+        places = {(id(owner), key) for _, owner, key, _ in assignments}
+        for i, (owner, key, _) in enumerate(self._slots):
+            if (id(owner), key) in places:
+                self._put_back(i)
 
     def restore(self) -> None:
         """Undoes what Python code has done since the snapshot, gradients apart."""
@@ -206,18 +224,16 @@ class State:
             if len(now) != len(contents) or not all(map(is_, now, contents)):
                 _refill(whole, contents)
         for i, _ in list(self._changed_values()):
-            owner, key, _ = self._slots[i]
-            if self._values[i] is not MISSING:
-                self._setter(i)(owner, key, self._values[i])
-            elif self._setter(i) is setattr:
-                delattr(owner, key)
-            else:
-                del owner[key]
+            self._put_back(i)
         for tensor, data, wanted in zip(self.tensors, self._memory, self._facts[-1], strict=True):
             if tensor.data_ptr() != data.data_ptr():
                 tensor.data = data
             if tensor.is_leaf and tensor.requires_grad != wanted:
                 tensor.requires_grad = wanted
+
+
+def _keys(whole: dict[Any, Any]) -> Iterable[Any]:
+    return OrderedDict.keys(whole) if isinstance(whole, OrderedDict) else dict.keys(whole)
 
 
 def _contents(whole: Any) -> list[Any]:

@@ -34,6 +34,16 @@ arguments. After those, ever more are not even recorded, up to the last figure i
 
 _lock = threading.RLock()
 """Graphs share their memory, and rehearsals the process's switches."""
+_is_capturing = threading.Event()
+_LONGEST_WAIT = 1.0
+"""In seconds, for a warm-up call, which may itself be waiting for this thread. A capture is not."""
+
+
+def _wait_for_turn() -> bool:
+    while not _lock.acquire(timeout=_LONGEST_WAIT):
+        if not _is_capturing.is_set():
+            return False
+    return True
 
 
 class Replayer:
@@ -70,17 +80,30 @@ class Replayer:
         except trees.Circular:
             self._count(reasons.CIRCULAR)
             return self._step(*args, **kwargs)
-        with _lock:
+        if not (_lock.acquire(blocking=False) or _wait_for_turn()):
+            return self._run_eagerly(call, reasons.BUSY)
+        try:
             capture, reason = self._find_capture(call), None
-            if capture is None:
+            if capture is not None and (reason := capture.objection(call)) is None:
+                capture.load(call)
+                if capture.has_current_structure():
+                    return self._replay(capture, call)
+                self._drop(capture)
+            if reason is None:
                 trial = self._find_trial(call)
                 reason = self._churn if trial is None else self._delay(trial)
-                if trial is not None and reason is None:
+                if reason is None:
+                    if trial is None:
+                        return self._run_eagerly(call, None)
                     if not trial.is_ready or trial.is_outdated():
                         return self._rehearse(trial, call)
-                    capture, reason = self._capture(trial, call), trial.reason
-            if capture is not None and (reason := capture.objection(call)) is None:
-                return self._replay(capture, call)
+                    capture = self._capture(trial, call)
+                    reason = trial.reason if capture is None else capture.objection(call)
+                    if capture is not None and reason is None:
+                        capture.load(call)
+                        return self._replay(capture, call)
+        finally:
+            _lock.release()
         return self._run_eagerly(call, reason)
 
     def _run_eagerly(self, call: Call, reason: str | None) -> Any:
@@ -103,9 +126,6 @@ class Replayer:
         captures = self._captures
         for i, capture in enumerate(captures):
             if capture.accepts(call):
-                if not capture.has_current_structure():
-                    self._drop(capture)
-                    return None
                 if i:
                     captures.insert(0, captures.pop(i))
                 return capture
@@ -161,7 +181,11 @@ class Replayer:
             self._count(trial.reason)
 
     def _capture(self, trial: Trial, call: Call) -> Capture | None:
-        capture = trial.capture(call)
+        _is_capturing.set()
+        try:
+            capture = trial.capture(call)
+        finally:
+            _is_capturing.clear()
         if capture is not None:
             self._trials = [other for other in self._trials if other is not trial]
             self._misses = self._pause = 0

@@ -7,9 +7,9 @@ import enum
 import numbers
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import PurePath
+from types import MethodType
 from typing import Any
 
 import torch
@@ -47,6 +47,15 @@ def is_value(value: Any) -> bool:
     return kind_of(type(value)) in ("value", "float")  # type: ignore[arg-type]
 
 
+def is_same(a: Any, b: Any) -> bool:
+    """Whether one serves as well as the other."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is MethodType:
+        return bool(a == b)
+    return is_value(a) and is_value(b) and repr(a) == repr(b)
+
+
 def is_dense(value: Any) -> bool:
     """Whether it is a tensor that is just a view of one storage."""
     if kind_of(type(value)) != "tensor":  # type: ignore[arg-type]
@@ -61,12 +70,14 @@ class Circular(ValueError):
 class Flat:
     """Two trees with equal outlines differ at most in the identity and content of ``tensors``."""
 
-    __slots__ = ("objects", "outline", "tensors")
+    __slots__ = ("containers", "objects", "outline", "tensors")
 
     def __init__(self, tree: Any) -> None:
         self.outline: list[Any] = []
         self.tensors: list[Tensor] = []
         """Each once, however often it occurs."""
+        self.containers: list[Any] = []
+        """Those that can be edited, so that their identity matters."""
         self.objects: list[Any] = []
         """What is not taken apart, and is known by its identity."""
         try:
@@ -85,10 +96,15 @@ class Flat:
             note((cls, place, form))
         elif kind == "sequence":
             note((cls, len(value)))
+            if cls is list:
+                self.containers.append(value)
+            elif cls is not tuple:
+                self.objects.append(cls)
             for item in value:
                 self._add(item, places)
         elif kind == "mapping":
             note((cls, len(value)))
+            self.containers.append(value)
             for key, item in value.items():
                 if type(key) is str:
                     note(key)
@@ -101,6 +117,7 @@ class Flat:
             note((cls, value.hex()))  # which tells the zeros apart, and NaN from nothing
         elif kind in ("stores", "record"):
             self.objects.append(cls)
+            self.containers.append(value)
             for fields in _fields(value, kind):
                 note((cls, *fields))
                 for name, item in fields.items():
@@ -121,24 +138,27 @@ def _fields(value: Any, kind: str) -> list[dict[str, Any]]:
     return fields
 
 
-def rebuilt(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
-    """The same tree in new containers, with ``replace`` applied to its tensors."""
+def rebuilt(value: Any, twins: dict[int, Any]) -> Any:
+    """The same tree, with ``twins`` for the parts that have their keys as ids. Other containers
+    are made anew, once each, and added to ``twins``."""
+    if id(value) in twins:
+        return twins[id(value)]
     cls = type(value)
     kind = kind_of(cls)  # type: ignore[arg-type]
-    if kind == "tensor":
-        return replace(value) if is_dense(value) else value
     if kind == "sequence":
-        items = [rebuilt(item, replace) for item in value]
-        return cls._make(items) if hasattr(cls, "_make") else cls(items)
-    if kind not in ("mapping", "stores", "record"):
-        return value
-    twin = copy.copy(value)
-    if kind == "stores":
-        parts = [part for store in twin.stores for part in (store._mapping, vars(store))]
+        items = [rebuilt(item, twins) for item in value]
+        twin = cls._make(items) if hasattr(cls, "_make") else cls(items)
+    elif kind in ("mapping", "stores", "record"):
+        twin = copy.copy(value)
+        if kind == "stores":
+            parts = [part for store in twin.stores for part in (store._mapping, vars(store))]
+        else:
+            parts = [twin if kind == "mapping" else vars(twin)]
+        for part in parts:
+            for name, item in list(part.items()):
+                if kind == "mapping" or name not in _STORE_PLUMBING:
+                    part[name] = rebuilt(item, twins)
     else:
-        parts = [twin if kind == "mapping" else vars(twin)]
-    for part in parts:
-        for name, item in list(part.items()):
-            if kind == "mapping" or name not in _STORE_PLUMBING:
-                part[name] = rebuilt(item, replace)
+        return value
+    twins[id(value)] = twin
     return twin

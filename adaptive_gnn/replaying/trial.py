@@ -67,8 +67,6 @@ class Trial:
         state, last = self._state_before(call), self._last
         old_grads = [leaf.grad for leaf in state.leaves if leaf.grad is not None]
         run = Run(call, self.refreshed, last.watch.written if last else (), is_capture=False)
-        if state.obstacle:
-            run.note(state.obstacle)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
             run.note(reasons.NEW_LEAF)
         result = run.perform(state)
@@ -76,7 +74,9 @@ class Trial:
         self._last, self._rehearsals = run, self._rehearsals + 1
         # Also after a call that ran more code, such as imports, whose state would slow the guards.
         is_exact = state.reach.covers(run.reach) and run.reach.covers(state.reach)
-        if not is_exact:
+        if is_exact:
+            run.scope.obstacle = state.obstacle or run.scope.obstacle or state.doubt
+        else:
             self.state, self.reach = None, run.reach
         obstacle = run.scope.obstacle
         self.reason = None if run.scope.has_prepared else obstacle

@@ -18,6 +18,10 @@ from adaptive_gnn.replaying.scope import Scope
 
 _aten = torch.ops.aten
 _READS = (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero, _aten.equal, _aten.allclose)
+_KNOWN_OPERATORS = frozenset(
+    ("aten", "prim", "prims", "adaptive_gnn", "pyg", "torch_scatter", "torch_sparse")
+)
+"""Those of other namespaces may keep state, or launch on a stream of their own."""
 _MASKS = (torch.bool, torch.uint8)
 _PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -126,6 +130,8 @@ class Watch(TorchDispatchMode):
             self._obstruct(reasons.DYNAMIC_SHAPE, func)
         elif "c10d" in func.namespace:
             self._obstruct(reasons.COLLECTIVE, func)
+        elif func.namespace not in _KNOWN_OPERATORS:
+            self._obstruct(reasons.UNKNOWN_CALL, func)
         elif cuda_graphs.backend.current_streams() != self.streams:
             self._obstruct(reasons.OTHER_STREAM, func)
         elif func.overloadpacket in ranges.INDEXING and args[0].dim():

@@ -1,0 +1,147 @@
+"""The C functions and C types that are known to hide nothing from a replay's guards.
+
+Whatever is not listed may keep state, read the world or launch kernels unseen.
+"""
+
+from __future__ import annotations
+
+import datetime
+import io
+import os
+import random
+import re
+import struct
+import types
+from collections import OrderedDict, defaultdict, deque
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adaptive_gnn.replaying.origins import FRAMEWORKS, package
+
+_PURE_MODULES = frozenset(
+    (
+        *("builtins", "math", "cmath", "_operator", "operator", "itertools", "_functools", "_abc"),
+        *("collections", "_collections", "_heapq", "_bisect", "_struct", "array", "re", "_sre"),
+        *("_string", "_json", "_codecs", "unicodedata", "_statistics", "_typing", "typing"),
+        *("types", "_warnings"),
+    )
+)
+_PURE_FUNCTIONS = frozenset(
+    (
+        *(("sys", name) for name in ("exc_info", "exception", "intern")),
+        *(("_contextvars", name) for name in ("get", "set", "reset")),
+        *((system, name) for system in ("posix", "nt") for name in ("fspath", "_path_normpath")),
+    )
+)
+_IMPURE_NAMES = frozenset(
+    (
+        *("print", "input", "open", "exec", "eval", "breakpoint", "__import__"),
+        *("warn", "warn_explicit", "fromfile", "tofile", "dump"),
+    )
+)
+_SYSTEM = frozenset(("posix", "nt", "_socket"))
+_MEMORY_QUERY = re.compile("memory|memgetinfo|emptycache", re.IGNORECASE)
+_TORCH_STATE = (torch.Generator, torch.Event, torch._C._CudaEventBase)
+_TORCH_HOLDERS = (
+    torch.jit.ScriptModule,
+    torch.ScriptMethod,
+    torch.ScriptObject,
+    torch.UntypedStorage,
+)
+
+_CONTAINERS = (dict, OrderedDict, defaultdict, list, tuple, set, frozenset, deque)
+_IMMUTABLE = (
+    *(int, float, complex, str, bytes, range, re.Pattern, struct.Struct),
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
+    *(types.CodeType, types.GenericAlias, types.UnionType, types.GetSetDescriptorType),
+    *(types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.ClassMethodDescriptorType, np.ufunc, type(np.concatenate)),
+)
+_IMMUTABLE_NAMES = frozenset(("_tuplegetter", "_lru_list_elem", "itemgetter"))
+_WORD = struct.calcsize("P")
+_IS_IMMUTABLE_TYPE = 1 << 8
+
+
+def _home(function: Any) -> str:
+    """The package that defines a C function or method."""
+    if function.__module__ is not None:
+        return package(function.__module__)
+    owner = function.__self__
+    classes = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
+    found = (cls.__module__ for cls in classes if function.__name__ in vars(cls))
+    return package(next(found, "builtins" if owner is None else None))
+
+
+def is_safe_for_frameworks(function: Any) -> bool:
+    """They may call any C function that does not reach out of the process or the step."""
+    home, name = _home(function), function.__name__
+    if home in _SYSTEM:
+        return (home, name) in _PURE_FUNCTIONS or name in ("getpid", "urandom")
+    if home == "torch" and not isinstance(function.__self__, Tensor):
+        return not (isinstance(function.__self__, _TORCH_STATE) or _MEMORY_QUERY.search(name))
+    return name not in ("open", "fromfile", "tofile")
+
+
+def is_safe(function: Any) -> bool:
+    """Whether all that it reads and writes is its arguments, or what is compared anyway."""
+    home, name = _home(function), function.__name__
+    if name in _IMPURE_NAMES or (home == "torch" and name in ("data_ptr", "tolist", "numpy")):
+        return False
+    if home in FRAMEWORKS:
+        return is_safe_for_frameworks(function)
+    return home in _PURE_MODULES or (home, name) in _PURE_FUNCTIONS
+
+
+def _adds_fields(cls: type) -> bool:
+    """Whether its instances are larger than their slots, ``vars()`` and base class explain."""
+    base = cls.__base__
+    if base is None:
+        return False
+    members = vars(cls).values() if "__slots__" in vars(cls) else ()
+    words = sum(type(member) is types.MemberDescriptorType for member in members)
+    words += cls.__dictoffset__ != base.__dictoffset__ and cls.__dictoffset__ != -1
+    words += cls.__weakrefoffset__ > 0 and cls.__weakrefoffset__ != base.__weakrefoffset__
+    return cls.__basicsize__ > base.__basicsize__ + words * _WORD
+
+
+def _is_known(cls: type) -> bool:
+    if cls in _CONTAINERS or cls in _IMMUTABLE or issubclass(cls, np.dtype):
+        return True
+    home = package(cls.__module__)
+    if home in ("collections", "_collections", "functools", "operator"):
+        return cls.__name__ in _IMMUTABLE_NAMES
+    return home == "typing" or home in FRAMEWORKS - {"numpy"}
+
+
+@lru_cache(maxsize=1024)
+def hides_state(cls: type) -> bool:
+    """Whether its instances have fields in C that the walk does not know how to read."""
+    if issubclass(cls, _TORCH_HOLDERS):
+        return True
+    return any(_adds_fields(base) and not _is_known(base) for base in cls.__mro__)
+
+
+def is_foreign_class(cls: type) -> bool:
+    """Whether calling it, which no profiler is told of, runs unknown C code."""
+    if issubclass(cls, (BaseException, random.Random)) or issubclass(cls, _IMMUTABLE):
+        return False
+    known = _PURE_MODULES | FRAMEWORKS | {"functools", "weakref", "_thread", "_contextvars"}
+    if cls is io.StringIO or package(cls.__module__) in known:
+        return False
+    return _adds_fields(cls)
+
+
+def is_constant(cls: type) -> bool:
+    """Whether no attribute can be set on the class itself."""
+    return bool(cls.__flags__ & _IS_IMMUTABLE_TYPE)
+
+
+def is_watched_in_use(value: Any) -> bool:
+    """Whether any use of it is noticed while the step runs, so that reaching it does no harm."""
+    if isinstance(value, random.Random | type(os.environ)) or value is np.random.mtrand._rand:
+        return True
+    return isinstance(value, io.TextIOBase) and not value.closed and not value.readable()
