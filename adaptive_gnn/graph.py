@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import checks, devices
-from adaptive_gnn.streams import publish
+from adaptive_gnn import checks, devices, streams
 from adaptive_gnn.structure import handles
 from adaptive_gnn.structure.clusters import order_by_cluster
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
@@ -118,6 +117,7 @@ class Graph:
         return self
 
     def _published(self) -> Graph:
+        streams.share(self._device_index)
         self._handle = handles.issue(self._reused())
         return self
 
@@ -135,7 +135,7 @@ class Graph:
             others, order = self._ids("u" if side == "v" else "v").values, self._ids(side).order()
             if order is not None:
                 with building(others):
-                    others = publish(others.index_select(0, order))
+                    others = streams.publish(others.index_select(0, order))
             self._neighbours[side] = others
         return self._neighbours[side]
 

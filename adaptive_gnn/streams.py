@@ -1,8 +1,9 @@
 """Lets every CUDA stream read cached arrays, whichever stream made them.
 
-While only the default stream has called us, its order keeps everything right. Once another one
-joins, two rules hold on that device. An array is complete before it is cached. And it is recorded
-on every stream that has joined, so that PyTorch does not reuse its memory under a queued read.
+While each array stays on its own stream, that stream's order keeps everything right. Once several
+streams have called us and structure may pass between them, two rules hold on that device. An array
+is complete before it is cached. And it is recorded on all those streams, so that PyTorch does not
+reuse its memory under a queued read.
 """
 
 from __future__ import annotations
@@ -21,14 +22,17 @@ joined: dict[tuple[int, int], bool] = {}
 _lock = threading.RLock()
 
 
-class _Sharing:
+class _Device:
     def __init__(self) -> None:
         self.storages: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.is_shared = False
+        self.waiting: list[Any] = []
+        """The streams that have joined and are no ``readers`` yet."""
         self.readers: list[Any] = []
-        """Empty until a stream joins. None stands for all that PyTorch does not own."""
+        """Those on which every array is recorded. None stands for all that are not PyTorch's."""
 
 
-_of_devices: defaultdict[int, _Sharing] = defaultdict(_Sharing)
+_devices: defaultdict[int, _Device] = defaultdict(_Device)
 
 
 def _finish_all_work(device: int) -> None:
@@ -44,23 +48,40 @@ def _record(array: Tensor, reader: Any) -> None:
         array.record_stream(reader)
 
 
+def _admit_waiting(state: _Device, device: int) -> None:
+    if not state.readers and state.waiting:
+        state.waiting.append(torch.cuda.default_stream(device))
+        for stream in filter(None, state.waiting):
+            stream.synchronize()
+    for storage in list(state.storages) if state.waiting else ():
+        array = torch.empty(0, device=storage.device).set_(storage)
+        for stream in state.waiting:
+            _record(array, stream)
+    state.readers += state.waiting
+    state.waiting, state.is_shared = [], True
+
+
 def join(device: int) -> None:
-    """Admits the current stream. A capture needs nothing, since it begins on an idle device."""
+    """Notes the current stream. A capture needs nothing, since it begins on an idle device."""
     if torch.cuda.is_current_stream_capturing():
         return
     stream = torch.cuda.current_stream(device)
-    is_owned = stream.stream_id != stream.cuda_stream
-    reader = stream if is_owned else None
+    key, is_owned = (device, stream.cuda_stream), stream.stream_id != stream.cuda_stream
     with _lock:
-        sharing = _of_devices[device]
-        if not sharing.readers:
-            sharing.readers.append(torch.cuda.default_stream(device))
-            sharing.readers[0].synchronize()
-        if not any(known is reader or (is_owned and reader == known) for known in sharing.readers):
-            sharing.readers.append(reader)
-            for storage in list(sharing.storages):
-                _record(torch.empty(0, device=storage.device).set_(storage), reader)
-        joined[device, stream.cuda_stream] = is_owned
+        state = _devices[device]
+        if key not in joined and (is_owned or None not in state.readers):
+            state.waiting.append(stream if is_owned else None)
+        if state.is_shared or not is_owned:  # one handle of another library may name many streams
+            _admit_waiting(state, device)
+        joined[key] = is_owned
+
+
+def share(device: int) -> None:
+    """Call before structure is read on another stream than made it, or where that is not known."""
+    if device >= 0 and not _devices[device].is_shared:
+        with _lock:
+            if not (_devices[device].waiting and torch.cuda.is_current_stream_capturing()):
+                _admit_waiting(_devices[device], device)
 
 
 def publish(array: Tensor) -> Tensor:
@@ -69,9 +90,9 @@ def publish(array: Tensor) -> Tensor:
         return array
     device = array.get_device()
     with _lock:
-        sharing = _of_devices[device]
-        sharing.storages.add(array.untyped_storage())
-        readers = sharing.readers.copy()
+        state = _devices[device]
+        state.storages.add(array.untyped_storage())
+        readers = state.readers.copy()
     if readers:
         for reader in readers:
             _record(array, reader)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 import json
+import os
 import statistics
 import sys
 
@@ -24,6 +25,8 @@ from benchmarks.minibatches import minibatches
 
 def main() -> None:
     device, scale, seconds = torch.device(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])
+    if device.type == "cuda":  # cores differ in speed, so both checkouts get the same ones
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
     environment.prepare(device)
     ag.patch()
     benches: dict[str, Workbench] = {}

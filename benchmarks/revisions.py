@@ -48,10 +48,10 @@ def _ask(workers: Sequence[Any], request: object) -> list[Record]:
 
 
 def _measure(case: Case, workers: dict[str, Any]) -> Record:
-    """Each side goes first once."""
+    """In four rounds a side, of which each goes first in two."""
     _ask([*workers.values()], [case.suite, case.graph, case.subject, case.width])
     rounds: dict[str, list[Record]] = {side: [] for side in workers}
-    for side in (*workers, *reversed(workers)):
+    for side in (*workers, *reversed(workers)) * 2:
         rounds[side] += _ask([workers[side]], None)
     return {
         step: {side: median(times[step] for times in rounds[side]) for side in workers}
@@ -84,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--widths", nargs="+", type=positive_int)
     add("--device", type=device, default="auto")
     add("--scale", type=positive_float, default=1.0, help="shrinks the synthetic graphs")
-    add("--seconds", type=positive_float, default=0.06, help="for each of a side's two rounds")
+    add("--seconds", type=positive_float, default=0.03, help="for each of a side's four rounds")
     parser.set_defaults(sides=())
     options = parser.parse_args(argv)
     if not (options.earlier / "adaptive_gnn").is_dir():

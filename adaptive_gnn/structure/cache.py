@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn import devices, streams
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.replaying import reasons, scope
 from adaptive_gnn.reporting import Unsupported
@@ -43,6 +43,13 @@ class Known:
     def __init__(self, ids: Ids, digest: Hashable = None) -> None:
         self.ids, self.digest = ids, digest
         self.derived: dict[Any, Any] = {}
+        self._device = ids.values.get_device()
+        self._stream = devices.current_stream(self._device)
+
+    def visit(self) -> None:
+        """Call before reading any of its arrays."""
+        if devices.current_stream(self._device) != self._stream:
+            streams.share(self._device)
 
     def keep(self, key: Any, value: Any) -> None:
         if len(self.derived) >= _MAX_DERIVED:
@@ -51,6 +58,9 @@ class Known:
 
     def graph(self, src: Known | None, num_src: int, num_dst: int) -> Graph:
         """The graph with these ids as destinations. The caller has checked the ranges."""
+        self.visit()
+        if src is not None:
+            src.visit()
         key = (src and src.ids, num_src, num_dst)
         graph: Graph | None = self.derived.get(key)
         if graph is None:
@@ -123,6 +133,8 @@ def identify(index: Tensor, reading: Reading | None = None) -> list[Known]:
 def _recognised(index: Tensor, reading: Reading) -> list[Known]:
     record, keys = _record(index), _keys(index)
     found: list[Any] = [record.views.get(key) for key in keys]
+    for known in filter(None, found):
+        known.visit()
     record.version = _version(index)
     if all(found) and [known.digest for known in found] == reading.digests():
         record.doubts -= record.doubts > 0
@@ -145,6 +157,7 @@ def _in_step(step: scope.Scope, index: Tensor) -> list[Known]:
         if not all(found):
             step.prepare()
     else:
+        streams.share(index.get_device())  # a replay may run on any stream
         found = _recognised(index, Reading(index))
     if is_static:
         step.pin(index, _keys(index), found)
@@ -217,7 +230,7 @@ def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
             and record.version == _version(edge_index)
             and not devices.is_captured_by_user(edge_index)
         ):
-            return found, Reading(edge_index)
+            return found, Reading(edge_index, work_follows=True)
     return _lookup(edge_index), None
 
 

@@ -21,7 +21,7 @@ from adaptive_gnn import devices
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.lazy.message import End
 from adaptive_gnn.replaying import scope
-from adaptive_gnn.streams import publish
+from adaptive_gnn.streams import publish, share
 from adaptive_gnn.structure.cache import Known
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.structure.survey import survey
@@ -83,6 +83,7 @@ class Relation:
         }
         self.device: torch.device = F.to_backend_ctx(gidx.ctx)
         self.device_index: int = self.device.index if self.device.type == "cuda" else -1
+        share(self.device_index)
         self.degrees: dict[str, Tensor] = {}
         self.factors: dict[torch.dtype, list[Tensor]] = {}
         self.reaches_every_node: bool | None = None
@@ -207,6 +208,7 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
 def vouch_for(gidx: GraphIndex, edges: Sequence[Ends]) -> None:
     """Gives a new index the edges of each type, which are then neither read back nor checked."""
     for ends in edges:
+        share(ends.src.get_device())
         publish(ends.src)
         publish(ends.dst)
     _home(gidx).store.entries.update(enumerate(edges))
