@@ -11,6 +11,8 @@ from torch import Tensor
 from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.reporting import Unsupported
+from adaptive_gnn.sampling.sharing import admit_stream, publish_all
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn.structure.survey import survey
 
@@ -39,12 +41,14 @@ class Adjacency:
         if not isinstance(graph, Graph):
             raise TypeError(f"g must be an adaptive_gnn.Graph, got {type(graph).__name__}")
         checks.choice(direction, "direction", ("in", "out"))
+        admit_stream(graph.device)
         kept = _of_graphs.setdefault(graph, {})
         if direction not in kept:
             side, other = ("v", "u") if direction == "in" else ("u", "v")
             ids = graph._ids(side)
             arrays = ids.offsets(graph._size(side)), graph._sorted_neighbours(side), ids.order()
-            kept[direction] = cls(*arrays, graph._size(other))
+            with building(ids.values):
+                kept.setdefault(direction, cls(*arrays, graph._size(other)).published())
         return kept[direction]
 
     @classmethod
@@ -63,7 +67,12 @@ class Adjacency:
         if len(edge_ids) != lists.num_edges:
             raise ValueError(f"edge_ids must hold {lists.num_edges} ids, got {len(edge_ids)}")
         with building(edge_ids):
-            return cls(lists.offsets, lists.neighbours, edge_ids, lists.num_cols)
+            return cls(lists.offsets, lists.neighbours, edge_ids, lists.num_cols).published()
+
+    def published(self) -> Adjacency:
+        """For lists that are kept beyond a call, and that any stream may then read."""
+        publish_all(self.offsets, self.neighbours, self.edge_ids)
+        return self
 
     def checked_ids(self, ids: object, size: int, name: str) -> Tensor:
         """A private int64 copy of a user's ids, which lie in ``[0, size)``. Costs one wait."""
@@ -103,13 +112,13 @@ class Adjacency:
         with building(self.offsets):
             if not self.num_edges:
                 return self.offsets.new_empty(0)
-            return torch.repeat_interleave(self.offsets.diff(), output_size=self.num_edges)
+            return publish(torch.repeat_interleave(self.offsets.diff(), output_size=self.num_edges))
 
     @cached_property
     def sorted_neighbours(self) -> Tensor:
         """``neighbours``, ascending within each row."""
         with building(self.offsets):
             if self.dtype == torch.int64:
-                return self.neighbours[self.order_within_rows(self.neighbours)]
+                return publish(self.neighbours[self.order_within_rows(self.neighbours)])
             pairs = (self.rows.long() << 32 | self.neighbours).sort().values
-            return pairs.bitwise_and_(2**32 - 1).int()
+            return publish(pairs.bitwise_and_(2**32 - 1).int())

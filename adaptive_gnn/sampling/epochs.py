@@ -14,9 +14,13 @@ from adaptive_gnn import checks
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key, make_key, permutation
+from adaptive_gnn.sampling.sharing import InTurn, process_lock
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 
 Batch = TypeVar("Batch")
+
+_counting = process_lock()
 
 
 def drawing(group_size: int) -> AbstractContextManager[None]:
@@ -31,8 +35,9 @@ class Epochs(ABC, Generic[Batch]):
         self.epoch = 0
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch = checks.size(self.epoch, "epoch")
-        self.epoch = epoch + 1
+        with _counting:
+            epoch = checks.size(self.epoch, "epoch")
+            self.epoch = epoch + 1
         return self._batches(make_key() if self._key is None else self._key.derive("epoch", epoch))
 
     @abstractmethod
@@ -51,10 +56,13 @@ class SeedEpochs(Epochs[Batch]):
     ) -> None:
         super().__init__(seed)
         with building(lists.offsets):
-            self._seeds = lists.checked_ids(seeds, lists.num_rows, "seeds")
+            self._seeds = publish(lists.checked_ids(seeds, lists.num_rows, "seeds"))
         self._batch_size = arguments.positive(batch_size, "batch_size")
         self._shuffle, self._drop_last = shuffle, drop_last
         self._width = max(min(self._batch_size, len(self._seeds)), 1)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return InTurn(super().__iter__(), self._seeds.device)
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self._seeds), self._batch_size)
@@ -63,5 +71,5 @@ class SeedEpochs(Epochs[Batch]):
     def _ordered_seeds(self, key: Key) -> Tensor:
         seeds = self._seeds
         if self._shuffle:
-            return seeds[permutation(len(seeds), key.derive("shuffle"), seeds.device)]
+            return publish(seeds[permutation(len(seeds), key.derive("shuffle"), seeds.device)])
         return seeds

@@ -17,8 +17,10 @@ from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.numbering import Numbering
 from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
+from adaptive_gnn.structure.ids import out_of_bounds
 
 _BYTES_PER_EDGE = 64
 """A generous figure for an edge's three ids, its node, its share of the table, and scratch."""
@@ -99,6 +101,7 @@ class GroupSampler:
         lists, (batches, width) = self.adjacency, seeds.shape
         seeds = arguments.vector(seeds.flatten(), "seeds", lists.device).view(batches, width)
         hops = len(self.fanouts)
+        admit_stream(lists.device)
         ledger = seeds.new_zeros(2 * hops + 5, batches)
         node_ends, edge_ends = ledger[: hops + 2].unbind(), ledger[hops + 2 : -2].unbind()
         if sizes is None:
@@ -111,14 +114,14 @@ class GroupSampler:
             nodes, edges = self._expand(seeds, key, node_ends, edge_ends)
         else:
             nodes, edges = seeds, seeds.new_empty(3, batches, 0)
+        if batches > 1:  # the later mini-batches may be asked for on another stream
+            publish_all(nodes, edges)
 
         group, index = [], edges[:2]
         for b, (*ends, lowest, highest) in enumerate(ledger.t().tolist()):
             if width and not 0 <= lowest <= highest < lists.num_rows:
                 bad = lowest if lowest < 0 else highest
-                raise IndexError(
-                    f"seeds holds the id {bad}, but ids must lie in [0, {lists.num_rows})"
-                )
+                raise IndexError(out_of_bounds("seeds", bad, lists.num_rows))
             counts = [after - before for before, after in pairwise(ends)]
             views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
             group.append(MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]))
@@ -130,6 +133,7 @@ class GroupSampler:
         """The first ``count`` mini-batches of ``width`` seeds; the last may have fewer."""
         sizes = (len(seeds) - torch.arange(count, device=seeds.device) * width).clamp_(max=width)
         padded = torch.cat([seeds, seeds.new_zeros(width)])[: count * width].view(count, width)
+        publish_all(sizes, padded)
         for first in range(0, count, group_size):
             rows = slice(first, first + group_size)
             with drawing(group_size):

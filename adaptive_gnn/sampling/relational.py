@@ -19,6 +19,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import Picks, sample_hop
 from adaptive_gnn.sampling.randomness import MAX_HOPS, Key
+from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights
 
@@ -86,6 +87,7 @@ class RelationalSampler:
 
     def sample(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
         """A hop waits once for each relation and node type, whatever the size of the group."""
+        admit_stream(self.device)
         keys, until, set_counts = self._seed_keys(group)
         whole = self._expand(keys, until, sum(set_counts), key)
         if len(group) > 1:
@@ -193,6 +195,7 @@ class RelationalSampler:
             local = place_of[source][sources], place_of[target][targets], ids
             edges[name] = torch.stack(local)[:, order]
 
+        publish_all(*nodes.values(), *edges.values())
         rows = torch.stack(ends).tolist()
         group = [Neighbourhood({}, {} if self.disjoint else None, {}, {}, {}) for _ in set_counts]
         for b, out in enumerate(group):

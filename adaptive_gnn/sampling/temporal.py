@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.structure.ids import building
 
 
@@ -30,7 +31,9 @@ class Timeline:
             keys, order = ranks.add_(lists.rows, alpha=len(self._times)).sort(stable=True)
             self._keys: Tensor = keys
             ids = order if lists.edge_ids is None else lists.edge_ids[order]
-            self.adjacency = Adjacency(lists.offsets, lists.neighbours[order], ids, lists.num_cols)
+            neighbours = lists.neighbours[order]
+            self.adjacency = Adjacency(lists.offsets, neighbours, ids, lists.num_cols).published()
+            publish_all(self._times, keys)
 
     def window(self, frontier: Tensor, until: Tensor, last: int = -1) -> tuple[Tensor, Tensor]:
         """For ``sample_hop``: each entry's edges with ``time <= until``, or their ``last``."""
@@ -39,6 +42,7 @@ class Timeline:
                 f"until must be {self._times.dtype} of the shape {list(frontier.shape)}, "
                 f"got {until.dtype} of the shape {list(until.shape)}"
             )
+        admit_stream(self.adjacency.device)
         passed = torch.searchsorted(self._times, until.contiguous(), right=True)
         if until.is_floating_point():
             passed.masked_fill_(until.isnan(), 0)

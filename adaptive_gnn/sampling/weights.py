@@ -13,6 +13,7 @@ from torch import Tensor
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 
 _SAMPLED = 256
@@ -46,7 +47,7 @@ class Weights:
         with building(given):
             values = adjacency.by_position(given.detach())
             dtype = torch.promote_types(values.dtype, torch.float32)
-            self.values = values.to(dtype, copy=adjacency.edge_ids is None).contiguous()
+            self.values = publish(values.to(dtype, copy=adjacency.edge_ids is None).contiguous())
             """By position; float32 or float64."""
         self._sample: list[float] = []
         if adjacency.num_edges:
@@ -73,24 +74,24 @@ class Weights:
         with building(self.values):
             totals = lists.offsets.new_zeros(lists.num_edges + 1)
             torch.cumsum(self.values > 0, 0, dtype=lists.dtype, out=totals[1:])
-            return totals.index_select(0, lists.offsets).diff()
+            return publish(totals.index_select(0, lists.offsets).diff())
 
     @cached_property
     def peaks(self) -> Tensor:
         """The largest weight of each row, as float64."""
         with building(self.values):
-            return backend_for(self.values).find_peaks(self)
+            return publish(backend_for(self.values).find_peaks(self))
 
     @cached_property
     def tickets(self) -> Tensor:
         """For inverse transform: running totals of the weights as integers, modulo 2⁶⁴."""
-        return self._issue_tickets()
+        return publish(self._issue_tickets())
 
     @cached_property
     def buckets(self) -> Tensor:
         """The alias tables: a ``Bucket`` of sampling.cuh for each position."""
         with building(self.values):
-            return backend_for(self.values).fill_buckets(self, self._issue_tickets())
+            return publish(backend_for(self.values).fill_buckets(self, self._issue_tickets()))
 
     @property
     def has_buckets(self) -> bool:

@@ -10,6 +10,7 @@ from dgl import DGLError, convert
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
+from adaptive_gnn.structure.ids import out_of_bounds
 from adaptive_gnn_dgl.replacing import Seam, module
 
 _FEW = 128
@@ -32,7 +33,7 @@ def check_ids(ids: Any, size: int, name: str) -> None:
         lowest, highest = min(values), max(values)
         if lowest < 0 or highest >= size:
             bad = lowest if lowest < 0 else highest
-            raise DGLError(f"{name} holds the id {bad}, but ids must lie in [0, {size})")
+            raise DGLError(out_of_bounds(name, bad, size))
 
 
 def _check_compressed(indptr: Tensor, neighbours: Tensor, eids: Tensor) -> None:

@@ -12,6 +12,7 @@ from tests.support.distributions import assert_follows
 from tests.support.patched import reasons
 from tests.support.patched_dgl import dgl, graph, hetero
 from tests.support.sampled_dgl import assert_blocks, assert_part_of, edges_of, ids, served
+from tests.support.threads import in_threads
 
 loading = dgl.dataloading
 pytestmark = pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
@@ -99,6 +100,7 @@ def test_a_block_shares_no_memory_with_its_group_or_the_seeds():
 
 CHANGES = {
     "in place": lambda g, sampler: g.edata["p"].zero_(),
+    "through .data": lambda g, sampler: g.edata["p"].data.zero_(),
     "replaced": lambda g, sampler: g.edata.update(p=torch.zeros_like(g.edata["p"])),
     "fan-out": lambda g, sampler: sampler.fanouts.__setitem__(0, 0),
     "edges": lambda g, sampler: g.remove_edges(g.edges("eid")),
@@ -119,6 +121,21 @@ def test_a_change_within_an_epoch_reaches_the_next_mini_batch(place, change):
             seeds = torch.cat([seeds, later])
         assert torch.equal(seeds, g.nodes())
     assert schedules()[f"{place}, in groups"] == 1
+
+
+def test_threads_share_an_epoch_in_groups(device):
+    with served("NeighborSampler"):
+        g = featured(graph()).to(device)
+        sampler = loading.NeighborSampler([2, 2], prob="p", prefetch_node_feats=["x"])
+        g.ndata["x"]  # which completes its move to the device
+        epoch = iter(loading.DataLoader(g, g.nodes(), sampler, batch_size=1))
+        parts = in_threads(lambda _: list(epoch), device)
+        if device == "cuda":
+            torch.cuda.synchronize()
+        batches = [batch for part in parts for batch in part]
+        assert sorted(int(seeds) for _, seeds, _ in batches) == g.nodes().tolist()
+        for _, seeds, blocks in batches:
+            assert_blocks(g, seeds, blocks)
 
 
 def test_learned_weights_are_read_for_each_mini_batch(place, either_reading):

@@ -356,10 +356,12 @@ BAD = {
     "not negative, got nan": lambda g: weighted(g, torch.nan).sample_labors([1], 2, prob="w"),
     "got inf": lambda g: S.random_walk(weighted(g, torch.inf), [1], length=2, prob="w"),
     "got torch.int64": lambda g: weighted(g, 1).sample_neighbors([1], 2, prob="w"),
-    "holds the id -1": lambda g: S.random_walk(g, [-1], length=2),
+    "holds the id -1.*index -1 is out of bounds": lambda g: S.random_walk(g, [-1], length=2),
     "holds the id 4": lambda g: S.node2vec_random_walk(g, [4], 1, 1, 2),
     "holds the id 5": lambda g: S.RandomWalkNeighborSampler(g, 2, 0.5, 2, 2)([5]),
-    "holds the id 6": lambda g: dgl.dataloading.NeighborSampler([2]).sample(g, ids(g, 6)),
+    "holds the id 6.*index 6 is out of bounds": lambda g: dgl.dataloading.NeighborSampler(
+        [2]
+    ).sample(g, ids(g, 6)),
     "holds the id 7": lambda g: dgl.dataloading.ShaDowKHopSampler([2]).sample(g, ids(g, 7)),
     "p must lie in": lambda g: S.node2vec_random_walk(g, [1], 0, 1, 2),
     "length must": lambda g: S.random_walk(g, [1], length=-1),
@@ -389,7 +391,7 @@ def test_a_bad_weight_is_found_after_an_edit_where_dgl_samples():
     g = weighted(dgl.rand_graph(2**10, 2**13), 1.0)
     with ag.patch():
         g.sample_neighbors([1], 2, prob="w")
-        g.edata["w"][7] = -2
+        g.edata["w"].numpy()[7] = -2
         with pytest.raises(dgl.DGLError, match="got -2"):
             g.sample_neighbors([1], 2, prob="w")
     assert reasons() == "small input"

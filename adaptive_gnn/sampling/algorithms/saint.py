@@ -14,9 +14,12 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.epochs import Epochs
 from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.sharing import InTurn
 from adaptive_gnn.sampling.subgraphs import Induced, induced
 from adaptive_gnn.sampling.variates import integers, variates
 from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.streams import publish
+from adaptive_gnn.structure.ids import building
 
 _COVERAGE = 50
 """Presampling goes on until a node has been in so many subgraphs, on average."""
@@ -64,19 +67,23 @@ class SaintSampler(Epochs[Subgraph]):
         if not (lists.num_rows if kind == "walk" else lists.num_edges):
             raise ValueError(f"GraphSAINT has nothing to draw from {g}")
         src, dst = g._ids("u").values, g._ids("v").values
-        if kind == "walk":
-            self._out = Adjacency.of(g, "out")
-            self._length = checks.size(walk_length, "walk_length")
-            if presamples is not None:
-                presamples = arguments.positive(presamples, "presamples")
-            nodes, edges = self._counted(presamples, make_key(seed).derive("presamples"))
-        else:
-            self._ends = src, dst
-            chances, touched, both = _edge_draws(g) if kind == "edge" else _node_draws(g, kind)
-            self._running = (chances * 2.0**50).ceil_().long().cumsum_(0)
-            nodes, edges = _inclusions(touched, both, src, dst, self._budget)
-        self._node_weights = (1 / (nodes * g.num_dst)).float()
-        self._edge_weights = (nodes[dst] / edges).float()
+        with building(src):
+            if kind == "walk":
+                self._out = Adjacency.of(g, "out")
+                self._length = checks.size(walk_length, "walk_length")
+                if presamples is not None:
+                    presamples = arguments.positive(presamples, "presamples")
+                nodes, edges = self._counted(presamples, make_key(seed).derive("presamples"))
+            else:
+                self._ends = src, dst
+                chances, touched, both = _edge_draws(g) if kind == "edge" else _node_draws(g, kind)
+                self._running = publish((chances * 2.0**50).ceil_().long().cumsum_(0))
+                nodes, edges = _inclusions(touched, both, src, dst, self._budget)
+            self._node_weights = publish((1 / (nodes * g.num_dst)).float())
+            self._edge_weights = publish((nodes[dst] / edges).float())
+
+    def __iter__(self) -> Iterator[Subgraph]:
+        return InTurn(super().__iter__(), self._lists.device)
 
     def __len__(self) -> int:
         return self._num_batches

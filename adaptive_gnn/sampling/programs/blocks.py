@@ -10,6 +10,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.programs.frames import Part
+from adaptive_gnn.sampling.sharing import publish_all
 from adaptive_gnn.sampling.work import Frontier
 
 
@@ -56,9 +57,12 @@ def finalise(frame: Part, values: Tensor) -> Layer:
     ends = torch.stack([offsets, torch.searchsorted(homes, marks)])
     nodes, edges = ends.diff().tolist()
     sources = Frontier(merged % stride, merged // stride, offsets, nodes)
+    edge_ids, values = frame.ids("edge"), values.contiguous()
+    if count > 1:  # the later mini-batches may be asked for on another stream
+        publish_all(sources.ids, edge_index, edge_ids, values)
     fields = (
         *(sources.ids.split(nodes), frontier.counts, edge_index.split(edges, 1)),
-        *(frame.ids("edge").split(edges), values.contiguous().split(edges)),
+        *(edge_ids.split(edges), values.split(edges)),
     )
     return Layer(list(map(Block, *fields)), sources)
 

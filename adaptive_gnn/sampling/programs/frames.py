@@ -18,7 +18,7 @@ from adaptive_gnn.sampling.programs import columns
 from adaptive_gnn.sampling.programs.columns import Edges
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.work import Frontier
-from adaptive_gnn.structure.ids import Ids
+from adaptive_gnn.structure.ids import Ids, building
 
 IN_PLACE, TABLE, SORTED = "CSC in place", "COO, compacted by a table", "COO, compacted by sorting"
 """The layouts of a frontier's columns. Each gives the same results."""
@@ -74,6 +74,10 @@ class Whole(Frame):
 
     def ids(self, side: str) -> Tensor | None:
         return self._edge_ids if side == "edge" else None
+
+    def graph(self, side: str, per: str, both_ends: bool = False) -> Graph:
+        with building(self.lists.offsets):  # it is kept for all mini-batches
+            return super().graph(side, per, both_ends)
 
 
 class Part(Frame):

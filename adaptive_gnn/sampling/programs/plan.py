@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 from torch.fx import Node
 
 from adaptive_gnn.sampling.programs.blocks import Layer
@@ -15,6 +15,8 @@ from adaptive_gnn.sampling.programs.hoisting import hoist
 from adaptive_gnn.sampling.programs.layouts import Workload, choose_layouts
 from adaptive_gnn.sampling.programs.nodes import is_static
 from adaptive_gnn.sampling.programs.pruning import merge_repeats, remove_dead
+from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.streams import publish
 
 PASSES = ("dead", "repeats", "hoist", "fuse", "layout")
 
@@ -32,6 +34,14 @@ def optimise(graph: fx.Graph, workload: Workload, passes: Collection[str]) -> No
         if name in passes:
             run(graph)
     graph.lint()
+
+
+def _publish(kept: Any) -> Any:
+    if isinstance(kept, Tensor):
+        publish(kept)
+    elif isinstance(kept, Weights):
+        kept.adjacency.published()
+    return kept
 
 
 class _Stage:
@@ -64,6 +74,7 @@ class Plan:
         self._graph, self._layers = graph, next(iter(reversed(graph.nodes))).args[0]
         self._known = {node: fixed[node.meta["input"]] for node in inputs if is_static(node)}
         self.once.run(self._known)
+        fx.node.map_aggregate(tuple(self._known.values()), _publish)
 
     def run(self, live: Inputs) -> list[Layer]:
         known = self._known | {node: live[node.meta["input"]] for node in self._live}

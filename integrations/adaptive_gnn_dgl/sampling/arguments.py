@@ -13,6 +13,7 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.derived import is_quickly_read
 from adaptive_gnn_dgl.guards import COPIED_IDS, check_ids
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
@@ -138,13 +139,14 @@ def check_values(found: list[Tensor | None]) -> Extremes:
 
 
 def check_values_once(g: Any, found: list[Tensor | None]) -> Extremes:
-    """Again only after a visible edit. A bad value that slips past is treated as DGL treats it."""
+    """For calls that DGL samples, from the weights as they are. Large ones are checked again only
+    after a visible edit, and a bad value that slips past is treated as DGL treats it."""
+    if all(values is None or is_quickly_read(values) for values in found):
+        return check_values(found)
     states = [
         None if values is None else (values.data_ptr(), values.is_inference() or values._version)
         for values in found
     ]
-    if not any(states):
-        return []
     layout = layout_of(g)
     checked, extremes = layout.checked_weights
     if states != checked:

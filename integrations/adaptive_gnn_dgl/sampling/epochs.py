@@ -10,8 +10,10 @@ from dgl.dataloading import BlockSampler
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.sharing import InTurn
 from adaptive_gnn_dgl.replacing import module
 from adaptive_gnn_dgl.sampling import arguments, hops, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of
@@ -25,6 +27,8 @@ from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 _LOADER = module("dataloading.dataloader")
 _DATASETS = (_LOADER.TensorizedDataset, _LOADER.DDPTensorizedDataset)
+_HASHED_PER_READ = 32
+"""So many weights are hashed on the host in about the time that a hop takes to prepare one."""
 
 
 def _runs(bound_method: Any, function: Any) -> bool:
@@ -32,12 +36,17 @@ def _runs(bound_method: Any, function: Any) -> bool:
 
 
 def _weights_pay(sampler: Any, g: Any, batches: int, batch_size: int) -> bool:
-    """Whether to copy all weights for the epoch. An optimiser changes a parameter unseen."""
+    """Whether to prepare all weights for the epoch, and to hash them for each mini-batch."""
     column = g._edge_frames[0].get(sampler.prob) if isinstance(sampler.prob, str) else None
-    if column is None or column.requires_grad or column.is_inference():
+    if column is None or column.requires_grad:  # each step would change them
         return False
+    layout = layout_of(g)
+    if layout.is_on_host and not hops.repays_all_weights(g):
+        owners = routing.expected_reach(g, batch_size, sampler.fanouts[1:])
+        if _HASHED_PER_READ * owners < layout.num_nodes[0]:
+            return False
     reach = routing.expected_reach(g, batches * batch_size, sampler.fanouts[1:])
-    return reach >= layout_of(g).num_nodes[0] or hops.repays_all_weights(g, batches)
+    return reach >= layout.num_nodes[0] or hops.repays_all_weights(g, batches)
 
 
 def can_group(loader: Any) -> bool:
@@ -65,13 +74,13 @@ def can_group(loader: Any) -> bool:
     )
 
 
-def _settings(sampler: Any, g: Any) -> tuple[Any, tuple[Any, ...]]:
-    """What must stay the same while we sample ahead, and the objects whose ids are part of it."""
+def _settings(sampler: Any, g: Any) -> tuple[Any, Any]:
+    """What must stay the same while we sample ahead, and the object whose id is part of it."""
     weights = None if sampler.prob is None else g._edge_frames[0].get(sampler.prob)
-    version = None if weights is None or weights.is_inference() else weights._version
-    state = SAMPLE_BLOCKS.active, id(g._graph), id(weights), version, sampler.replace
+    content = None if weights is None else fingerprint(weights)
+    state = SAMPLE_BLOCKS.active, id(g._graph), content, sampler.replace
     fanouts = [dict(k) if isinstance(k, dict) else int(k) for k in sampler.fanouts]
-    return (state, fanouts), (g._graph, weights)
+    return (state, fanouts), g._graph
 
 
 def _mini_batches(groups: GroupSampler, ids: Tensor, width: int, key: Key) -> Iterator[MiniBatch]:
@@ -131,5 +140,6 @@ def grouped(loader: Any) -> Iterator[Any]:
     if loader.shuffle:
         loader.dataset.shuffle()
     is_final = _is_delivered_as_sampled(loader)
-    epoch = _epoch(loader, iter(loader.dataset), draw_key(), is_final)
+    batches = _epoch(loader, iter(loader.dataset), draw_key(), is_final)
+    epoch = InTurn(batches, layout_of(loader.graph).device)
     return epoch if is_final else _LOADER._PrefetchingIter(loader, epoch)

@@ -12,11 +12,14 @@ from dgl import backend as F
 from dgl import graph_index
 
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.sharing import admit_stream, process_lock
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import GraphIndex, kept, relation_of
 
 _KEY = "adaptive_gnn_layout"
+_converting = process_lock()
+"""DGL builds a graph's lists on first use, and two threads must not do so at once."""
 
 
 class Layout:
@@ -90,11 +93,12 @@ def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
         layout, gidx = layout_of(g), g._graph
         if not layout.is_on_host or not allows(g, direction) or not layout.num_edges[etype]:
             return Adjacency.of(relation_of(gidx, etype).graph, direction)
-        with building(layout.no_ids()):
+        with _converting, building(layout.no_ids()):
             _, cols, offsets, neighbours, ids = gidx.adjacency_matrix_tensors(
                 etype, direction == "in", "csr"
             )
         check_ids(neighbours, cols, "the graph's list of neighbours")
         return Adjacency(offsets, neighbours, ids if len(ids) else None, cols)
 
+    admit_stream(layout_of(g).device)
     return kept(g._graph, f"{direction} lists of {etype}", make)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_NEGLIGIBLE = 2.0**-100
+_NEGLIGIBLE = 2.0**-64
+"""Of the least weight that is not 0."""
 
 
 def _without_zero_weights(g: Any, prob: Any) -> Any:
@@ -18,7 +19,9 @@ def _without_zero_weights(g: Any, prob: Any) -> Any:
     for etype, frame in enumerate(g._edge_frames):
         if prob in frame and (weights := frame[prob]).count_nonzero() < weights.numel():
             safe = g.local_var() if safe is g else safe
-            raised = weights.detach().clamp(min=_NEGLIGIBLE)
+            weights, tiny = weights.detach(), torch.finfo(weights.dtype).tiny
+            least = weights.masked_fill(weights == 0, 1).min()
+            raised = weights.where(weights != 0, (least * _NEGLIGIBLE).clamp(min=tiny))
             safe._edge_frames[etype][prob] = raised.pin_memory() if g.is_pinned() else raised
     return safe
 

@@ -96,7 +96,7 @@ def _urn(weights: Tensor) -> Weights:
     """All items in one list, from which each draw takes one."""
     count, device = len(weights), weights.device
     items = torch.arange(count, device=device)
-    lists = Adjacency(torch.tensor([0, count], device=device), items, None, count)
+    lists = Adjacency(torch.tensor([0, count], device=device), items, None, count).published()
     return Weights(lists, weights, uses=count)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections import deque
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,11 +19,12 @@ from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
+from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import Place
-from adaptive_gnn_pyg.sampling.topology import Prepared
+from adaptive_gnn_pyg.sampling.prepared import Prepared
 
 _GROWTH = 4
 """Groups start with one mini-batch, so that ``next(iter(loader))`` draws no others."""
@@ -57,6 +59,7 @@ def _each(field: Any, function: Any) -> Any:
 
 
 class Request(NamedTuple):
+    index: Any
     seeds: Seeds
     metadata: Any
     links: int
@@ -95,14 +98,14 @@ class Stages:
 
         if not isinstance(self.loader, LinkLoader):
             metadata = node_sample(inputs, note).metadata
-            return Request(asked[0], metadata, 0)
+            return Request(index, asked[0], metadata, 0)
         topology = self.neighborhoods.topology
         sizes, times = topology.num_nodes, topology.node_time or None
         graph = (sizes, times) if topology.hetero else (sizes[None], times and times[None])
         blank = edge_sample(
             inputs, note, graph[0], self.sampler.disjoint, graph[1], self._negatives
         )
-        return Request(asked[0], blank.metadata, len(inputs.row))
+        return Request(index, asked[0], blank.metadata, len(inputs.row))
 
     def finish(self, request: Request, sample: Neighbourhood) -> Any:
         loader, topology = self.loader, self.neighborhoods.topology
@@ -128,9 +131,14 @@ class Stages:
         perm = self.neighborhoods.topology.perm.get(name)
         return positions.to(torch.int64, copy=True) if perm is None else perm[positions]
 
-    def one(self, index: Any) -> Any:
-        request = self.request(index)
-        return self.finish(request, self.neighborhoods.draw([request.seeds], make_key())[0])
+
+def one_mini_batch(loader: Any, place: Place, index: Any) -> Any:
+    while True:
+        stages = Stages(loader, place)
+        request = stages.request(index)
+        (sample,) = stages.neighborhoods.draw([request.seeds], make_key())
+        if stages.neighborhoods.confirms(sample):
+            return stages.finish(request, sample)
 
 
 def _unchanged(index: Any) -> Any:
@@ -138,19 +146,27 @@ def _unchanged(index: Any) -> Any:
 
 
 class Epoch:
-    """Stands in for a DataLoader's iterator. Features are gathered when a mini-batch is due."""
+    """Stands in for a DataLoader's iterator. Features are gathered when a mini-batch is due.
+
+    What was drawn ahead is drawn again if the sampler has changed by then.
+    """
 
     def __init__(self, loader: Any, place: Place) -> None:
-        self._place = place
-        self._reset(loader)
+        self._place, self._lock = place, threading.RLock()
+        self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """DataLoader calls this for each further epoch under ``persistent_workers``."""
+        if not first_iter:
+            sampler = getattr(loader, sampler_name(loader))
+            Prepared.of(sampler).review(sampler)
         self._stages = Stages(loader, self._place)
         self._indices = workers.without_workers(loader, collate_fn=_unchanged)
         self._reads_ahead, self._size = may_read_ahead(loader), 1
         self._threads = _THREADS_FOR_NEGATIVES if getattr(loader, "neg_sampling", None) else None
         self._ready: deque[tuple[Request, Neighbourhood]] = deque()
+        self._returned: deque[Any] = deque()
+        """The indices of mini-batches that must be drawn again."""
         self._key: Key | None = None
 
     def __iter__(self) -> Epoch:
@@ -160,13 +176,29 @@ class Epoch:
         return len(self._indices)
 
     def __next__(self) -> Any:
-        if not self._ready:
-            with drawing(self._size):
-                self._draw_group()
-        return self._stages.finish(*self._ready.popleft())
+        admit_stream(self._place.device)
+        with self._lock:
+            if not self._stages.neighborhoods.is_current():
+                self._start_over()
+            while True:
+                if not self._ready:
+                    with drawing(self._size):
+                        self._draw_group()
+                if self._stages.neighborhoods.confirms(self._ready[0][1]):
+                    break
+                self._start_over()
+            stages, drawn = self._stages, self._ready.popleft()
+        return stages.finish(*drawn)
+
+    def _start_over(self) -> None:
+        self._stages, self._size = Stages(self._stages.loader, self._place), 1
+        while self._ready:
+            self._returned.appendleft(self._ready.pop()[0].index)
 
     def _draw_group(self) -> None:
-        requests = [self._stages.request(index) for index in islice(self._indices, self._size)]
+        indices = [self._returned.popleft() for _ in range(min(self._size, len(self._returned)))]
+        indices += islice(self._indices, self._size - len(indices))
+        requests = list(map(self._stages.request, indices))
         if not requests:
             raise StopIteration
         neighborhoods, key = self._stages.neighborhoods, self._key or make_key()

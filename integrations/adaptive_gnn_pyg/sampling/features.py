@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,16 +30,33 @@ def _view(value: Any, device: torch.device) -> Tensor:
         raise pinned.CannotPin("it needs a gradient")
     if value.layout is not torch.strided or value.is_nested or value.is_quantized:
         raise pinned.CannotPin("it is not dense")
+    if value.is_conj() or value.is_neg():
+        raise pinned.CannotPin("it is a conjugated or negated view")
     if not value.numel():
         return value.to(device)
-    return pinned.device_view(value.resolve_conj().resolve_neg(), device)
+    return pinned.device_view(value, device)
 
 
 def _identity(value: Any) -> tuple[Any, ...]:
     plain = unwrap(value)
     if type(plain) in PLAIN_TYPES and plain.layout is torch.strided:
-        return id(value), plain.data_ptr(), plain.shape, plain.requires_grad
+        return (
+            id(value),
+            plain.data_ptr(),
+            plain.shape,
+            plain.stride(),
+            plain.dtype,
+            plain.requires_grad,
+        )
     return (id(value),)
+
+
+class _Shown(NamedTuple):
+    identities: list[Any]
+    values: list[Any]
+    """Kept, so that no other object gets one of the ids in ``identities``."""
+    data: Any
+    reasons: list[str]
 
 
 class Features:
@@ -47,11 +64,7 @@ class Features:
 
     def __init__(self, place: Place) -> None:
         self.place = place
-        self._seen: list[Any] = []
-        self._values: list[Any] = []
-        """Kept, so that no other object gets one of the ids in ``_seen``."""
-        self._data: Any = None
-        self._reasons: list[str] = []
+        self._shown: _Shown | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.place,)
@@ -62,12 +75,12 @@ class Features:
             return data
         items = [item for store in data.stores for item in store.items()]
         seen = [(key, *_identity(value)) for key, value in items]
-        if seen != self._seen or self._data is None:
-            self._data, self._reasons = self._map(data)
-            self._seen, self._values = seen, items
-        for reason in self._reasons:
+        shown = self._shown
+        if shown is None or shown.identities != seen:
+            shown = self._shown = _Shown(seen, items, *self._map(data))
+        for reason in shown.reasons:
             reporting.fall_back("pinned features", reason)
-        return self._data
+        return shown.data
 
     def _map(self, data: Any) -> tuple[Any, list[str]]:
         shown, reasons = copy.copy(data), []
@@ -92,6 +105,8 @@ class Features:
                             store[key] = value.to(device, non_blocking=not value.is_pinned())
                     elif hasattr(value, "to") and not isinstance(value, torch.nn.Module):
                         store[key] = value.to(device)
+        if self.place.pinned:
+            pinned.finish_reading(device)
         return batch
 
 

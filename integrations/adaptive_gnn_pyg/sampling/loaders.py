@@ -6,17 +6,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.loader import LinkLoader, NodeLoader, PrefetchLoader
 from torch_geometric.sampler import NeighborSampler
 
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.relational import Seeds
 from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.sampling import placement, workers
-from adaptive_gnn_pyg.sampling.epochs import Epoch, Stages, may_read_ahead, sampler_name
+from adaptive_gnn_pyg.sampling.epochs import Epoch, may_read_ahead, one_mini_batch, sampler_name
 from adaptive_gnn_pyg.sampling.neighbor_sampler import is_left_to_pyg_lib, place_of
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
+from adaptive_gnn_pyg.sampling.prepared import Prepared
 
 
 def _base(loader: Any) -> Any:
@@ -65,11 +66,12 @@ def get_iterator(self: Any) -> Any:
     if not isinstance(sampler, NeighborSampler):
         return stock(self)
     place = _place(self, sampler)
-    if not place.on_host:
-        return Epoch(self, place)
     if is_left_to_pyg_lib(sampler, place):
         note = partial(placement.note_left, "NeighborSampler", "pyg-lib")
         return workers.noting(stock(self), note)
+    Prepared.of(sampler).review(sampler)
+    if not place.on_host:
+        return Epoch(self, place)
     if self.num_workers:
         _warm_up(sampler)
         return workers.noting(stock(self), partial(placement.count, OPERATOR, HOST))
@@ -82,10 +84,19 @@ def get_iterator(self: Any) -> Any:
 def call(self: Any, index: Any) -> Any:
     sampler = getattr(self, sampler_name(self), None)
     if isinstance(sampler, NeighborSampler) and not (place := _place(self, sampler)).on_host:
-        return Stages(self, place).one(index)
+        return one_mini_batch(self, place, index)
     return _CALLS[_base(self)].original(self, index)
 
 
+def transfer(self: Any, batch: Any) -> Any:
+    """``PrefetchLoader`` would pin a mini-batch that was sampled on a GPU, which raises."""
+    values = (value for store in getattr(batch, "stores", ()) for value in store.values())
+    if self.device_helper.is_gpu and any(getattr(value, "is_cuda", False) for value in values):
+        return batch.to(self.device_helper.device, non_blocking=True)
+    return _TRANSFER.original(self, batch)
+
+
+_TRANSFER = Seam(PrefetchLoader, "non_blocking_transfer", transfer)
 _ITERATORS = {cls: Seam(cls, "_get_iterator", get_iterator) for cls in (NodeLoader, LinkLoader)}
 _CALLS = {cls: Seam(cls, "__call__", call) for cls in (NodeLoader, LinkLoader)}
-SEAMS = (*_ITERATORS.values(), *_CALLS.values())
+SEAMS = (*_ITERATORS.values(), *_CALLS.values(), _TRANSFER)

@@ -18,6 +18,7 @@ from adaptive_gnn_pyg.rebinding import Seam, lent
 from adaptive_gnn_pyg.sampling import pinned, placement
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
+from adaptive_gnn_pyg.sampling.prepared import Prepared
 from adaptive_gnn_pyg.sampling.topology import by_type
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_edges
 
@@ -95,6 +96,7 @@ def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
     pinned.release_moved()  # for workers, PyG moves a sorted edge_index to shared memory
     if is_backward and self.is_hetero:
         _mend_backward(self, data, weight_attr)
+    Prepared.of(self).note_copies(self, data)
     place = place_of(self, data)
     if not is_left_to_pyg_lib(self, place):
         Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch
@@ -104,10 +106,13 @@ def sample(self: Any, seed: Any, seed_time: Any = None, **kwargs: Any) -> Any:
     if is_left_to_pyg_lib(self, Place(HOST)):
         placement.note_left("NeighborSampler", "pyg-lib")
         return _SAMPLE.original(self, seed, seed_time, **kwargs)
-    neighborhoods = Neighborhoods(self, HOST)
-    (found,) = neighborhoods.draw([neighborhoods.seeds(seed, seed_time)], make_key())
-    placement.count(OPERATOR, HOST)
-    return neighborhoods.output(found)
+    key = make_key()
+    while True:
+        neighborhoods = Neighborhoods(self, HOST)
+        (found,) = neighborhoods.draw([neighborhoods.seeds(seed, seed_time)], key)
+        if neighborhoods.confirms(found):
+            placement.count(OPERATOR, HOST)
+            return neighborhoods.output(found)
 
 
 def to_bidirectional(

@@ -15,7 +15,8 @@ from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.relational import Neighbourhood, RelationalSampler, Seeds
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn_pyg.sampling.placement import moved
-from adaptive_gnn_pyg.sampling.topology import Prepared, by_type
+from adaptive_gnn_pyg.sampling.prepared import Prepared
+from adaptive_gnn_pyg.sampling.topology import by_type
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_seeds
 
 OPERATOR = "sample neighbors"
@@ -35,6 +36,12 @@ def _fanouts(sampler: Any) -> dict[Any, Sequence[int]]:
     return {name: fanouts[label] for name, label in sampler.to_rel_type.items()}
 
 
+def _settings(sampler: Any) -> tuple[Any, ...]:
+    fanouts = [tuple(hops) for hops in _fanouts(sampler).values()]
+    modes = sampler.replace, sampler.disjoint, sampler.temporal_strategy, sampler.subgraph_type
+    return fanouts, modes
+
+
 class Neighborhoods:
     """A sampler's settings as they are now, on one device."""
 
@@ -46,7 +53,9 @@ class Neighborhoods:
         if disjoint and self._kind == "induced":
             raise BadArgument("'disjoint' sampling not supported with subgraph_type='induced'")
         self._backward = getattr(sampler, "sample_direction", "forward") == "backward"
-        self.topology = topology = Prepared.of(sampler).topology(sampler, device)
+        self._sampler, self._prepared = sampler, Prepared.of(sampler)
+        self.topology = topology = self._prepared.topology(sampler, device)
+        self._settings = _settings(sampler)
         fanouts, replace = _fanouts(sampler), bool(sampler.replace)
         relations = {k: r._replace(fanouts=fanouts[k]) for k, r in topology.relations.items()}
         options = {"replace": replace, "disjoint": disjoint, "last": strategy == "last"}
@@ -56,6 +65,15 @@ class Neighborhoods:
             *_, lists, hops, weights, _ = relations[None]
             if weights is None or -1 not in hops:
                 self._plain = GroupSampler(lists, hops, weights=weights, replace=replace)
+
+    def is_current(self) -> bool:
+        """Whether the sampler's settings and arrays are still those of this object."""
+        topology = self._prepared.topology(self._sampler, self.topology.device)
+        return topology is self.topology and _settings(self._sampler) == self._settings
+
+    def confirms(self, sample: Neighbourhood) -> bool:
+        """If not, the sample must be drawn again, by a new object."""
+        return self._prepared.confirms(self._sampler, sample)
 
     def seeds(self, seed: Any, seed_time: Any) -> Seeds:
         """Checks the arguments of ``_sample``."""

@@ -15,6 +15,7 @@ from torch_geometric.nn import Node2Vec
 
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.derived import Derived
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn_pyg.rebinding import Seam, lent
@@ -29,16 +30,14 @@ _homes: WeakKeyDictionary[Any, torch.device] = WeakKeyDictionary()
 _prepared = WeakTensorKeyDictionary()
 
 
-def _lists(rowptr: Tensor, col: Tensor, device: torch.device) -> Adjacency:
-    versions = [0 if ids.is_inference() else ids._version for ids in (rowptr, col)]
-    offsets, known, by_device = _prepared.get(col, (None, None, {}))
-    if offsets is not rowptr or known != versions:
-        by_device = {}
-        _prepared[col] = rowptr, versions, by_device
-    if device not in by_device:
+def _lists(rowptr: Tensor, col: Tensor, device: torch.device, reviews: bool = False) -> Adjacency:
+    """Both arrays are the model's own copies, so large ones are read only when an epoch begins."""
+    derived = _prepared.setdefault(col, Derived[Adjacency]())
+    kept: dict[torch.device, Adjacency] = derived.current((rowptr, col), lambda _: reviews)
+    if device not in kept:
         arrays = rowptr.to(device, col.dtype), col.to(device)
-        by_device[device] = Adjacency.from_compressed(*arrays)
-    return by_device[device]
+        kept.setdefault(device, Adjacency.from_compressed(*arrays))
+    return kept[device]
 
 
 def _walk(lists: Adjacency, starts: Tensor, length: int, p: float, q: float, key: Key) -> Tensor:
@@ -102,6 +101,7 @@ class WalkLoader(DataLoader):
             return super()._get_iterator()
         place = placement.place_for(_homes.get(model, HOST))
         place.note_obstacle("Node2Vec")
+        lists = _lists(model.rowptr, model.col, place.device, reviews=True)
         if not place.on_host:
 
             def on_gpu(batch: list[int]) -> Any:
@@ -110,7 +110,7 @@ class WalkLoader(DataLoader):
             return workers.without_workers(self, collate_fn=on_gpu)
         if self.num_workers and model.num_nodes:  # or each worker would prepare, in each epoch
             first = torch.zeros(1, dtype=torch.int64, device=HOST)
-            _walk(_lists(model.rowptr, model.col, HOST), first, 1, model.p, model.q, Key(0))
+            _walk(lists, first, 1, model.p, model.q, Key(0))
         return workers.noting(super()._get_iterator(), partial(placement.count, OPERATOR, HOST))
 
 

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.sampling.sharing import process_lock
+
 _PORTABLE_AND_MAPPED = 3
 _IN_PART = "only a part of its memory is pinned"
 
-_regions: weakref.WeakValueDictionary[int, _Region] = weakref.WeakValueDictionary()
+_registrations: list[_Registration] = []
+_lock = process_lock()
 
 
 class CannotPin(Exception):
@@ -25,12 +28,21 @@ def _runtime() -> Any:
     return runtime
 
 
-def _release(registered: int, device: torch.device, process: int, storage: object) -> None:
-    """``storage`` is an argument so that the memory outlives the kernels that read it."""
-    if os.getpid() == process:
-        torch.cuda.synchronize(device)
-        if registered:
-            _runtime().hostUnregister(registered)
+class _Registration:
+    """What must be undone for a region. It holds the storage, so that this outlives its readers."""
+
+    def __init__(self, region: _Region, device: torch.device, is_ours: bool) -> None:
+        self.region, self.storage, self.start = weakref.ref(region), region.storage, region.start
+        self._device, self._is_ours, self._process = device, is_ours, os.getpid()
+        _registrations.append(self)
+
+    def release(self) -> None:
+        with _lock:
+            if self in _registrations and os.getpid() == self._process:
+                _registrations.remove(self)
+                torch.cuda.synchronize(self._device)
+                if self._is_ours:
+                    _runtime().hostUnregister(self.start)
 
 
 class _Region:
@@ -41,20 +53,22 @@ class _Region:
         self.start = self.storage.data_ptr()
         self.end = self.start + self.storage.nbytes()
         torch.cuda.synchronize(device)  # makes its context current for CuPy's runtime
+        registration = None
         try:
-            if registered := 0 if tensor.is_pinned() else self.start:
-                runtime.hostRegister(registered, self.end - self.start, _PORTABLE_AND_MAPPED)
-            arguments = registered, device, os.getpid(), self.storage
-            self.release: Any = weakref.finalize(self, _release, *arguments)
-            self.release.atexit = False
+            if is_ours := not tensor.is_pinned():
+                runtime.hostRegister(self.start, self.end - self.start, _PORTABLE_AND_MAPPED)
+            registration = _Registration(self, device, is_ours)
             self.pointer, last = (
                 runtime.pointerGetAttributes(address).devicePointer
                 for address in (self.start, self.end - 1)
             )
-        except runtime.CUDARuntimeError as error:
+            if not last:  # `is_pinned` looks at the first byte only
+                raise CannotPin(_IN_PART)
+        except (runtime.CUDARuntimeError, CannotPin) as error:
+            if registration is not None:
+                registration.release()
             raise CannotPin(str(error)) from None
-        if not last:  # `is_pinned` looks at the first byte only
-            raise CannotPin(_IN_PART)
+        weakref.finalize(self, registration.release).atexit = False
 
 
 class _Bytes:
@@ -70,26 +84,38 @@ class _Bytes:
         }
 
 
-def release_moved() -> None:
-    """``share_memory_()`` moves a storage, and its old address may then be given to another."""
-    for address, region in list(_regions.items()):
-        if region.storage.data_ptr() != address:
-            del _regions[address]
-            region.release()
+def release_moved() -> list[_Region]:
+    """``share_memory_()`` moves a storage, and its old address may then be given to another.
+
+    Returns the regions that remain. One that is just dying in another thread is released too.
+    """
+    living = []
+    with _lock:
+        for registration in _registrations.copy():
+            region = registration.region()
+            if region is None or registration.storage.data_ptr() != registration.start:
+                registration.release()
+            else:
+                living.append(region)
+    return living
 
 
 def _region_of(tensor: Tensor, device: torch.device) -> _Region:
     """Storages overlap if they come from slices of one NumPy array."""
-    release_moved()
     storage = tensor.untyped_storage()
     start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    for region in list(_regions.values()):
-        if region.start <= start and end <= region.end:
-            return region
-        if region.start < end and start < region.end:
-            raise CannotPin(_IN_PART)
-    region = _regions[start] = _Region(tensor, device)
-    return region
+    with _lock:
+        for region in release_moved():
+            if region.start <= start and end <= region.end:
+                return region
+            if region.start < end and start < region.end:
+                raise CannotPin(_IN_PART)
+        return _Region(tensor, device)
+
+
+def finish_reading(device: torch.device) -> None:
+    """After this, an edit on the host cannot reach what has been gathered."""
+    torch.cuda.current_stream(device).synchronize()
 
 
 def device_view(tensor: Tensor, device: torch.device) -> Tensor:

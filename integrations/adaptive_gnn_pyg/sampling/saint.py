@@ -21,6 +21,7 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg.rebinding import Seam, lent
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
@@ -56,8 +57,8 @@ def initialise(self: Any, data: Any, batch_size: int, *args: Any, **kwargs: Any)
     if self.sample_coverage > 0:
         if (len(self.node_norm), len(self.edge_norm)) != (self.N, self.E):
             raise BadArgument(f"{self._filename} in save_dir was made for another graph")
-        self.node_norm = self.node_norm.to(place.device)
-        self.edge_norm = self.edge_norm.to(place.device)
+        self.node_norm = publish(self.node_norm.to(place.device))
+        self.edge_norm = publish(self.edge_norm.to(place.device))
 
 
 def sample_edge_ends(self: Any, batch_size: int) -> Tensor:

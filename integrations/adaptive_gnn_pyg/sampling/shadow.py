@@ -20,6 +20,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.shadow import all_of_short_lists
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.sampling import placement, workers
@@ -45,6 +46,7 @@ class _Egos:
         edges than the fan-out gives each of them once.
         """
         lists, size = self.lists, self.lists.num_rows
+        admit_stream(lists.device)
         found = [torch.arange(len(roots), device=roots.device) * size + roots]
         for hop in range(depth):
             keys = found[-1].unique() if fanout >= lists.max_degree or fanout < 0 else found[-1]

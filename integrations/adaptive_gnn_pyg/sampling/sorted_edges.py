@@ -9,8 +9,11 @@ from torch import Tensor
 
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import make_key
+from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
+from adaptive_gnn.streams import publish
+from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg.sampling import placement
 from adaptive_gnn_pyg.sampling.validation import checked_seeds
 
@@ -22,32 +25,39 @@ class SortedEdges:
 
     def __init__(self, row: Tensor, col: Tensor, value: Tensor, size: int) -> None:
         self._row, self._col, self._value, self._size = row, col, value, size
-        self.storage = _Storage(row, col, value, size)
+
+    @property
+    def storage(self) -> _Storage:
+        return _Storage(*self.coo(), self._size)
 
     @classmethod
     def of(cls, edges: Tensor, size: int) -> SortedEdges:
         """From ids that are in range. An entry's value is the id of its edge."""
-        row, col = edges.long()
-        order = col.argsort(stable=True)
-        order = order[row[order].argsort(stable=True)]
-        return cls(row[order], col[order], order, size)
+        with building(edges):
+            row, col = edges.long()
+            order = col.argsort(stable=True)
+            order = order[row[order].argsort(stable=True)]
+            return cls(publish(row[order]), publish(col[order]), publish(order), size)
 
     @cached_property
     def lists(self) -> Adjacency:
-        return Adjacency(self.storage.rowptr(), self._col, None, self._size)
+        with building(self._row):
+            return Adjacency(self.storage.rowptr(), self._col, None, self._size).published()
 
     @cached_property
     def tickets(self) -> tuple[Tensor, int]:
         """Running totals of PyG's edge weights, the source's in- plus the target's out-degree."""
-        weights = self.storage.colcount()[self._row] + self.storage.rowcount()[self._col]
-        totals = (weights if weights.any() else weights + 1).cumsum(0)
+        with building(self._row):
+            weights = self.storage.colcount()[self._row] + self.storage.rowcount()[self._col]
+            totals = publish((weights if weights.any() else weights + 1).cumsum(0))
         return totals, int(totals[-1])
 
     def coo(self) -> tuple[Tensor, Tensor, Tensor]:
+        admit_stream(self._row.device)
         return self._row, self._col, self._value
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.lists.offsets, self._col, self._value
+        return self.lists.offsets, *self.coo()[1:]
 
     def nnz(self) -> int:
         return len(self._row)
@@ -56,6 +66,7 @@ class SortedEdges:
         return self._size, self._size
 
     def _nodes(self, ids: Tensor) -> Tensor:
+        admit_stream(self._row.device)
         return placement.moved(checked_seeds(ids, self._size, "the sample"), self._row.device)
 
     def random_walk(self, start: Tensor, walk_length: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,12 +12,9 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.relational import Relation
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg.eligibility import unwrap
-from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.validation import BadArgument, check_ids
-from adaptive_gnn_pyg.sampling.workers import PatchCarrier, is_spawning
-
-_ARRAYS = ("colptr", "row", "colptr_dict", "row_dict", "node_time", "edge_time", "edge_weight")
 
 
 def by_type(value: Any) -> dict[Any, Any]:
@@ -98,7 +95,9 @@ class Topology:
             elif source in self.node_time:
                 timeline = Timeline(lists, self.node_time[source].to(device), per_node=True)
             self.relations[name] = Relation(source, target, lists, (), weights, timeline)
-        self.perm = {k: v.to(device) for k, v in by_type(sampler.perm).items() if v is not None}
+        self.perm = {
+            k: publish(v.to(device)) for k, v in by_type(sampler.perm).items() if v is not None
+        }
         """The id of the edge at each position, where they differ."""
 
     def _arrays(self, sampler: Any) -> dict[Any, tuple[Any, Any, Tensor, Tensor]]:
@@ -146,48 +145,3 @@ class Topology:
                 raise BadArgument("the seeds' time is a float, but time_attr holds integers")
             times[kind] = found.to(self.time_dtype)
         return times
-
-
-def _sources(sampler: Any) -> Iterator[Any]:
-    for name in _ARRAYS:
-        yield from by_type(getattr(sampler, name, None)).values()
-
-
-def _versions(sources: list[Any]) -> list[int]:
-    return [t._version for t in sources if isinstance(t, Tensor) and not t.is_inference()]
-
-
-class Prepared:
-    """Kept on a sampler. It starts anew when one of the sampler's arrays is replaced or edited."""
-
-    def __init__(self) -> None:
-        self.carrier = PatchCarrier()
-        self.features: Features | None = None
-        self._topologies: dict[tuple[torch.device, bool], Topology] = {}
-        self._sources: list[Any] = []
-        self._versions: list[int] = []
-
-    @classmethod
-    def of(cls, sampler: Any) -> Prepared:
-        if "_adaptive_gnn" not in vars(sampler):
-            sampler._adaptive_gnn = cls()
-        return sampler._adaptive_gnn
-
-    def topology(self, sampler: Any, device: torch.device) -> Topology:
-        sources = list(_sources(sampler))
-        versions = _versions(sources)
-        if versions != self._versions or [*map(id, sources)] != [*map(id, self._sources)]:
-            self._topologies, self._sources, self._versions = {}, sources, versions
-        key = device, bool(sampler.replace)
-        if key not in self._topologies:
-            self._topologies[key] = Topology(sampler, device)
-        return self._topologies[key]
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker shares what is on the host. Any other copy prepares its own."""
-        kept = self._topologies.items() if is_spawning() else {}.items()
-        on_host = {key: topology for key, topology in kept if topology.device.type == "cpu"}
-        return vars(self) | {"features": None, "_topologies": on_host}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _versions=_versions(state["_sources"]))

@@ -22,10 +22,11 @@ def check_ids(ids: Tensor, size: int | None, name: str) -> None:
         raise TypeError(f"{name} must hold integer ids, got {ids.dtype}")
     lowest, highest = torch.stack(unwrap(ids).aminmax()).tolist()
     if lowest < 0 or (size is not None and highest >= size):
+        bad = lowest if lowest < 0 else highest
         allowed = "not be negative" if size is None else f"lie in [0, {size})"
-        raise BadIndex(
-            f"{name} holds the id {lowest if lowest < 0 else highest}; ids must {allowed}"
-        )
+        stock = f"index {bad} is out of bounds for dimension 0 with size "
+        stock += str(max(highest + 1, 0) if size is None else size)
+        raise BadIndex(f"{name} holds the id {bad}; ids must {allowed}: {stock}")
 
 
 def checked_seeds(seeds: Tensor, size: int, name: str) -> Tensor:

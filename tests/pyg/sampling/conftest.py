@@ -40,6 +40,7 @@ def simulated_device():
 
     with simulated_gpu() as gpu, simulated_sampling(gpu), pytest.MonkeyPatch.context() as patch:
         patch.setattr(pinned, "device_view", device_view)
+        patch.setattr(pinned, "finish_reading", lambda device: None)
         patch.setattr(torch.cuda, "is_available", lambda: True)
         yield gpu
 

@@ -11,6 +11,7 @@ from torch_geometric.loader import NeighborLoader
 
 from adaptive_gnn_pyg.sampling import pinned
 from tests.support.loader_graphs import star
+from tests.support.threads import in_threads
 
 
 class Runtime:
@@ -80,6 +81,19 @@ def test_a_slice_of_a_pinned_array_keeps_it_pinned(view):
     assert column.is_pinned()
     assert torch.equal(views.pop().clone().cpu(), column)
     assert not whole.is_pinned()
+
+
+def test_threads_pin_and_release_the_same_memory(view, device):
+    rows = torch.arange(2.0**12)
+
+    def work(_):
+        for _ in range(30):
+            seen = view(rows)
+            assert rows.is_pinned() and seen[7].item() == 7
+            del seen
+
+    in_threads(work, device)
+    assert not rows.is_pinned()
 
 
 def test_memory_that_is_pinned_in_part_is_refused(view):
