@@ -9,7 +9,7 @@ from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two, widest_
 
 MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 2**10
-MAX_DIGEST_BLOCKS = 256
+MAX_DIGEST_BLOCKS = 512
 WINNERS_RUN = 8
 """The elements that one thread of ``drop_infinite`` takes."""
 

@@ -230,7 +230,7 @@ def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
             and record.version == _version(edge_index)
             and not devices.is_captured_by_user(edge_index)
         ):
-            return found, Reading(edge_index, work_follows=True)
+            return found, Reading(edge_index)
     return _lookup(edge_index), None
 
 

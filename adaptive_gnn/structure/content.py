@@ -14,11 +14,6 @@ from adaptive_gnn.structure.survey import ids_kernel
 from cupy_kernels.events import Event
 from cupy_kernels.geometry import MAX_DIGEST_BLOCKS, digest_blocks
 
-LONG = 2**22
-"""So many ids are read beside the work that follows, on another stream, and not before it."""
-_URGENT = -3
-"""The priority of that stream, without which the work would keep all of the GPU to itself."""
-
 
 class _Mailbox:
     """Host memory that a kernel fills, and the event that tells when it has."""
@@ -28,18 +23,14 @@ class _Mailbox:
         memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_real)
         self.address, self.content = memory.data_ptr(), memory.numpy().data
         self._device, self._event = device, Event(device) if is_real else None
-        self._side = torch.cuda.Stream(device, _URGENT).cuda_stream if is_real else 0
         self._is_awaited = False
 
-    def send(self, dtype: torch.dtype, blocks: int, words: list[int], aside: bool) -> None:
+    def send(self, dtype: torch.dtype, blocks: int, words: list[int]) -> None:
         self.wait()  # for a reading that was given up
         device, event = self._device, self._event
         kernel = ids_kernel("digest_ids", dtype, device)
 
         def launch_and_record(blocks: int, stream: int, words: list[int]) -> None:
-            if aside and event is not None:
-                event.fork(stream, self._side)
-                stream = self._side
             kernel(blocks, stream, words)
             if event is not None:
                 event.record(stream)
@@ -62,7 +53,7 @@ class Reading:
 
     __slots__ = ("_digests", "_home", "_mailbox", "_rows", "_size")
 
-    def __init__(self, index: Tensor, work_follows: bool = False) -> None:
+    def __init__(self, index: Tensor) -> None:
         self._mailbox: _Mailbox | None = None
         shape, strides = index.shape, index.stride()
         count, rows = shape[-1], len(shape)
@@ -78,7 +69,7 @@ class Reading:
             except IndexError:
                 mailbox = self._mailbox = _Mailbox(device)
             words = [index.data_ptr(), mailbox.address, strides[0], strides[-1], count, blocks]
-            mailbox.send(index.dtype, rows * blocks, words, work_follows and count >= LONG)
+            mailbox.send(index.dtype, rows * blocks, words)
 
     def digests(self) -> Sequence[Hashable]:
         """Waits for them."""
