@@ -9,6 +9,8 @@ from typing import Any
 operator_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 fallback_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 step_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+skipped_seams: dict[str, dict[str, str]] = {}
+"""By framework: what the last ``patch()`` left alone, and why. It is no count, and is not reset."""
 strict = False
 
 MOST_ROWS = 1024
@@ -43,6 +45,7 @@ class Report:
     _operators: dict[tuple[str, str], int]
     _fallbacks: dict[tuple[str, str], int]
     _steps: dict[tuple[str, str], int]
+    _skipped: dict[str, str]
 
     @property
     def accelerated(self) -> int:
@@ -60,7 +63,9 @@ class Report:
         return sum(n for (_, how), n in self._steps.items() if how in ("captured", "replayed"))
 
     def to_dict(self) -> dict[str, Any]:
-        """``steps`` is there once a step that :func:`replay` wraps has been called."""
+        """``steps`` is there once a step that :func:`replay` wraps has been called, and
+        ``skipped_seams`` if the patch has left a part of PyG or DGL alone."""
+        skipped = [{"seam": seam, "reason": reason} for seam, reason in self._skipped.items()]
         steps = [{"step": step, "how": how, "calls": n} for (step, how), n in self._steps.items()]
         return {
             "accelerated": self.accelerated,
@@ -73,7 +78,9 @@ class Report:
                 {"where": where, "reason": reason, "calls": calls}
                 for (where, reason), calls in self._fallbacks.items()
             ],
-        } | ({"steps": steps} if steps else {})
+            **({"steps": steps} if steps else {}),
+            **({"skipped_seams": skipped} if skipped else {}),
+        }
 
     def __str__(self) -> str:
         lines = [f"adaptive-gnn: {self.accelerated} calls accelerated, {self.fallbacks} fell back"]
@@ -83,9 +90,14 @@ class Report:
             (("Step", "How it ran"), self._steps),
         ):
             if counts:
+                rows: list[tuple[str, ...]]
                 rows = [(*header, "Calls"), *((*key, str(n)) for key, n in counts.items())]
                 a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
                 lines += ["", *(f"{x:<{a}}  {y:<{b}}  {z:>{c}}" for x, y, z in rows)]
+        if self._skipped:
+            rows = [("Not patched", "Reason"), *self._skipped.items()]
+            width = max(len(row[0]) for row in rows)
+            lines += ["", *(f"{seam:<{width}}  {reason}" for seam, reason in rows)]
         return "\n".join(lines)
 
 
@@ -95,7 +107,12 @@ def report() -> Report:
         dict(sorted(counts.copy().items(), key=lambda item: -item[1]))
         for counts in (operator_calls, fallback_calls, step_calls)
     )
-    return Report(operators, fallbacks, steps)
+    skipped = {
+        f"{framework}: {seam}": reason
+        for framework, seams in skipped_seams.copy().items()
+        for seam, reason in seams.items()
+    }
+    return Report(operators, fallbacks, steps, skipped)
 
 
 def reset_report() -> None:

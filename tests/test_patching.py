@@ -74,8 +74,10 @@ def test_unpatch_restores_everything_even_after_two_patches():
 
 
 def test_the_modules_that_other_tests_hide_from_the_patch_make_no_difference(monkeypatch):
+    recognised = seams.CATALOGUE.recognised()
+
     def places():
-        return [(id(names), key) for names, key, _ in seams.bindings()._places]
+        return [(id(names), key) for names, key, _ in rebinding.Bindings(recognised)._places]
 
     found = places()
     monkeypatch.setattr(rebinding, "sys", sys)

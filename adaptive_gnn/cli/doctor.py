@@ -71,6 +71,9 @@ def _examine() -> Iterator[_Finding]:
         yield _attempt(f"{device} kernel", partial(_check_kernel, device))
     for framework in installed:
         yield _attempt("patch", partial(_check_patch, framework, devices[-1]))
+    for skipped in ag.report().to_dict().get("skipped_seams", ()):
+        fix = "upgrade adaptive-gnn, or go back to an earlier release of the framework"
+        yield _Finding("not patched", f"{skipped['seam']}: {skipped['reason']}", "note", fix)
 
 
 def _package(subject: str, distribution: str) -> _Finding:

@@ -30,21 +30,21 @@ class Override:
 
     def __init__(self, owner: Any, name: str, replacement: Any, also: tuple[Any, ...] = ()) -> None:
         self.original, self.replacement, self.active = getattr(owner, name), replacement, False
-        self._name, self._inherited = name, name not in vars(owner)
+        self.owner, self.name, self._inherited = owner, name, name not in vars(owner)
         self._owners = (owner, *also)
 
     def switch(self, active: bool) -> None:
         """What somebody else has replaced in the meantime is theirs to restore."""
         self.active = active
         for owner in self._owners:
-            current = getattr(owner, self._name, None)
+            current = getattr(owner, self.name, None)
             if active and current is self.original:
-                setattr(owner, self._name, self.replacement)
+                setattr(owner, self.name, self.replacement)
             elif not active and current is self.replacement:
                 if self._inherited:
-                    delattr(owner, self._name)
+                    delattr(owner, self.name)
                 else:
-                    setattr(owner, self._name, self.original)
+                    setattr(owner, self.name, self.original)
 
 
 class Seam(Override):

@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-import importlib
-import re
-import warnings
-from functools import cache
+import sys
 
 import dgl
 
+from adaptive_gnn import reporting
+from adaptive_gnn.recognition import Catalogue, Part
 from adaptive_gnn_dgl.repair import adopt_submodules
 from adaptive_gnn_dgl.replacing import Override
 
-_MODULES = (
-    "relations",
-    "spmm",
-    "sddmm",
-    "user_functions",
-    "core",
-    "softmax",
-    "segment",
-    "matmul",
-    "degrees",
-    "attention",
-    "graph_conv",
-    "rel_graph_conv",
-    "guards",
-    "sampling",
-    "mirror",
+_ON_RELATIONS = Part(("relations",))
+_ON_NEIGHBORS = Part(("sampling.neighbors",))
+_LINEAR = ("nn.pytorch:TypedLinear.forward",)
+
+CATALOGUE = Catalogue(
+    "dgl",
+    "adaptive_gnn_dgl",
+    {
+        "relations": Part(),
+        "guards": Part(),
+        **dict.fromkeys(("spmm", "sddmm", "softmax", "segment", "matmul"), _ON_RELATIONS),
+        "user_functions": Part(("spmm", "sddmm")),
+        "core": Part(("user_functions",)),
+        "degrees": _ON_RELATIONS,
+        "attention": Part(("core", "degrees", "softmax")),
+        "graph_conv": Part(("core", "degrees")),
+        "rel_graph_conv": Part(("core", "matmul"), _LINEAR),
+        **dict.fromkeys(("sampling.neighbors", "sampling.blocks", "sampling.walks"), _ON_RELATIONS),
+        "sampling.labor": _ON_NEIGHBORS,
+        "sampling.neighbor_sampler": Part(("sampling.neighbors", "sampling.blocks")),
+        "sampling.subgraphs": _ON_NEIGHBORS,
+        "sampling.pinsage": Part(("sampling.walks",)),
+        "sampling.loader": Part(("sampling.neighbor_sampler",)),
+        "sampling.unserved": Part(),
+        "mirror": _ON_RELATIONS,
+    },
 )
-_OLDEST, _NEWEST = (2, 0), (2, 4)
+_installed: list[Override] = []
+"""Kept after ``uninstall``, since some outlast it and give way at a later call."""
 
-
-@cache
-def _seams() -> list[Override]:
-    """The modules look DGL's functions up as they load, so they load only for a known DGL."""
-    adopt_submodules(dgl)
-    release = tuple(map(int, re.findall(r"\d+", dgl.__version__)[:2]))
-    backend = dgl.backend.backend_name
-    if not _OLDEST <= release <= _NEWEST or backend != "pytorch":
-        message = "adaptive-gnn serves DGL 2.0 to 2.4 on PyTorch, and leaves this one as it is: "
-        warnings.warn(f"{message}{dgl.__version__} on {backend}", RuntimeWarning, stacklevel=2)
-        return []
-    modules = [importlib.import_module(f"adaptive_gnn_dgl.{name}") for name in _MODULES]
-    return [seam for module in modules for seam in module.SEAMS]
+adopt_submodules(dgl)
 
 
 def switch(active: bool) -> None:
-    for seam in _seams():
+    for seam in _installed:
         seam.switch(active)
 
 
 def install() -> None:
+    if (backend := dgl.backend.backend_name) != "pytorch":
+        reporting.skipped_seams["dgl"] = {"all": f"the back end is {backend}, not PyTorch"}
+        return
+    _installed[:] = CATALOGUE.recognised()
     switch(True)
 
 
@@ -60,7 +62,5 @@ def uninstall() -> None:
 
 
 def invalidate() -> None:
-    if _seams():
-        from adaptive_gnn_dgl import relations
-
+    if relations := sys.modules.get("adaptive_gnn_dgl.relations"):
         relations.invalidate()

@@ -2,24 +2,52 @@
 
 from __future__ import annotations
 
-from adaptive_gnn_pyg import aggregate, gather, loops, normalisation, scatter, softmax, spmm
-from adaptive_gnn_pyg.layers import seams as layers
-from adaptive_gnn_pyg.rebinding import Bindings
-from adaptive_gnn_pyg.sampling import loaders, neighbor_sampler, node2vec, saint, shadow
+from adaptive_gnn.recognition import Catalogue, Part
+from adaptive_gnn_pyg.rebinding import Bindings, Seam
 
-_MESSAGE_PASSING = (aggregate, gather, layers, loops, normalisation, scatter, softmax, spmm)
-_SAMPLING = (loaders, neighbor_sampler, node2vec, saint, shadow)
-_SEAMS = [seam for module in (*_MESSAGE_PASSING, *_SAMPLING) for seam in module.SEAMS]
+_AGGREGATIONS = (
+    "nn.aggr:Aggregation.__call__",
+    *(f"nn.aggr:{name}Aggregation.forward" for name in ("Sum", "Mean", "Max", "Min")),
+)
+_MESSAGE_PASSING = (
+    *_AGGREGATIONS,
+    "nn:Linear.forward",
+    *(f"nn.conv/{name}.jinja" for name in ("collect", "propagate", "edge_updater")),
+)
+_LOADING = (
+    *(f"loader:{kind}Loader.collate_fn" for kind in ("Node", "Link")),
+    *(f"sampler:NeighborSampler.sample_from_{seeds}" for seeds in ("nodes", "edges")),
+)
+_SAINT = tuple(f"loader:GraphSAINT{kind}Sampler._sample_nodes" for kind in ("Node", "RandomWalk"))
 
-
-def bindings() -> Bindings:
-    return Bindings(_SEAMS)
+CATALOGUE = Catalogue(
+    "torch_geometric",
+    "adaptive_gnn_pyg",
+    {
+        "scatter": Part(),
+        "softmax": Part(),
+        "spmm": Part(),
+        "loops": Part(),
+        "normalisation": Part(("loops",)),
+        "aggregate": Part(("scatter",), (*_AGGREGATIONS, "nn.aggr:SoftmaxAggregation.forward")),
+        "gather": Part(("scatter",)),
+        "layers.seams": Part((), _MESSAGE_PASSING),
+        "sampling.neighbor_sampler": Part(),
+        "sampling.loaders": Part(("sampling.neighbor_sampler",), _LOADING),
+        "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),
+        "sampling.saint": Part((), _SAINT),
+        "sampling.shadow": Part(),
+    },
+)
+_installed: list[Seam] = []
 
 
 def install() -> None:
-    bindings().switch(True)
+    _installed[:] = CATALOGUE.recognised()
+    Bindings(_installed).switch(True)
 
 
 def uninstall() -> None:
-    if any(seam.active for seam in _SEAMS):  # finding the bindings reads every loaded module
-        bindings().switch(False)
+    if _installed:  # finding the bindings reads every loaded module
+        Bindings(_installed).switch(False)
+        _installed.clear()

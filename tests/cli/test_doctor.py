@@ -84,3 +84,10 @@ def test_an_unwritable_cache_is_only_a_note(cli, monkeypatch, tmp_path, no_usabl
     done = cli("doctor")
     assert done.code == 0
     assert re.search("note +kernel cache +cannot write", done.out)
+
+
+def test_a_seam_that_was_skipped_is_listed(cli, monkeypatch, no_usable_gpu):
+    monkeypatch.setattr(doctor, "_check_patch", lambda framework, device: "not tried")
+    monkeypatch.setattr(ag.reporting, "skipped_seams", {"dgl": {"GATConv.forward": "has changed"}})
+    done = cli("doctor")
+    assert re.search("note +not patched +dgl: GATConv.forward: has changed\n +fix: upgr", done.out)

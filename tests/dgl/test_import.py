@@ -74,12 +74,13 @@ def test_a_graphbolt_that_loads_is_left_alone(tmp_path, monkeypatch):
     assert ItemSet() == "real"
 
 
-def test_an_unknown_release_is_left_alone(monkeypatch):
-    from adaptive_gnn_dgl import seams
-
-    monkeypatch.setattr(dgl, "__version__", "3.0a1")
-    with pytest.warns(RuntimeWarning, match="leaves this one as it is: 3.0a1"):
-        assert seams._seams.__wrapped__() == []
+def test_another_back_end_is_left_alone(monkeypatch):
+    monkeypatch.setattr(dgl.backend, "backend_name", "mxnet")
+    monkeypatch.setattr(ag.reporting, "skipped_seams", {})
+    before = dgl.ops.gspmm
+    with ag.patch():
+        assert dgl.ops.gspmm is before
+    assert "dgl: all     the back end is mxnet" in str(ag.report())
 
 
 def test_unpatch_restores_everything():

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch_geometric
 from torch_geometric import nn
 
 from adaptive_gnn.structure.presumed import OutOfBounds
 from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.layers import attention, relational, simple
-from adaptive_gnn_pyg.layers.unobserved import home, reduction_of
+from adaptive_gnn_pyg.layers.unobserved import reduction_of
 from adaptive_gnn_pyg.rebinding import Seam
 
 _LAYERS: dict[Any, Callable[..., Any]] = {
@@ -25,25 +24,20 @@ _LAYERS: dict[Any, Callable[..., Any]] = {
     nn.GATv2Conv: attention.gatv2,
     nn.TransformerConv: attention.transformer,
 }
-_RELEASES = ("2.6.", "2.7.", "2.8.")
-"""Those whose layers are known to compute what ours do."""
 
 
 def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
     original = kind.forward
-    is_known = torch_geometric.__version__.startswith(_RELEASES)
 
     def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        reduce = reduction_of(layer, kind) if is_known else None
+        reduce = reduction_of(layer, kind)
         try:
             out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
         except OutOfBounds:  # the layer's own code drops such an edge, or has its own error for it
             out = None
         return original(layer, *args, **kwargs) if out is None else out
 
-    return Seam(kind, "forward", forward, entries.forward_of(kind) if is_known else None)
+    return Seam(kind, "forward", forward, entries.forward_of(kind))
 
 
-SEAMS = tuple(
-    _seam(kind, whole) for kind, whole in _LAYERS.items() if home(kind.forward) == kind.__module__
-)
+SEAMS = tuple(_seam(kind, whole) for kind, whole in _LAYERS.items())
