@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from adaptive_gnn.replaying import scope
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg import bypass, eligibility, sightings
@@ -33,13 +34,14 @@ class _Template:
         data = eligibility.unwrap(edge_index)
         self._metadata, self._dtype = _metadata(edge_index), data.dtype
         self._rows = cache.identify(data)
+        self._ids = publish(torch.stack([row.ids.values for row in self._rows]))
+        for row, values in zip(self._rows, self._ids, strict=True):
+            row.ids.values = values  # so that they are kept once
         self.copies = 0
 
     def copy(self) -> Tensor:
         self.copies += 1
-        src, dst = (row.ids.values for row in self._rows)
-        copy = src.new_empty((2, src.shape[0]), dtype=self._dtype)
-        copy[0], copy[1] = src, dst
+        copy = self._ids.to(self._dtype, copy=True)
         cache.remember_pair(copy, self._rows)
         if step := scope.current():
             step.declare_static(copy)

@@ -74,7 +74,7 @@ def pyg_step(name, place):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_pyg_training_runs_on_our_kernels(kernels, name):
-    only_on_gpu(kernels, name, "gcn", "gat")
+    only_on_gpu(kernels, name, "gcn", "gat", "appnp")
 
     def scenario(wrap):
         step, data = wrap(pyg_step(name, kernels)), new_data(kernels)
