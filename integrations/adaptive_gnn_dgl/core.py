@@ -17,7 +17,7 @@ from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
-from adaptive_gnn_dgl import bypass, spmm, user_functions
+from adaptive_gnn_dgl import bypass, internals, spmm, user_functions
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Declined, Seam, Shortcut, module
@@ -38,8 +38,9 @@ class _Call(NamedTuple):
 
 
 def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
-    """Those of the sources, destinations and edges, if the graph holds nothing else."""
-    if type(g) not in _GRAPHS or len(g._edge_frames) != 1:
+    """Those of the sources, destinations and edges, if the graph holds nothing else, and a
+    shortcut may go round DGL's own steps."""
+    if type(g) not in _GRAPHS or len(g._edge_frames) != 1 or not internals.are_own():
         return None
     src, _, dst = g.canonical_etypes[0]
     nodes, u, v = g._node_frames, g.get_ntype_id_from_src(src), g.get_ntype_id_from_dst(dst)
@@ -82,7 +83,7 @@ def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
-    if type(rfunc) is SimpleReduceFunction and not core.is_builtin(mfunc):
+    if type(rfunc) is SimpleReduceFunction and not core.is_builtin(mfunc) and internals.are_own():
         return user_functions.message_passing(g, mfunc, rfunc, afunc)
     is_stored = _is_built_in_pair(mfunc, rfunc) and not _is_fused_in_dgl(mfunc.name, rfunc.name)
     frames = frames_of(g) if is_stored and afunc is None else None

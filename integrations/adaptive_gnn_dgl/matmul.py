@@ -11,6 +11,7 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.ops import refillable
 from adaptive_gnn.streams import publish
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import Ids, building
@@ -81,11 +82,15 @@ def _gather_mm(original: Callable[..., Tensor], a: Any, b: Any, *, idx_b: Any) -
     a, b = _factors(a, b)
     if isinstance(idx_b, Tensor) and idx_b.is_cpu and idx_b.is_floating_point():
         raise Declined("idx_b holds floats")
-    known = cache.lookup(operands.integers(idx_b, "idx_b", a.device))
+    index = operands.integers(idx_b, "idx_b", a.device)
+    is_tiny = b.shape[1] * b.shape[2] <= _TINY_MATRIX and len(a) <= _TINY_ROWS
+    if is_tiny and len(index) == len(a) and refillable.takes("gather_mm", index):
+        return multiply_rows(a, b, None, index)
+    known = cache.lookup(index)
     if known.ids.count != len(a):
         raise DGLError(f"idx_b must have {len(a)} entries, one per row, got {known.ids.count}")
     check_range(known.ids, len(b), "idx_b")
-    if b.shape[1] * b.shape[2] <= _TINY_MATRIX and len(a) <= _TINY_ROWS:
+    if is_tiny:
         reporting.operator_calls["gather_mm", "torch.bmm"] += 1
         return multiply_rows(a, b, None, known.ids.values)
     key = ("by type", len(b))

@@ -71,14 +71,17 @@ def _edge_softmax(
             return _Stock.apply(gidx, logits, eids, norm_by)
         return _normalise(_oriented(relation, norm_by), logits)
     logits, eids = operands.floats(logits, "logits"), operands.integers(eids, "eids")
-    if len(logits) != len(eids) or not logits.device == eids.device == relation.device:
+    if len(logits) < len(eids) or not logits.device == eids.device == relation.device:
         raise DGLError(
             f"logits must have a row per edge in eids, and both be on {relation.device}; got "
             f"{len(logits)} rows on {logits.device} and {len(eids)} ids on {eids.device}"
         )
     check_range(cache.lookup(eids).ids, relation.rows["e"], "eids")
     whole = _oriented(relation, norm_by)
-    return _normalise(_grouping(whole._dst.values.index_select(0, eids), whole.num_dst), logits)
+    part = _grouping(whole._dst.values.index_select(0, eids), whole.num_dst)
+    if len(logits) == len(eids):
+        return _normalise(part, logits)
+    return torch.cat([_normalise(part, logits[: len(eids)]), torch.zeros_like(logits[len(eids) :])])
 
 
 def _union(members: list[Relation], norm_by: str) -> Graph:

@@ -47,7 +47,7 @@ OURS = {
     "got 'x' and 'v'": lambda t: ops.gsddmm(t.g, "add", t.ones(3), t.ones(3), "x"),
     "logits must have 4 rows": lambda t: ops.edge_softmax(t.g, t.ones(2)),
     "eids holds the id 4": lambda t: ops.edge_softmax(t.g, t.ones(1), t.ids(4)),
-    "a row per edge in eids": lambda t: ops.edge_softmax(t.g, t.ones(2), t.ids(1)),
+    "a row per edge in eids": lambda t: ops.edge_softmax(t.g, t.ones(1), t.ids(1, 0)),
     "alike on all edge types": unlike_messages,
     f"adds up to {FAR}": lambda t: ops.segment_reduce(t.ids(FAR), t.ones(2)),
     "not be negative, got -1": lambda t: ops.segment_reduce(t.ids(3, -1), t.ones(2), "max"),

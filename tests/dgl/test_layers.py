@@ -1,4 +1,5 @@
 import functools
+import sys
 
 import pytest
 import torch
@@ -187,3 +188,24 @@ def test_a_method_that_was_replaced_before_the_patch_is_left_alone():
 
     Shortcut(Layer, "forward", lambda *_: "ours").switch(True)
     assert Layer().forward() == "theirs"
+
+
+@pytest.mark.parametrize(
+    "place", ["core.message_passing", "core.invoke_gspmm", "ops.copy_u_sum", "ops.spmm.gspmm"]
+)
+def test_a_replaced_internal_is_called(place):
+    g, x = dgl.add_self_loop(dgl.rand_graph(9, 30)), torch.randn(9, 4)
+    layer, (home, name) = dgl.nn.GraphConv(4, 4, bias=False), place.rsplit(".", 1)
+    expected, owner = layer(g, x), sys.modules[f"dgl.{home}"]
+    with ag.patch(strict=True), pytest.MonkeyPatch.context() as patch:
+        torch.testing.assert_close(layer(g, x), expected)
+        function = getattr(owner, name)
+
+        def doubled(*args, **kwargs):
+            out = function(*args, **kwargs)
+            return {key: 2 * out[key] for key in out} if isinstance(out, dict) else 2 * out
+
+        patch.setattr(owner, name, doubled)
+        ag.reset_report()
+        torch.testing.assert_close(layer(g, x), 2 * expected)
+        assert ag.report().accelerated

@@ -219,7 +219,8 @@ def test_attention_on_every_back_end(backend):
 def test_edge_softmax(place, norm_by, shape):
     def run(g, logits, eids):
         whole = dgl.ops.edge_softmax(g, logits, norm_by=norm_by)
-        return whole, dgl.ops.edge_softmax(g, logits[: len(eids)], eids, norm_by)
+        parts = (logits[: len(eids)], logits)  # further rows give zeros
+        return whole, *(dgl.ops.edge_softmax(g, part, eids, norm_by) for part in parts)
 
     g = block()
     assert_same(run, g, rows(g, "e", *shape), torch.randperm(g.num_edges())[:50], device=place)

@@ -58,13 +58,16 @@ def test_scatter_and_segments_follow_a_refilled_index(place, reduce):
     assert_follows(lambda x: ag.segment_reduce(x, offsets, reduce), offsets, [0, 0, 1, 6, 6], place)
 
 
-@pytest.mark.parametrize("reduce", [*REDUCTIONS, "scatter_add"])
+@pytest.mark.parametrize("reduce", [*REDUCTIONS, "scatter_add", "gather_mm"])
 def test_dgls_segments_follow_refilled_lengths(place, reduce):
     dgl = pytest.importorskip("tests.support.patched_dgl").dgl
     ag.patch(strict=True)
     if reduce == "scatter_add":
         ids = torch.tensor([0, 0, 0, 3, 1, 1], device=place)
         assert_follows(lambda x: dgl.backend.scatter_add(x, ids, 4), ids, [2, 1] * 3, place)
+    elif reduce == "gather_mm":
+        ids, matrices = torch.tensor([0, 0, 0, 3, 1, 1]).to(place), torch.randn(4, 2, 3).to(place)
+        assert_follows(lambda x: dgl.ops.gather_mm(x, matrices, idx_b=ids), ids, [2, 1] * 3, place)
     else:
         sizes = torch.tensor([3, 0, 1, 2], device=place)
         assert_follows(
@@ -79,7 +82,7 @@ def test_a_fixed_index_keeps_its_structure(kernels, name):
         function = lambda x: ag.scatter_reduce(x.index_select(0, edges[0]), edges[1], "sum")  # noqa: E731
     else:
         dgl = pytest.importorskip("tests.support.patched_dgl").dgl
-        matrices, types = torch.randn(3, 4, 4).to(kernels), edges[0, :NUM_NODES].remainder_(3)
+        matrices, types = torch.randn(3, 4, 20).to(kernels), edges[0, :NUM_NODES].remainder_(3)
         function = lambda x: dgl.ops.gather_mm(x, matrices, idx_b=types)  # noqa: E731
     ag.patch()
     call = with_gradient(function, x)
