@@ -38,9 +38,9 @@ def index(value: object, name: str) -> Tensor:
         raise TypeError(f"{name} must hold int32 or int64 ids, got {tensor.dtype}")
     if tensor.dim() != 1:
         raise ValueError(f"{name} must have one dimension, got the shape {list(tensor.shape)}")
-    if reason := availability.obstacle(tensor.device.type):
-        hint = f". To fix it, {availability.install_hint()}" if tensor.is_cuda else ""
-        raise Unsupported(f"{name} is on {tensor.device}: {reason}{hint}")
+    if reason := availability.obstacle(tensor.device):
+        explained = availability.problem(tensor.device) if tensor.is_cuda else None
+        raise Unsupported(f"{name} is on {tensor.device}: {explained or reason}")
     return tensor
 
 

@@ -6,6 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from cupy_kernels.errors import Unsupported as Unsupported
+
 operator_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 fallback_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
 step_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
@@ -15,10 +17,6 @@ strict = False
 
 MOST_ROWS = 1024
 _OTHERS = ("(others)", "")
-
-
-class Unsupported(RuntimeError):
-    """A call that adaptive-gnn cannot serve, where falling back is forbidden or impossible."""
 
 
 def fall_back(where: str, reason: str) -> None:

@@ -6,7 +6,7 @@ import struct
 
 from cupy_backends.cuda.libs import nvrtc
 
-from cupy_kernels import disk_cache
+from cupy_kernels import diagnosis, disk_cache
 from cupy_kernels.source import Source
 
 
@@ -24,7 +24,8 @@ def _whole(cubin: bytes) -> bytes:
 def compile_source(source: Source, capability: int) -> bytes:
     """Machine code for a device, or PTX for the driver to finish if NVRTC predates the device."""
     known = nvrtc.getSupportedArchs()
-    native = capability in known or capability < min(known)
+    diagnosis.check_capability(capability, min(known), nvrtc.getVersion()[0])
+    native = capability in known
     target = f"sm_{capability}" if native else f"compute_{max(a for a in known if a < capability)}"
     options = ["--std=c++17", f"--gpu-architecture={target}", *source.options]
     key = repr(("whole", nvrtc.getVersion(), options, source.text))

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import sys
 import tempfile
+import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from cupy_kernels import diagnosis
+from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import BLOCK_THREADS
 from cupy_kernels.source import Source
 
 Launch = Callable[[int, int, list[int]], None]
 """``launch(blocks, stream, words)``; the 64-bit words are the kernel's one struct argument."""
 
+failures: dict[int, KernelError] = {}
+"""For each device, the first kernel that could not be compiled or loaded."""
+
 _INVALID_CONTEXT = 201
-
-
-def cupy_extra() -> str:
-    """The extra whose CuPy matches the CUDA version of the PyTorch in this process."""
-    version = getattr(sys.modules.get("torch.version"), "cuda", None) or "13"
-    return "cu12" if version.startswith("12") else "cu13"
+_loading = threading.RLock()
+_loaded: dict[tuple[Source, int], Launch] = {}
+"""Kept for good, since any CUDA graph may hold one."""
 
 
 @cache
@@ -29,14 +32,14 @@ def missing_requirement() -> str | None:
     """Why kernels cannot be compiled here, or None if they can."""
     try:
         from cupy_backends.cuda.libs import nvrtc
-    except ImportError as error:
-        if isinstance(error, ModuleNotFoundError):
+    except Exception as error:  # noqa: BLE001 - a broken installation raises what it likes
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("cupy_backends"):
             return "CuPy is not installed"
-        return f"CuPy does not import ({error})"
+        return f"CuPy does not import ({diagnosis.first_line(error)})"
     try:
         nvrtc.getVersion()
-    except (RuntimeError, OSError) as error:
-        return f"CuPy cannot load NVRTC ({str(error).splitlines()[0]})"
+    except Exception as error:  # noqa: BLE001
+        return f"CuPy cannot load NVRTC ({diagnosis.first_line(error)})"
     return None
 
 
@@ -49,9 +52,47 @@ def stream_waiter() -> Callable[[int], None]:
     return wait
 
 
-@cache
+@contextmanager
+def _diagnosed(source: Source, device: int) -> Iterator[None]:
+    nvrtc_release = None
+    try:
+        if missing := missing_requirement():
+            raise KernelError(missing, diagnosis.install_hint())
+        from cupy_backends.cuda.libs import nvrtc
+
+        nvrtc_release = nvrtc.getVersion()[0]
+        yield
+    except KernelError as error:
+        failures.setdefault(device, KernelError(*error.args))  # a copy keeps no frames alive
+        raise
+    except Exception as error:
+        explained = diagnosis.explained(source.name, error, nvrtc_release)
+        failures.setdefault(device, explained)
+        raise KernelError(*explained.args) from error
+
+
+def try_compiling(source: Source, device: int, capability: int) -> None:
+    """Fails as :func:`load` would in compiling, but leaves the device untouched."""
+    with _loading, _diagnosed(source, device):
+        from cupy_kernels.compiler import compile_source
+
+        compile_source(source, capability)
+
+
 def load(source: Source, device: int) -> Launch:
-    """Compiles a kernel for ``device``, which must be current whenever the result is called."""
+    """Compiles a kernel for ``device``, which must be current whenever the result is called.
+
+    Raises:
+        KernelError: for whatever goes wrong. It is noted in ``failures`` too.
+    """
+    if (source, device) not in _loaded:
+        with _loading, _diagnosed(source, device):
+            if (source, device) not in _loaded:
+                _loaded[source, device] = _load(source, device)
+    return _loaded[source, device]
+
+
+def _load(source: Source, device: int) -> Launch:
     import cupy
     from cupy_backends.cuda.api import driver
 

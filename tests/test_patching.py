@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import types
-import warnings
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,7 @@ import torch
 from torch_geometric import nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn import availability
 from adaptive_gnn_pyg import rebinding, seams
-from cupy_kernels import runtime
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 ROOT = Path(__file__).parents[1]
@@ -131,20 +128,3 @@ def test_report():
 
 def test_missing_cupy_is_named(fresh_process):
     assert fresh_process[1] == "CuPy is not installed None"
-
-
-@pytest.mark.gpu
-def test_a_gpu_without_cupy_warns_once_and_runs_as_stock(monkeypatch):
-    layer, x = nn.GCNConv(2, 2).cuda().double(), randn(NUM_NODES, 2, device="cuda")
-    edges = edge_index("cuda")
-    monkeypatch.setattr(runtime, "missing_requirement", lambda: "CuPy is not installed")
-    availability.obstacle.cache_clear()
-    try:
-        with ag.patch(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            outs = [layer(x, edges) for _ in range(2)]
-    finally:
-        availability.obstacle.cache_clear()
-    assert [runtime.cupy_extra() in str(warning.message) for warning in caught] == [True]
-    assert ag.report().accelerated == 0
-    torch.testing.assert_close(outs[1], layer(x, edges))

@@ -14,6 +14,7 @@ from functools import partial
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn import availability
 from adaptive_gnn.cli import installation, workload
 from adaptive_gnn.cli.installation import pip, version_of
 from adaptive_gnn.datasets import planted_communities
@@ -21,6 +22,7 @@ from adaptive_gnn.devices import Gpu, describe
 from adaptive_gnn.selector import locations
 from adaptive_gnn.selector.choice import Selector
 from cupy_kernels import disk_cache, runtime
+from cupy_kernels.errors import KernelError
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,11 @@ def _examine() -> Iterator[_Finding]:
         for gpu in dict.fromkeys(describe(device.index) for device in gpus):
             yield from _selector(gpu)
         yield (cupy := _cupy())
-        devices += gpus if cupy.level == "ok" else []
+        for device in gpus if cupy.level == "ok" else ():
+            if problem := availability.problem(device):
+                yield _Finding(f"{device} kernel", problem.reason, "FAIL", problem.fix)
+            else:
+                devices.append(device)
     for device in devices:
         yield _attempt(f"{device} kernel", partial(_check_kernel, device))
     for framework in installed:
@@ -144,6 +150,8 @@ def _cupy() -> _Finding:
 def _attempt(subject: str, check: Callable[[], str]) -> _Finding:
     try:
         return _Finding(subject, check())
+    except KernelError as error:
+        return _Finding(subject, error.reason, "FAIL", error.fix)
     except Exception as error:  # noqa: BLE001 - whatever went wrong is the diagnosis
         return _Finding(subject, f"{type(error).__name__}: {error}", "FAIL")
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from importlib import metadata
 
-from cupy_kernels import runtime
+from cupy_kernels import diagnosis
 
 _CUPY_PACKAGES = {"cu12": "cupy-cuda12x", "cu13": "cupy-cuda13x"}
 
@@ -31,12 +31,12 @@ def installed_cupy() -> dict[str, str]:
 
 def cupy_fix() -> str:
     """The command that leaves exactly one CuPy, built for PyTorch's CUDA version."""
-    wanted, present = _CUPY_PACKAGES[runtime.cupy_extra()], installed_cupy()
+    wanted, present = _CUPY_PACKAGES[diagnosis.cupy_extra()], installed_cupy()
     if not present:
         return pip("install", wanted)
     if list(present) == [wanted]:
         nvrtc = {"cu12": "nvidia-cuda-nvrtc-cu12", "cu13": "nvidia-cuda-nvrtc==13.*"}
-        return pip("install", "--upgrade", wanted, nvrtc[runtime.cupy_extra()])
+        return pip("install", "--upgrade", wanted, nvrtc[diagnosis.cupy_extra()])
     # The CuPy packages overwrite one another's files, so all have to go first.
     return f"{pip('uninstall', '-y', *present)} && {pip('install', wanted)}"
 

@@ -82,7 +82,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _check_requirements(device: torch.device) -> None:
-    if missing := availability.obstacle(device.type):
+    if missing := availability.obstacle(device):
         raise CommandError(f"{missing}; run {installation.cupy_fix()}")
     try:
         importlib.import_module("lightgbm")

@@ -13,7 +13,7 @@ from types import ModuleType
 
 import torch
 
-from adaptive_gnn import datasets
+from adaptive_gnn import availability, datasets
 from adaptive_gnn.cli import arguments, installation
 from adaptive_gnn.cli.errors import CommandError
 from adaptive_gnn.datasets import DatasetError, GraphData
@@ -96,6 +96,8 @@ def prepare(workloads: ModuleType, device: torch.device, models: Sequence[str]) 
             raise CommandError(
                 f"{missing.rstrip('.')}. Use --device cpu, or run: {installation.cupy_fix()}"
             )
+        if problem := availability.problem(device):
+            raise CommandError(f"{problem}. Or use --device cpu")
     elif not torch.cuda.is_available() and installation.driver_gpus():
         print("PyTorch cannot use this GPU; `adaptive-gnn doctor` says why.", file=sys.stderr)
     framework = workloads.FRAMEWORK

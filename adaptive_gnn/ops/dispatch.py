@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices, reporting
+from adaptive_gnn import availability, devices, reporting
+from adaptive_gnn.ops import stand_in
 from adaptive_gnn.ops.lowering import Lowered, align, lower, simplified, sum_features
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.ops.plan import Plan, Result
 from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.reporting import operator_calls
+from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -43,7 +45,13 @@ def execute(
         lowered = lower(op)
         if lowered is None:
             return _through_simpler(op, graph, tensors, constants, schedule)
-        plan = _plan(op, lowered, graph, schedule)
+        try:
+            plan = _plan(op, lowered, graph, schedule)
+        except KernelError as error:
+            if not (availability.is_past_stock() and stand_in.can_replace(op)):
+                raise
+            availability.give_way(op.name, error)
+            return stand_in.execute(op, graph, tensors, constants), None
         if plan.lasting:
             if len(graph._plans) >= _MAX_PLANS:
                 graph._plans.clear()

@@ -24,7 +24,7 @@ def obstacle(device: torch.device) -> str | None:
     """Why our kernels cannot run on this device now, if so."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func or forward-mode differentiation"
-    reason = availability.obstacle(device.type)
+    reason = availability.obstacle(device)
     if reason and device.type == "cuda" and not reporting.strict:
         availability.warn_once_of_missing_kernels()
     return reason

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from adaptive_gnn import reporting
+from adaptive_gnn import availability, reporting
+from cupy_kernels.errors import KernelError
 
 
 class Declined(Exception):
@@ -73,6 +74,8 @@ class Seam(Override):
                     reporting.fallback_calls[where, bypass.args[0]] += 1
                 except Declined as refusal:
                     reporting.fall_back(where, refusal.args[0])
+                except KernelError as error:
+                    availability.give_way(where, error)
             return original(*args, **kwargs)
 
         @wraps(original)

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
+from adaptive_gnn import availability
 from adaptive_gnn.ops import tracers
+from cupy_kernels.errors import KernelError
 
 _DATA_PREPARATION = tuple(
     f"torch_geometric.{name}." for name in ("data", "datasets", "io", "loader", "transforms")
@@ -56,13 +58,17 @@ class Seam:
         self.original = original = getattr(owner, name)
         is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
         eager, takes_custom_ops = serve or original, tracers.takes_custom_ops
+        kernel_error, give_way = KernelError, availability.give_way
 
         def dispatch(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 if compiled is not None and self.active and takes_custom_ops():
                     return compiled(*args, **kwargs)
             elif self.active and not is_tracing():
-                return eager(*args, **kwargs)
+                try:
+                    return eager(*args, **kwargs)
+                except kernel_error as error:
+                    give_way(name, error)
             return original(*args, **kwargs)
 
         # TorchScript follows __wrapped__ to the original's source, but resolves the names in it

@@ -5,7 +5,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.cli import doctor, installation
-from cupy_kernels import disk_cache, runtime
+from cupy_kernels import diagnosis, disk_cache
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_gpu_that_pytorch_cannot_use(cli, monkeypatch, no_usable_gpu, cuda, vi
     ],
 )
 def test_the_fix_for_cupy_matches_pytorch(monkeypatch, extra, present, fix):
-    monkeypatch.setattr(runtime, "cupy_extra", lambda: extra)
+    monkeypatch.setattr(diagnosis, "cupy_extra", lambda: extra)
     monkeypatch.setattr(installation, "installed_cupy", lambda: present)
     assert re.search(fix, installation.cupy_fix())
 

@@ -259,7 +259,7 @@ def test_a_model_keeps_working_after_unpatch_and_warns_that_it_is_slow(gpu, monk
 @without_cuda
 def test_without_our_kernels_the_result_is_right_and_the_report_says_why(gpu, monkeypatch):
     monkeypatch.setattr(
-        availability, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None
+        availability, "obstacle", lambda kind: "no CuPy" if "cuda" in str(kind) else None
     )
     monkeypatch.setattr(availability, "warn_once_of_missing_kernels", lambda: None)
     g, layer = graph(loops=True), dgl.nn.GATConv(2, 2, 2).double()
