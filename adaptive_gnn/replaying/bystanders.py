@@ -1,7 +1,7 @@
 """Holds other threads back, during a capture, from the few calls that it would break.
 
-PyTorch raises if one draws random numbers on the GPU meanwhile, and CUDA if one waits for the
-whole device. They wait at the door instead, and all their other work goes on.
+PyTorch before 2.13 raises if one draws random numbers on the GPU meanwhile, and CUDA if one waits
+for the whole device. They wait at the door instead, and all their other work goes on.
 """
 
 from __future__ import annotations
@@ -17,6 +17,9 @@ from typing import Any
 
 import torch
 
+from adaptive_gnn.replaying import reasons
+from adaptive_gnn.replaying.scope import Obstructed
+
 _CLASHES = re.compile(
     "rand|normal|uniform|dropout|bernoulli|multinomial|poisson|exponential|geometric|cauchy|"
     "binomial|gamma|dirichlet|rrelu|scaled_dot_product|^(lstm|gru|rnn_)|^run_backward$|"
@@ -24,8 +27,12 @@ _CLASHES = re.compile(
 )
 _LONGEST_WAIT = 30.0
 """In seconds, for a thread that holds a lock which the step needs."""
-_SETTLING = 0.005
+_SETTLING = 0.02
 """In seconds, for the calls that were past the door."""
+
+
+def exist() -> bool:
+    return len(sys._current_frames()) > 1
 
 
 def _clashes(callee: Any) -> bool:
@@ -37,12 +44,22 @@ def _clashes(callee: Any) -> bool:
     return str(home).startswith("torch") and bool(_CLASHES.search(callee.__name__))
 
 
+def check_draws(device: torch.device) -> None:
+    """Raises if a thread that is not held back is drawing from this GPU's generator."""
+    if exist() and torch.__version__ < "2.13":
+        generator = torch.cuda.default_generators[device.index]
+        offset = generator.get_offset()
+        time.sleep(_SETTLING)
+        if generator.get_offset() != offset:
+            raise Obstructed(reasons.OTHER_DRAWS)
+
+
 @contextmanager
 def held_back() -> Iterator[None]:
     """Only from 3.12 on does Python tell of the calls of a thread that is already running."""
     monitoring: Any = getattr(sys, "monitoring", None)
     tools = [tool for tool in (4, 3) if monitoring and monitoring.get_tool(tool) is None]
-    if not tools or len(sys._current_frames()) == 1:
+    if not tools or not exist():
         yield
         return
     capturer, is_over = threading.get_ident(), threading.Event()

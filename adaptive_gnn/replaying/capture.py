@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from operator import is_
 from typing import Any
@@ -85,7 +84,7 @@ class Capture:
             failure = reasons.FAILED.format(error=f"{type(error).__name__}: {first_line}")
             raise Obstructed(run.scope.obstacle or failure) from error
         finally:
-            if run.has_met_no_obstacle and len(sys._current_frames()) > 1:
+            if run.has_met_no_obstacle and bystanders.exist():
                 state.undo(rehearsal.assignments)  # any other change is another thread's
             else:
                 state.restore()

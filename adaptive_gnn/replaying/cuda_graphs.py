@@ -12,7 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.replaying import bystanders
+
 WAIT_WARNING = "called a synchronizing CUDA operation"
+_RARE_PRIORITY = -2
+"""PyTorch hands out the same 32 streams of a priority in turn, and a capture takes in whatever
+another thread puts on its stream."""
 
 
 class _Pool:
@@ -24,7 +29,7 @@ class _Pool:
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.handle = device, torch.cuda.graph_pool_handle()
-        self.capture_stream = torch.cuda.Stream(device)
+        self.capture_stream = torch.cuda.Stream(device, priority=_RARE_PRIORITY)
         self.last_stream = torch.cuda.current_stream(device)
         self.last_raw_stream = self.last_stream.cuda_stream
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -90,6 +95,7 @@ class Cuda:
 
     def record(self, run: Callable[[], None], device: torch.device) -> Recording:
         """Captures the kernels of ``run`` and runs none of them."""
+        bystanders.check_draws(device)
         pool = self._pools.get(device)
         living = list(pool.graphs) if pool else []  # the handle is good only while one lives
         if pool is None or not living:

@@ -15,6 +15,8 @@ from adaptive_gnn.replaying.namespaces import Namespace
 from adaptive_gnn.replaying.origins import OURS, is_library, is_machinery, package
 from adaptive_gnn.replaying.reach import Reach
 
+_TYPING = ("typing", "abc", "collections.abc")
+
 
 class Libraries:
     """``users_names`` is None if the user's code may look up any name."""
@@ -52,10 +54,10 @@ class Libraries:
     def add_class(self, cls: type) -> None:
         for base in cls.__mro__:
             fields = namespaces.of_class(base)
-            if id(fields) in self.spaces or native.is_constant(base):
+            if id(fields) in self.spaces or native.is_constant(base) or base.__module__ in _TYPING:
                 continue
             if is_library(base.__module__):
-                names = self._counted(base.__module__, False)
+                names = self._counted(base.__module__, True)
                 self.spaces[id(fields)] = Namespace(fields, base.__name__, names)
                 self._take_users(fields, self._all_known, base.__name__)
 

@@ -53,7 +53,9 @@ def of(code: CodeType) -> Mentions:
         names.union(fields),
         tuple(step.argval for step in steps if step.opname in _USES_OF_GLOBALS),
         tuple(step.argval for step in steps if step.opname == "IMPORT_NAME"),
-        computes or not _REFLECTION.isdisjoint(code.co_names),
+        computes
+        or any(step.opname == "MATCH_CLASS" for step in steps)
+        or not _REFLECTION.isdisjoint(code.co_names),
         not {"globals", "__globals__"}.isdisjoint(code.co_names),
     )
 
@@ -61,9 +63,14 @@ def of(code: CodeType) -> Mentions:
 def _is_literal(steps: list[dis.Instruction], start: int) -> bool:
     """Whether the call that begins here is like ``getattr(a.b, "name", default)``."""
     rest = [step for step in steps[start + 2 : start + 12] if step.opname != "LOAD_ATTR"]
-    if len(rest) < 3 or not steps[start + 1].opname.startswith("LOAD_"):
+    if len(rest) < 3 or not _is_load(steps[start + 1]):
         return False
     if rest[0].opname != "LOAD_CONST" or type(rest[0].argval) is not str:
         return False
-    end = rest[2] if rest[1].opname.startswith("LOAD_") else rest[1]
-    return end.opname in ("PRECALL", "CALL", "CALL_FUNCTION")
+    end, arguments = (rest[2], 3) if _is_load(rest[1]) else (rest[1], 2)
+    return end.opname in ("PRECALL", "CALL", "CALL_FUNCTION") and end.arg == arguments
+
+
+def _is_load(step: dis.Instruction) -> bool:
+    """Of one value. From Python 3.13 on, some instructions load two."""
+    return step.opname.startswith("LOAD_") and step.opname.count("LOAD") == 1

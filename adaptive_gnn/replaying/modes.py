@@ -45,13 +45,39 @@ _SWITCHES: tuple[Callable[[], Any], ...] = (
     partial(torch.is_autocast_enabled, "cuda"),
     partial(torch.get_autocast_dtype, "cuda"),
     partial(torch.is_autocast_enabled, "cpu"),
-    torch.get_num_threads,
+    partial(torch.get_autocast_dtype, "cpu"),
     _C._is_torch_function_enabled,
     *([partial(_hooks, False)] if _hooks else []),
     *_back_end_settings(),
     *_PRECISION,
     patching.options,
 )
+
+
+_GETTER = re.compile(r"(?!.*(?:autocast_[cgix]\w\w_|tracing))(\w*?)(?:get|is)_(\w+)")
+
+
+def _other_settings() -> Iterator[Callable[[], Any]]:
+    for name in dir(_C):
+        found = _GETTER.fullmatch(name)
+        if found and any(hasattr(_C, f"{start}set_{found[2]}") for start in (found[1], "_")):
+            yield getattr(_C, name)
+
+
+_ALWAYS_READ = [getattr(switch, "func", switch) for switch in _SWITCHES]
+_OTHER_SETTINGS = {id(getter): getter for getter in _other_settings() if getter not in _ALWAYS_READ}
+
+
+def is_other_setting(function: Any) -> bool:
+    """Whether it reads a setting that matters only to a step whose Python code asks for it."""
+    return id(function) in _OTHER_SETTINGS and ask(function) is not TypeError
+
+
+def ask(getter: Callable[[], Any]) -> Any:
+    try:
+        return getter()
+    except (TypeError, RuntimeError) as error:
+        return type(error)
 
 
 def read() -> list[Any]:

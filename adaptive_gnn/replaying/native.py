@@ -11,6 +11,7 @@ import os
 import random
 import re
 import struct
+import sys
 import types
 from collections import OrderedDict, defaultdict, deque
 from functools import lru_cache
@@ -43,6 +44,7 @@ _IMPURE_NAMES = frozenset(
         *("warn", "warn_explicit", "fromfile", "tofile", "dump"),
     )
 )
+_RAW_MEMORY = frozenset(("data_ptr", "untyped_storage", "tolist", "numpy"))
 _SYSTEM = frozenset(("posix", "nt", "_socket"))
 _MEMORY_QUERY = re.compile("memory|memgetinfo|emptycache", re.IGNORECASE)
 _TORCH_STATE = (torch.Generator, torch.Event, torch._C._CudaEventBase)
@@ -83,13 +85,13 @@ def is_safe_for_frameworks(function: Any) -> bool:
         return (home, name) in _PURE_FUNCTIONS or name in ("getpid", "urandom")
     if home == "torch" and not isinstance(function.__self__, Tensor):
         return not (isinstance(function.__self__, _TORCH_STATE) or _MEMORY_QUERY.search(name))
-    return name not in ("open", "fromfile", "tofile")
+    return name not in ("open", "fromfile", "tofile", "geterrobj", "_get_extobj_dict")
 
 
 def is_safe(function: Any) -> bool:
     """Whether all that it reads and writes is its arguments, or what is compared anyway."""
     home, name = _home(function), function.__name__
-    if name in _IMPURE_NAMES or (home == "torch" and name in ("data_ptr", "tolist", "numpy")):
+    if name in _IMPURE_NAMES or (home == "torch" and name in _RAW_MEMORY):
         return False
     if home in FRAMEWORKS:
         return is_safe_for_frameworks(function)
@@ -117,22 +119,29 @@ def _is_known(cls: type) -> bool:
     return home == "typing" or home in FRAMEWORKS - {"numpy"}
 
 
+def _is_enum(cls: type) -> bool:
+    """As pybind11 makes them."""
+    return "__entries" in vars(cls)
+
+
 @lru_cache(maxsize=1024)
 def hides_state(cls: type) -> bool:
     """Whether its instances have fields in C that the walk does not know how to read."""
     if issubclass(cls, _TORCH_HOLDERS):
         return True
+    if package(cls.__module__) == "torch" and (cls is torch.ScriptFunction or _is_enum(cls)):
+        return False
     return any(_adds_fields(base) and not _is_known(base) for base in cls.__mro__)
 
 
 def is_foreign_class(cls: type) -> bool:
     """Whether calling it, which no profiler is told of, runs unknown C code."""
-    if issubclass(cls, (BaseException, random.Random)) or issubclass(cls, _IMMUTABLE):
+    if issubclass(cls, (BaseException, random.Random, *_IMMUTABLE)):
         return False
     known = _PURE_MODULES | FRAMEWORKS | {"functools", "weakref", "_thread", "_contextvars"}
     if cls is io.StringIO or package(cls.__module__) in known:
         return False
-    return _adds_fields(cls)
+    return _adds_fields(cls) or any(base.__name__ == "pybind11_object" for base in cls.__bases__)
 
 
 def is_constant(cls: type) -> bool:
@@ -143,5 +152,7 @@ def is_constant(cls: type) -> bool:
 def is_watched_in_use(value: Any) -> bool:
     """Whether any use of it is noticed while the step runs, so that reaching it does no harm."""
     if isinstance(value, random.Random | type(os.environ)) or value is np.random.mtrand._rand:
+        return True
+    if any(value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
         return True
     return isinstance(value, io.TextIOBase) and not value.closed and not value.readable()

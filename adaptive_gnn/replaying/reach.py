@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
-from adaptive_gnn.replaying import native, reasons
+from adaptive_gnn.replaying import modes, native, reasons
 from adaptive_gnn.replaying.origins import FRAMEWORKS, LAUNCHERS, OURS, is_library, package
 from cupy_kernels import runtime
 
@@ -146,7 +146,7 @@ class Reach:
             ask = partial(_ENVIRON._data.get, _ENVIRON.encodekey(os.fsdecode(key)))
             self.readings[key] = ask, f"os.environ[{key!r}]"
         elif code.co_name in _LIST_VARIABLES and frame.f_globals is vars(os):
-            self.readings[None] = _environment, "os.environ"
+            self.readings[None] = _ENVIRON._data.copy, "os.environ"
         else:
             return False
         return True
@@ -170,17 +170,17 @@ class Reach:
     ) -> None:
         if reason := _obstacle(callee, frame):
             note(reason.format(what=f"{callee.__name__}()", where=location(frame)))
-        elif party is not _Party.US and self.doubt is None:
+        elif party is _Party.US:
+            return
+        elif modes.is_other_setting(callee):
+            self.readings[callee] = partial(modes.ask, callee), f"{callee.__name__}()"
+        elif self.doubt is None:
             is_safe = native.is_safe if party is _Party.USER else native.is_safe_for_frameworks
             if not is_safe(callee):
                 self._doubt(f"{callee.__name__}()", frame)
 
     def _doubt(self, what: str, frame: FrameType) -> None:
         self.doubt = self.doubt or reasons.UNKNOWN_CALL.format(what=what, where=location(frame))
-
-
-def _environment() -> tuple[Any, ...]:
-    return tuple(_ENVIRON._data.items())
 
 
 def _groups(owner: Any) -> list[dict[str, Any]]:

@@ -7,6 +7,10 @@ ENCLOSED = (
     "make replay the outermost wrapper"
 )
 BUSY = "another thread is warming a step up; nothing to do, later calls are replayed"
+OTHER_DRAWS = (
+    "another thread is drawing random numbers on the GPU, which a capture would break; "
+    "use Python 3.12 or PyTorch 2.13"
+)
 PROFILED = "a Python profiler is running; start it after the warm-up"
 SEVERAL_DEVICES = "the step uses several GPUs; replay one step for each"
 

@@ -27,6 +27,7 @@ _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
     Tensor.data_ptr,
     Tensor.stride,
     Tensor.numel,
+    attrgetter("dtype"),
     attrgetter("requires_grad"),
 )
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, set)

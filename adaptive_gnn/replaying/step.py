@@ -95,7 +95,7 @@ class Replayer:
                 if reason is None:
                     if trial is None:
                         return self._run_eagerly(call, None)
-                    if not trial.is_ready or trial.is_outdated():
+                    if not (trial.is_ready and trial.knows_this_thread()) or trial.is_outdated():
                         return self._rehearse(trial, call)
                     capture = self._capture(trial, call)
                     reason = trial.reason if capture is None else capture.objection(call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import threading
 from operator import is_
 from typing import Any
 
@@ -43,6 +44,7 @@ class Trial:
         self.is_ready = False
         self._last: Run | None = None
         self._rehearsals = self._obstructed = 0
+        self._threads: set[int] = set()
 
     def _fixed_of(self, call: Call) -> list[Any]:
         return [tensor for i, tensor in enumerate(call.tensors) if i not in self.refreshed]
@@ -72,6 +74,7 @@ class Trial:
         result = run.perform(state)
 
         self._last, self._rehearsals = run, self._rehearsals + 1
+        self._threads.add(run.scope.thread)
         # Also after a call that ran more code, such as imports, whose state would slow the guards.
         is_exact = state.reach.covers(run.reach) and run.reach.covers(state.reach)
         if is_exact:
@@ -105,6 +108,10 @@ class Trial:
         except Obstructed as obstacle:
             self._refuse(str(obstacle))
         return None
+
+    def knows_this_thread(self) -> bool:
+        """A thread's first call creates handles of cuBLAS and the like, which no capture can."""
+        return threading.get_ident() in self._threads or self._rehearsals >= _MAX_REHEARSALS
 
     def is_outdated(self) -> bool:
         """Whether an index has been edited since the last rehearsal."""

@@ -49,7 +49,7 @@ MAX_COMPARED_BYTES = 2**21
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
 _CACHED_FUNCTION = type(cache(len))
-_HOLDERS = (
+_HOLDERS: tuple[type, ...] = (
     *(MappingProxyType, type({}.keys()), type({}.values()), type({}.items()), slice),
     *(property, staticmethod, classmethod, MethodWrapperType, _CACHED_FUNCTION),
 )
@@ -75,10 +75,10 @@ class Places:
         """Those of which some items are watched, and the size, since another may appear."""
         self.items: list[tuple[dict[Any, Any], Any, str]] = []
         self.attributes: list[tuple[Any, str, str]] = []
-        self.readings: list[tuple[Callable[[], Any], str]] = list(reach.readings.values())
+        self.readings: list[tuple[Callable[[], Any], str]] = []
         """What can be asked for, and not assigned."""
         self.tensors: list[tuple[Tensor, str]] = []
-        self.summaries: list[tuple[Callable[[], Any], str]] = []
+        self.summaries: list[tuple[Callable[[], Any], str]] = list(reach.readings.values())
         """They describe arrays, tensors that are not dense and the like, anew on each call."""
         self.structure: list[Any] = []
         self.obstacle: str | None = None
@@ -110,6 +110,8 @@ class Places:
         for found, fields in mentioned:
             keys = _public(fields) if found.computes_globals else ()
             named.update(((id(fields), key), fields) for key in (*found.globals, *keys))
+            if found.computes_globals:
+                self.growing.append((fields, "globals()"))
             for name in found.imports:
                 self._queue += [(module, name) for module in _imported(name, fields)]
         for (_, key), fields in named.items():
@@ -214,7 +216,7 @@ class Places:
             self._instance(value, name)
 
     def _instance(self, value: Any, name: str) -> None:
-        cls = type(value)
+        cls: Any = type(value)
         if issubclass(cls, (Iterator, np.random.Generator, np.random.RandomState)):
             self._distrust(name, reasons.OPAQUE)
         elif native.hides_state(cls):
@@ -266,7 +268,7 @@ class Places:
                 self._attribute(cell, "cell_contents", variable, not is_ours)
             for key in ("__code__", "__defaults__", "__kwdefaults__") if is_users else ():
                 self._attribute(function, key, f"{function.__name__}.{key}")
-        if is_users or is_wrapper:
+        if is_users or is_wrapper or not self.names.isdisjoint(vars(function)):
             fields = vars(function)
             self._some_fields(fields, self._named(fields), function.__name__)
 
@@ -309,9 +311,8 @@ class Places:
                 if not key.startswith("__") and not hasattr(type(members[key]), "__get__"):
                     self._follow(members[key], f"{cls.__name__}.{key}")
             return
-        space = Namespace(
-            namespaces.of_class(cls), cls.__name__, self.names | self._libraries.names
-        )
+        names = None if self._takes_any_name else self.names | self._libraries.names
+        space = Namespace(namespaces.of_class(cls), cls.__name__, names)
         self._classes.append(space)
         named = self._named(members) - {"_abc_impl"}
         for key, member in members.items():
@@ -334,7 +335,7 @@ class Places:
     def _holder(self, holder: Any, name: str) -> None:
         """A cached function holds its table of results, among other things."""
         own_fields = getattr(holder, "__dict__", None)
-        if type(holder) is _CACHED_FUNCTION and is_library(holder.__module__):
+        if type(holder) is _CACHED_FUNCTION and package(holder.__module__) in FRAMEWORKS:
             return
         parts = [part for part in gc.get_referents(holder) if part is not own_fields]
         self._queue += [(part, name) for part in parts if not _is_constant_class(part)]
@@ -374,6 +375,8 @@ class Places:
                 return False
             return is_container or key in self._libraries.names
 
+        if not native.is_constant(cls):
+            self.attributes.append((value, "__class__", f"the class of {name}"))
         for base in cls.__mro__:
             for key, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(member) is MemberDescriptorType and (takes_all or key in names):
@@ -382,6 +385,8 @@ class Places:
             fields = object.__getattribute__(value, "__dict__")
         except AttributeError:
             return
+        if not is_library(cls.__module__):
+            self.attributes.append((value, "__dict__", f"vars({name})"))
         if not takes_all:
             self._some_fields(fields, [k for k in names if k in fields or hasattr(cls, k)], name)
         elif fields:

@@ -31,6 +31,7 @@ from torch import nn
 from torch_geometric.data import Data
 from torch_geometric.nn import SAGEConv
 
+from adaptive_gnn.replaying import mentions
 from adaptive_gnn.replaying.walk import MAX_COMPARED_BYTES
 from tests.replay.twins import CALLS, assert_twins, counts, repeat
 
@@ -202,6 +203,28 @@ def method_that_a_subclass_gains(patch, folder):
 
     held = Derived()
     return lambda: float(held), lambda v: v > 1 and setattr(Derived, "__float__", lambda _: v + 0.0)
+
+
+@compared
+def class_of_an_object(patch, folder):
+    classes = {value: type("Settings", (), {"scale": value}) for value in (1, 3)}
+    held = classes[1]()
+    return lambda: held.scale, lambda value: setattr(held, "__class__", classes[value])
+
+
+@compared
+def dict_of_an_object(patch, folder):
+    held = type("Settings", (), {})()
+    return lambda: held.scale, lambda value: setattr(held, "__dict__", {"scale": value})
+
+
+@compared
+def setting_that_no_kernel_reads(patch, folder):
+    patch.setattr(torch.backends.mkldnn, "enabled", True)
+    return (
+        lambda: 1 + torch.backends.mkldnn.enabled,
+        lambda value: setattr(torch.backends.mkldnn, "enabled", value > 1),
+    )
 
 
 @compared
@@ -380,7 +403,7 @@ def counter_behind_its_method(patch, folder):
 
 @eager("getrecursionlimit()")
 def setting_of_the_interpreter(patch, folder):
-    limit = sys.getrecursionlimit()
+    limit = sys.getrecursionlimit()  # which the second write brings back
     return lambda: sys.getrecursionlimit() - limit, lambda v: sys.setrecursionlimit(limit + v % 3)
 
 
@@ -581,3 +604,21 @@ def test_a_scripted_module_keeps_its_attributes_in_c(place):
         yield step()
 
     assert_twins(scenario, 0, "cannot be compared")
+
+
+@pytest.mark.parametrize(
+    ("source", "is_computed"),
+    [
+        ("getattr(a, 'x')", False),
+        ("hasattr(a.b, 'x') and getattr(a, 'x', b)", False),
+        ("getattr(a, b)", True),
+        ("getattr(a, b, 'x')", True),
+        ("getattr(a, 'x' + b)", True),
+        ("getattr(a('x'), b)", True),
+        ("getattr(a, 'x' if a else b)", True),
+        ("map(getattr, a, b)", True),
+        ("vars(a)[b]", True),
+    ],
+)
+def test_only_a_computed_name_brings_in_every_attribute(source, is_computed):
+    assert mentions.of(eval(f"lambda a, b: {source}").__code__).computes_attributes == is_computed
