@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections import deque
+from collections.abc import Hashable
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from torch_geometric.loader import LinkLoader
 from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
+from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
@@ -58,8 +60,14 @@ def _each(field: Any, function: Any) -> Any:
     return field if field is None else function(None, field)
 
 
+def _fingerprints(inputs: Any) -> list[Hashable]:
+    return [fingerprint(field) for field in vars(inputs).values() if isinstance(field, Tensor)]
+
+
 class Request(NamedTuple):
-    index: Any
+    index: Tensor
+    inputs: list[Hashable]
+    """Fingerprints of the loader's seeds, labels and times at ``index``."""
     seeds: Seeds
     metadata: Any
     links: int
@@ -90,7 +98,9 @@ class Stages:
 
     def request(self, index: Any) -> Request:
         """PyG forms the seeds and labels around a sampler that only notes what it is asked."""
+        index = index if isinstance(index, Tensor) else torch.tensor(index, dtype=torch.long)
         inputs, asked = self.loader.input_data[index], []
+        known = _fingerprints(inputs)
 
         def note(seed: Any, seed_time: Any) -> Any:
             asked.append(self.neighborhoods.seeds(seed, seed_time))
@@ -98,14 +108,19 @@ class Stages:
 
         if not isinstance(self.loader, LinkLoader):
             metadata = node_sample(inputs, note).metadata
-            return Request(index, asked[0], metadata, 0)
+            return Request(index, known, asked[0], metadata, 0)
         topology = self.neighborhoods.topology
         sizes, times = topology.num_nodes, topology.node_time or None
         graph = (sizes, times) if topology.hetero else (sizes[None], times and times[None])
         blank = edge_sample(
             inputs, note, graph[0], self.sampler.disjoint, graph[1], self._negatives
         )
-        return Request(index, asked[0], blank.metadata, len(inputs.row))
+        return Request(index, known, asked[0], blank.metadata, len(inputs.row))
+
+    def is_current(self, request: Request) -> bool:
+        """Whether nothing that it was formed and drawn from has changed since."""
+        inputs = self.loader.input_data[request.index]
+        return self.neighborhoods.is_current() and _fingerprints(inputs) == request.inputs
 
     def finish(self, request: Request, sample: Neighbourhood) -> Any:
         loader, topology = self.loader, self.neighborhoods.topology
@@ -148,7 +163,7 @@ def _unchanged(index: Any) -> Any:
 class Epoch:
     """Stands in for a DataLoader's iterator. Features are gathered when a mini-batch is due.
 
-    What was drawn ahead is drawn again if the sampler has changed by then.
+    What was drawn ahead is drawn again if the sampler or the seeds have changed by then.
     """
 
     def __init__(self, loader: Any, place: Place) -> None:
@@ -178,7 +193,8 @@ class Epoch:
     def __next__(self) -> Any:
         admit_stream(self._place.device)
         with self._lock:
-            if not self._stages.neighborhoods.is_current():
+            stages, ready = self._stages, self._ready
+            if not (stages.is_current(ready[0][0]) if ready else stages.neighborhoods.is_current()):
                 self._start_over()
             while True:
                 if not self._ready:

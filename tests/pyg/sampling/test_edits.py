@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import HeteroData
-from torch_geometric.loader import NeighborLoader, PrefetchLoader
+from torch_geometric.loader import LinkNeighborLoader, NeighborLoader, PrefetchLoader
 from torch_geometric.nn import Node2Vec
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 
@@ -110,6 +110,17 @@ def test_new_fan_outs_reach_the_next_mini_batch(site):
         assert (batch.num_edges, batch.input_id.tolist()) == (1 + step // 3, [step])
         loader.node_sampler.num_neighbors = [1 + (step + 1) // 3]
     assert site.calls(NEIGHBORS) == 8
+
+
+def test_edited_seeds_and_labels_reach_the_next_mini_batch(host):
+    links, labels = torch.zeros(2, 8, dtype=torch.int64), torch.zeros(8)
+    loader = LinkNeighborLoader(star(8), [0], edge_label_index=links, edge_label=labels)
+    for step, batch in enumerate(loader):
+        assert (batch.n_id.tolist(), batch.edge_label.tolist()) == ([step // 3], [step // 2])
+        for ends in (loader.input_data.row, loader.input_data.col):
+            ends.numpy()[:] = (step + 1) // 3
+        labels.numpy()[:] = (step + 1) // 2
+    assert host.calls(NEIGHBORS) == 8
 
 
 def test_node2vec_follows_edited_edges(host, size):
