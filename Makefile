@@ -4,6 +4,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+NEWEST ?= .venv-newest
 WORKERS ?= auto
 
 BIN := $(VENV)/bin
@@ -16,13 +17,27 @@ unexport PYTHONDONTWRITEBYTECODE
 GPU_EXTRA := $(BIN)/python -W ignore -c \
 	'import torch; torch.cuda.is_available() and torch.version.cuda and print(",cu" + torch.version.cuda[:2])'
 
-.PHONY: demo test lint format
+# What bears on derivatives, and on PyTorch's private interfaces.
+RELEASE_TESTS := \
+	$(addprefix tests/ops/test_,functions.py custom_ops.py guarantees.py) \
+	$(addprefix tests/pyg/test_,conventions.py lazy.py chains.py compile.py utilities.py) \
+	$(wildcard tests/*/test_*_gradients.py) tests/dgl/test_user_functions.py \
+	$(addprefix tests/replay/test_,steps.py state.py foreach.py)
+
+.PHONY: demo test test-newest lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/adaptive-gnn demo $(if $(DATASET),"$(DATASET)") $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n $(WORKERS) --maxprocesses 8 --dist worksteal $(ARGS)
+
+# The CUDA sources do not depend on PyTorch, so their emulator is left out.
+test-newest: $(NEWEST)/.tests
+	$(NEWEST)/bin/pip install --quiet --no-compile --upgrade torch
+	$(NEWEST)/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
+	$(NEWEST)/bin/python -m pytest -n $(WORKERS) --maxprocesses 8 --dist worksteal \
+		-k "not emulator" $(RELEASE_TESTS) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -46,4 +61,12 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.torch
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.torch
 	$(PIP) install --quiet --no-compile --editable ".[dev]"
+	@touch $@
+
+# Not the dev extra, which pins PyTorch. The frameworks are its releases, so only PyTorch differs.
+$(NEWEST)/.tests: pyproject.toml
+	test -x $(NEWEST)/bin/pip || $(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-compile --editable . "torch_geometric==2.8.*" \
+		"dgl==2.1.0; sys_platform == 'linux' and python_version < '3.13'" \
+		pandas pytest pytest-timeout pytest-xdist scipy
 	@touch $@
