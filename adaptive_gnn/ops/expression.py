@@ -164,9 +164,7 @@ def _formulas(label: str) -> Sequence[str | None]:
 def _seeds(expr: Expr, seed: Expr) -> list[tuple[Expr, Expr]]:
     """Each argument of a node with the gradient that reaches it."""
     name, *arguments = expr
-    if (
-        read_name(name)[0] == "pow" and arguments[1][0] == "lit"
-    ):  # the new exponent must be a literal too
+    if read_name(name)[0] == "pow" and arguments[1][0] == "lit":  # so must the new exponent be
         x, (_, exponent) = arguments
         slope = ("mul", ("lit", exponent), (name, x, ("lit", exponent - 1)))
         return [(x, ("mul", seed, slope) if exponent else ("flat", ZERO, seed))]

@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 from torch_geometric.utils import loop
 
 from adaptive_gnn.ops import custom
+from adaptive_gnn.ops.custom.snapshot import snapshot
 from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn_pyg.compiled import inputs
 from adaptive_gnn_pyg.layers.heads import folded, gated, per_head
@@ -32,6 +33,12 @@ def _sides(
     is_served = not isinstance(fill, str) or fill in ("add", "sum", "mean")
     is_served = is_served and inputs.is_per_edge(edge_attr, edge_index, None)
     return sides if is_served and edge_attr.dim() <= 2 else None
+
+
+def _edges(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> custom.Edges:
+    if layer.add_self_loops:
+        edge_index = snapshot(edge_index)
+    return inputs.edges_of(layer, edge_index, num_src, num_dst, layer.add_self_loops)
 
 
 def _with_loops(layer: Any, edges: custom.Edges, attr: Tensor) -> Tensor:
@@ -102,7 +109,7 @@ def gat(
         if not (is_shared and isinstance(x, Tensor)):
             own = per_head(layer, (layer.lin if is_shared else layer.lin_dst)(x_dst))
         of_dst = (own * layer.att_dst).sum(-1, keepdim=True)
-    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
+    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
     form, tensors = "GAT", [values, of_src, of_dst]
     if edge_attr is not None and layer.lin_edge is not None:
         of_edge = _edge_scores(layer, _with_loops(layer, edges, edge_attr))
@@ -126,7 +133,7 @@ def gatv2(
     left = right = per_head(layer, layer.lin_l(x_src))
     if not (layer.share_weights and isinstance(x, Tensor)):
         right = per_head(layer, layer.lin_r(x_dst))
-    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], num_dst, layer.add_self_loops)
+    edges = _edges(layer, edge_index, x_src.shape[0], num_dst)
     form, tensors = "GATV2", [left, right, layer.att]
     if edge_attr is not None:
         of_edge = per_head(layer, layer.lin_edge(_with_loops(layer, edges, edge_attr)))

@@ -10,6 +10,7 @@ from torch.nn.functional import linear, normalize
 from torch_geometric.nn.conv import gcn_conv
 
 from adaptive_gnn.ops import custom
+from adaptive_gnn.ops.custom.snapshot import snapshot
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn_pyg.compiled import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_together
@@ -61,8 +62,11 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
     if edge_weight is not None and not inputs.is_per_edge(edge_weight, edge_index):
         return None
     count, kind, bias = x.shape[0], "sum", layer.bias
+    is_kept = layer.cached or layer._cached_edge_index is not None
+    if layer.normalize and layer.add_self_loops and not is_kept:
+        edge_index = snapshot(edge_index)
     edges = inputs.edges_of(layer, edge_index, count, count)
-    if layer.normalize and (layer.cached or layer._cached_edge_index is not None):
+    if layer.normalize and is_kept:
         if layer._cached_edge_index is None:
             options = (count, layer.improved, layer.add_self_loops, layer.flow, x.dtype)
             layer._cached_edge_index = gcn_conv.gcn_norm(edge_index, edge_weight, *options)
