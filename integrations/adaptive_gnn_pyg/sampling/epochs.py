@@ -65,9 +65,9 @@ def _fingerprints(inputs: Any) -> list[Hashable]:
 
 
 class Request(NamedTuple):
-    index: Tensor
+    places: Tensor
     inputs: list[Hashable]
-    """Fingerprints of the loader's seeds, labels and times at ``index``."""
+    """Fingerprints of the loader's seeds, labels and times at ``places``."""
     seeds: Seeds
     metadata: Any
     links: int
@@ -119,7 +119,7 @@ class Stages:
 
     def is_current(self, request: Request) -> bool:
         """Whether nothing that it was formed and drawn from has changed since."""
-        inputs = self.loader.input_data[request.index]
+        inputs = self.loader.input_data[request.places]
         return self.neighborhoods.is_current() and _fingerprints(inputs) == request.inputs
 
     def finish(self, request: Request, sample: Neighbourhood) -> Any:
@@ -209,7 +209,7 @@ class Epoch:
     def _start_over(self) -> None:
         self._stages, self._size = Stages(self._stages.loader, self._place), 1
         while self._ready:
-            self._returned.appendleft(self._ready.pop()[0].index)
+            self._returned.appendleft(self._ready.pop()[0].places)
 
     def _draw_group(self) -> None:
         indices = [self._returned.popleft() for _ in range(min(self._size, len(self._returned)))]
