@@ -42,7 +42,8 @@ class _Finder(MetaPathFinder):
     ) -> ModuleSpec | None:
         if name not in _callbacks and name not in _rescues:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        finders = sys.meta_path.copy()  # another thread may take this one out
+        for finder in finders[finders.index(self) + 1 :] if self in finders else ():
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:

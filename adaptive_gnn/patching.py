@@ -60,8 +60,11 @@ def _device(sample_on: Any) -> torch.device | None:
     return torch.device(sample_on)
 
 
-def _install(framework: str) -> None:
+def install(framework: str) -> None:
+    """Patches a framework that has been imported, if the patch is on."""
     if _active and framework not in _installed:
+        # Outside the lock, as this waits for a thread that is in the middle of importing it.
+        importlib.import_module(framework)
         integration = importlib.import_module(_INTEGRATIONS[framework])
         with _lock:
             if _active and framework not in _installed:
@@ -88,15 +91,17 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
     global _active, _sample_on
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, got {strict!r}")
-    before = _Patch(options())
-    _active, reporting.strict, _sample_on = True, strict, _device(sample_on)
-    for name in _REPAIRS:
-        import_hook.on_failure(name, _rescue)
+    with _lock:
+        before = _Patch(options())
+        _active, reporting.strict, _sample_on = True, strict, _device(sample_on)
+        for name in _REPAIRS:
+            import_hook.on_failure(name, _rescue)
+        for framework in _INTEGRATIONS:
+            if sys.modules.get(framework) is None:
+                import_hook.after_import(framework, install)
     for framework in _INTEGRATIONS:
         if sys.modules.get(framework) is not None:
-            _install(framework)
-        else:
-            import_hook.after_import(framework, _install)
+            install(framework)
     return before
 
 

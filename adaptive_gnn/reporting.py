@@ -8,9 +8,19 @@ from typing import Any
 
 from cupy_kernels.errors import Unsupported as Unsupported
 
-operator_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
-fallback_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
-step_calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+Unsupported.__module__ = "adaptive_gnn"  # for tracebacks
+
+Row = tuple[str, str]
+
+
+class Counts(defaultdict[Row, int]):
+    """``counts[row] += 1`` runs no Python code, so no other thread can come in between."""
+
+    def remove(self, row: Row) -> int:
+        return self.pop(row, 0)
+
+
+operator_calls, fallback_calls, step_calls = Counts(int), Counts(int), Counts(int)
 skipped_seams: dict[str, dict[str, str]] = {}
 """By framework: what the last ``patch()`` left alone, and why. It is no count, and is not reset."""
 strict = False
@@ -32,7 +42,7 @@ def trim() -> None:
         if len(counts) > MOST_ROWS:
             seen = counts.copy()
             for key in sorted(seen, key=seen.__getitem__)[: -MOST_ROWS // 2]:
-                calls = counts.pop(key, 0)
+                calls = counts.remove(key)
                 counts[_OTHERS] += calls
 
 
@@ -115,6 +125,6 @@ def report() -> Report:
 
 def reset_report() -> None:
     """Sets all counts to zero."""
-    operator_calls.clear()
-    fallback_calls.clear()
-    step_calls.clear()
+    for counts in (operator_calls, fallback_calls, step_calls):
+        for row in list(counts):
+            counts.remove(row)

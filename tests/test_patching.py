@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,41 @@ def test_report():
 
 def test_missing_cupy_is_named(fresh_process):
     assert fresh_process[1] == "CuPy is not installed None"
+
+
+@pytest.fixture
+def restless_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+def test_threads_lose_no_count(restless_threads):
+    def count(_):
+        for i in range(5000):
+            ag.reporting.fall_back("here", f"reason {i % 500}")
+
+    list(restless_threads.map(count, range(4)))
+    assert ag.report().fallbacks == 20_000
+
+
+def test_threads_that_patch_and_unpatch_while_others_compute(restless_threads):
+    before, x, edges = bindings(), randn(NUM_NODES, 4).detach(), edge_index()
+    layers = [nn.GCNConv(4, 4).double(), nn.ResGatedGraphConv(4, 4).double()]
+    expected = [layer(x, edges) for layer in layers]
+
+    def work(thread):
+        for _ in range(15):
+            if thread < 2:
+                ag.unpatch()
+                ag.patch(strict=True)
+            else:
+                torch.testing.assert_close([layer(x, edges) for layer in layers], expected)
+
+    list(restless_threads.map(work, range(4)))
+    work(2)
+    assert ag.report().accelerated > 0
+    ag.unpatch()
+    assert bindings() == before

@@ -1,41 +1,43 @@
-"""Carry the patch into processes that `multiprocessing` starts afresh, as DDP's workers are.
-
-A forked child inherits the patch. A spawned one first unpickles a dictionary that its parent
-prepared and ignores keys that it does not know, so an entry there can make calls in the child.
-"""
+"""Carries the patch into the interpreters that a script starts, and their counts back."""
 
 from __future__ import annotations
 
+import importlib.util
+import json
+import os
 import sys
-from collections.abc import Callable
-from multiprocessing import spawn
-from typing import Any
+from pathlib import Path
 
 import adaptive_gnn as ag
+from adaptive_gnn import patching
+from adaptive_gnn.cli import shared_counts
+
+_PACKAGES = ("adaptive_gnn", "cupy_kernels", "adaptive_gnn_pyg", "adaptive_gnn_dgl")
 
 
-class _CallWhenUnpickled:
-    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> tuple:
-        return self._call
+def _roots() -> list[str]:
+    """Where a checkout that was never installed has our packages."""
+    specs = map(importlib.util.find_spec, _PACKAGES)
+    return sorted({str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin})
 
 
-def patch_spawned_children(*, strict: bool) -> None:
-    original = spawn.get_preparation_data
-    calls = [
-        # The child has not been given the parent's `sys.path` yet, and needs it to import us.
-        _CallWhenUnpickled(spawn.prepare, {"sys_path": list(sys.path)}),
-        _CallWhenUnpickled(_patch, strict),
-    ]
-
-    def get_preparation_data(name: str) -> dict[str, Any]:
-        return original(name) | {"adaptive_gnn": calls}
-
-    spawn.get_preparation_data = get_preparation_data
+def patch_children(*, strict: bool, counts: Path | None) -> None:
+    """A forked child inherits the patch. A new interpreter runs ``startup/sitecustomize.py``."""
+    options = json.dumps({"strict": strict, "counts": counts and str(counts)})
+    os.environ["ADAPTIVE_GNN_RUN"] = "\n".join(
+        [sys.prefix, str(sys.hexversion), options, *_roots()]
+    )
+    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if counts:
+        shared_counts.write_in_forks(counts)
 
 
-def _patch(strict: bool) -> None:
-    ag.patch(strict=strict)
-    patch_spawned_children(strict=strict)
+def join_run(options: str) -> None:
+    """In a new interpreter, just before it imports PyG or DGL."""
+    chosen = json.loads(options)
+    if patching.options() is None:
+        ag.patch(strict=chosen["strict"])
+    if chosen["counts"]:
+        shared_counts.write_from_now_on(Path(chosen["counts"]))
+        shared_counts.write_in_forks(Path(chosen["counts"]))

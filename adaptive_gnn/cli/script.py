@@ -1,10 +1,13 @@
-"""Runs a user's script in this process, as `python script.py` would."""
+"""Runs a user's program in this process, as `python script.py` or `python -m module` would."""
 
 from __future__ import annotations
 
 import builtins
 import os
+import runpy
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -21,8 +24,31 @@ class Script(NamedTuple):
 
     def run(self) -> None:
         sys.argv = self.argv
-        _search_beside(self.path)
-        _execute_as_main(self.source, self.path)
+        _search_first(os.path.dirname(os.path.realpath(self.path)))
+        main = _new_main()
+        main.__file__, main.__loader__ = self.path, SourceFileLoader("__main__", self.path)
+        vars(main).update(__cached__=None)
+        _show_failure_as_python(partial(self._execute, main))
+
+    def _execute(self, main: ModuleType) -> None:
+        exec(compile(self.source, self.path, "exec", dont_inherit=True), vars(main))
+
+
+class Module(NamedTuple):
+    name: str
+    arguments: list[str]
+
+    def run(self) -> None:
+        sys.argv = ["-m", *self.arguments]
+        _search_first(os.getcwd())
+        _new_main()
+        # What the interpreter itself calls; `run_module` would take `__main__` away on return.
+        _show_failure_as_python(partial(runpy._run_module_as_main, self.name))  # type: ignore[attr-defined]
+
+
+def name_module(arguments: list[str]) -> Module | None:
+    """From the rest of a command line; None if that is empty."""
+    return Module(arguments[0], arguments[1:]) if arguments else None
 
 
 def read_script(arguments: list[str]) -> Script | None:
@@ -38,28 +64,33 @@ def read_script(arguments: list[str]) -> Script | None:
         raise CommandError(f"cannot open {argv[0]!r}: {error.strerror}{hint}") from error
 
 
-def _search_beside(script: str) -> None:
-    """Put the script's folder on `sys.path` in the place of our own launcher's."""
+def _search_first(folder: str) -> None:
+    """Put the program's folder on `sys.path` in the place of our own launcher's."""
     if sys.flags.isolated or getattr(sys.flags, "safe_path", False):
         return
-    ours, sys.path[0] = sys.path[0], os.path.dirname(os.path.realpath(script))
+    ours, sys.path[0] = sys.path[0], folder
     # In a checkout that was never installed, this is how the rest of the package is found.
     if Path(ours) == Path(ag.__file__).parent.parent and ours not in sys.path:
         sys.path.append(ours)
 
 
-def _execute_as_main(source: bytes, path: str) -> None:
-    """Unlike `runpy`, keep the module and `sys.argv` as they are for threads and exit handlers."""
+def _new_main() -> ModuleType:
+    """It stays, as does `sys.argv`, for threads and exit handlers."""
     main = ModuleType("__main__")
-    main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
-    vars(main).update(__builtins__=builtins, __cached__=None)
+    vars(main).update(__builtins__=builtins)
     sys.modules["__main__"] = sys.modules["__mp_main__"] = main
+    return main
+
+
+def _show_failure_as_python(run: Callable[[], object]) -> None:
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        run()
     except SystemExit:
         raise
     except BaseException as error:
         # The interpreter reports the error and picks the exit status; only our frames are cut.
-        hook, frames = sys.excepthook, error.__traceback__ and error.__traceback__.tb_next
+        hook, frames = sys.excepthook, error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
         sys.excepthook = lambda kind, value, _: hook(kind, value.with_traceback(frames), frames)
         raise

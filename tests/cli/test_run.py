@@ -1,6 +1,10 @@
 import json
+import subprocess
+import sys
 
 import pytest
+
+from adaptive_gnn.cli.child_processes import patch_children
 
 RUN = ("-m", "adaptive_gnn", "run")
 
@@ -24,21 +28,30 @@ sys.exit(7)
 """
 
 STARTS_WORKERS = """
-import multiprocessing, sys
-import torch
-import adaptive_gnn
+import multiprocessing, os, signal, subprocess, sys
 
 def accelerated_calls(_):
+    import torch
     from torch_geometric.nn import SAGEConv
-    adaptive_gnn.reset_report()
+    adaptive_gnn = sys.modules["adaptive_gnn"]
+    before = adaptive_gnn.report().accelerated
     SAGEConv(4, 4)(torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]]))
-    return adaptive_gnn.report().accelerated
+    return adaptive_gnn.report().accelerated - before
 
 if __name__ == "__main__":
-    print(accelerated_calls(None))
-    for method in ("fork", "spawn"):
+    print(accelerated_calls(None), flush=True)
+    for method in ("fork",) if sys.argv[1:] else ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
-            print(*pool.map(accelerated_calls, [None]))
+            print(*pool.map(accelerated_calls, [None]), flush=True)
+    if sys.argv[1:]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    subprocess.run([sys.executable, __file__, "another rank"])
+"""
+
+IMPORTS_NO_FRAMEWORK = """
+import importlib.util, sys
+importlib.util.find_spec("torch_geometric")
+print(sys.path, "torch" in sys.modules, getattr(sys.modules.get("sitecustomize"), "OWNER", None))
 """
 
 
@@ -71,19 +84,67 @@ def test_failures_look_as_they_do_under_python(python, tmp_path, source):
     assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
 
 
-def test_the_script_and_its_workers_are_patched(python, tmp_path):
+def test_every_kind_of_child_is_patched_and_counted(python, tmp_path):
     (tmp_path / "train.py").write_text(STARTS_WORKERS)
     done = python(*RUN, "--report", "--strict", "train.py")
     assert done.returncode == 0, done.stderr
-    parent, forked, spawned = map(int, done.stdout.split())
-    assert parent == forked == spawned > 0
-    assert "accelerated" in done.stderr.lower()
+    calls = list(map(int, done.stdout.split()))
+    assert calls == [calls[0]] * 5 != [0] * 5
+    assert done.stderr.count("calls accelerated") == 1
+    assert f"adaptive-gnn: {sum(calls)} calls accelerated" in done.stderr
+    assert "Child processes counted too: 4" in done.stderr
+
+
+@pytest.fixture
+def child(monkeypatch, tmp_path):
+    """Runs code in a new interpreter: before ``patch_children``, and after."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("ADAPTIVE_GNN_RUN", "")
+
+    def run(code):
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    def child(code):
+        before = run(code)
+        patch_children(strict=False, counts=None)
+        return before, run(code)
+
+    return child
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_child_that_needs_no_patch_notices_nothing(child, tmp_path, has_own):
+    if has_own:
+        (tmp_path / "sitecustomize.py").write_text("OWNER = 'the user'\nprint('customised')")
+    before, after = child(IMPORTS_NO_FRAMEWORK)
+    assert before == after
+    assert before[1].endswith("False the user\n" if has_own else "False None\n")
+
+
+def test_a_child_in_another_environment_is_left_alone(child, tmp_path, monkeypatch):
+    (tmp_path / "dgl.py").touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    assert child("import dgl, sys; print('adaptive_gnn' in sys.modules)")[1] == (0, "False\n", "")
+
+
+def test_a_module_sees_what_it_would_under_python(python, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/__main__.py").write_text(
+        LOOKS_AROUND.replace("__spec__", "__spec__.name").replace("sys.exit(7)", "{}[1]")
+    )
+    (tmp_path / "sibling.py").write_text("VALUE = 3")
+    command = ("-m", "project", "--report", "-m", "--", "a b")
+    plain, ours = python(*command), python(*RUN, *command)
+    assert (ours.returncode, ours.stdout, ours.stderr) == (1, plain.stdout, plain.stderr)
+    assert "KeyError: 1" in ours.stderr
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ((), "name the script"),
+        (("-m",), "name the script"),
         (("absent.py",), "cannot open 'absent.py'"),
         ((".",), "cannot open '.'"),
         (("python", "train.py"), "leave out the word python"),
