@@ -26,7 +26,7 @@ def untidy_ladies(A: Any, frontier: Any, size: int) -> Any:
     """With dead and repeated work, which the built-in programs lack."""
     sub = A[:, frontier]
     sub.max("src")
-    picked = sub.select_layer(size, (sub**2).sum("src")) / (sub**2).sum("src")
+    picked = sub.select_layer(size, (sub**2).sum("src"), keep_seeds=True) / (sub**2).sum("src")
     return picked / picked.sum("dst")
 
 

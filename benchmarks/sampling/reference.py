@@ -89,11 +89,11 @@ class Reference:
             if layer.weights is None:
                 self.check_picks(frontier, picks, size)
             else:
-                self._check_ladies(frontier, picks, size, layer.weights)
+                self._check_ladies(seeds.long(), frontier, picks, size, layer.weights)
             known = nodes
 
     def _check_ladies(
-        self, frontier: Tensor, picks: Sequence[Tensor], size: int, weights: Tensor
+        self, seeds: Tensor, frontier: Tensor, picks: Sequence[Tensor], size: int, weights: Tensor
     ) -> None:
         assert self._weights is not None
         neighbours, places, ids = picks
@@ -102,9 +102,13 @@ class Reference:
         offered = nothing.index_fill(0, frontier, True)[self._owners].nonzero().squeeze(1)
         sources, squares = self._neighbours[offered], self._weights[offered].double() ** 2
         scores = nothing.double().index_add_(0, sources, squares)
-        drawn = nothing.index_fill(0, neighbours, True)
-        require(drawn.sum() == (scores > 0).sum().clamp(max=size), "the layer has its size")
-        require(drawn[sources].sum() == len(ids), "drawn nodes keep all their edges")
+        kept = nothing.index_fill(0, neighbours, True)
+        others = kept.index_fill(0, seeds, False).sum()  # a draw may fall on a seed
+        require(
+            others <= (scores > 0).sum().clamp(max=size) <= kept.sum(), "the layer has its size"
+        )
+        kept.index_fill_(0, seeds, True)
+        require(kept[sources].sum() == len(ids), "drawn nodes and seeds keep all their edges")
         shares = self._weights[ids] / scores[neighbours]
         shares /= shares.new_zeros(len(frontier)).index_add_(0, places, shares)[places]
         require(torch.isclose(weights.double(), shares, rtol=1e-3), "the weights are LADIES's")

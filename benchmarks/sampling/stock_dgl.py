@@ -55,7 +55,7 @@ def on_all_cores() -> Iterator[None]:
 def ladies(g: Any, weights: Tensor, seeds: Tensor, sizes: Sequence[int]) -> list[Any]:
     """The blocks of the program "ladies". Scores stay in a vector over all nodes, so that only the
     kept edges are relabelled and nothing is sorted."""
-    blocks, nodes = [], g.num_nodes()
+    blocks, nodes, own = [], g.num_nodes(), seeds.long()
     for size in sizes:
         src, dst, ids = g.in_edges(seeds, form="all")
         values = weights.index_select(0, ids)
@@ -63,7 +63,7 @@ def ladies(g: Any, weights: Tensor, seeds: Tensor, sizes: Sequence[int]) -> list
         keys = scores / torch.empty_like(scores).exponential_()
         winners = keys.topk(min(size, nodes), sorted=False).indices
         drawn = torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, winners, True)
-        kept = drawn.index_select(0, src).nonzero().squeeze(1)
+        kept = drawn.index_fill_(0, own, True).index_select(0, src).nonzero().squeeze(1)
         src, dst, ids, values = (t.index_select(0, kept) for t in (src, dst, ids, values))
         values /= scores.index_select(0, src)
         values /= scores.zero_().index_add_(0, dst, values).index_select(0, dst)
