@@ -150,9 +150,9 @@ def test_threads_lose_no_count(restless_threads):
 
 
 def test_threads_that_patch_and_unpatch_while_others_compute(restless_threads):
-    before, x, edges = bindings(), randn(NUM_NODES, 4).detach(), edge_index()
+    x, edges = randn(NUM_NODES, 4).detach(), edge_index()
     layers = [nn.GCNConv(4, 4).double(), nn.ResGatedGraphConv(4, 4).double()]
-    expected = [layer(x, edges) for layer in layers]
+    before, expected = bindings(), [layer(x, edges) for layer in layers]
 
     def work(thread):
         for _ in range(15):
