@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
-from adaptive_gnn.streams import publish
+from adaptive_gnn.streams import publish, share
 
 Item = TypeVar("Item")
 
@@ -28,11 +28,13 @@ def admit_stream(device: torch.device) -> None:
     """Call before the current stream reads anything that a sampler keeps on this device."""
     if device.type == "cuda":
         devices.current_stream(device.index)
+        share(device.index)
 
 
 def publish_all(*arrays: Tensor | None) -> None:
     for array in arrays:
         if array is not None:
+            share(array.get_device())
             publish(array)
 
 
