@@ -14,6 +14,7 @@ from cupy_kernels.schedule import Schedule
 _GAIN_PER_KERNEL = 0.01
 _EDGES_THAT_COUNT_IN_FULL = 2**20
 _MOST_IF_REUSED, _MOST_OTHERWISE = 3, 16
+_MOST_OPERATORS = 2**12
 
 
 class Thrift:
@@ -27,6 +28,8 @@ class Thrift:
         return self._shapes[problem[:3], problem.in_order, problem.reused]
 
     def note(self, problem: Problem, schedule: Schedule) -> None:
+        if len(self._shapes) > _MOST_OPERATORS:
+            self._shapes.clear()
         self._in_use(problem).add(Shape.of(schedule))
 
     def choose(self, model: Model, problem: Problem, gpu: Gpu) -> Schedule:
