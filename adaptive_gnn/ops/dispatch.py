@@ -51,7 +51,7 @@ def execute(
             if not (availability.is_past_stock() and stand_in.can_replace(op)):
                 raise
             availability.give_way(op.name, error)
-            return stand_in.execute(op, graph, tensors, constants), None
+            return stand_in.execute(op, graph, tensors, constants)
         if plan.lasting:
             if len(graph._plans) >= _MAX_PLANS:
                 graph._plans.clear()

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.lowering import sum_features
+from adaptive_gnn.ops.lowering import align, sum_features
 from adaptive_gnn.ops.operator import Operator
 from adaptive_gnn.ops.plain import all_messages
+from adaptive_gnn.ops.plan import Result
 from cupy_kernels.computation import nodes
 from cupy_kernels.definitions import TRANSCENDENTAL, steps
 
@@ -20,18 +21,31 @@ if TYPE_CHECKING:
 
 def can_replace(op: Operator) -> bool:
     """Not where a message has to equal a kernel's, as PyTorch rounds its functions otherwise."""
-    compared = [node for node in nodes(op.expr) if node[0] == "eq"]
-    return not op.is_extreme and all(TRANSCENDENTAL.isdisjoint(steps(node)) for node in compared)
+    compared = [op.expr] if op.ties == "share" else [n for n in nodes(op.expr) if n[0] == "eq"]
+    return all(TRANSCENDENTAL.isdisjoint(steps(node)) for node in compared)
 
 
 @torch.no_grad()
 def execute(
     op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: tuple[float, ...]
-) -> Tensor:
+) -> Result:
     out = all_messages(op, graph, lambda side: graph._ids(side).values, tensors, constants, op.real)
+    ties = None
     if op.target != "e":
-        ids, size = graph._ids(op.target), graph._size(op.target)
-        out = out.new_zeros(size, *op.shape).index_add_(0, ids.values, out)
-        if op.reduce == "mean":
-            out /= ids.degrees(size).clamp(min=1).view(-1, *[1] * len(op.shape))
-    return sum_features(out, op).contiguous()
+        rows = align(graph._ids(op.target).values.long(), len(op.shape)).expand_as(messages := out)
+        out = messages.new_zeros(graph._size(op.target), *op.shape)
+        reduce = f"a{op.reduce}" if op.is_extreme else op.reduce
+        out.scatter_reduce_(0, rows, messages, reduce, include_self=False)
+        if op.ties != "none":
+            ties = _ties(op, rows, messages, out).to(graph._index_dtype)
+    return sum_features(out, op).contiguous(), ties
+
+
+def _ties(op: Operator, rows: Tensor, messages: Tensor, best: Tensor) -> Tensor:
+    wins, count = messages == best.gather(0, rows), len(rows)
+    if op.ties == "share":
+        return (best == 0).long().scatter_add_(0, rows, wins.long())
+    edges = align(torch.arange(count, device=rows.device), len(op.shape))
+    winners = edges.where(wins | messages.isnan(), count)
+    none = torch.full_like(best, -1, dtype=torch.int64)
+    return none.scatter_reduce_(0, rows, winners, "amin", include_self=False)
