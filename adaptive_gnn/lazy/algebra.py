@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from math import prod
 from typing import Any
@@ -42,7 +42,11 @@ def mapped(message: Message, function: Callable[..., Expr], *constants: float) -
         return None
     # New objects, or numbers that are one by chance would merge, and so change the kernel.
     own = tuple([constant * 1.0 for constant in constants])
-    return message._replace(expr=expr, constants=message.constants + own)
+    step = None
+    if message.origin is not None:
+        operands = ((message, tuple(range(len(message.terms)))),)
+        step = (lambda operand: mapped(operand, function, *constants), operands)
+    return message._replace(expr=expr, constants=message.constants + own, origin=None, step=step)
 
 
 def reshaped(message: Message, shape: Shape) -> Message | None:
@@ -85,7 +89,7 @@ def _lifted(tensor: Any, like: Message) -> Message | None:
     features = tuple(rows.shape[1:])
     shape = (*features[:axis], count, *features[axis:])
     terms = (term(rows, "e" if rows.shape[0] == count else "g", like.copies == "always"),)
-    policy = (like.layer, like.copies, like.strict)
+    policy = (like.layer, like.copies, like.strict, like.is_shown, like.began)
     return Message(load(0), terms, (), (), features, shape, axis, dtype, *policy)
 
 
@@ -129,8 +133,20 @@ def _joined(build: Callable[[Expr, Expr], Expr], a: Message, b: Message) -> Mess
     if _tree_size(expr) > _MAX_NODES:
         return None
     dtype = a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
-    policy = (a.layer, min(a.copies, b.copies), a.strict)  # the more careful way to copy
-    return Message(expr, terms, constants, ends, features, shape, a.axis, dtype, *policy)
+    # The more careful way to copy.
+    policy = (
+        a.layer,
+        min(a.copies, b.copies),
+        a.strict,
+        a.is_shown or b.is_shown,
+        max(a.began, b.began),
+    )
+    step = None
+    if a.origin is not None or b.origin is not None:
+        step = (partial(_joined, build), ((a, tuple(range(len(a.terms)))), (b, slots)))
+    return Message(
+        expr, terms, constants, ends, features, shape, a.axis, dtype, *policy, None, step
+    )
 
 
 def combined(name: str, a: Any, b: Any) -> Message | None:

@@ -1,162 +1,129 @@
 """The tensor that stands for a message until something needs its values.
 
-It is a full citizen of autograd, with a ``grad_fn`` that differentiates the whole expression, and
-views of it are real views. So code that knows nothing of it, such as a custom autograd function or
-TorchScript, gets right values and gradients: reading it only fills in the data.
+It answers the short list of functions in ``HANDLERS``. Anything else, in Python or in native code,
+first turns it into a plain ``Tensor``: the same object, with memory and the same ``grad_fn``.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from inspect import getattr_static
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import return_and_correct_aliasing
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy.message import COPY, Message, graph_between
+from adaptive_gnn.lazy import backward, compiling, disguise
+from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.ops import autograd
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
 
-_aten = torch.ops.aten
-_RESHAPES = {
-    _aten.view.default,
-    _aten._unsafe_view.default,
-    _aten.unsqueeze.default,
-    _aten.squeeze.dim,
-}
-
 _no_transform = torch._C._DisableFuncTorch
 _in_transform = torch._C._are_functorch_transforms_active
+_in_mode = torch._C._is_torch_function_mode_enabled
+_is_compiling = torch.compiler.is_dynamo_compiling
+_alias_outside_views = torch.ops.aten._unsafe_view.default
 as_plain_subclass = torch._C.DisableTorchFunctionSubclass
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 """``handler(func, *args, **kwargs)`` by PyTorch function. NotImplemented computes the values."""
 
+_STATE = "_adaptive_gnn_lazy"
+"""The attribute that holds a lazy tensor's cell and message, and the tensor that it views."""
+
 
 class Cell:
     """What a lazy tensor shares with its views."""
 
-    __slots__ = ("consumed", "hooks", "message", "value")
+    __slots__ = ("exposure", "hooks", "is_at_work", "lock", "members", "message")
 
-    def __init__(self, message: Message) -> None:
-        self.message: Message | None = message
-        self.value: Tensor | None = None
+    def __init__(self) -> None:
+        self.message: Message
+        self.members: list[weakref.ref[Tensor]] = []
         self.hooks = saved_tensor_hooks(False)
-        self.consumed = False
-        """Whether a result was derived from the message, and so goes round the tensor."""
+        self.exposure = backward.Exposure()
+        self.lock = threading.RLock()
+        self.is_at_work = False
+        """Whether the lock's holder is in an operator on a placeholder, which a mode may see."""
 
-    def fill(self, reason: str | None) -> Tensor:
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        self.is_at_work = True
+        try:
+            yield
+        finally:
+            self.is_at_work = False
+
+    def admit(self, tensor: Tensor, message: Message, lineage: Any, base: Any = None) -> Tensor:
+        """Makes a placeholder lazy. It has a ``lineage`` if it needs an origin."""
+        if lineage is not None:
+            handle = _alias_outside_views(tensor, message.shape)
+            origin = backward.Origin(handle, lineage, backward.Outline.of(message))
+            message = message.reading(message.terms, origin)
+        tensor.__dict__[_STATE] = (self, message, base)
+        self.members.append(weakref.ref(tensor))
+        disguise.set_class(tensor, Lazy)
+        return tensor
+
+    def fill(self, reason: str | None) -> None:
         """Without a ``reason`` the values are a result, so building them is no fallback."""
-        if self.value is None:
-            assert self.message is not None
-            note = (self.message.layer, f"messages are built for {reason}")
+        with self.lock, as_plain_subclass(), _no_transform():
+            members = [tensor for member in self.members if (tensor := member()) is not None]
+            if self.is_at_work or not members:
+                return
             if reason is not None and self.message.width > 1:
+                note = (self.message.layer, f"messages are built for {reason}")
                 if self.message.strict:
                     reporting.fall_back(*note)
                 else:
                     reporting.fallback_calls[note] += 1
-            with torch.no_grad():
-                self.value = self.message.evaluate()
-            self.message = None
-        return self.value
-
-
-class Lazy(Tensor):
-    cell: Cell
-    view_message: Message | None
-    """The cell's message in this tensor's shape, if it can be put that way."""
-    own_grad_fn: Any
-    data_view: Tensor | None
-
-    @staticmethod
-    def make(cell: Cell, shape: Any, dtype: torch.dtype, device: torch.device) -> Lazy:
-        lazy = Tensor._make_wrapper_subclass(Lazy, shape, dtype=dtype, device=device)
-        lazy.cell, lazy.view_message, lazy.data_view = cell, None, None
-        return lazy
-
-    def dim(self) -> int:
-        """Every aggregation asks this, and ``__torch_function__`` is slow."""
-        return super().dim() if self.view_message is None else len(self.view_message.shape)
-
-    def describe(self, message: Message | None) -> Lazy:
-        with as_plain_subclass():
-            self.view_message, self.own_grad_fn = message, self.grad_fn
-        return self
-
-    def pending(self) -> Message | None:
-        """The message, unless the values may have been edited or the gradient takes another way,
-        as it does once a custom autograd function has returned this tensor.
-
-        Nor inside a checkpoint that began after the gather: its second run would find the values.
-        """
-        if self.cell.value is not None or self.view_message is None or _in_transform():
-            return None
-        if self.cell.hooks != saved_tensor_hooks(False):
-            return None
-        with as_plain_subclass():
-            return self.view_message if self.grad_fn is self.own_grad_fn else None
-
-    def values_for(self, reason: str | None) -> Tensor:
-        """The data, outside autograd."""
-        if self.data_view is None:
             # The data belongs to the mode in which the tensor was made, not to that of its reader.
-            with as_plain_subclass(), torch.inference_mode(self.is_inference()), _no_transform():
-                value = self.cell.fill(reason)
-                self.data_view, self.view_message = value.view(self.shape), None
-        return self.data_view
-
-    def plain(self, reason: str | None) -> Tensor:
-        """A plain tensor that autograd knows as a view of this one."""
-        self.values_for(reason)
-        with as_plain_subclass(), _no_transform():
-            alias: Tensor = _aten.alias.default(self)
-        return alias
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(cls.__torch_function__)(func, types, args, kwargs)
-        kwargs = kwargs or {}
-        handler = HANDLERS.get(func)
-        if handler is not None:
-            with as_plain_subclass():
-                result = handler(func, *args, **kwargs)
-            if result is not NotImplemented:
-                return result
-        reason = getattr(func, "__name__", "a function")
-        if reason == "__set__":  # autograd sets attributes while it holds the tensor's lock
-            with as_plain_subclass():
-                return func(*args)
-        reason = func.__self__.__name__ if reason == "__get__" else reason.strip("_")
-        args, kwargs = replace_lazy((args, kwargs), lambda lazy: lazy.plain(reason))
-        return func(*args, **kwargs)
-
-    @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(cls.__torch_dispatch__)(func, types, args, kwargs)
-        kwargs = kwargs or {}
-        first = args[0] if args else None
-        if func in _RESHAPES and type(first) is Lazy and first.cell.value is None:
-            with as_plain_subclass():
-                shape = func(torch.empty(first.shape, device="meta"), *args[1:], **kwargs).shape
-                return Lazy.make(first.cell, shape, first.dtype, first.device)
-        reason = func.overloadpacket.__name__
-        plain_args, plain_kwargs = replace_lazy((args, kwargs), lambda t: t.values_for(reason))
-        result = func(*plain_args, **plain_kwargs)
-        if type(first) is Lazy and torch.Tag.inplace_view in func.tags:
-            with as_plain_subclass():
-                return return_and_correct_aliasing(func, args, kwargs, result)
-        return result
+            with (
+                torch.inference_mode(Tensor.is_inference(members[0])),
+                torch.no_grad(),
+                self.at_work(),
+            ):
+                values = self.message.evaluate()
+                self.exposure.happened = True
+                for tensor in members:
+                    _set_data(tensor, values.view(Tensor.size(tensor)))
+                    del tensor.__dict__[_STATE]
+                    disguise.set_class(tensor, Tensor)
+            self.members = []
 
 
-def replace_lazy(value: Any, replace: Callable[[Lazy], Tensor]) -> Any:
+_set_data = Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+def pending(value: Any) -> Message | None:
+    """The message of a lazy tensor, where it may be fused.
+
+    Not inside a checkpoint that began after the gather: its second run would find the values.
+    """
+    state = value.__dict__.get(_STATE) if type(value) is Lazy else None
+    if state is None or _in_transform() or state[0].hooks != saved_tensor_hooks(False):
+        return None
+    message: Message = state[1]
+    return message
+
+
+def plain(value: Any, reason: str | None) -> Any:
+    """``value`` itself, which is lazy no longer."""
+    if type(value) is Lazy and (state := value.__dict__.get(_STATE)):
+        if compiling.is_compiler_looking():
+            reason = "a compiled function"
+            compiling.meet(Lazy, lambda argument: plain(argument, reason))
+        state[0].fill(reason)
+    return value
+
+
+def replace_lazy(value: Any, replace: Callable[[Lazy], Any]) -> Any:
     if type(value) is Lazy:
         return replace(value)
     if type(value) is dict:
@@ -168,48 +135,129 @@ def replace_lazy(value: Any, replace: Callable[[Lazy], Tensor]) -> Any:
     return value
 
 
-def _wrap(message: Message) -> Lazy:
-    return Lazy.make(Cell(message), message.shape, message.dtype, message.terms[0].tensor.device)
+def _call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _is_compiling():  # which has made the arguments plain by looking at them
+        return func(*args, **kwargs)
+    from adaptive_gnn.lazy import shapes
+
+    handler = HANDLERS.get(func)
+    if handler is not None:
+        handler = shapes.REPLACED.get(getattr(handler, "__name__", ""), handler)
+        handler = shapes.layout if func in (Tensor.stride, Tensor.is_contiguous) else handler
+    if handler is not None and not compiling.is_compiler_looking():
+        with as_plain_subclass():
+            result = handler(func, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    name = getattr(func, "__name__", "a function")
+    if name in ("__get__", "__set__"):
+        name = getattr(func.__self__, "__name__", "a property")
+    found: list[Lazy] = []
+    replace_lazy((args, kwargs), found.append)
+    for lazy in found:
+        plain(lazy, name.strip("_"))
+    if found and Lazy not in map(type, found):
+        return func(*args, **kwargs)
+    # Its cell is at work; or it is in some other container, where native code will find it.
+    with as_plain_subclass():
+        return func(*args, **kwargs)
 
 
-class Deferred(torch.autograd.Function):
-    """Its backward runs only if the values were read; a fused result has its own node."""
+class Lazy(Tensor, disguise.WithAttributes, metaclass=disguise.Hiding):
+    """Inherits nothing from ``Tensor``: see :mod:`disguise`. Each method asks ``HANDLERS``."""
+
+    pending, plain, values_for = pending, plain, plain
+    cell: Any = property(lambda _: SimpleNamespace(value=None, consumed=False))
+    __hash__ = object.__hash__
+    __array_priority__ = Tensor.__array_priority__
+    __torch_dispatch__ = Tensor.__torch_dispatch__
 
     @staticmethod
-    def forward(ctx: Any, message: Message, *tensors: Tensor) -> Tensor:
-        op = message.operator(message.ends[-1])
-        ctx.call = (op, message.ends, message.axis, message.constants)
-        if message.expr is not COPY:
-            ctx.save_for_backward(*autograd.operands_to_save(op.gradients(torch.int32), tensors))
-        return _wrap(message)
+    def make(cell: Cell, shape: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """The placeholder that ``cell`` is to admit."""
+        return backward.placeholder(shape, dtype, device)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, ends, axis, constants = ctx.call
-        graph = graph_between(ends[0] if len(ends) == 2 else None, ends[-1])
-        grad = grads[0].movedim(axis, 0).reshape(graph.num_edges, *op.shape)
-        available = (*(ctx.saved_tensors or (None,)), grad)
-        return None, *autograd.run_gradients(
-            op,
-            op.gradients(torch.int32),
-            ctx.needs_input_grad[1:],
-            graph,
-            available,
-            constants,
-            None,
-        )
+    @property
+    def __class__(self) -> type:  # type: ignore[override]
+        if _is_compiling():
+            return disguise.Unveiled
+        asker = sys._getframe().f_back
+        if asker and disguise.asks_only_for_the_type(asker) and not compiling.is_compiler_looking():
+            return Tensor
+        plain(self, "code that reads their memory")
+        return disguise.Unveiled
+
+    def __getattr__(self, name: str) -> Any:
+        """For what somebody has added to ``Tensor``."""
+        if not hasattr(Tensor, name):
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        return getattr(plain(self, name.strip("_")), name)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return _call(func, args, kwargs or {})
 
 
-_deferred = autograd.direct_apply(Deferred)
+def _method(func: Any) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if _in_mode() and func in HANDLERS:  # a mode sees the call first, and passes it on
+            return func(*args, **kwargs)
+        return _call(func, args, kwargs)
+
+    return method
+
+
+_NOT_FORWARDED = {"__dict__", "__weakref__", "__new__", "__init__", "__init_subclass__", "__dir__"}
+_NOT_FORWARDED |= {"__getattribute__", "__setattr__", "__delattr__", "__subclasshook__"}
+
+
+def _forward_attributes() -> None:
+    """Not every method of PyTorch's looks for ``__torch_function__``, so none is left to."""
+    for name in set(dir(Tensor)) - _NOT_FORWARDED - set(vars(Lazy)):
+        member = getattr_static(Tensor, name)
+        if hasattr(member, "__set__"):
+            get, assign, delete = map(_method, (member.__get__, member.__set__, member.__delete__))
+            setattr(Lazy, name, property(get, assign, delete))
+        elif callable(member) and not isinstance(member, staticmethod):
+            setattr(Lazy, name, _method(member))
+
+
+_forward_attributes()
+Lazy.hide_ancestor()
+_IS_TOLD_OF_READERS = disguise.works()
 
 
 def defer(message: Message) -> Tensor:
-    tensors = [term.tensor for term in message.terms]
+    """A lazy tensor with this value."""
+    if not _IS_TOLD_OF_READERS:
+        reporting.fall_back(message.layer, "this PyTorch would read lazy messages unseen")
+        return message.evaluate()
+    cell, tensors = Cell(), [term.tensor for term in message.terms]
     if autograd.wants_gradient(tensors):
-        with as_plain_subclass():
-            lazy: Lazy = _deferred(message, *tensors)
-        return lazy.describe(message)
-    if any(tensor.requires_grad for tensor in tensors):
-        detached = tuple(t._replace(tensor=t.tensor.detach()) for t in message.terms)
-        message = message._replace(terms=detached)
-    return _wrap(message).describe(message)
+        tensor, message, ancestors = backward.node_for(message, lambda *a: Lazy.make(cell, *a))
+        if message.step or message.origin:
+            message = message.reading(message.terms)
+        cell.message = message
+        return cell.admit(
+            tensor, message, (*ancestors, cell.exposure) if message.is_shown else None
+        )
+    if message.origin or message.step or any(tensor.requires_grad for tensor in tensors):
+        detached = [t._replace(tensor=t.tensor.detach()) for t in message.terms]
+        message = message.reading(tuple(detached))
+    cell.message = message
+    tensor = Lazy.make(cell, message.shape, message.dtype, tensors[0].device)
+    return cell.admit(tensor, message, None)
+
+
+def view_of(lazy: Lazy, message: Message) -> Tensor:
+    """A view with the shape of ``message``. Once either has values, they share them."""
+    if state := lazy.__dict__.get(_STATE):
+        cell: Cell = state[0]
+        with cell.lock, cell.at_work():
+            if type(lazy) is Lazy:  # or another thread has just read it
+                origin = state[1].origin
+                view = Tensor.view(lazy, message.shape)
+                return cell.admit(view, message, origin and origin.lineage, lazy)
+    return lazy.view(message.shape)

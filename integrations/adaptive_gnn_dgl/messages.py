@@ -51,7 +51,7 @@ class Chain(NamedTuple):
         tensors = message.tensors()
         if wants_gradient(tensors):
             gradients = cls.gradients(message.operator(dst, reduce, "first"), index)
-            message.detach_from_caller(tensors, gradients)
+            tensors = message.safe_until_backward(gradients).tensors()
         return cls(message.operator(dst), tuple(tensors), message.constants)
 
     @property

@@ -6,6 +6,7 @@ Once a function has been called, nothing here may decline, or DGL would call it 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -16,15 +17,15 @@ from dgl.base import ALL, is_all
 from dgl.frame import Column, Frame
 from dgl.udf import EdgeBatch
 from torch import Tensor
-from torch.utils.weak import TensorWeakRef
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import functions
 from adaptive_gnn.lazy.message import End, Message
-from adaptive_gnn.lazy.tensor import Lazy, defer
+from adaptive_gnn.lazy.tensor import defer, pending, plain
 from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.replaying import scope
 from adaptive_gnn_dgl import bypass, operands, spmm
+from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.messages import Chain
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Seam
@@ -126,26 +127,6 @@ def _call(g: Any, relation: Relation, etype: Any, function: Any, eids: Tensor | 
     return dict(results.items()) if isinstance(results, Mapping) else results
 
 
-def _take_values(results: dict[Any, Any], name: Any) -> Tensor:
-    """A plain tensor for a lazy result, unless that could be told from the function's own.
-
-    It can if something else holds the lazy one, or if another result was fused from it: only the
-    lazy tensor can then refuse to give a part of its gradient.
-    """
-    lazy: Lazy = results[name]
-    results[name] = None
-    if not (lazy.cell.consumed and lazy.requires_grad):
-        message = lazy.pending()
-        if message is None or lazy._base is not None:
-            return lazy.plain(None)
-        kept = TensorWeakRef(lazy)
-        del lazy
-        if (lazy := kept()) is None:
-            return message.evaluate()
-    lazy.values_for(None)
-    return lazy
-
-
 def _invoke_edge_udf(
     original: Callable[..., Any],
     graph: Any,
@@ -159,23 +140,28 @@ def _invoke_edge_udf(
     if relation is None:
         return original(graph, eid, etype, func, orig_eid=orig_eid)
     results = _call(graph, relation, etype, func, orig_eid)
-    for name in results if type(results) is dict else ():
-        if type(results[name]) is Lazy:
-            results[name] = _take_values(results, name)
+    for result in results.values() if type(results) is dict else ():
+        plain(result, None)
     return results
 
 
-def _fused(relation: Relation, value: Lazy, reduce: str) -> Tensor | None:
-    message, ends = value.pending(), relation.lazy_ends
+def _reduced(relation: Relation, reduce: str, dtype: torch.dtype, message: Message) -> Tensor:
+    message, dst = message._replace(dtype=dtype), relation.lazy_ends[1]
+    if reduce in ("sum", "mean"):
+        return message.aggregate(dst, reduce, "none")
+    chain = Chain.of(message, dst, reduce, relation.graph._index_dtype)
+    return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
+
+
+def _fused(relation: Relation, value: Any, reduce: str) -> Tensor | None:
+    message, ends = pending(value), relation.lazy_ends
     if message is None or message.axis != 0 or any(end not in ends for end in message.ends):
         return None
-    value.cell.consumed = True
     dtype = operands.autocast_dtype(message.dtype, relation.device.type == "cuda")
-    message = message._replace(dtype=dtype)
-    if reduce in ("sum", "mean"):
-        return message.aggregate(ends[1], reduce, "none")
-    chain = Chain.of(message, ends[1], reduce, relation.graph._index_dtype)
-    return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
+    reduced = partial(_reduced, relation, reduce, dtype)
+    if message.origin is None:
+        return reduced(message)
+    return message.origin.fuse(reduced, message, is_linear=reduce in ("sum", "mean"))
 
 
 def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
@@ -186,14 +172,14 @@ def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
         messages = _INVOKE.original(g, ALL, etype, mfunc, orig_eid=eids)
     else:
         messages = _call(g, relation, etype, mfunc, eids)
-        if type(messages) is dict and type(messages.get(field)) is Lazy:
+        if type(messages) is dict and field in messages:
             out = _fused(relation, messages[field], rfunc.name)
             if out is None:
-                messages = {field: messages[field].plain(None)}
+                plain(messages[field], None)
     if out is None:
         ndata = core.invoke_gspmm(g, fn.copy_e(field, field), rfunc, edata=messages)
     else:
-        ndata = {rfunc.out_field: out}
+        ndata = {rfunc.out_field: as_operator(out)}
     if afunc is None:
         return ndata
     ndata |= {name: value for name, value in g.dstdata.items() if name not in ndata}

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
 from adaptive_gnn.lazy import cost
-from adaptive_gnn.lazy.tensor import Lazy
+from adaptive_gnn.lazy import tensor as lazy
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
 from adaptive_gnn_pyg.layers.unobserved import plain_reduction
@@ -23,11 +23,23 @@ _REPEATING = (
 )
 
 
-def _stored_if_cheaper(module: Any, inputs: Lazy) -> Tensor:
-    message = inputs.pending() if isinstance(module, _REPEATING) else None
+def _stored_if_cheaper(module: Any, inputs: Any) -> Any:
+    message = lazy.pending(inputs) if isinstance(module, _REPEATING) else None
     if message is not None and cost.is_costly_to_repeat(message):
-        return inputs.plain("several reductions")
+        return lazy.plain(inputs, "several reductions")
     return inputs
+
+
+def _check_destinations(known: cache.Known, dim_size: int) -> None:
+    """Callers match on PyG's sentence about an id that is too large."""
+    try:
+        eligibility.check_range(known, dim_size)
+    except eligibility.BadIndex as error:
+        if (least := known.ids.highest + 1) <= dim_size:
+            raise
+        raise eligibility.BadIndex(
+            f"Encountered invalid 'dim_size' (got '{dim_size}' but expected >= '{least}'). {error}"
+        ) from None
 
 
 def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
@@ -37,21 +49,21 @@ def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
         # The layers of Python in between cost a small graph as much as the patch adds to it.
         if is_plain and (reduce := plain_reduction(module)):
             return scatter(inputs, index, layer.node_dim, dim_size, reduce)
-        if is_plain and type(inputs) is Lazy:
+        if is_plain and type(inputs) is lazy.Lazy:
             out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
             if out is not None:
                 return out
             inputs = _stored_if_cheaper(module, inputs)
         reduction.check_for_stock(index, dim_size)
         return _AGGREGATE.original(layer, inputs, index, ptr, dim_size)
-    except eligibility.BadIndex:
-        raise
     except (IndexError, ValueError, RuntimeError) as error:
-        if isinstance(error.__cause__, eligibility.BadIndex):
-            raise error.__cause__ from None
         plain = eligibility.unwrap(index)
-        if dim_size is not None and not eligibility.index_obstacle(plain) and plain.is_cpu:
-            eligibility.check_range(cache.lookup(plain), dim_size)
+        cause = error if isinstance(error, eligibility.BadIndex) else error.__cause__
+        is_readable = dim_size is not None and not eligibility.index_obstacle(plain)
+        if is_readable and (plain.is_cpu or isinstance(cause, eligibility.BadIndex)):
+            _check_destinations(cache.lookup(plain), dim_size)
+        if isinstance(cause, eligibility.BadIndex):
+            raise cause from None
         raise
 
 

@@ -9,9 +9,10 @@ from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, MessagePassing, Tran
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import functions
+from adaptive_gnn.lazy import tensor as lazy
 from adaptive_gnn.lazy.message import Message
-from adaptive_gnn.lazy.tensor import Lazy, defer
 from adaptive_gnn.structure import cache
+from adaptive_gnn.structure.ids import out_of_bounds
 from adaptive_gnn_pyg import bypass, eligibility, hooks, sightings
 from adaptive_gnn_pyg.rebinding import Seam
 
@@ -23,7 +24,7 @@ _PROJECT_FIRST = (GCNConv, GATConv, GATv2Conv, TransformerConv)
 
 
 def _check_range(known: cache.Known, size: int) -> None:
-    """Callers and PyG's tests match on the first words of stock's message."""
+    """Callers match on PyG's sentences, and on PyTorch's "out of bounds"."""
     bad = known.ids.outside(size)
     if bad is None:
         return
@@ -31,13 +32,24 @@ def _check_range(known: cache.Known, size: int) -> None:
         found = f"negative indices in 'edge_index' (got {bad})"
     else:
         found = f"indices in 'edge_index' that are larger than {size - 1} (got {bad})"
-    raise IndexError(f"Found {found}: valid indices for these features lie in [0, {size})")
+    raise IndexError(
+        f"Found {found}. Please ensure that all indices in 'edge_index' point to valid indices in "
+        f"the interval [0, {size}) in your node feature matrix and try again. "
+        + out_of_bounds("'edge_index'", bad, size)
+    )
 
 
-def _copies(kind: type) -> str:
-    if kind in _PROJECT_FIRST:
-        return "never"
-    return "for backward" if kind.__module__.startswith("torch_geometric.") else "always"
+def _is_from_pyg(part: Any) -> bool:
+    return str(getattr(part, "__module__", "")).startswith("torch_geometric.")
+
+
+def _copies(layer: Any) -> str:
+    """Users' own code may edit an operand, or keep a message, before the message is reduced."""
+    aggregation = layer._modules.get("aggr_module")
+    parts = (type(layer), layer.message, layer.edge_update, layer.aggregate, layer.update)
+    if not all(map(_is_from_pyg, (*parts, aggregation or layer))):
+        return "always"
+    return "never" if type(layer) in _PROJECT_FIRST else "for backward"
 
 
 def _is_worth_deferring(copies: str, rows: int, num_edges: int, work: int) -> bool:
@@ -48,8 +60,7 @@ def _is_worth_deferring(copies: str, rows: int, num_edges: int, work: int) -> bo
 
 def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
     kind, plain, axis = type(layer), eligibility.unwrap(index), layer.node_dim
-    if type(src) is Lazy:
-        src = src.plain("a gather")
+    src = lazy.plain(src, "a gather")
     if not (
         isinstance(src, Tensor) and isinstance(plain, Tensor) and -src.dim() <= axis < src.dim()
     ):
@@ -79,11 +90,12 @@ def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
         reporting.fall_back(kind.__name__, reason)
         return _GATHER.original(layer, src, index)
     bypass.pass_on_familiarity(plain, known)
-    copies, source = _copies(kind), (src, axis % src.dim(), (known, rows), kind.__name__)
+    copies, source = _copies(layer), (src, axis % src.dim(), (known, rows), kind.__name__)
     if hooks.sees_messages(layer):
         bypass.note(kind.__name__, "messages are built for a hook")
     elif copies == "never" or _is_worth_deferring(copies, rows, count, work):
-        return defer(Message.of_rows(*source, copies))
+        is_shown = copies == "always" or hooks.runs_users_code(layer)
+        return lazy.defer(Message.of_rows(*source, copies, is_shown))
     return Message.of_rows(*source).evaluate()
 
 

@@ -1,10 +1,12 @@
-"""Finds the hooks that change how messages may be treated."""
+"""Finds the hooks, and other code of users, that change how messages may be treated."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from adaptive_gnn.module_hooks import has_module_hooks
+
+_LIBRARIES = ("torch.nn.", "torch_geometric.")
 
 
 def _has_hooks_inside(module: Any, aggregates: bool) -> bool:
@@ -30,3 +32,13 @@ def sees_messages(layer: Any) -> bool:
         or layer._edge_update_forward_hooks
         or _has_hooks_inside(layer, False)
     )
+
+
+def runs_users_code(module: Any) -> bool:
+    """Whether any part of it is not PyTorch's or PyG's own, or is watched by a hook."""
+    if not type(module).__module__.startswith(_LIBRARIES) or has_module_hooks(module):
+        return True
+    for function in filter(callable, vars(module).values()):
+        if not str(getattr(function, "__module__", "")).startswith(_LIBRARIES):
+            return True
+    return any(runs_users_code(child) for child in module._modules.values() if child is not None)

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.lazy import tensor as lazy
 from adaptive_gnn.lazy.message import End, Message
-from adaptive_gnn.lazy.tensor import Lazy
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 
@@ -25,14 +25,14 @@ REDUCTIONS = {
 
 def pending(src: Any, dim: int) -> Message | None:
     """The message of a lazy tensor that has its edges along ``dim``."""
-    message = src.pending() if type(src) is Lazy else None
+    message = lazy.pending(src)
     if message is None or dim not in (message.axis, message.axis - len(message.shape)):
         return None
     return message
 
 
 def computed(src: Any, reason: str) -> Any:
-    return src.plain(reason) if type(src) is Lazy else src
+    return lazy.plain(src, reason)
 
 
 def check_for_stock(index: Any, size: Any) -> sightings.Sighting | None:
@@ -84,7 +84,6 @@ def end_of_offsets(where: str, ptr: Tensor, count: int) -> End | None:
 def message_for(where: str, src: Any, dim: int, message: Message | None, dst: End) -> Message:
     """The lazy tensor's message if it can be reduced onto ``dst``; otherwise its values."""
     if message is not None and message.reaches(dst):
-        src.cell.consumed = True
         return message
     src = computed(src, f"a {where} by a third index")
     return Message.of_rows(src, dim % src.dim(), None, where)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
 from adaptive_gnn.lazy import algebra
 from adaptive_gnn.lazy.functions import upcast_by_autocast
+from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.module_hooks import has_module_hooks
 from adaptive_gnn_pyg import eligibility, reduction
 from adaptive_gnn_pyg.layers.unobserved import home
@@ -25,6 +27,10 @@ def _is_plain(module: Any) -> bool:
     )
 
 
+def _scores(values: Message, t: Any) -> Message | None:
+    return values if isinstance(t, int | float) and t == 1 else algebra.combined("mul", values, t)
+
+
 def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> Tensor | None:
     """None leaves the call to the module."""
     values = reduction.pending(inputs, dim) if _is_plain(module) else None
@@ -34,10 +40,19 @@ def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> T
         return None
     if module.channels != 1 and len(values.shape) != 2:
         return None
-    is_unscaled = isinstance(module.t, int | float) and module.t == 1
-    scores = values if is_unscaled else algebra.combined("mul", values, module.t)
-    dst = reduction.end_of_index(index, dim_size)
+    t, dst = module.t, reduction.end_of_index(index, dim_size)
+    scores = _scores(values, t)
     if scores is None or not scores.reaches(dst):
         return None
-    inputs.cell.consumed = True
-    return scores.softmax_sum(values.expr, dst, upcast_by_autocast(scores))
+    dtype = upcast_by_autocast(scores)
+
+    def weighted_sum(values: Message, t: Any) -> Tensor:
+        scores = _scores(values, t)
+        assert scores is not None
+        return scores.softmax_sum(values.expr, dst, dtype)
+
+    if values.origin is None:
+        return scores.softmax_sum(values.expr, dst, dtype)
+    if isinstance(t, Tensor):
+        return values.origin.fuse(weighted_sum, values, t, is_linear=False)
+    return values.origin.fuse(partial(weighted_sum, t=t), values, is_linear=False)

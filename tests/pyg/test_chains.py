@@ -80,13 +80,14 @@ def test_no_tensor_of_edges_by_width(device, name):
     if LAYERS[name][1] == WIDTH:
         inputs[2].requires_grad_(False)  # or its gradient would be such a tensor
 
-    def largest():
+    def sizes():
         layer(*inputs).sum().backward()
-        return max(allocations.sizes(lambda: layer(*inputs).sum().backward(), edges.device))
+        return sorted(allocations.sizes(lambda: layer(*inputs).sum().backward(), edges.device))
 
-    assert largest() >= 4 * WIDTH * count
+    assert sizes()[-2] >= 4 * WIDTH * count
+    is_copied = device == "cuda" and LAYERS[name][1] == WIDTH  # the edge features, for backward
     with ag.patch(strict=True):
-        assert largest() <= 8 * count
+        assert sizes()[-2 if is_copied else -1] <= 8 * count
 
 
 SOFTMAXES = {

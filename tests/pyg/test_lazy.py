@@ -236,26 +236,6 @@ def test_a_message_that_escapes_keeps_its_value(device, no_bypass):
     assert torch.equal(copy.deepcopy(layer).kept, x[edges[0]])
 
 
-def test_gradient_of_a_message(no_bypass):
-    kept = []
-
-    def keep(xi, xj, w):
-        kept.append(xj)
-        if w:
-            xj.retain_grad()
-        return xj * 3
-
-    layer, x = Custom(keep), randn(NUM_NODES, 4)
-    with ag.patch():
-        layer(x, edge_index(), True).sum().backward()
-        assert kept[0].grad.eq(3).all()
-        out = layer(x, edge_index(), False)
-        with pytest.raises(ag.Unsupported, match="retain_grad"):
-            torch.autograd.grad(out.sum(), kept[1])
-        with pytest.raises(ag.Unsupported, match="retain_grad"):
-            out.sum().backward(inputs=[kept[1]])
-
-
 def test_forces_from_coordinate_differences(device):
     kept = []
 

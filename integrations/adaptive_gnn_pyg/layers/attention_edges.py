@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.utils import loop
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.lazy.snapshots import snapshot
 from adaptive_gnn.ops.attention import project
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.structure.ids import building
@@ -45,6 +46,8 @@ def edge_scores(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> T
         or (isinstance(layer.fill_value, str) and graph._dst.highest >= count)  # which raises
     ):
         return linear(edge_features(layer, graph, edge_index, attr), matrix).unsqueeze(-1)
+    if matrix.requires_grad and not _is_narrow(layer, attr):
+        attr = snapshot(attr)  # stock backward reads a copy too
     kept, ends = _without_loops(graph)
     if isinstance(layer.fill_value, str):
         fill = loop.scatter(attr, ends, 0, count + 1, layer.fill_value)[:count]
@@ -54,9 +57,13 @@ def edge_scores(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> T
     return torch.cat([scores, linear(_as_matrix(fill), matrix)]).unsqueeze(-1)
 
 
+def _is_narrow(layer: Any, attr: Tensor) -> bool:
+    return _as_matrix(attr).shape[1] < layer.out_channels
+
+
 def _kept_scores(layer: Any, attr: Tensor, matrix: Tensor, kept: Tensor | None) -> Any:
-    """Backward reads a copy of ``attr``, as in stock code, if it is narrower than a head."""
-    if matrix.requires_grad and (attr.shape[1] < layer.out_channels or attr.is_inference()):
+    """Backward reads a copy of the kept rows, as in stock code, if they are narrow."""
+    if matrix.requires_grad and _is_narrow(layer, attr):
         return linear(attr.clone() if kept is None else attr.index_select(0, kept), matrix)
     return linear(attr, matrix) if kept is None else _KeptProduct.apply(attr, matrix, kept)
 
