@@ -31,7 +31,7 @@ def obstacle(device: torch.device | str) -> str | None:
         return f"no kernels for this {kind} device"
     if found := problem(device):
         _to_warn_of = found
-    return found and found.reason
+    return found.reason if found else None
 
 
 def problem(device: torch.device | str) -> KernelError | None:

@@ -61,11 +61,6 @@ def _is_idle(node: Any) -> bool:
 
 
 @cache
-def _fields(kind: type[ast.AST]) -> tuple[str, ...]:
-    return tuple(field for field in kind._fields if field not in _IGNORED_FIELDS)
-
-
-@cache
 def _read(code: CodeType, file: str) -> _Reading:
     tree: Any = _definition(code, linecache.getlines(file))
     words: list[str] = []
@@ -94,8 +89,9 @@ def _read(code: CodeType, file: str) -> _Reading:
             visit([part for part in node.values if getattr(part, "value", None) != ""])
         elif isinstance(node, ast.AST):
             words.append(kind.__name__)
-            for field in _fields(kind):
-                visit(getattr(node, field))
+            for field in node._fields:
+                if field not in _IGNORED_FIELDS:
+                    visit(getattr(node, field))
         else:
             words.append(ascii(node))
 

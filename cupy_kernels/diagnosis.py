@@ -49,7 +49,7 @@ def explained(name: str, error: Exception, nvrtc: int | None) -> KernelError:
     if nvrtc is None or f"cu{nvrtc}" != cupy_extra() or isinstance(error, ImportError):
         fix = install_hint()
     elif status in _OLD_DRIVER:
-        fix = f"update NVIDIA's driver to one for CUDA {nvrtc} at NVRTC's release"
+        fix = f"update NVIDIA's driver to the newest for CUDA {nvrtc}"
     elif status == _OUT_OF_MEMORY:
         fix = "leave some of the GPU's memory free"
     elif isinstance(error, OSError):

@@ -89,7 +89,7 @@ def test_an_old_gpu_leaves_the_other_alone(machine, gpu, fix):
 @pytest.mark.parametrize(
     ("error", "cuda", "fix"),
     [
-        (DriverError(35), "13.0", "update NVIDIA's driver to one for CUDA 13"),
+        (DriverError(35), "13.0", "update NVIDIA's driver to the newest for CUDA 13"),
         (DriverError(35), "12.8", r"\[cu12\]"),
         (DriverError(2), "13.0", "memory"),
         (ImportError("libcudart.so.13"), "13.0", r"\[cu13\]"),

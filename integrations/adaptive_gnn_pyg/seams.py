@@ -42,12 +42,17 @@ CATALOGUE = Catalogue(
 _installed: list[Seam] = []
 
 
+def bindings() -> Bindings:
+    """Of the seams that are installed."""
+    return Bindings(_installed)
+
+
 def install() -> None:
     _installed[:] = CATALOGUE.recognised()
-    Bindings(_installed).switch(True)
+    bindings().switch(True)
 
 
 def uninstall() -> None:
     if _installed:  # finding the bindings reads every loaded module
-        Bindings(_installed).switch(False)
+        bindings().switch(False)
         _installed.clear()
