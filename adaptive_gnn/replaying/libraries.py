@@ -12,9 +12,16 @@ from typing import Any
 
 from adaptive_gnn.replaying import mentions, namespaces, native
 from adaptive_gnn.replaying.namespaces import Namespace
-from adaptive_gnn.replaying.origins import OURS, is_library, is_machinery, package
+from adaptive_gnn.replaying.origins import FRAMEWORKS, OURS, is_library, is_machinery, package
 from adaptive_gnn.replaying.reach import Reach
 
+_PLUMBING = (
+    *("torch._library", "torch._ops", "torch.ops", "torch._dynamo", "torch._compile"),
+    *("torch._jit_internal", "torch.fx.traceback", "torch.profiler", "torch.autograd.profiler"),
+)
+"""No result depends on these, and each module that is watched costs every replay some time."""
+_NUMERICAL = FRAMEWORKS | {"math"}
+"""What counts of the modules that a framework imports."""
 _TYPING = ("typing", "abc", "collections.abc")
 
 
@@ -73,15 +80,19 @@ class Libraries:
 
     def _follow(self, fields: dict[str, Any], names: Iterable[str], seen: set[int]) -> None:
         """From a module to what one function names in it, and on to the modules among that."""
+        module = fields.get("__name__", "")
+        if str(module).startswith(_PLUMBING):
+            return
         seen.add(id(fields))
         self.add_module(fields)
-        module = fields.get("__name__", "")
         holds_settings = _holds_settings(module)
         for key in fields.keys() & names:
             value, title = fields[key], f"{module}.{key}"
             cls = type(value)
             if issubclass(cls, ModuleType):
-                if id(vars(value)) not in seen and is_library(vars(value).get("__name__")):
+                inner = vars(value).get("__name__")
+                is_followed = package(inner) in _NUMERICAL or package(module) not in FRAMEWORKS
+                if id(vars(value)) not in seen and is_library(inner) and is_followed:
                     self._follow(vars(value), names, seen)
             elif _is_users(value):
                 if package(module) in OURS and cls is FunctionType:
@@ -102,8 +113,9 @@ class Libraries:
 
 def _holds_settings(module: Any) -> bool:
     """Of any other, only the functions are watched, and what the user's code names."""
-    is_profiler = str(module).startswith(("torch.profiler", "torch.autograd.profiler"))
-    return not (is_profiler or is_machinery(module) or package(module) in OURS)
+    return not (
+        str(module).startswith(_PLUMBING) or is_machinery(module) or package(module) in OURS
+    )
 
 
 def _is_users(value: Any) -> bool:

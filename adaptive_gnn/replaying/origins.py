@@ -8,7 +8,13 @@ from typing import Any
 OURS = frozenset(("adaptive_gnn", "adaptive_gnn_pyg", "adaptive_gnn_dgl", "cupy_kernels"))
 FRAMEWORKS = OURS | {"torch", "torch_geometric", "dgl", "numpy"}
 """Their C code is known to keep nothing that a step could depend on, but for a few settings."""
-HELPERS = sys.stdlib_module_names | {"typing_extensions", "packaging", "opt_einsum", "sympy"}
+HELPERS = sys.stdlib_module_names | {
+    "typing_extensions",
+    "packaging",
+    "opt_einsum",
+    "sympy",
+    "pybind11_builtins",
+}
 """They act for whoever calls them."""
 LAUNCHERS = frozenset(("cupy", "cupy_backends", "numba", "llvmlite", "lightgbm", "triton"))
 """They run code that cannot be watched, which only we may ask of them."""

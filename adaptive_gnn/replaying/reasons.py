@@ -67,8 +67,7 @@ SHORT_LIVED = (
 
 NEW_STRUCTURE = "the graph is new or edited on every call; build it once, outside the step"
 VOLATILE_INDEX = (
-    "our kernels need an index that is new or edited on every call, or was made in inference "
-    "mode; pass the same tensor each time"
+    "our kernels need an index that is new or edited on every call; pass the same tensor each time"
 )
 
 OLD_GRADIENTS = (

@@ -31,13 +31,14 @@ _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
     attrgetter("requires_grad"),
 )
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, set)
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 _grad = attrgetter("grad")
 
 
 def _addresses(values: list[Any]) -> bytes:
-    """The ``id`` of each, as CPython stores them after the header of a tuple."""
-    held = tuple(values)
-    return ctypes.string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
+    """The ``id`` of each, from the array to which CPython points after the length of a list."""
+    start = ctypes.c_size_t.from_address(id(values) + object.__basicsize__ + _WORD).value
+    return ctypes.string_at(start, len(values) * _WORD)
 
 
 class Assignment(NamedTuple):

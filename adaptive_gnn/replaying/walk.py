@@ -46,6 +46,8 @@ _STEP = "step"
 _MAX_OBJECTS = 100_000
 MAX_COMPARED_BYTES = 2**21
 """Of all arrays together. Comparing more takes about as long as a small step does eagerly."""
+_FEW_BYTES = 2**12
+"""So many are compared even where nothing mentions them."""
 _STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
 _CACHED_FUNCTION = type(cache(len))
@@ -230,7 +232,7 @@ class Places:
         if size is None:
             if not (callable(value) and package(getattr(value, "__module__", "")) == "numpy"):
                 self._distrust(name)
-        elif self._is_mentioned:
+        elif self._is_mentioned or size <= _FEW_BYTES:
             self._compared_bytes += size
             if self._compared_bytes > MAX_COMPARED_BYTES:
                 self._distrust(name, reasons.LARGE_ARRAY)
@@ -261,6 +263,8 @@ class Places:
         is_wrapper = not is_users and "__wrapped__" in vars(function)
         if is_wrapper:
             self._follow(vars(function)["__wrapped__"], name)
+            if package(function.__globals__.get("__name__")) == "functools":  # singledispatch
+                self._follow(vars(function).get("registry"), name)
         elif not is_users or id(code) in self._ran:
             self._found_code.add(id(code))
             is_ours = package(function.__globals__.get("__name__")) in OURS
@@ -369,11 +373,13 @@ class Places:
         names = self.names.union(*(inherited.get(base.__module__, ()) for base in cls.__mro__))
 
         def is_mentioned(key: str, item: Any) -> bool:
-            if key in self.names or (self._takes_any_name and not is_library(cls.__module__)):
+            if key in self.names:
                 return True
-            if package(cls.__module__) in OURS or type(item) is weakref.ref:
+            is_private = is_library(cls.__module__) and str(key).startswith("_")
+            if package(cls.__module__) in OURS or (is_private and type(item) is weakref.ref):
                 return False
-            return is_container or key in self._libraries.names
+            may_be_computed = self._takes_any_name and not is_private
+            return is_container or may_be_computed or key in self._libraries.names
 
         if not native.is_constant(cls):
             self.attributes.append((value, "__class__", f"the class of {name}"))

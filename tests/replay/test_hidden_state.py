@@ -268,6 +268,19 @@ for name, make in {
 
 
 @compared
+def computed_array_of_a_layer(patch, folder):
+    layer, key = nn.Identity(), "a"
+    layer.scales_a = np.ones(10_000)
+    return lambda: float(getattr(layer, "scales_" + key)[0]), layer.scales_a.fill
+
+
+@compared
+def single_dispatch(patch, folder):
+    scale = functools.singledispatch(lambda value: 1)
+    return lambda: scale(0), lambda value: value > 1 and scale.register(int, lambda _: 3)
+
+
+@compared
 def computed_global(patch, folder):
     fields = {"__name__": "script"}
     return eval("lambda key='a': globals()['scale_' + key]", fields), item_setter(fields, "scale_a")
