@@ -55,7 +55,5 @@ def explained(name: str, error: Exception, nvrtc: int | None) -> KernelError:
     elif isinstance(error, OSError):
         fix = "set TMPDIR to a folder that can be written"
     else:
-        fix = (
-            "install CuPy and NVRTC again, or update the driver; `adaptive-gnn doctor` checks"
-        )
+        fix = "install CuPy and NVRTC again, or update the driver; `adaptive-gnn doctor` checks"
     return KernelError(f"the kernel {name} does not compile or load ({first_line(error)})", fix)

@@ -149,12 +149,14 @@ class Capture:
         for i, tensor in self._fixed:
             if call.tensors[i] is not tensor:
                 return False
+        self._pins.read()  # which the GPU does while the state is compared
         return self.state.holds() and (
             not self._readers
             or all(map(is_, [leaf.grad for leaf in self._readers], self._read_gradients))
         )
 
     def has_current_structure(self) -> bool:
+        """For the call that it has just accepted."""
         return self._pins.hold()
 
     def objection(self, call: Call) -> str | None:

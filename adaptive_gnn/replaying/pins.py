@@ -14,8 +14,15 @@ class Pins:
         pins = list(pins)
         covered = {row for pin in pins if len(pin.rows) == 2 for row in pin.rows}
         self._pins = [pin for pin in pins if len(pin.rows) == 2 or pin.rows[0] not in covered]
+        self._readings: list[Reading] = []
+
+    def read(self) -> Pins:
+        """Queues the check of each index that is still in its place."""
+        pins = self._pins
+        self._readings = [Reading(p.tensor) for p in pins if p.tensor.data_ptr() == p.address]
+        return self
 
     def hold(self) -> bool:
-        """Whether each index still has the ids that the step found in it. It waits once."""
-        readings = [(Reading(pin.tensor), pin.digests) for pin in self._pins]
-        return all(reading.digests() == digests for reading, digests in readings)
+        """Whether each, when it was read, had the ids that the step found in it. It waits once."""
+        found = [reading.digests() for reading in self._readings]
+        return found == [pin.digests for pin in self._pins]

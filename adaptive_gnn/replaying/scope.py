@@ -27,6 +27,7 @@ class Pin(NamedTuple):
     """A static index, with the cache's key and digest for each of its rows."""
 
     tensor: Tensor
+    address: int
     rows: tuple[Any, ...]
     digests: list[Any]
 
@@ -78,7 +79,7 @@ class Scope:
         self.volatile.discard(index.untyped_storage())
 
     def pin(self, index: Tensor, rows: tuple[Any, ...], found: list[Any]) -> None:
-        self.pins[rows] = Pin(index, rows, [known.digest for known in found])
+        self.pins[rows] = Pin(index, index.data_ptr(), rows, [known.digest for known in found])
         for known in found:
             self.keep(known)
 

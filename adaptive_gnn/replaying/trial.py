@@ -115,4 +115,4 @@ class Trial:
 
     def is_outdated(self) -> bool:
         """Whether an index has been edited since the last rehearsal."""
-        return self._last is not None and not Pins(self._last.scope.pins.values()).hold()
+        return self._last is not None and not Pins(self._last.scope.pins.values()).read().hold()
