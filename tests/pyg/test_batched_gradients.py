@@ -49,10 +49,19 @@ def results(layer, way, device, dtype=torch.float32, order=1):
     return way(out, x, grads)
 
 
+def fused(layer):
+    """Strict mode serves any size, but would refuse a batch in backward."""
+
+    def run(*inputs):
+        with ag.patch(strict=True):
+            return layer(*inputs)
+
+    return run
+
+
 def compare(layer, way, *args, tolerance=1e-4, **options):
     expected = results(layer, one_at_a_time, *args, **options)
-    with ag.patch():
-        actual = results(layer, way, *args, **options)
+    actual = results(fused(layer), way, *args, **options)
     assert ag.report().accelerated and reasons() == "batched gradients"
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
 
@@ -60,43 +69,42 @@ def compare(layer, way, *args, tolerance=1e-4, **options):
 @pytest.mark.parametrize("way", [batched, mapped, dual])
 @pytest.mark.parametrize("aggr", ["max", "min"])
 @pytest.mark.parametrize("name", MESSAGES)
-def test_through_an_extreme(no_bypass, device, name, aggr, way):
+def test_through_an_extreme(device, name, aggr, way):
     compare(Layer(MESSAGES[name], aggr), way, device)
 
 
-def test_the_cuda_sources(no_bypass, cuda_backend):
+def test_the_cuda_sources(cuda_backend):
     compare(Layer(MESSAGES["sigmoid"], "max"), batched, cuda_backend)
 
 
 @pytest.mark.parametrize("way", [batched, mapped])
 @pytest.mark.parametrize("order", ["batch first", "batch last"])
 @pytest.mark.parametrize("aggr", ["max", "softmax"])
-def test_second_derivatives(no_bypass, device, aggr, order, way):
+def test_second_derivatives(device, aggr, order, way):
     compare(Layer(MESSAGES["tanh"], aggr), way, device, torch.float64, order, tolerance=1e-9)
 
 
-def test_a_wider_message_than_its_operand(no_bypass, device):
+def test_a_wider_message_than_its_operand(device):
     scale = torch.rand(8, dtype=torch.float64, device=device) + 1
     compare(Layer(lambda x_i, x_j: (x_j * scale).tanh(), "max"), batched, device)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_16_bits(no_bypass, device, dtype):
+def test_16_bits(device, dtype):
     layer = Layer(lambda x_i, x_j: x_j.sigmoid(), "max")
     compare(layer, batched, device, dtype, tolerance=8 * torch.finfo(dtype).eps)
 
 
-def test_a_steep_softmax(no_bypass, device):
+def test_a_steep_softmax(device):
     """The last bit of a score that is near a million changes its weight by a tenth."""
     layer = Layer(lambda x_i, x_j: x_j.tanh(), nn.aggr.SoftmaxAggregation(t=1e6))
-    with ag.patch():
-        expected, actual = (results(layer, way, device) for way in (one_at_a_time, batched))
+    expected, actual = (results(fused(layer), way, device) for way in (one_at_a_time, batched))
     assert ag.report().accelerated and reasons() == "batched gradients"
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("make", [nn.GATv2Conv, nn.GCNConv, nn.SAGEConv])
-def test_whole_layers_under_vmap(no_bypass, backend, make):
+def test_whole_layers_under_vmap(backend, make):
     conv = make(8, 8).to(backend, torch.float64)
 
     def layer(x, edges):
