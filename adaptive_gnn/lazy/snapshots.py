@@ -23,7 +23,7 @@ def _has_one_owner(tensor: Tensor) -> bool:
 
 
 def snapshot(tensor: Tensor) -> Tensor:
-    """A copy. On the CPU, that of a constant is made only if somebody writes to ``tensor``.
+    """A copy. On the CPU, that of a wide constant is made only if somebody writes to ``tensor``.
 
     Such a write moves ``tensor`` to new memory. So it cannot be left to that on a GPU, where a
     CUDA graph or another library may hold the address unseen.
@@ -31,6 +31,7 @@ def snapshot(tensor: Tensor) -> Tensor:
     if (
         not tensor.is_cpu
         or tensor.requires_grad
+        or tensor.numel() == len(tensor)
         or tensor.is_inference()
         or scope.active is not None
         or not _has_one_owner(tensor)

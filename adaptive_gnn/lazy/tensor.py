@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import backward, compiling, disguise
@@ -26,6 +27,7 @@ from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
 
 _no_transform = torch._C._DisableFuncTorch
 _in_transform = torch._C._are_functorch_transforms_active
+_is_tracing = torch._C._is_tracing
 _in_mode = torch._C._is_torch_function_mode_enabled
 _is_compiling = torch.compiler.is_dynamo_compiling
 _alias_outside_views = torch.ops.aten._unsafe_view.default
@@ -108,6 +110,8 @@ def pending(value: Any) -> Message | None:
     """
     state = value.__dict__.get(_STATE) if type(value) is Lazy else None
     if state is None or _in_transform() or state[0].hooks != saved_tensor_hooks(False):
+        return None
+    if forward_ad._current_level >= 0 or _is_tracing():  # these must see each operator
         return None
     message: Message = state[1]
     return message

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, MessagePassing, TransformerConv
+from torch_geometric.nn import (
+    Aggregation,
+    GATConv,
+    GATv2Conv,
+    GCNConv,
+    Linear,
+    MessagePassing,
+    TransformerConv,
+)
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import functions
@@ -21,6 +29,7 @@ functions.register()
 _COORDINATES = 3
 _PROJECT_FIRST = (GCNConv, GATConv, GATv2Conv, TransformerConv)
 """These gather from their own intermediate results, which no caller can edit."""
+_OWN_PARTS = (Linear, Aggregation, type(None))
 
 
 def _check_range(known: cache.Known, size: int) -> None:
@@ -45,11 +54,14 @@ def _is_from_pyg(part: Any) -> bool:
 
 def _copies(layer: Any) -> str:
     """Users' own code may edit an operand, or keep a message, before the message is reduced."""
-    aggregation = layer._modules.get("aggr_module")
     parts = (type(layer), layer.message, layer.edge_update, layer.aggregate, layer.update)
-    if not all(map(_is_from_pyg, (*parts, aggregation or layer))):
+    aggregation = layer._modules.get("aggr_module")
+    if not all(map(_is_from_pyg, parts)) or (aggregation and hooks.runs_users_code(aggregation)):
         return "always"
-    return "never" if type(layer) in _PROJECT_FIRST else "for backward"
+    children = layer._modules.values()
+    if type(layer) in _PROJECT_FIRST and all(isinstance(c, _OWN_PARTS) for c in children):
+        return "never"
+    return "for backward"
 
 
 def _is_worth_deferring(copies: str, rows: int, num_edges: int, work: int) -> bool:

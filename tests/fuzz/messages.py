@@ -83,6 +83,8 @@ def _calls(seed, program, calls):
 def compare(seed):
     """``fused``, ``built``, or ``refused`` if stock code raises in every call."""
     program, expected = programs.write(seed), {}
+    if "compiled" in program.escapes:  # or the versions for earlier seeds reach its limit
+        torch.compiler.reset()
     for call, run in _calls(seed, program, range(programs.CALLS)):
         try:
             expected[call] = run()

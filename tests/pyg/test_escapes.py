@@ -9,7 +9,15 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import from_dlpack, to_dlpack
-from torch_geometric.nn import GATConv, GENConv, GINEConv, MessagePassing, ResGatedGraphConv, aggr
+from torch_geometric.nn import (
+    GATConv,
+    GCNConv,
+    GENConv,
+    GINEConv,
+    MessagePassing,
+    ResGatedGraphConv,
+    aggr,
+)
 
 import adaptive_gnn as ag
 from adaptive_gnn.lazy.tensor import Lazy
@@ -81,6 +89,23 @@ def test_backward_into_an_intermediate_and_its_second_derivative(device, no_bypa
         return first, slope, torch.autograd.grad(slope.square().sum(), kept[-1], create_graph=True)
 
     assert_same(run, x, w, strict=False)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+def test_gradients_of_intermediates_with_other_shapes_and_types(device, no_bypass, batch, dtype):
+    (_, edges, w), kept = inputs(device), []
+    x = randn(*batch, NUM_NODES, 6, device=device, dtype=dtype)
+
+    def message(xi, xj, w):
+        kept[:] = xj, xj - xi
+        return (kept[1] * w[0, 0]).tanh() * w.float() + xj * (w > 0)
+
+    def run():
+        out = Custom(message, "mean")(x, edges, w)
+        return out, torch.autograd.grad(out.sum(), kept, retain_graph=True)
+
+    assert_same(run, x, w, strict=False, tolerance=0.1 if dtype == torch.bfloat16 else None)
 
 
 def test_batched_gradients_of_an_intermediate(device, no_bypass):
@@ -169,6 +194,17 @@ def test_a_compiled_module_is_compiled_once(no_bypass):
     torch.testing.assert_close(results, [expected] * 10)
 
 
+def test_a_compiled_function_that_has_met_plain_tensors_settles(no_bypass):
+    graphs, (x, edges, w) = [], inputs()
+    compiled = torch.compile(lambda m: m.cos(), backend=lambda g, _: graphs.append(g) or g)
+    layer = Custom(lambda xi, xj, w: compiled(xj))
+    expected = [layer(given, edges, w) for given in (x, x.detach())]
+    with ag.patch():
+        for _ in range(5):
+            torch.testing.assert_close([layer(t, edges, w) for t in (x, x.detach())], expected)
+    assert len(graphs) <= 4
+
+
 class Scores(MessagePassing):
     def forward(self, x, edge_index):
         return self.edge_updater(edge_index, x=x)
@@ -250,6 +286,12 @@ def test_edge_features_keep_sharing_their_memory(alias):
         return out, torch.as_tensor(shared)
 
     assert_same(run, x)
+
+
+def test_features_that_a_layer_without_its_projection_gathers(device):
+    (x, edges, w), layer = inputs(device), GCNConv(6, 6, normalize=False).to(device).double()
+    layer.lin = torch.nn.Identity()
+    assert_same(lambda: (layer(own := x * 1, edges, w[:, 0]), own.zero_()), x, w)
 
 
 def test_a_replaced_message_may_edit_its_operands(device):

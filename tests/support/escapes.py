@@ -12,6 +12,7 @@ from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
@@ -241,7 +242,8 @@ def _scripted():
 
 @escape
 def scripted(m, scene):
-    return _scripted()(m)
+    with torch.jit.optimized_execution(False):  # or a checkpoint's two runs differ, in stock too
+        return _scripted()(m)
 
 
 @cache
@@ -282,6 +284,20 @@ def dropout(m, scene):
 @escape
 def mapped(m, scene):
     return torch.func.vmap(lambda scale: m * scale)(m.new_ones(2)).sum(0)
+
+
+@escape
+def forward_mode(m, scene):
+    with forward_ad.dual_level():
+        scale = forward_ad.make_dual(m.new_ones(1), m.new_ones(1))
+        return forward_ad.unpack_dual((m * scale).sin()).tangent
+
+
+@escape
+def traced(m, scene):
+    constant = m.detach() if m.requires_grad else m
+    scaled = torch.jit.trace(lambda scale: constant * scale, m.new_ones(1), check_trace=False)
+    return scaled(m.new_full((1,), 2)) + m
 
 
 NEED_PLAIN_BACKWARD = {"reentrant_checkpoint"}
