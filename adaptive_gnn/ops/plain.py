@@ -29,9 +29,10 @@ def all_messages(
     real: torch.dtype,
 ) -> Tensor:
     """``ids_of`` gives each edge's node on the side ``u`` or ``v``."""
+    read = slots(op.expr)
     gathered = [
-        tensor if side in "eg" else tensor.index_select(0, ids_of(side))
-        for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
+        tensor.index_select(0, ids_of(side)) if side in "uv" and slot in read else tensor
+        for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
     ]
     edges = torch.arange(graph.num_edges, device=graph.device)
     return build_messages(op, gathered, edges, constants, real)
@@ -73,8 +74,12 @@ def execute_plain(
 ) -> Tensor:
     """Builds every message of a ``sum`` or per-edge operator."""
     reporting.fall_back("backward", "batched gradients")
-    out = all_messages(op, graph, lambda side: graph._ids(side).values, tensors, constants, op.real)
+
+    def ids_of(side: str) -> Tensor:
+        return graph._ids(side).values.long()  # PyTorch 2.4 maps no gather by narrower ids
+
+    out = all_messages(op, graph, ids_of, tensors, constants, op.real)
     if op.target != "e":
         zeros = out.new_zeros(graph._size(op.target), *op.shape)
-        out = zeros.index_add(0, graph._ids(op.target).values.long(), out)
+        out = zeros.index_add(0, ids_of(op.target), out)
     return sum_features(out, op)

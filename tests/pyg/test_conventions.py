@@ -130,6 +130,7 @@ def test_asking_goes_unnoticed(device):
     assert not seen and torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="messages may be built in a checkpoint")
 def test_a_checkpoint_may_ask_while_it_runs_again(no_bypass, device):
     layer = Layer(MESSAGES["clamp"])
 
@@ -141,7 +142,7 @@ def test_a_checkpoint_may_ask_while_it_runs_again(no_bypass, device):
     expected = results(layer, device)
     with ag.patch():
         assert_same(results(checkpointed, device), expected)
-    assert ag.report().accelerated and (conventions._answers or "checkpoint" in reasons())
+    assert ag.report().accelerated and conventions._answers
 
 
 def test_threads_may_ask_at_once():
