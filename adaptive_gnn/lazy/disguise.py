@@ -45,8 +45,8 @@ def works() -> bool:
     asked = []
 
     class Probe(Tensor, metaclass=Hiding):
-        @property
-        def __class__(self) -> type:  # type: ignore[override]
+        @property  # type: ignore[misc]
+        def __class__(self) -> type:
             asked.append(True)
             return Tensor
 

@@ -181,8 +181,8 @@ class Lazy(Tensor, disguise.WithAttributes, metaclass=disguise.Hiding):
         """The placeholder that ``cell`` is to admit."""
         return backward.placeholder(shape, dtype, device)
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         if _is_compiling():
             return disguise.Unveiled
         asker = sys._getframe().f_back
