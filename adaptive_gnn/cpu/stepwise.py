@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -11,49 +11,50 @@ from llvmlite import ir
 from torch import Tensor
 
 from adaptive_gnn.cpu.compiler import compile_kernel
-from adaptive_gnn.cpu.emitter import I64, TYPES, begin_kernel
+from adaptive_gnn.cpu.emitter import I64, TYPES, Value, begin_kernel
 from adaptive_gnn.ops.lowering import Lowered
 from adaptive_gnn.ops.operator import dtype_name
 from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import evaluate
 
 _LANES = 16
-_VALUES_AT_ONCE = 2**17
-_EXACT: dict[str, Callable[..., Tensor]] = {
-    "select": torch.where,
-    **{
-        name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "neg", "gt", "le", "eq")
-    },
-}
-"""IEEE 754 settles these. PyTorch rounds the other primitives in its own way."""
+_VALUES_AT_ONCE = 2**16
+_ZERO, _ONE = ("lit", 0.0), ("lit", 1.0)
 
 
 def _primitive_module(variant: tuple[str, int, str]) -> ir.Module:
-    """Its words are the addresses of the arguments. The result overwrites the first."""
+    """Its words are the result's address, and each argument's with a stride of 0 or 1.
+
+    A condition is held as 0 or 1.
+    """
     name, count, real = variant
     emit, words, begin, end = begin_kernel()
     kind = ir.VectorType(TYPES[real], _LANES)
-    arrays = [emit.read(words, I64, I64(i)) for i in range(count)]
-    expr = (name, *(("load", i) for i in range(count)))
+    out, *arguments = (emit.read(words, I64, I64(i)) for i in range(1 + 2 * count))
+    expr: Expr = (name, *(("load", i) for i in range(count)))
+    if name in ("gt", "le", "eq"):
+        expr = ("select", expr, _ONE, _ZERO)
+    elif name == "select":
+        expr = (name, ("gt", expr[1], _ZERO), *expr[2:])
     with emit.loop(begin, end, _LANES) as position:
-        result = emit.evaluate(expr, kind, lambda _, i: emit.read(arrays[i], kind, position))
-        emit.write(arrays[0], position, result)
+
+        def leaf(_: str, i: int) -> Value:
+            return emit.read(arguments[2 * i], kind, emit.mul(position, arguments[2 * i + 1]))
+
+        emit.write(out, position, emit.evaluate(expr, kind, leaf))
     emit.ret_void()
     return emit.module
 
 
-def _primitive(name: str, *arguments: Tensor) -> Tensor:
-    if name in _EXACT:
-        return _EXACT[name](*arguments)
-    first, *_ = arguments = torch.broadcast_tensors(*arguments)
-    count = first.numel()
-    padded = first.new_zeros(len(arguments), count + _LANES)
-    for row, argument in zip(padded, arguments, strict=True):
-        row[:count].view(first.shape).copy_(argument)
-    words = array("q", [row.data_ptr() for row in padded])
-    kernel = compile_kernel(_primitive_module, (name, len(arguments), dtype_name(first.dtype)))
+def _primitive(count: int, name: str, *arguments: Tensor) -> Tensor:
+    """Each tensor has ``count`` values and a spare vector, or is one vector of equal values."""
+    out = arguments[0].new_empty(count + _LANES)
+    words = array("q", [out.data_ptr()])
+    for argument in arguments:
+        words.extend((argument.data_ptr(), argument.numel() > _LANES))
+    kernel = compile_kernel(_primitive_module, (name, len(arguments), dtype_name(out.dtype)))
     kernel(words.buffer_info()[0], 0, count)
-    return padded[0, :count].view(first.shape)
+    return out
 
 
 def messages(
@@ -65,26 +66,33 @@ def messages(
     """``[edges, heads, depth]``. ``ends`` has each edge's ``row`` and, if it is read, ``col``."""
     computation, heads, depth = lowered
     grids = {"full": (heads, depth), "head": (heads, 1), "depth": (1, depth), "scalar": (1, 1)}
-    real, count = getattr(torch, computation.real), len(ends["row"])
-    out = torch.empty(count, heads, depth, dtype=real, device="cpu")
+    out = torch.empty(
+        len(ends["row"]), heads, depth, dtype=getattr(torch, computation.real), device="cpu"
+    )
 
     def leaf(begin: int, end: int, node: Expr) -> Tensor:
         name, argument = node
         if name in ("const", "lit"):
             number = constants[argument] if name == "const" else argument
-            return torch.tensor(number, dtype=torch.float64, device="cpu").to(real)
+            return out.new_full((_LANES,), number, dtype=torch.float64).to(out.dtype)
         at, spread, _ = computation.inputs[argument]
         values = inputs[argument].detach().view(-1, *grids[spread])
-        if at == "edge":
-            values = values[begin:end]
-        elif at != "all":
-            values = values.index_select(0, ends[at][begin:end])
+        padded = out.new_empty((end - begin) * heads * depth + _LANES)
+        target = padded[:-_LANES].view(-1, heads, depth)
+        if at in ends and spread == "full" and values.dtype is out.dtype:
+            torch.index_select(values, 0, ends[at][begin:end], out=target)
+            return padded
+        if at != "all":
+            values = values[begin:end] if at == "edge" else values[ends[at][begin:end]]
         if name == "picked":
-            return values == torch.arange(begin, end, device="cpu").view(-1, 1, 1)
-        return values.to(real)
+            values = values == torch.arange(begin, end, device="cpu").view(-1, 1, 1)
+        target.copy_(values)
+        return padded
 
     step = max(_VALUES_AT_ONCE // (heads * depth), 1)
-    for begin in range(0, count, step):
-        end = min(begin + step, count)
-        out[begin:end] = evaluate(computation.expr, partial(leaf, begin, end), _primitive)
+    for begin in range(0, len(out), step):
+        part = out[begin : begin + step].view(-1)
+        read = partial(leaf, begin, min(begin + step, len(out)))
+        values = evaluate(computation.expr, read, partial(_primitive, len(part)))
+        part.copy_(values[:-_LANES] if len(values) > _LANES else values[0])
     return out

@@ -12,7 +12,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import reporting
-from adaptive_gnn.cpu import compile_budget, compiler, plan
+from adaptive_gnn.cpu import compile_budget, compiler, plan, stepwise
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import Operand, describe
 from cupy_kernels.definitions import TRANSCENDENTAL
@@ -32,6 +32,7 @@ def compiled(monkeypatch):
     monkeypatch.setattr(compile_budget, "_compiled", deque())
     monkeypatch.setattr(plan, "slot_of", lru_cache(compile_budget.Slot))
     monkeypatch.setattr(plan, "time", Clock(0))
+    monkeypatch.setattr(stepwise, "_VALUES_AT_ONCE", 1000)
     return variants
 
 
