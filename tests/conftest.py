@@ -7,6 +7,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import devices
+from adaptive_gnn.cpu import compile_budget
 from adaptive_gnn.ops import columns, cuda_plans, winners
 from adaptive_gnn.ops.attention import plans, projection
 from adaptive_gnn.sampling import on_gpu
@@ -24,6 +25,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 rebinding.sys = ShortScan()
+# Or which CPU kernels a test runs would depend on the tests before it.
+compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = 10**9
 
 
 @pytest.hookimpl(wrapper=True)

@@ -166,7 +166,13 @@ class Gated(nn.MessagePassing):
         return x_j * (x_i - x_j).sigmoid()
 
 
-LAYERS = {"own": lambda: Gated("mean")}
+LAYERS = {
+    "own": lambda: Gated("mean"),
+    "gcn": lambda: nn.GCNConv(8, 8),
+    "sage": lambda: nn.SAGEConv(8, 8, "max"),
+    "gat": lambda: nn.GATConv(8, 4, 2),
+    "transformer": lambda: nn.TransformerConv(8, 4, 2),
+}
 
 
 @needs_nvrtc

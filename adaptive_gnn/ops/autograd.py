@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,12 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
+from adaptive_gnn import availability
 from adaptive_gnn.ops.dispatch import execute
 from adaptive_gnn.ops.operator import Gradient, Operator, accumulator
 from adaptive_gnn.ops.plain import execute_plain, split
+from cupy_kernels import runtime
+from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -58,11 +61,14 @@ def _is_unreadable(tensor: Tensor) -> bool:
 
 
 def needs_general_route(*grads: Tensor | None) -> bool:
-    """Whether what follows from these gradients will be differentiated, or is batched or dual."""
+    """Whether what follows from these gradients will be differentiated, or is batched or dual.
+
+    Or a kernel has failed: only the general operators can do without theirs.
+    """
     for grad in grads:
         if grad is not None and not is_in_memory(grad):
             return True
-    return torch.is_grad_enabled()
+    return torch.is_grad_enabled() or bool(runtime.failures)
 
 
 def apply_in_backward(
@@ -161,11 +167,25 @@ class Apply(torch.autograd.Function):
         return None, *run_gradients(op, gradients, wanted, graph, available, constants, schedule)
 
 
+def _again_if_a_kernel_fails(backward: Callable[..., Any]) -> Any:
+    """The second attempt finds that it :func:`needs_general_route`."""
+
+    def run(ctx: Any, *grads: Any) -> Any:
+        try:
+            return backward(ctx, *grads)
+        except KernelError as error:
+            availability.give_way("backward", error)
+        return backward(ctx, *grads)
+
+    return staticmethod(run)
+
+
 def direct_apply(function: type[torch.autograd.Function]) -> Any:
     """``function.apply`` without the Python layer that serves torch.func.
 
     Only a backward pass gets here inside a transform, and with tensors from outside it.
     """
+    function.backward = _again_if_a_kernel_fails(function.backward)  # type: ignore[method-assign]
     step = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def run(*args: Any) -> Any:

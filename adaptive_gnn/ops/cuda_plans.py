@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _CALLS_THAT_SHOW_REUSE, _REPEATS_THAT_SHOW_REUSE = 12, 6
 """Of all aggregations, and of one. A single step of a model with attention passes the first."""
+_MOST_COUNTED = 512
 EDGES_THAT_REPAY_AT_ONCE = 2**24
 
 observers: list[Callable[[Operator, Graph, selector.Problem], None]] = []
@@ -36,6 +37,8 @@ observers: list[Callable[[Operator, Graph, selector.Problem], None]] = []
 def _is_reused(op: Operator, graph: Graph, has_model: bool) -> bool:
     """The rule prepares a large graph at once, whereas a model can weigh what a new one needs."""
     ids = graph._ids(row_side(op))
+    if len(ids.calls) >= _MOST_COUNTED:
+        ids.calls.clear()
     repeats = ids.calls[op] = ids.calls.get(op, 0) + 1
     ids.reused = (
         graph._dst.reused

@@ -49,7 +49,7 @@ def index_obstacle(index: Any, dims: int = 1) -> str | None:
         return "an index that changes between replays"
     if index.is_cpu:
         return None
-    if reason := availability.obstacle("cuda" if index.is_cuda else index.device.type):
+    if reason := availability.obstacle(index.device):
         if index.is_cuda and not reporting.strict:
             availability.warn_once_of_missing_kernels()
         return reason

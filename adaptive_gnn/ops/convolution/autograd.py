@@ -21,6 +21,7 @@ from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
+from cupy_kernels import runtime
 
 _EXTREMES = ("max", "min")
 
@@ -51,7 +52,8 @@ class Convolution(torch.autograd.Function):
         for_x = None
         if wants_x:
             call = (graph, layout, kind, "u" if target == "v" else "v", ctx.dtype)
-            transposed = in_steps if not is_in_memory(grad) else _sum if _is_grad_enabled() else run
+            is_general = runtime.failures or not is_in_memory(grad)
+            transposed = in_steps if is_general else _sum if _is_grad_enabled() else run
             for_x = transposed(call, grad, weight, eps, None, None)
         for_eps = (grad * x).sum().unsqueeze(0) if x is not None else None
         for_bias = column_sums(grad) if wants_bias else None

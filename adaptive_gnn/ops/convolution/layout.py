@@ -33,6 +33,7 @@ PRESCALED_EDGES, PRESCALED_DEGREE = 2**22, 16
 """From both on, a factor per edge costs more than another pass over the nodes."""
 
 _deterministic = torch._C._get_deterministic_algorithms
+_MAX_PLANS = 512
 
 
 def _lowered(op: Operator) -> Lowered:
@@ -84,6 +85,11 @@ class Layout:
         if self._kind.replaces_loops and not self._loopless:
             self._edges, self._loopless = without_loops(graph), True
         return self._edges or graph
+
+    def make_room(self) -> None:
+        """For another plan. Each width has its own."""
+        if len(self.plans) >= _MAX_PLANS:
+            self.plans.clear()
 
     def plan(
         self, graph: Graph, bare: Operator, whole: Operator, finish: Expr = TOTAL

@@ -82,6 +82,7 @@ def run(
     )
     planned = layout.plans.get(key)
     if planned is None:
+        layout.make_room()
         step = _step(call, tensors, x.shape[1], gathered is not x)
         plan = layout.plan(graph, step.bare, step.whole, step.finish)
         planned = layout.plans[key] = plan, step.pick, (f"layer {kind} -> {target}", plan.label[1])
@@ -107,6 +108,7 @@ def run_operator(
         return out if root is None else out.add_(root), ties
     plan = layout.plans.get(key := (op, root is None))
     if plan is None:
+        layout.make_room()
         whole = (op,) if root is None else with_root(op)
         plan = layout.plans[key] = layout.plan(graph, op, *whole)
     operator_calls[plan.label] += 1

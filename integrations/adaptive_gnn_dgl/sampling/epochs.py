@@ -9,7 +9,7 @@ from dgl import EID, NID, DGLGraph, utils
 from dgl.dataloading import BlockSampler
 from torch import Tensor
 
-from adaptive_gnn import reporting
+from adaptive_gnn import availability, reporting
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
@@ -24,6 +24,7 @@ from adaptive_gnn_dgl.sampling.neighbor_sampler import (
     has_own_sampling,
 )
 from adaptive_gnn_dgl.sampling.seeding import draw_key
+from cupy_kernels.errors import KernelError
 
 _LOADER = module("dataloading.dataloader")
 _DATASETS = (_LOADER.TensorizedDataset, _LOADER.DDPTensorizedDataset)
@@ -124,7 +125,11 @@ def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
     batches = _mini_batches(groups, ids, max(min(size, len(ids)), 1), key)
     label = "NeighborSampler", f"{ids.device.type}, in groups"
     while source.index < count * size and _settings(sampler, g)[0] == settings:
-        batch = blocks_of(g, next(batches))
+        try:
+            batch = blocks_of(g, next(batches))
+        except KernelError as error:
+            availability.give_way("NeighborSampler", error)
+            break
         source.index += size
         reporting.operator_calls[label] += 1
         if is_final:

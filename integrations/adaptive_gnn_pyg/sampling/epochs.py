@@ -17,6 +17,7 @@ from torch_geometric.loader import LinkLoader
 from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
+from adaptive_gnn import availability
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key
@@ -27,6 +28,7 @@ from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared
+from cupy_kernels.errors import KernelError
 
 _GROWTH = 4
 """Groups start with one mini-batch, so that ``next(iter(loader))`` draws no others."""
@@ -218,7 +220,15 @@ class Epoch:
         if not requests:
             raise StopIteration
         neighborhoods, key = self._stages.neighborhoods, self._key or make_key()
-        samples = neighborhoods.draw([request.seeds for request in requests], key)
+        try:
+            samples = neighborhoods.draw([request.seeds for request in requests], key)
+        except KernelError as error:
+            availability.give_way(type(self._stages.loader).__name__, error)
+            self._place = Place(placement.HOST)
+            self._returned.extendleft(reversed(indices))
+            self._start_over()
+            self._draw_group()
+            return
         self._ready.extend(zip(requests, samples, strict=True))
         self._key = key._replace(batch=key.batch + len(requests))
         if self._reads_ahead:

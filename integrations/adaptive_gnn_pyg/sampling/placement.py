@@ -36,12 +36,12 @@ def place_for(home: torch.device) -> Place:
         return Place(HOST)
     if home.type == "cpu" and not torch.cuda.is_available():
         raise reporting.Unsupported(f"sample_on is '{asked}', but PyTorch finds no CUDA device")
-    if reason := availability.obstacle(device.type):
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    if reason := availability.obstacle(device):
         if device.type == "cuda" and not reporting.strict:
             availability.warn_once_of_missing_kernels()
         return Place(HOST, obstacle=reason)
-    if device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
     return Place(device, pinned=asked.type != "cpu")
 
 

@@ -12,6 +12,8 @@ from torch_geometric.sampler import NeighborSampler
 import adaptive_gnn as ag
 from adaptive_gnn import availability, patching
 from adaptive_gnn_pyg.sampling import neighbor_sampler
+from adaptive_gnn_pyg.sampling.neighborhoods import Neighborhoods
+from cupy_kernels.errors import KernelError
 from tests.support.loader_graphs import (
     NEIGHBORS,
     PINNED_TOO,
@@ -146,11 +148,30 @@ def test_an_override_keeps_host_tensors(gpu_site):
 def test_without_cupy_the_host_samples(gpu_site, monkeypatch):
     data = homogeneous()
     with monkeypatch.context() as patch, ag.patch(**patching.options() | {"strict": False}):
-        patch.setattr(availability, "obstacle", lambda kind: "no CuPy" if kind == "cuda" else None)
+        patch.setattr(availability, "obstacle", lambda on: "no CuPy" if on.type == "cuda" else None)
         patch.setattr(availability, "warn_once_of_missing_kernels", lambda: None)
         batch = next(iter(NeighborLoader(data.clone().to(gpu_site.home), [2])))
     assert_consistent(batch.cpu(), data)
     assert reasons() == "sampled on the host: no CuPy"
+
+
+def test_the_host_takes_over_from_a_kernel_that_fails(gpu_site, monkeypatch):
+    data, draw = homogeneous(), Neighborhoods.draw
+
+    def draw_or_fail(self, seeds, key):
+        if key.batch and self.topology.device.type == "cuda":
+            raise KernelError("a kernel does not load", "mend it")
+        return draw(self, seeds, key)
+
+    monkeypatch.setattr(Neighborhoods, "draw", draw_or_fail)
+    monkeypatch.setattr(availability, "warn_once_of_missing_kernels", lambda: None)
+    with ag.patch(**patching.options() | {"strict": False}):
+        batches = list(NeighborLoader(data.clone().to(gpu_site.home), [2], batch_size=3))
+    for batch in batches:
+        assert_consistent(batch.cpu(), data)
+    seeds = [seed for batch in batches for seed in batch.n_id[: batch.batch_size].tolist()]
+    assert seeds == list(range(data.num_nodes))
+    assert reasons() == "a kernel does not load"
 
 
 def test_features_that_cannot_be_pinned_are_gathered_on_the_host(gpu_site):
