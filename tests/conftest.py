@@ -9,7 +9,7 @@ import adaptive_gnn as ag
 from adaptive_gnn import devices
 from adaptive_gnn.cpu import compile_budget
 from adaptive_gnn.ops import columns, cuda_plans, winners
-from adaptive_gnn.ops.attention import plans, projection
+from adaptive_gnn.ops.attention import plans, projection, rule
 from adaptive_gnn.sampling import on_gpu
 from adaptive_gnn.structure import survey
 from adaptive_gnn_pyg import rebinding
@@ -25,8 +25,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 rebinding.sys = ShortScan()
-# Or which CPU kernels a test runs would depend on the tests before it.
-compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = 10**9
+# Or which kernels a test runs would depend on the tests before it.
+compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = rule.MOST_ODD_SHAPES = 10**9
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,7 @@
 """Attention layers against stock PyG. The emulated ones share their shapes, and so kernels."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -296,3 +298,17 @@ def test_torchscript_finds_the_overloads_of_a_patched_forward():
     with ag.patch():
         scripted = torch.jit.script(Model(layer))
     torch.testing.assert_close(scripted(x, edges), Model(layer)(x, edges))
+
+
+@pytest.mark.parametrize("kind", [nn.GATConv, nn.TransformerConv])
+def test_a_stream_of_odd_widths_gets_no_kernels_of_its_own(cuda_backend, monkeypatch, kind):
+    monkeypatch.setattr(rule, "MOST_ODD_SHAPES", 1)
+    monkeypatch.setattr(rule, "_answers", {})
+    monkeypatch.setattr(rule, "_odd_shapes", set())
+    x, edges, fused = randn(NUM_NODES, 4, device=cuda_backend), edge_index(cuda_backend), []
+    for width in (7, 11, 4, 7):
+        layer = kind(4, width, 2).double().to(cuda_backend)
+        assert_same(partial(layer, x, edges), layer, x)
+        fused.append(fused_calls() > 0)
+        ag.reset_report()
+    assert fused == [True, False, True, True]

@@ -85,7 +85,7 @@ def side_by_side(
         and {weight.shape[0] for weight in weights} == {shape[0] * shape[1]}
         and len({tensor.dtype for tensor in weights + biases}) == 1
     )
-    if not (is_alike and shape[0] > 0 and 0 < shape[1] <= rule.MAX_DEPTH):
+    if not (is_alike and rule.has_kernels(*shape)):
         return None
     return linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
 

@@ -46,8 +46,7 @@ def is_fused(op: Attention, graph: Graph) -> bool:
     return (
         graph.device.type == devices.KERNEL_DEVICE
         and graph.num_edges > 0
-        and op.heads > 0
-        and 0 < op.depth <= rule.MAX_DEPTH
+        and rule.has_kernels(op.heads, op.depth)
     )
 
 

@@ -118,7 +118,7 @@ def fits(x: Tensor, shape: tuple[int, ...], vectors: Sequence[Tensor]) -> bool:
         x.device.type == devices.KERNEL_DEVICE
         and type(x) is Tensor
         and x.numel() > 0
-        and shape[1] <= rule.MAX_DEPTH
+        and rule.has_kernels(*shape)
         and x.dtype in FLOATS
         and traits[1] in (x.dtype, accumulator(x.dtype))
     )

@@ -4,17 +4,41 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+import torch
+
 from adaptive_gnn.ops.attention.description import Attention
 from cupy_kernels.attention import Layout
 from cupy_kernels.schedule import power_of_two, widest_vector
 
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
+MOST_ODD_SHAPES = 32
+"""Each shape has kernels of its own, which take long to compile and stay loaded."""
 
 TANGENT_DEGREE, TANGENT_ROWS = 6, 2**16
 _LONG_ROWS, _FEW_ROWS, _FEW_EDGES = 100, 2**15, 2**14
 _LINE_BYTES, _CACHED_BYTES = 128, 2**25
 """A tile reads at least a cache line of each row, and repays if L2 holds all that it reads."""
+
+_answers: dict[tuple[int, int], bool] = {}
+_odd_shapes: set[tuple[int, int]] = set()
+
+
+def has_kernels(heads: int, depth: int) -> bool:
+    """Whether this shape is fused. The answer never changes, as backward must follow forward.
+
+    The others run on the general operators, whose kernels serve every shape.
+    """
+    answer = _answers.get((heads, depth))
+    if answer is None:
+        answer = heads > 0 and 0 < depth <= MAX_DEPTH
+        is_usual = heads <= 16 and depth.bit_count() <= 2
+        if answer and not (is_usual or torch.are_deterministic_algorithms_enabled()):
+            answer = len(_odd_shapes) < MOST_ODD_SHAPES
+            if answer:
+                _odd_shapes.add((heads, depth))
+        answer = _answers.setdefault((heads, depth), answer)
+    return answer
 
 
 @lru_cache(maxsize=1024)
