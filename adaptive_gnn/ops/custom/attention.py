@@ -74,7 +74,7 @@ def _fake(edges: Edges, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Te
 def _run_backward(structure: Structure, *own: Any) -> list[Tensor]:
     *operator, out, statistics, grad, wanted = own
     op, graph, tensors, constants, keep = _call(structure, *operator)
-    if isinstance(graph, RawGraph):
+    if isinstance(graph, RawGraph) or not torch._C._has_storage(grad):
         grads = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
     else:
         results = (out, statistics, grad)

@@ -12,7 +12,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.convolution.description import KINDS, Kind
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
-from adaptive_gnn.ops.convolution.running import run
+from adaptive_gnn.ops.convolution.running import in_steps, run
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
@@ -66,7 +66,8 @@ def _run(
         layout = layout_of(graph, kind, *needs)
     else:
         layout = Layout(graph, KINDS[kind], *needs, is_sorted=True)
-    return run((graph, layout, kind, target, dtype), x, weight, *terms).contiguous()
+    way = run if torch._C._has_storage(x) else in_steps
+    return way((graph, layout, kind, target, dtype), x, weight, *terms).contiguous()
 
 
 def _fake(

@@ -66,7 +66,9 @@ def define(
     common = "Tensor index, SymInt[] sizes, str form, str revision"
     tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
     _library.define(f"{name}({common}, {arguments}) -> {results}", tags=tags)
-    _library.impl(name, on_real, "CompositeExplicitAutograd")
+    # Only gradients come in batches, for which PyTorch has no fallback if an op takes a list.
+    for key in ("CompositeExplicitAutograd", "Batched", "FuncTorchBatchedDecomposition"):
+        _library.impl(name, on_real, key)
     op = getattr(torch.ops.adaptive_gnn, name).default
     torch.library.register_fake(op, on_fake, lib=_library)
     lowering.register(op, on_real)
@@ -88,8 +90,11 @@ def differentiate(
         index, ctx.sizes, ctx.form = inputs[:3]
         ctx.nothing = [_no_gradient(argument) for argument in inputs]
         ctx.save_for_backward(index, *save(ctx, output, *inputs[4:]))
+        ctx.set_materialize_grads(False)
 
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
+        if grad is None:
+            return tuple(ctx.nothing)
         index, *saved = ctx.saved_tensors
         edges = Edges(index, ctx.sizes, ctx.form)
         grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[4])

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.autograd import needed_in_backward
+from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.dispatch import execute
@@ -20,7 +20,6 @@ from cupy_kernels.schedule import Schedule
 
 COPY, PRODUCT = repr(load(0)), repr(("mul", load(0), load(1)))
 
-_TIES = torch.int32
 _INVERSE_DEGREES = "d"
 """Among the sides, a last operand that comes from the structure and not from the program."""
 
@@ -28,6 +27,13 @@ _INVERSE_DEGREES = "d"
 def operands_of(tensors: Sequence[Tensor], sides: str) -> tuple[Operand, ...]:
     pairs = zip(tensors, sides, strict=True)
     return tuple([Operand(side, tuple(t.shape[1:]), t.dtype) for t, side in pairs])
+
+
+def _type_of_ties(ties: str, num_edges: Any) -> torch.dtype:
+    """A count only divides a gradient, so it may be rounded. The id of an edge may not."""
+    if ties != "first":
+        return torch.float32
+    return torch.int64 if num_edges > torch.iinfo(torch.int32).max else torch.int32
 
 
 def _outline(expr: str, tensors: Sequence[Tensor], sides: str, *fields: Any) -> Operator:
@@ -61,20 +67,22 @@ def _run(
         else:
             tensors = [*tensors, graph._dst.inverse_degrees(graph.num_dst, real)]
         sides = sides[:-1] + "v"
-    if ties != "none" and graph.num_edges > torch.iinfo(_TIES).max:
-        raise Unsupported(f"a compiled {reduce} has no gradient over 2**31 edges or more")
     fields = (tuple(shape), target, reduce, tuple(out_shape), dtype, ties)
     op = describe(library.parse(expr), operands_of(tensors, sides), *fields)
     chosen = Schedule(*library.parse(schedule)) if schedule else None
-    out, tied = execute(op, graph, structure.operands(tensors, sides), tuple(constants), chosen)
-    tied = out.new_empty(0, dtype=_TIES) if tied is None else tied.to(_TIES)
+    call = (op, graph, structure.operands(tensors, sides), tuple(constants), chosen)
+    is_batched = not all(map(torch._C._has_storage, tensors))
+    out, tied = (apply_in_backward(*call), None) if is_batched else execute(*call)
+    kind = _type_of_ties(ties, graph.num_edges)
+    tied = torch.empty(0, dtype=kind, device=out.device) if tied is None else tied.to(kind)
     return structure.result(out, target), tied
 
 
 def _fake(edges: Edges, tensors: list[Tensor], *own: Any) -> tuple[Tensor, Tensor]:
     out_shape, target, _, dtype, ties, _ = own[4:]
     out = tensors[0].new_empty((edges.rows(target), *out_shape), dtype=dtype)
-    return out, out.new_empty(0 if ties == "none" else out.shape, dtype=_TIES)
+    kind = _type_of_ties(ties, edges.rows("e"))
+    return out, out.new_empty(0 if ties == "none" else out.shape, dtype=kind)
 
 
 _apply = library.define(
@@ -150,7 +158,7 @@ def _save(ctx: Any, output: Any, tensors: list[Tensor], *own: Any) -> list[Tenso
     if op.is_extreme and op.ties == "none":
         raise ValueError(f"the gradient of a {op.reduce} needs ties to be 'first' or 'share'")
     out, ties = output
-    operands = _remember(ctx, op.gradients(_TIES)[: len(tensors)], tensors)
+    operands = _remember(ctx, op.gradients(ties.dtype)[: len(tensors)], tensors)
     return [*operands, ties if op.is_extreme else None, out if op.ties == "share" else None]
 
 
