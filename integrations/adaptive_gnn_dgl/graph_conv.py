@@ -17,6 +17,7 @@ from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, core, degrees, operands
+from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Shortcut
 
@@ -45,7 +46,8 @@ def _propagate(g: Any, relation: Relation, x: Tensor) -> Tensor:
     left, right = _factors(g, relation, x)
     is_plain = type(x) is Tensor and x.dim() == 2  # an unusual weight can make it anything
     if is_plain and relation.rows["e"] < _FOLDED_BELOW_DEGREE * relation.rows["v"]:
-        return apply(_normalised_sum(tuple(x.shape[1:]), x.dtype), relation.graph, (x, left, right))
+        op = _normalised_sum(tuple(x.shape[1:]), x.dtype)
+        return as_operator(apply(op, relation.graph, (x, left, right)))
     out: Tensor = ops.copy_u_sum(g, x * left[:, None]) * right[:, None]
     return out
 

@@ -17,6 +17,7 @@ from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.pairs import Pairs, pairs_of
 from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_dgl import bypass, core, operands
+from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import relation_of
 from adaptive_gnn_dgl.replacing import Shortcut
 
@@ -95,7 +96,8 @@ def _forward(
     if linear.regularizer == "bdd":
         matrices = matrices.view(linear.num_types, -1, linear.submat_in, linear.submat_out)
     weight = None if weight is None else weight.squeeze(1)
-    h = convolve(pairs.outward, "sum", transform_neighbours(pairs, "sum", feat, matrices, weight))
+    rows = transform_neighbours(pairs, "sum", feat, matrices, weight)
+    h = as_operator(convolve(pairs.outward, "sum", rows))
     if layer.layer_norm:
         h = layer.layer_norm_weight(h)
     if layer.bias:

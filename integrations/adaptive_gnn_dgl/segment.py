@@ -20,6 +20,7 @@ from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
+from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
 from adaptive_gnn_dgl.replacing import Seam, module
@@ -74,9 +75,8 @@ def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: str, shortest: int)
         if wants_gradient([value]):  # gathering gives derivatives of every order
             value = _unversioned_view(value, value.shape)
             best = value.gather(0, edges.view(best.shape).clamp_(0, len(value) - 1))
-        out: Tensor = best.masked_fill(infinite, 0)
-        return out
-    out = F.segment_reduce("sum", value, offsets)
+        return as_operator(best).masked_fill(infinite, 0)
+    out: Tensor = F.segment_reduce("sum", value, offsets)
     if reducer == "sum":
         return out
     if not shortest or out.requires_grad:  # autograd must not keep the caller's tensor
@@ -114,7 +114,7 @@ def _segment_reduce(
     )
     if reducer in IDENTITIES:
         return extreme(message, reducer, graph, None)
-    return apply(message.operator(reducer), graph, message.tensors)
+    return as_operator(apply(message.operator(reducer), graph, message.tensors))
 
 
 def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> Tensor:
@@ -126,7 +126,8 @@ def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> T
     if known.ids.count != len(x):
         raise DGLError(f"x must have a row per id in idx, got {len(x)} and {known.ids.count}")
     check_range(known.ids, m, "idx")
-    return apply(Message("copy", (x,), "e").operator("sum"), known.graph(None, 0, int(m)), (x,))
+    op = Message("copy", (x,), "e").operator("sum")
+    return as_operator(apply(op, known.graph(None, 0, int(m)), (x,)))
 
 
 SEAMS = [

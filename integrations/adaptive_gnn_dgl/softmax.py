@@ -17,7 +17,7 @@ from adaptive_gnn.ops.softmax import softmax
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.survey import survey
 from adaptive_gnn_dgl import bypass, operands
-from adaptive_gnn_dgl.joint import joint
+from adaptive_gnn_dgl.joint import as_operator, joint
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import (
     GraphIndex,
@@ -53,7 +53,8 @@ def _grouping(rows: Tensor, num_rows: int) -> Graph:
 
 
 def _normalise(graph: Graph, logits: Tensor) -> Tensor:
-    return softmax(Message("copy", (logits,), "e").operator("none"), graph, (logits,))
+    op = Message("copy", (logits,), "e").operator("none")
+    return as_operator(softmax(op, graph, (logits,)))
 
 
 def _edge_softmax(

@@ -23,12 +23,31 @@ def on_edges(g, x):
     return g.edata["m"]
 
 
+class Typed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = dgl.nn.RelGraphConv(8, 4, 3)
+
+    def forward(self, g, x):
+        return self.layer(g, x, torch.arange(g.num_edges(), device=x.device) % 3)
+
+
+def pooled(reducer):
+    return lambda g, x: dgl.ops.segment_reduce(torch.tensor([20, 3], device=x.device), x, reducer)
+
+
 CALLS = {
     "sum": lambda: updated(fn.copy_u("x", "m"), fn.sum),
     "max": lambda: updated(fn.copy_u("x", "m"), fn.max),
     "stored pair": lambda: updated(fn.u_add_v("x", "x", "m"), fn.mean),
     "dot": lambda: lambda g, x: dgl.ops.u_dot_v(g, x, x),
     "own function on edges": lambda: on_edges,
+    "softmax": lambda: lambda g, x: dgl.ops.edge_softmax(g, x[g.edges()[0]]),
+    "segment sum": lambda: pooled("sum"),
+    "segment max": lambda: pooled("max"),
+    "narrowing gcn": lambda: dgl.nn.GraphConv(8, 4),
+    "widening gcn": lambda: dgl.nn.GraphConv(8, 9),
+    "rgcn": Typed,
     "sage": lambda: dgl.nn.SAGEConv(8, 4, "mean"),
     "gat": lambda: dgl.nn.GATConv(8, 2, 2),
     "gatv2": lambda: dgl.nn.GATv2Conv(8, 2, 2, residual=True),
