@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.utils import _scatter, _segment
 
 from adaptive_gnn import reporting
+from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn.structure import cache
 from adaptive_gnn.structure.bounds import row_bounds
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
@@ -65,6 +66,9 @@ def scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: st
             reporting.fall_back("scatter", f"reduce={reduce!r}")
         return _as_stock(src, index, dim, dim_size, reduce)
     if not reduction.can_serve("scatter", src, plain, dim, message):
+        return _as_stock(src, index, dim, dim_size, reduce)
+    if name in ("max", "min") and not shares_ties(plain.device):
+        reporting.fall_back("scatter", "this PyTorch has another rule for ties")
         return _as_stock(src, index, dim, dim_size, reduce)
     count = message.shape[dim] if message else src.shape[dim]
     if count != plain.shape[0]:

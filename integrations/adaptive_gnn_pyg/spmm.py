@@ -15,6 +15,8 @@ from torch_geometric.utils import _spmm
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import algebra
 from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.ops.autograd import zeros_for_none
+from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import bypass, eligibility, reduction, sightings
@@ -111,12 +113,15 @@ def matmul(
     if (
         name is not None
         and (input.is_sorted_by_col if transpose else input.is_sorted_by_row)
+        and (name in ("sum", "mean") or shares_ties(data.device))
         and _can_serve(data[col], other, value, input.get_sparse_size(col))
     ):
         known = cache.lookup_pair(data)
         src, dst = ((known[i], input.get_sparse_size(i)) for i in (col, row))
         ties = "first" if torch_geometric.typing.WITH_TORCH_SPARSE else "share"
-        return _multiply(src, dst, other, value, name, ties)
+        out = _multiply(src, dst, other, value, name, ties)
+        is_one_step = name in ("sum", "mean") and (value is None or not value.requires_grad)
+        return zeros_for_none(out) if is_one_step or ties == "first" else out
     return _MATMUL.original(input, other, value, reduce, transpose)
 
 

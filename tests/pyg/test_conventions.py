@@ -201,3 +201,13 @@ def test_a_compiled_layer_is_stock_where_pytorch_answers_otherwise(monkeypatch, 
         torch.testing.assert_close(compiled(x, edges), expected)
     assert record.graphs
     assert not any("attend" in graph.code or "'max'" in graph.code for graph in record.graphs)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.SAGEConv(4, 4, "max"), lambda: nn.SimpleConv("min")])
+def test_another_rule_for_ties_is_left_to_pytorch(no_bypass, monkeypatch, make):
+    monkeypatch.setattr(conventions, "_TIES", (((0.0, -1.0), (1, 0)),))
+    layer, x, edges = make(), torch.randn(9, 4), torch.randint(9, (2, 40))
+    expected = layer(x, edges)
+    with ag.patch():
+        torch.testing.assert_close(layer(x, edges), expected)
+    assert "another rule for ties" in reasons()

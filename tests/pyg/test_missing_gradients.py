@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch_geometric import nn, utils
+from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops import columns
@@ -51,6 +51,18 @@ def test_utilities_and_public_operators(device):
         ):
             assert gradients_after_stop(out, [scores]) == [None]
     assert ag.report().accelerated >= 4
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_a_product_with_an_edge_index(device, reduce):
+    """PyG's own step for a sum takes None as zeros."""
+    matrix = EdgeIndex(edge_index(device), sparse_size=(NUM_NODES,) * 2).sort_by("row")[0]
+    x = randn(NUM_NODES, 4, device=device, dtype=torch.float32)
+    expected = gradients_after_stop(matrix.matmul(x, reduce=reduce), [x])
+    with ag.patch(strict=True):
+        actual = gradients_after_stop(matrix.matmul(x, reduce=reduce), [x])
+    torch.testing.assert_close(actual, expected)
+    assert ag.report().accelerated
 
 
 def test_a_bias(cuda_backend, monkeypatch):

@@ -449,6 +449,7 @@ def test_structure_is_freed_with_the_edges(backend):
 def test_layers_share_one_wait_for_a_new_graph():
     layers = [setting(name, "cuda")[0] for name in FAMILIES]
     _, x, edges = setting("gcn", "cuda")
+    assert simple.shares_ties(x.device)  # which waits once in a process
     with ag.patch(strict=True), pytest.warns(UserWarning) as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:

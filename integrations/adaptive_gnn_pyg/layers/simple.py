@@ -17,6 +17,7 @@ from torch_geometric.nn.conv import gcn_conv
 from adaptive_gnn.ops import convolution
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs
@@ -30,8 +31,10 @@ _LINEAR = ("sum", "mean")
 
 def is_served(reduce: str, edge_index: Any) -> bool:
     """Where PyG would call torch-scatter, one edge gets the whole gradient of a maximum."""
-    return reduce in _LINEAR or not (
-        torch_geometric.typing.WITH_TORCH_SCATTER and getattr(edge_index, "is_cuda", True)
+    return reduce in _LINEAR or (
+        isinstance(edge_index, Tensor)
+        and not (torch_geometric.typing.WITH_TORCH_SCATTER and edge_index.is_cuda)
+        and shares_ties(edge_index.device)
     )
 
 
