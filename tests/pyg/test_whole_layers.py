@@ -296,6 +296,18 @@ def test_the_nan_of_an_isolated_node_stays_out(device, gathers, make, learnt, in
     assert not gathers
 
 
+def test_the_nan_of_a_node_that_sends_nothing_reaches_only_the_roots_matrix(device, monkeypatch):
+    monkeypatch.setattr("adaptive_gnn_pyg.layers.simple.projects_first", lambda *_, **__: True)
+    layer, edges = nn.SAGEConv(8, 2).to(device), edge_index(device)
+    x, grad = torch.randn(NUM_NODES, 8).to(device), torch.ones(NUM_NODES, 2, device=device)
+    x[5], edges, parameters = torch.nan, edges[:, edges[0] != 5], list(layer.parameters())
+    expected = torch.autograd.grad(layer(x, edges), parameters, grad)
+    with ag.patch(strict=True):
+        actual = torch.autograd.grad(layer(x, edges), parameters, grad)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+    assert ag.report().accelerated and actual[0].isfinite().all()
+
+
 @needs_custom_ops
 def test_the_nan_of_an_isolated_node_stays_out_of_compiled_layers():
     sage, gcn = nn.SAGEConv(8, 2, root_weight=False), nn.GCNConv(2, 8, add_self_loops=False)

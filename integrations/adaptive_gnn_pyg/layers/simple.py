@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.nn.conv import gcn_conv
 
+from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops import convolution
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass
-from adaptive_gnn_pyg.layers import inputs
+from adaptive_gnn_pyg.layers import inputs, silent
 from adaptive_gnn_pyg.layers.ordering import projects_first, projects_together
 from adaptive_gnn_pyg.layers.products import product
 from adaptive_gnn_pyg.layers.unobserved import affine_of, home, is_plain
@@ -97,21 +98,25 @@ def gcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_weight: Any = Non
 
 
 def _projected_with_root(
-    graph: Presumed,
+    graph: Graph,
     reduce: str,
     x: Tensor,
     matrix: Tensor,
     bias: Tensor | None,
     root_matrix: Tensor,
-) -> Tensor:
+) -> Tensor | None:
+    """None if that order would bring a NaN into the matrix's gradient that stock's keeps out."""
+    is_harmless = silent.start_check(graph, x) if wants_gradient((matrix,)) else None
     is_uniform = root_matrix.dtype is x.dtype and (
         bias is None or (bias.dtype is x.dtype and bias.device == x.device)
     )
     if is_uniform and projects_together(matrix):
         projected, root = linear(x, torch.cat([matrix, root_matrix])).chunk(2, 1)
-        return graph.run(convolution.convolve, reduce, projected, None, None, root, bias)
-    root = linear(x, root_matrix, bias)
-    return graph.run(convolution.convolve, reduce, linear(x, matrix), None, None, root)
+        out = convolution.convolve(graph, reduce, projected, root=root, bias=bias)
+    else:
+        root = linear(x, root_matrix, bias)
+        out = convolution.convolve(graph, reduce, linear(x, matrix), root=root)
+    return out if is_harmless is None or is_harmless() else None
 
 
 def _with_root(
@@ -147,7 +152,9 @@ def _with_root(
         and weight is None  # signed weights may take differences, which TF32 would round away first
         and projects_first(graph.graph, x, matrix, in_stock=False)
     ):
-        return _projected_with_root(graph, reduce, x, matrix, bias, root_matrix)
+        projected = graph.run(_projected_with_root, reduce, x, matrix, bias, root_matrix)
+        if projected is not None:
+            return projected
     if isinstance(graph, Presumed) and is_saved_anyway and weight is None:
         summed, x_root = graph.run(convolution.fork, reduce, x)
     else:
