@@ -79,7 +79,7 @@ def _activation(build: Any, input: Any, inplace: bool = False) -> Step | None:
 
 
 def _leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Step | None:
-    return None if inplace else _step(expression.leaky_relu, input, negative_slope)
+    return None if inplace else _step("leaky_relu", input, negative_slope)
 
 
 def _gelu(input: Any, *, approximate: str = "none") -> Step | None:

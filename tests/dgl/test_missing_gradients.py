@@ -41,6 +41,7 @@ CALLS = {
     "max": lambda: updated(fn.copy_u("x", "m"), fn.max),
     "stored pair": lambda: updated(fn.u_add_v("x", "x", "m"), fn.mean),
     "dot": lambda: lambda g, x: dgl.ops.u_dot_v(g, x, x),
+    "own function": lambda: updated(lambda edges: {"m": edges.src["x"].tanh()}, fn.sum),
     "own function on edges": lambda: on_edges,
     "softmax": lambda: lambda g, x: dgl.ops.edge_softmax(g, x[g.edges()[0]]),
     "segment sum": lambda: pooled("sum"),

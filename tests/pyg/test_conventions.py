@@ -154,7 +154,7 @@ def test_threads_may_ask_at_once():
     assert ag.report().accelerated
 
 
-@pytest.mark.parametrize("name", ["relu", "relu6", "abs", "clamp", "maximum"])
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "relu6", "abs", "clamp", "maximum"])
 def test_a_second_derivative_is_zero_or_missing_as_in_pytorch(name):
     def is_missing():
         x, scale = torch.randn(9, 16, requires_grad=True), torch.ones(9, 16, requires_grad=True)

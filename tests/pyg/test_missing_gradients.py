@@ -38,6 +38,14 @@ def test_layers(backend, name):
     assert ag.report().accelerated
 
 
+def test_edge_features_in_a_score(backend):
+    layer, edges = nn.GATConv(4, 2, edge_dim=3).to(backend), edge_index(backend)
+    x, attr = torch.randn(NUM_NODES, 4).to(backend), torch.randn(edges.shape[1], 3).to(backend)
+    with ag.patch(strict=True):
+        grads = gradients_after_stop(layer(x, edges, attr), list(layer.parameters()))
+    assert ag.report().accelerated and all(grad is None for grad in grads)
+
+
 def test_utilities_and_public_operators(device):
     src, dst = edge_index(device)
     scores = randn(len(src), 2, device=device)

@@ -90,10 +90,13 @@ class _KeptProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, attr: Tensor, matrix: Tensor, kept: Tensor) -> Tensor:
         ctx.save_for_backward(attr, kept)
+        ctx.set_materialize_grads(False)
         return linear(attr, matrix).index_select(0, kept)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Any, None]:
+        if grads[0] is None:
+            return None, None, None
         attr, kept = ctx.saved_tensors
         slices = zip(grads[0].chunk(_SLICES), kept.chunk(_SLICES), strict=True)
         return None, sum(grad.T @ attr.index_select(0, rows) for grad, rows in slices), None
