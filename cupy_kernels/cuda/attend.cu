@@ -30,10 +30,9 @@ struct Forward {
   }
 
   DEVICE void add_edge(Real* sums, const Edge& edge, Real weight, bool real) {
-    const Real dropped = edge.dropped(args, weight);
     sums[TOTAL] += real ? weight : Real(0);
     each_feature([&](int k, int i) {
-      const Real next = multiply_add(dropped, edge.value(args, k, i), sums[k * VEC + i]);
+      const Real next = multiply_add(weight, edge.kept_value(args, k, i), sums[k * VEC + i]);
       sums[k * VEC + i] = real ? next : sums[k * VEC + i];
     });
   }

@@ -73,9 +73,9 @@ struct Backward {
     if (BY_SOURCE) edge.carry(end.digest[3]);
     const Real weight = quick_exponential(edge.score(args, spot) - end.digest[0]) * end.digest[1];
     const Real pull = sum_over_depth(spot, [&](int k, int i, Real total) {
-      return multiply_add(end.grad(k, i), edge.value(args, k, i), total);
+      return multiply_add(end.grad(k, i), edge.kept_value(args, k, i), total);
     });
-    const Real slope = weight * (edge.dropped(args, pull) - end.digest[2]) * Real(args.scale);
+    const Real slope = weight * (pull - end.digest[2]) * Real(args.scale);
     const Real dropped = edge.dropped(args, weight);
 #define ADD(n, T, at, spread, place, ...)                                                     \
   pull_back<at, spread>(                                                                      \

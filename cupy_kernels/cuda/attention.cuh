@@ -80,6 +80,12 @@ struct Edge {
     return DROPOUT ? weight * (kept ? Real(args.boost) : Real(0)) : weight;
   }
 
+  // Dropout scales the value, so that every pass rounds it alike. Where one edge has all the
+  // weight, the result is then exactly this, and the score's gradient exactly zero.
+  DEVICE Real kept_value(const Args& args, int k, int i) const {
+    return dropped(args, value(args, k, i));
+  }
+
   // The gradient of input n: `total` and what one feature, or the head as a whole, adds to it.
 #define PULL_BACK(n, T, at, spread, place, BY_FEATURE, BY_HEAD)                              \
   DEVICE Real by_feature##n(const Args& args, int k, int i, Real total, Real slope,          \
