@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from inspect import getattr_static
 from types import SimpleNamespace
 from typing import Any
@@ -18,15 +18,19 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from adaptive_gnn import reporting
 from adaptive_gnn.lazy import backward, compiling, disguise
 from adaptive_gnn.lazy.message import Message
 from adaptive_gnn.ops import autograd
 from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
+from adaptive_gnn.replaying import scope
 
 _no_transform = torch._C._DisableFuncTorch
 _in_transform = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_set_trace = torch._C._set_tracing_state  # type: ignore[attr-defined]
 _is_tracing = torch._C._is_tracing
 _in_mode = torch._C._is_torch_function_mode_enabled
 _is_compiling = torch.compiler.is_dynamo_compiling
@@ -40,15 +44,29 @@ _STATE = "_adaptive_gnn_lazy"
 """The attribute that holds a lazy tensor's cell and message, and the tensor that it views."""
 
 
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """To a tracer or a mode that began after the gather, the values were there all along."""
+    trace = torch._C._get_tracing_state()
+    _set_trace(None)
+    try:
+        with (
+            _disable_current_modes() if _dispatch_modes() and not scope.current() else nullcontext()
+        ):
+            yield
+    finally:
+        _set_trace(trace)
+
+
 class Cell:
     """What a lazy tensor shares with its views."""
 
-    __slots__ = ("exposure", "hooks", "is_at_work", "lock", "members", "message")
+    __slots__ = ("exposure", "hooks", "is_at_work", "lock", "members", "message", "modes")
 
     def __init__(self) -> None:
         self.message: Message
         self.members: list[weakref.ref[Tensor]] = []
-        self.hooks = saved_tensor_hooks(False)
+        self.hooks, self.modes = saved_tensor_hooks(False), _dispatch_modes()
         self.exposure = backward.Exposure()
         self.lock = threading.RLock()
         self.is_at_work = False
@@ -90,6 +108,7 @@ class Cell:
                 torch.inference_mode(Tensor.is_inference(members[0])),
                 torch.no_grad(),
                 self.at_work(),
+                _unrecorded(),
             ):
                 values = self.message.evaluate()
                 self.exposure.happened = True
@@ -111,8 +130,8 @@ def pending(value: Any) -> Message | None:
     state = value.__dict__.get(_STATE) if type(value) is Lazy else None
     if state is None or _in_transform() or state[0].hooks != saved_tensor_hooks(False):
         return None
-    if forward_ad._current_level >= 0 or _is_tracing():  # these must see each operator
-        return None
+    if forward_ad._current_level >= 0 or _is_tracing() or state[0].modes != _dispatch_modes():
+        return None  # these must see each operator
     message: Message = state[1]
     return message
 

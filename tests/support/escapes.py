@@ -13,6 +13,7 @@ from functools import cache, partial
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
@@ -296,9 +297,17 @@ def forward_mode(m, scene):
 
 @escape
 def traced(m, scene):
-    constant = m.detach() if m.requires_grad else m
+    with torch.no_grad():
+        constant = m * 2
     scaled = torch.jit.trace(lambda scale: constant * scale, m.new_ones(1), check_trace=False)
     return scaled(m.new_full((1,), 2)) + m
+
+
+@escape
+def recorded(m, scene):
+    with torch.no_grad():
+        constant = m * 2
+    return make_fx(lambda scale: constant * scale)(m.new_ones(1))(m.new_full((1,), 2)) + m
 
 
 NEED_PLAIN_BACKWARD = {"reentrant_checkpoint"}
