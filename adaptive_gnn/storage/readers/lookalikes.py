@@ -88,13 +88,29 @@ def begins_with_an_edge(table: Table, is_spaced: bool) -> bool:
     for some in (set(edges), early):
         if len(some) > 2 and some == {edge[::-1] for edge in some}:
             return True
-    met, met_later = (
-        list(dict.fromkeys(node for edge in edges[skipped:] for node in edge)) for skipped in (0, 1)
-    )
-    if met[:_LONG_RUN] == list(range(_LONG_RUN)) and not tables.counts_rows(met_later[:_LONG_RUN]):
+    if _meets_ids_in_order(edges) and not _meets_ids_in_order(edges[1:]):
         return True
     # Graph libraries write such files; pandas only if asked for spaces, and then without a header.
-    return is_spaced and is_sorted
+    return is_sorted and (is_spaced or _begins_a_pattern(edges))
+
+
+def _meets_ids_in_order(edges: list[tuple[int, int]]) -> bool:
+    met = list(dict.fromkeys(node for edge in edges for node in sorted(edge)))[:_LONG_RUN]
+    return len(met) == _LONG_RUN and tables.counts_rows(met)
+
+
+def _begins_a_pattern(edges: list[tuple[int, int]]) -> bool:
+    """Whether the later rows count from 0, and would have a gap without the edge from 0 to 1."""
+    later = set(edges[1:])
+    size = len({node for edge in later for node in edge})
+    if size < _LONG_RUN or (1, 0) in later or not any(0 in edge for edge in later):
+        return False
+    sources = {source for source, _ in later}
+    steps = sum((source, source + 1) in later for source in sources)
+    is_ring = len(sources) >= _LONG_RUN and steps >= 0.75 * len(sources)
+    # In a dense graph, 0 has those neighbours by chance.
+    is_fan = edges[1:4] == [(0, 2), (0, 3), (0, 4)] and len(later) < 0.15 * size * len(sources)
+    return is_ring or is_fan
 
 
 def refusing_counts(table: Table, pieces: Iterator[Ids]) -> Iterator[Ids]:

@@ -18,13 +18,15 @@ _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 _END = (
     "source|src|from|origin|orig|start|head|sender|subject|subj|left|lhs|first|winner|home|row|"
     "target|tgt|trg|dst|destination|dest|to|end|tail|receiver|recipient|object|obj|right|rhs|"
-    "second|loser|away|column|col|node|vertex|index|idx|id|name|key|number|in|out|pre|post"
+    "second|loser|away|column|col|node|vertex|index|idx|id|name|key|number|init|term|"
+    "in|out|pre|post|one|two|departure|arrival|pickup|dropoff|ego|alter"
 )
 _NO_KIND = re.compile(f"^({_END})+|({_END}|er|or|ee|ed|ing)+$")
 # One of these is of the same kind as whatever it stands beside.
 _RELATIVE = re.compile(
     "friend|follow|neighbo|adjacent|parent|child|cit(ed|ing|ation)|referenc|manager|supervisor|"
-    "peer|partner|contact|other|similar|related|linked|next|prev|successor|predecessor"
+    "peer|partner|contact|other|similar|related|linked|next|prev|successor|predecessor|"
+    r"coauthor|nbr|\bref(_?id)?$"
 )
 _RATINGS = {halves / 2 for halves in range(1, 11)}
 _UNIX_TIMES = 5e8

@@ -71,6 +71,12 @@ def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
     if not labels and "y" in named and ("x" not in named or (other and len(free) == 2)):
         labels = [named["y"]]
     if other is None:
+        if role == "features" and 1 < len(labels) < len(free):
+            raise InputError(
+                f"{table.name}: the columns {listing(title(table, column) for column in labels)} "
+                "could be labels, or features such as words; to say which columns are features, "
+                + table.options.hint("columns", "COLUMNS")
+            )
         chosen = labels if role == "labels" else [c for c in free if c not in labels]
         return chosen or free
     if not labels and taken and len(free) == 1:

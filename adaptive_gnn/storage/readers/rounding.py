@@ -53,7 +53,10 @@ class Rounding:
     def _count_merged(self, cells: Any, rows: np.ndarray, blame: Blame) -> None:
         ordered = np.sort(rows, axis=0)
         steps = np.diff(ordered, axis=0) > _NOISE * abs(ordered[1:])
-        merged = steps & (np.diff(ordered.astype(np.float32), axis=0) == 0)
+        # Probabilities crowd at 0 and 1, by steps that are nothing beside the column's range.
+        spread = np.fmin(np.fmax.reduce(rows) - ordered[0], 1)
+        matters = np.diff(ordered, axis=0) > np.finfo(np.float32).eps * spread
+        merged = steps & matters & (np.diff(ordered.astype(np.float32), axis=0) == 0)
         self._steps += steps.sum(0)
         self._merged += merged.sum(0)
         for column in set(np.flatnonzero(merged.any(0)).tolist()) - self._examples.keys():

@@ -1,6 +1,7 @@
 """Files that could be taken for another graph, or other values, than they hold."""
 
 import gzip
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,13 @@ def test_a_label_is_no_feature_in_a_file_for_one_of_them(convert, save, edges):
     assert convert(edges, points).x.shape == (5, 2)
 
 
+def test_several_features_named_like_labels_are_not_dropped(convert, save, edges):
+    table = save(list(zip(F, Y, Y, strict=True)), ["age", "class_1", "class_2"])
+    with pytest.raises(ValueError, match=r"'class_2' could be labels.*features\.columns="):
+        convert(edges, table)
+    assert convert(edges, table, options={"features.columns": "1-3"}).x.shape == (5, 3)
+
+
 @pytest.mark.parametrize(
     "graph",
     [
@@ -133,7 +141,10 @@ def test_a_numbered_header_above_edges(convert, save, form, weights):
 
 def test_sorted_rows_do_not_make_a_header_an_edge(convert, save):
     both_ways = sorted(EDGES + [edge[::-1] for edge in EDGES])
-    for rows in (sorted(EDGES), both_ways, [(i, i + 1) for i in range(1, 40)], [(0, 1), (1, 0)]):
+    path, dense = [(i, i + 1) for i in range(1, 40)], list(combinations(range(20), 2))[1:]
+    trees = ([(i + first, i // 2 + first) for i in range(1, 40)] for first in (0, 1))
+    dense = [(u, v) for u, v in dense if v < 5 or (u + v) % 2 == 0]
+    for rows in (sorted(EDGES), both_ways, path, [(0, 1), (1, 0)], dense, *trees):
         with pytest.raises(ValueError, match=r"edges\.header=yes"):
             convert(save(rows))
 
@@ -149,6 +160,8 @@ def test_sorted_rows_do_not_make_a_header_an_edge(convert, save):
         ([(0, 1), (2, 1), (1, 0), (1, 2)], False, "comma"),
         ([(i, i + 1) for i in range(0, 40, 2)], False, "comma"),
         ([(0, 1), (0, 2), (1, 2)], False, "space"),
+        ([(i, (i + 1) % 20) for i in range(20)], False, "comma"),
+        ([(0, v) for v in range(1, 5)] + [(u, 50 - u) for u in range(1, 20)], False, "tab"),
     ],
 )
 def test_the_other_rows_settle_the_first(convert, save, rows, names, form):
@@ -199,6 +212,9 @@ def test_two_kinds_show_only_in_the_whole_file(convert, save):
         "srcip dstip",
         "subject object",
         "column_0 column_1",
+        "author coauthor",
+        "paper_id ref_id",
+        "init_node term_node",
     ],
 )
 def test_names_for_one_kind_of_node(convert, save, names):
@@ -267,6 +283,7 @@ def test_integers_in_an_npz_graph_are_not_rounded(tmp_path):
 def test_ordinary_rounding_is_no_fault(convert, save):
     x = np.random.default_rng(0).normal([0, 100, 1e9, 0, 0], [1, 1, 1e8, 0, 0], (5000, 5))
     x[:, 3], x[::2, 3] = 0.3, 0.1 + 0.2
+    x[:, 4] = 1 / (1 + np.exp(20 * x[:, 0]))
     got = convert(np.array([[0, 1, 2], [1, 2, 4999]]), save(x, list("abcde")))
     assert np.array_equal(got.x, x.astype(np.float32))
 
