@@ -71,6 +71,7 @@ def test_every_cached_array_is_published(cuda_backend, request):
         (nn.GCNConv(4, 4), ()),
         (nn.SAGEConv(4, 4), ()),
         (nn.GATConv(4, 2, 2, edge_dim=4), (attr,)),
+        (nn.GATConv(4, 2, 2, edge_dim=4), (attr.detach(),)),
         (nn.RGCNConv(4, 4, 3), (types,)),
         (nn.APPNP(2, 0.1), ()),
         (nn.APPNP(2, 0.1), (attr[:, 0].abs(),)),

@@ -12,6 +12,7 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.lazy.snapshots import snapshot
 from adaptive_gnn.ops.attention import project
 from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg.layers.heads import folded, per_head
 from adaptive_gnn_pyg.layers.ordering import may_reorder
@@ -76,7 +77,7 @@ def _without_loops(graph: Graph) -> tuple[Tensor | None, Tensor]:
             is_kept = graph._ids("u").values != dst
             kept = is_kept.nonzero().squeeze(1)
             ends = torch.where(is_kept, dst, min(graph.num_src, graph.num_dst)).long()
-        found = (kept if len(kept) < graph.num_edges else None, ends)
+        found = (publish(kept) if len(kept) < graph.num_edges else None, publish(ends))
         graph._derived["without loops"] = found
     return found
 
