@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, trees
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, stores, trees
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.scope import Scope
 from adaptive_gnn.replaying.state import Assignment, State
@@ -52,7 +52,7 @@ class Call:
 
     def state(self, refreshed: Sequence[int], reach: Reach) -> State:
         fixed = [tensor for i, tensor in enumerate(self.tensors) if i not in refreshed]
-        return State(self.step, [*self.objects, *fixed], reach)
+        return State(self.step, [*stores.with_keys(self.objects, self.containers), *fixed], reach)
 
 
 @contextmanager

@@ -39,18 +39,22 @@ def names_in(code: CodeType) -> frozenset[str]:
     return frozenset((*code.co_names, *(c for c in code.co_consts if type(c) is str)))
 
 
+def in_template(text: str) -> list[str]:
+    """The attributes that ``text.format`` reads."""
+    return [part for path in _FIELD.findall(text) for part in path.split(".")]
+
+
 @lru_cache(maxsize=1024)
 def of(code: CodeType) -> Mentions:
     steps = [step for step in dis.get_instructions(code) if step.opname != "PUSH_NULL"]
     names = names_in(code)
-    fields = [part for name in names for path in _FIELD.findall(name) for part in path.split(".")]
     computes = any(
         step.opname.startswith("LOAD_") and step.argval in _BY_NAME and not _is_literal(steps, i)
         for i, step in enumerate(steps)
         if type(step.argval) is str
     )
     return Mentions(
-        names.union(fields),
+        names.union(*map(in_template, names)),
         tuple(step.argval for step in steps if step.opname in _USES_OF_GLOBALS),
         tuple(step.argval for step in steps if step.opname == "IMPORT_NAME"),
         computes

@@ -41,7 +41,7 @@ _PURE_FUNCTIONS = frozenset(
 _IMPURE_NAMES = frozenset(
     (
         *("print", "input", "open", "exec", "eval", "breakpoint", "__import__"),
-        *("warn", "warn_explicit", "fromfile", "tofile", "dump"),
+        *("warn", "warn_explicit", "fromfile", "tofile", "dump", "__subclasses__"),
     )
 )
 _RAW_MEMORY = frozenset(("data_ptr", "untyped_storage", "tolist", "numpy"))
@@ -64,6 +64,8 @@ _IMMUTABLE = (
     *(types.ClassMethodDescriptorType, np.ufunc, type(np.concatenate)),
 )
 _IMMUTABLE_NAMES = frozenset(("_tuplegetter", "_lru_list_elem", "itemgetter"))
+_REFLECTING = frozenset(map(id, (getattr, hasattr, setattr, delattr, vars, dir, globals)))
+_NUMPY_SEEDING = (np.random.seed, np.random.get_state, np.random.set_state)
 _WORD = struct.calcsize("P")
 _IS_IMMUTABLE_TYPE = 1 << 8
 
@@ -96,6 +98,13 @@ def is_safe(function: Any) -> bool:
     if home in FRAMEWORKS:
         return is_safe_for_frameworks(function)
     return home in _PURE_MODULES or (home, name) in _PURE_FUNCTIONS
+
+
+def acts_unseen(value: Any, name: str) -> bool:
+    """Whether it is a function whose work neither its name in the code nor a profiler betrays."""
+    if id(value) in _REFLECTING:
+        return bool(name.rpartition(".")[2] != value.__name__)
+    return any(value is function for function in _NUMPY_SEEDING)
 
 
 def _adds_fields(cls: type) -> bool:

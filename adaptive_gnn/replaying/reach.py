@@ -20,13 +20,14 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import devices
-from adaptive_gnn.replaying import modes, native, reasons
-from adaptive_gnn.replaying.origins import FRAMEWORKS, LAUNCHERS, OURS, is_library, package
+from adaptive_gnn.replaying import mentions, modes, native, reasons, stores
+from adaptive_gnn.replaying.origins import FRAMEWORKS, HELPERS, LAUNCHERS, OURS, is_library, package
 from cupy_kernels import runtime
 
 _ENTRIES = frozenset(("forward", "step"))
 _EXPORTS = frozenset(("_to_dlpack", "_to_dlpack_versioned", "__cuda_array_interface__"))
 _WRITES = ("write", "writelines")
+_FORMATS = ("format", "format_map")
 _THREADS = ("threading", "concurrent", "multiprocessing")
 _EFFECTS = {"_log": ("logging",), "start": _THREADS, "submit": _THREADS, "wait": _THREADS}
 """By function, the packages in which it has an effect that a capture would miss."""
@@ -79,12 +80,24 @@ class Reach:
         self.objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.readings: dict[Any, tuple[Callable[[], Any], str]] = {}
         """Questions that the step asked of the process, which can be asked again, with names."""
+        self.names: set[str] = set()
+        """The attributes that format strings read."""
+        self.reflected: set[type] = set()
+        """The classes of objects whose attributes a library went through for the user's code."""
+        self.opens_stores = False
+        """Whether the user's code got more out of a PyG ``Data`` than tensors and plain values."""
         self.doubt: str | None = None
         """An obstacle that is reported for want of a more telling one."""
 
     def covers(self, other: Reach) -> bool:
         """Libraries apart, which run other code in a capture than in a rehearsal."""
-        return self.code.keys() >= other.code.keys() and set(self.objects) >= set(other.objects)
+        return (
+            self.code.keys() >= other.code.keys()
+            and set(self.objects) >= set(other.objects)
+            and self.names >= other.names
+            and self.reflected >= other.reflected
+            and self.opens_stores >= other.opens_stores
+        )
 
     def include_libraries(self, other: Reach) -> None:
         self.library_code.update(other.library_code)
@@ -104,6 +117,8 @@ class Reach:
             elif event == "return":
                 if len(parties) > 1:
                     parties.pop()
+                if parties[-1] is _Party.USER and _is_of_stores(frame):
+                    self.opens_stores |= not stores.is_harmless(callee)  # which is the result
             elif event == "c_call" and party is not _Party.NOBODY:
                 self._call(callee, frame, party, note)
 
@@ -122,9 +137,12 @@ class Reach:
         key, home = (id(code), id(names)), package(module)
         if not is_library(module):
             self.code[key] = code, names
+            self.opens_stores |= _is_of_stores(frame.f_back)
             return _Party.USER
         if home in FRAMEWORKS or caller is _Party.USER:
             self.library_code[key] = code, names
+        if caller is _Party.USER and home in HELPERS and mentions.of(code).computes_attributes:
+            self._note_reflection(frame)
         if home in OURS or caller is _Party.US:
             return _Party.US
         if home in LAUNCHERS:
@@ -132,6 +150,12 @@ class Reach:
         elif (module, code.co_name) == ("importlib", "import_module") and caller is _Party.USER:
             self._doubt("import_module()", frame)
         return _Party.FRAMEWORK if home in FRAMEWORKS else caller
+
+    def _note_reflection(self, frame: FrameType) -> None:
+        """As in ``repr`` of an ``argparse.Namespace``, or ``dataclasses.astuple``."""
+        for cls in map(type, frame.f_locals.values()):
+            if not native.is_constant(cls) and not issubclass(cls, type):
+                self.reflected.add(cls)
 
     def _is_question(self, frame: FrameType, caller: _Party) -> bool:
         """Records a look at the environment, or at whether a logger is on."""
@@ -174,6 +198,8 @@ class Reach:
             return
         elif modes.is_other_setting(callee):
             self.readings[callee] = partial(modes.ask, callee), f"{callee.__name__}()"
+        elif callee.__name__ in _FORMATS and isinstance(callee.__self__, str):
+            self.names.update(mentions.in_template(callee.__self__) if party is _Party.USER else ())
         elif self.doubt is None:
             is_safe = native.is_safe if party is _Party.USER else native.is_safe_for_frameworks
             if not is_safe(callee):
@@ -181,6 +207,10 @@ class Reach:
 
     def _doubt(self, what: str, frame: FrameType) -> None:
         self.doubt = self.doubt or reasons.UNKNOWN_CALL.format(what=what, where=location(frame))
+
+
+def _is_of_stores(frame: FrameType | None) -> bool:
+    return frame is not None and stores.is_home(frame.f_globals.get("__name__"))
 
 
 def _groups(owner: Any) -> list[dict[str, Any]]:

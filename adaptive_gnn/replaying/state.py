@@ -20,8 +20,9 @@ from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
 from adaptive_gnn.replaying.namespaces import Namespaces
+from adaptive_gnn.replaying.places import MISSING, field_name, item_name
 from adaptive_gnn.replaying.reach import Reach
-from adaptive_gnn.replaying.walk import MISSING, Places, field_name, item_name
+from adaptive_gnn.replaying.walk import places_of
 
 _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (
     Tensor.data_ptr,
@@ -53,7 +54,7 @@ class Assignment(NamedTuple):
 
 class State:
     def __init__(self, step: Any, arguments: Iterable[Any], reach: Reach) -> None:
-        places = Places(step, arguments, reach)
+        places = places_of(step, arguments, reach)
         self.reach, self.obstacle, self.structure = reach, places.obstacle, places.structure
         self.tensors = [tensor for tensor, _ in places.tensors]
         self.doubt, self.names = places.doubt, places.names

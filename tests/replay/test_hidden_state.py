@@ -1,10 +1,12 @@
 """State outside the user's own objects is compared too, or else the step runs eagerly."""
 
+import argparse
 import array
 import builtins
 import collections
 import contextvars
 import ctypes
+import dataclasses
 import enum
 import functools
 import io
@@ -28,11 +30,11 @@ import torch
 import torch.nn.functional as F
 import torch_geometric
 from torch import nn
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import SAGEConv
 
 from adaptive_gnn.replaying import mentions
-from adaptive_gnn.replaying.walk import MAX_COMPARED_BYTES
+from adaptive_gnn.replaying.contents import MAX_COMPARED_BYTES
 from tests.replay.twins import CALLS, assert_twins, counts, repeat
 
 COMPARED, EAGER = {}, {}
@@ -333,6 +335,86 @@ def debug_mode_of_pyg(patch, folder):
     )
 
 
+@compared
+def result_that_took_an_evicted_ones_place(patch, folder):
+    source = [0]
+    cached = functools.lru_cache(maxsize=1)(lambda key: source[0])
+    return lambda: cached(0), lambda value: (source.insert(0, value), cached(1), cached(0))
+
+
+for name, make in {
+    "partial": lambda: functools.partial(int),
+    "cached_function": lambda: functools.cache(int),
+}.items():
+    COMPARED[f"attribute_of_a_{name}"] = lambda *_, make=make: (
+        lambda: held.scale,
+        setter(held := make(), "scale"),
+    )
+
+
+@compared
+def name_of_a_function(patch, folder):
+    def function():
+        pass
+
+    return lambda: int(function.__name__), lambda value: setattr(function, "__name__", str(value))
+
+
+@compared
+def base_of_an_array(patch, folder):
+    values = np.zeros(4)
+    head = values[:1]
+    return lambda: float(head.base[3]), values[3:].fill
+
+
+@compared
+def configuration_of_the_compiler(patch, folder):
+    config = torch._dynamo.config
+    return lambda: 1 + config.verbose, lambda value: setattr(config, "verbose", value == 1)
+
+
+@compared
+def fields_that_argparse_lists(patch, folder):
+    options = argparse.Namespace()
+    return lambda: len(str(options)), lambda value: setattr(options, "scale", 10**value)
+
+
+@compared
+def fields_that_dataclasses_lists(patch, folder):
+    options, listed = dataclasses.make_dataclass("Options", ["scale"])(0), dataclasses.astuple
+    return lambda: listed(options)[0], setter(options, "scale")
+
+
+@compared
+def field_of_a_format_string(patch, folder):
+    options, template = argparse.Namespace(), "{0.scale}"
+    return lambda: int(template.format(options)), setter(options, "scale")
+
+
+for name, read in {
+    "key": lambda data, key: data[key],
+    "iteration": lambda data, key: max(values for _, values in data),
+    "dict": lambda data, key: data.to_dict()[key],
+    "callback": lambda data, key: (found := [], data.apply(lambda a: found.append(a) or a))[0][0],
+}.items():
+    COMPARED[f"array_of_a_data_object_by_{name}"] = lambda *_, read=read, key="scales": (
+        lambda: float(read(data, key)[0]),
+        (data := Data(scales=np.ones(10_000))).scales.fill,
+    )
+
+
+@eager("cannot be compared")
+def getattr_under_another_name(patch, folder):
+    options = argparse.Namespace()
+    read = functools.partial(getattr, options, "scale")
+    return lambda: read(), setter(options, "scale")
+
+
+@eager("get_state")
+def position_of_numpys_generator(patch, folder):
+    return lambda: int(np.random.get_state()[1][0]), np.random.seed
+
+
 @eager("more than is worth comparing")
 def huge_array(patch, folder):
     values = np.ones(MAX_COMPARED_BYTES + 1, np.uint8)
@@ -466,6 +548,59 @@ def test_what_the_step_does_not_mention_is_no_obstacle(place, monkeypatch):
             yield step()
 
     assert_twins(scenario)
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize("kind", [Data, HeteroData, Batch])
+def test_a_data_object_may_carry_arrays_that_the_step_leaves_alone(place, kind, is_argument):
+    def scenario(wrap):
+        fields = {"x": torch.ones(2, device=place), "texts": np.zeros(MAX_COMPARED_BYTES)}
+        data = HeteroData(paper=fields) if kind is HeteroData else Data(**fields)
+        data = Batch.from_data_list([data]) if kind is Batch else data
+
+        def step(graph):
+            return (graph.x_dict["paper"] if kind is HeteroData else graph.x) * graph.num_nodes
+
+        return repeat(wrap(step), data) if is_argument else repeat(wrap(lambda: step(data)))
+
+    assert_twins(scenario)
+
+
+@pytest.mark.parametrize("way", ["name", "key", "itself"])
+def test_an_array_in_an_argument_is_compared(place, way):
+    def scenario(wrap):
+        data, key = Data(x=torch.ones(2, device=place), scales=np.ones(10_000)), "scales"
+        step = {
+            "name": lambda data: data.x * float(data.scales[0]),
+            "key": lambda data: data.x * float(data[key][0]),
+            "itself": lambda data, values: data.x * float(values[0]),
+        }[way]
+        step, arguments = wrap(step), (data, data.scales)[: 1 + (way == "itself")]
+        for value in (1, 3):
+            data.scales.fill(value)
+            yield repeat(step, *arguments)
+
+    assert_twins(scenario, captures=2)
+
+
+def test_a_computed_name_makes_no_obstacle_of_a_logger(place):
+    def scenario(wrap):
+        layer, x, activation = nn.Identity(), torch.ones(2, device=place), "relu"
+        layer.logger = logging.Logger("model")
+        layer.logger.addHandler(logging.StreamHandler())
+        return repeat(wrap(lambda: getattr(F, activation)(layer(x))))
+
+    assert_twins(scenario)
+
+
+def test_seeding_numpy_happens_on_every_call(place):
+    def scenario(wrap):
+        x = torch.ones(2, device=place)
+        step = wrap(lambda: (np.random.seed(0), x + 1)[1])
+        repeat(step)
+        return [(step(), np.random.rand()) for _ in range(3)]
+
+    assert_twins(scenario, 0, "seed")
 
 
 def test_each_thread_has_its_own_locals_and_context(place):
