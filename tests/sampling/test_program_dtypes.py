@@ -126,6 +126,18 @@ def test_integer_probabilities_give_float32_weights(device):
         torch.testing.assert_close(block.weights, 1 / dst.bincount()[dst])
 
 
+@pytest.mark.parametrize("name", ["softplus", "leaky_relu"])
+def test_activations_take_a_count(device, name):
+    def program(A, frontier, size):
+        sub = A[:, frontier]
+        return sub * getattr(3 - sub.count("dst"), name)()
+
+    for block in blocks_of(program, device):
+        dst = block.edge_index[1]
+        expected = getattr(torch.nn.functional, name)(3.0 - dst.bincount()[dst])
+        torch.testing.assert_close(block.weights, expected)
+
+
 def test_a_reduction_refuses_what_it_would_round():
     with pytest.raises(TypeError, match="integers that fit int64"):
         blocks_of(lambda A, f, n, t: A.edges(t).max("dst"), "cpu", t=STEPS * 1j)

@@ -27,14 +27,23 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
     return left @ right
 
 
+def _on_floats(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Takes integers such as a count, as ``sigmoid`` does. PyTorch has no kernel for them."""
+
+    def promoting(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return function(input if input.is_floating_point() else input.float(), *args, **kwargs)
+
+    return promoting
+
+
 ROWWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _OPERATORS.split()},
     **{name: getattr(torch, name) for name in _OF_TORCH.split()},
     "pow": _pow,
     "matmul": _matmul,
     "div": operator.truediv,
-    "leaky_relu": functional.leaky_relu,
-    "softplus": functional.softplus,
+    "leaky_relu": _on_floats(functional.leaky_relu),
+    "softplus": _on_floats(functional.softplus),
     "float": lambda value: value.float(),
     "double": lambda value: value.double(),
     "detach": lambda value: value.detach(),
