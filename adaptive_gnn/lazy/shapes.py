@@ -29,7 +29,3 @@ def reshape(func: Any, *args: Any, **kwargs: Any) -> Any:
         return args[0]
     message = algebra.reshaped(message, tuple(view.shape)) if view.dtype == message.dtype else None
     return NotImplemented if message is None else view_of(args[0], message)
-
-
-REPLACED: dict[str, Any] = {"_reshape": reshape, "_assign_data": None}
-"""Handlers of ``functions`` that others stand in for."""

@@ -12,7 +12,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from inspect import getattr_static
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -161,12 +160,7 @@ def replace_lazy(value: Any, replace: Callable[[Lazy], Any]) -> Any:
 def _call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_compiling():  # which has made the arguments plain by looking at them
         return func(*args, **kwargs)
-    from adaptive_gnn.lazy import shapes
-
     handler = HANDLERS.get(func)
-    if handler is not None:
-        handler = shapes.REPLACED.get(getattr(handler, "__name__", ""), handler)
-        handler = shapes.layout if func in (Tensor.stride, Tensor.is_contiguous) else handler
     if handler is not None and not compiling.is_compiler_looking():
         with as_plain_subclass():
             result = handler(func, *args, **kwargs)
@@ -189,8 +183,7 @@ def _call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 class Lazy(Tensor, disguise.WithAttributes, metaclass=disguise.Hiding):
     """Inherits nothing from ``Tensor``: see :mod:`disguise`. Each method asks ``HANDLERS``."""
 
-    pending, plain, values_for = pending, plain, plain
-    cell: Any = property(lambda _: SimpleNamespace(value=None, consumed=False))
+    pending, plain = pending, plain
     __hash__ = object.__hash__
     __array_priority__ = Tensor.__array_priority__
     __torch_dispatch__ = Tensor.__torch_dispatch__

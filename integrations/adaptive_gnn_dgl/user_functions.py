@@ -148,7 +148,7 @@ def _invoke_edge_udf(
 def _reduced(relation: Relation, reduce: str, dtype: torch.dtype, message: Message) -> Tensor:
     message, dst = message._replace(dtype=dtype), relation.lazy_ends[1]
     if reduce in ("sum", "mean"):
-        return as_operator(message.aggregate(dst, reduce, "none"))
+        return message.aggregate(dst, reduce, "none")
     chain = Chain.of(message, dst, reduce, relation.graph._index_dtype)
     return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
 

@@ -230,7 +230,6 @@ def test_your_own_messages(device, name):
     indirect=["backend"],
 )
 def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
-    """The emulator, like a GPU, has the cache trust version counters."""
     from adaptive_gnn.ops import custom
 
     layer, (x, edges) = nn.GINConv(torch.nn.Identity()).to(backend), graph(backend)
@@ -258,7 +257,8 @@ def test_inductor_never_serves_a_stale_graph(backend, mode, monkeypatch):
             oracle.assert_close(compiled(x, edges, other), expected)
             after = layer(x, other)
         oracle.assert_close(after, layer(x, moved))
-    assert (ag.report().accelerated, len(calls)) == (25, 20)
+    assert ag.report().accelerated >= 25  # more where a kernel had started on the old edges
+    assert len(calls) == 20
 
 
 @pytest.mark.gpu
