@@ -11,18 +11,28 @@ from functools import lru_cache
 from adaptive_gnn.cpu import compiler
 from adaptive_gnn.cpu.compiler import Kernel
 from adaptive_gnn.cpu.kernels import Variant, operator_module
-from cupy_kernels.computation import Computation
+from cupy_kernels.computation import LEAVES, Computation, Expr
 from cupy_kernels.definitions import TRANSCENDENTAL, steps
 
 KERNELS_KEPT = 512
 KERNELS_ON_TRUST, SHAPES_ON_TRUST = 24, 4
 """Compiled at first sight, in all and for one computation: about what a model needs."""
+GENERAL_ON_TRUST, LITERALS_ON_TRUST = 128, 8
+"""Likewise of the kernels for any shape, in all and for one computation whatever its numbers:
+about what a program of many models needs in order to build no message."""
 _SECONDS_PER_KERNEL = 0.03
 _PATIENCE_FOR_ONE_SHAPE = 8
 """The kernel for any shape is nearly as fast, so one for a single shape is repaid slowly."""
 
 _compiled: deque[Slot] = deque()
 _trusted: Counter[Computation] = Counter()
+_trusted_general: Counter[Computation] = Counter()
+
+
+def _without_literals(expr: Expr) -> Expr:
+    if expr[0] in LEAVES:
+        return ("lit", 0) if expr[0] == "lit" else expr
+    return (expr[0], *map(_without_literals, expr[1:]))
 
 
 class Slot:
@@ -54,10 +64,18 @@ class Slot:
         return self.compiled() if self.seconds_without >= self._price else self.kernel
 
     def compile_on_trust(self) -> None:
-        computation = self.variant.computation
-        is_early = _trusted.total() < KERNELS_ON_TRUST and _trusted[computation] < SHAPES_ON_TRUST
-        if self.kernel is None and is_early:
-            _trusted[computation] += 1
+        if self.kernel is not None:
+            return
+        kind, counts, limits = (
+            self.variant.computation,
+            _trusted,
+            (KERNELS_ON_TRUST, SHAPES_ON_TRUST),
+        )
+        if self.variant.tile:
+            kind = kind._replace(expr=_without_literals(kind.expr))
+            counts, limits = _trusted_general, (GENERAL_ON_TRUST, LITERALS_ON_TRUST)
+        if counts.total() < limits[0] and counts[kind] < limits[1]:
+            counts[kind] += 1
             self.compiled()
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from adaptive_gnn import reporting
 from adaptive_gnn.cpu import stepwise
 from adaptive_gnn.cpu.compile_budget import slot_of
 from adaptive_gnn.cpu.compiler import Kernel
@@ -45,7 +46,7 @@ def _widened(computation: Computation) -> Computation:
 
 class CpuPlan:
     """Runs the kernel for the operator's shape; until that repays compiling, the one for any shape;
-    and until that does, builds the messages stepwise.
+    and until that does, builds the messages stepwise, except in strict mode.
 
     Results depend neither on the way nor, as a row belongs to one thread, on the number of threads.
     """
@@ -90,8 +91,9 @@ class CpuPlan:
             return self._launch(kernel, self._words, inputs, constants)
         variant = self._slot.variant
         general = slot_of(variant.for_any_shape())
+        general.compile_on_trust()
         is_large = self._rows.count * variant.heads * variant.depth > MOST_STEPWISE_WORK
-        kernel = general.compiled() if is_large else general.if_earned()
+        kernel = general.compiled() if is_large or reporting.strict else general.if_earned()
         start = time.perf_counter()
         if kernel:
             result = self._launch(kernel, self._words, inputs, constants)

@@ -28,7 +28,9 @@ def compiled(monkeypatch):
     monkeypatch.setattr(compile_budget, "operator_module", lambda v: variants.append(v) or build(v))
     monkeypatch.setattr(compile_budget, "KERNELS_ON_TRUST", 0)
     monkeypatch.setattr(compile_budget, "SHAPES_ON_TRUST", 2)
+    monkeypatch.setattr(compile_budget, "GENERAL_ON_TRUST", 0)
     monkeypatch.setattr(compile_budget, "_trusted", Counter())
+    monkeypatch.setattr(compile_budget, "_trusted_general", Counter())
     monkeypatch.setattr(compile_budget, "_compiled", deque())
     monkeypatch.setattr(plan, "slot_of", lru_cache(compile_budget.Slot))
     monkeypatch.setattr(plan, "time", Clock(0))
@@ -139,6 +141,17 @@ def test_a_stream_of_expressions_compiles_a_few_kernels(g, compiled, monkeypatch
     assert len(ag.report().to_dict()["operators"]) <= 17
 
 
+def test_new_expressions_get_kernels_but_new_exponents_only_a_few(g, compiled, monkeypatch):
+    monkeypatch.setattr(compile_budget, "GENERAL_ON_TRUST", 100)
+    monkeypatch.setattr(compile_budget, "LITERALS_ON_TRUST", 2)
+    x, operands = torch.rand(23, 4), (Operand("u", (4,), torch.float32),)
+    cases = [(("pow", X, ("lit", n + 0.25)), x ** (n + 0.25)) for n in range(9)]
+    for expr, messages in (*cases, (("neg", X), -x)):
+        op = describe(expr, operands, (4,), "v", "sum", (4,), torch.float32)
+        oracle.assert_close(execute(op, g, [x], (), None)[0], summed(g, messages))
+    assert [variant.computation.expr[0] for variant in compiled] == ["pow", "pow", "load", "neg"]
+
+
 def test_a_steady_shape_earns_its_own_kernel(g, compiled, monkeypatch):
     monkeypatch.setattr(plan, "time", Clock(0.01))
     x = torch.randn(23, 20)
@@ -152,6 +165,13 @@ def test_large_inputs_never_build_their_messages(g, monkeypatch):
     monkeypatch.setattr(plan, "stepwise", None)
     x = torch.randn(23, 20)
     oracle.assert_close(ag.gspmm(g, "copy", "sum", x), summed(g, x))
+
+
+def test_strict_mode_never_builds_messages(g, monkeypatch):
+    monkeypatch.setattr(plan, "stepwise", None)
+    x = torch.randn(23, 20)
+    with ag.patch(strict=True):
+        oracle.assert_close(ag.gspmm(g, "copy", "sum", x), summed(g, x))
 
 
 def test_kernels_are_freed_while_other_threads_run_theirs(g, compiled, monkeypatch):
