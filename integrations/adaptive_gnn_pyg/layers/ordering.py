@@ -31,16 +31,20 @@ def _cost_of_a_call(x: Tensor) -> int:
     return HOST_WORK if x.is_cuda and not (scope.active and scope.current()) else 0
 
 
-def projects_first(graph: Graph, x: Tensor, weight: Tensor, in_stock: bool) -> bool:
+def projects_first(
+    graph: Graph, x: Tensor, weight: Tensor, in_stock: bool, more_calls: int = 0
+) -> bool:
     """Depends on no history, since a checkpoint must take the same route when it runs again.
 
     Features that need no gradient are summed once, but their projection would be summed each way.
+    ``more_calls`` are the host's, which only projecting first needs.
     """
     outputs, inputs = weight.shape
     rows, fixed = graph.num_edges + 2 * graph.num_dst, _cost_of_a_call(x)
     summed_first, projected_first = rows * inputs + fixed, rows * outputs + fixed
     if torch.is_grad_enabled() and weight.requires_grad and not x.requires_grad:
         projected_first *= 2
+    projected_first += more_calls * fixed
     if in_stock:
         return projected_first <= _LEAST_GAIN * summed_first or not may_reorder(x, weight)
     return _LEAST_GAIN * projected_first < summed_first and may_reorder(x, weight)

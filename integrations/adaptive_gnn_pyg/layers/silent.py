@@ -17,6 +17,9 @@ from adaptive_gnn.replaying import scope
 from adaptive_gnn.streams import publish
 from adaptive_gnn.structure.ids import building
 
+CALLS = 2
+"""What the check costs the host of a GPU, in sums."""
+
 
 def _nodes(graph: Graph) -> Tensor:
     ids, key = graph._ids("u"), ("silent", graph.num_src)

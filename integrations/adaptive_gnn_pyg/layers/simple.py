@@ -150,7 +150,7 @@ def _with_root(
         and x is x_root
         and (is_saved_anyway or not wants_gradient((matrix,)))
         and weight is None  # signed weights may take differences, which TF32 would round away first
-        and projects_first(graph.graph, x, matrix, in_stock=False)
+        and projects_first(graph.graph, x, matrix, False, silent.CALLS * wants_gradient((matrix,)))
     ):
         projected = graph.run(_projected_with_root, reduce, x, matrix, bias, root_matrix)
         if projected is not None:
