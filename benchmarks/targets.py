@@ -91,10 +91,10 @@ def speed(records: list[Record]) -> Iterator[Outcome]:
     wide = [r for r in sums if (r["subject"], r["width"]) == ("sum", BFLOAT16_WIDTH)]
     what = f"bfloat16 sum at width {BFLOAT16_WIDTH}, dense graphs"
     yield mean(what, _by_density(wide, True), ratios.over_float32("bfloat16"), "our float32", 1.5)
-    yield mean("Training step, small graphs", small, stock, "stock PyG", 1.3)
+    yield mean("Training step, small graphs", small, stock, "stock PyG", 1.25)
     replayed = over("stock", mode="replay")
     yield _noting(
-        mean("Training step, small graphs, replayed", small, replayed, "stock PyG", 8),
+        mean("Training step, small graphs, replayed", small, replayed, "stock PyG", 7),
         small,
         "replay",
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
-from benchmarks import targets
+from benchmarks import revisions, targets
 from benchmarks.markdown import verdicts
 
 from . import jobs, models, overview
@@ -26,6 +26,7 @@ _REGIONS: dict[str, Callable[[Sources], str]] = {
     "large-graphs": models.large_graphs,
     "large-models": models.large_models,
     "small-models": models.small_models,
+    "revisions": lambda sources: revisions.table(sources.revisions),
     "operators": jobs.operators,
     "costs": models.costs,
     "overheads": models.overheads,

@@ -12,7 +12,7 @@ from benchmarks.ratios import Gap
 from benchmarks.suites import SUITES
 
 _FILES = ("results.jsonl", "results-dgl.jsonl", "results-sampling.jsonl")
-_PASSES = "results-passes.jsonl"
+_PASSES, _REVISIONS = "results-passes.jsonl", "results-revisions.jsonl"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Sources:
     gpu: list[Record]
     cpu: list[Record]
     passes: list[Record]
+    revisions: list[Record]
 
     @classmethod
     def read(cls, folder: Path) -> Sources:
@@ -40,9 +41,13 @@ class Sources:
         gpu = [
             r for r in gpu if r["suite"] not in SUITES or r["graph"] in SUITES[r["suite"]].graphs
         ]
-        lines = (folder / _PASSES).read_text().splitlines() if (folder / _PASSES).exists() else []
-        passes = [json.loads(line) for line in lines if line.strip()]
-        return cls(gpu + _missing(gpu) + _latest(census), cpu, passes)
+        gpu += _missing(gpu) + _latest(census)
+        return cls(gpu, cpu, _lines(folder / _PASSES), _lines(folder / _REVISIONS))
+
+
+def _lines(path: Path) -> list[Record]:
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [json.loads(line) for line in lines if line.strip()]
 
 
 def measured(records: list[Record]) -> list[Record]:
