@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.lazy.snapshots import snapshot
 from adaptive_gnn.ops import autograd, softmax_sum
 from adaptive_gnn.ops.expression import load
 from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
@@ -177,8 +176,7 @@ class Message(NamedTuple):
         needed = None if gradients is None else autograd.needed_in_backward(gradients, tensors)
         for place, term in enumerate(terms):
             if (needed is None or place in needed) and self._needs_copy(term):
-                copy = snapshot(term.tensor) if term.source == "e" else term.tensor.clone()
-                terms[place] = Term(copy, term.source, None)
+                terms[place] = Term(term.tensor.clone(), term.source, None)
         return self._replace(terms=tuple(terms))
 
     def presented(self, rows: Tensor) -> Tensor:

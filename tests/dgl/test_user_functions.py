@@ -401,7 +401,7 @@ def test_no_tensor_of_edges_by_width(device, name):
 
         step()
         sizes = sorted(allocations.sizes(step, x.device))
-        if (name, device) == ("GINEConv", "cuda"):  # the edge features are copied for backward
+        if name == "GINEConv":  # the edge features are copied for backward
             sizes.pop()
         assert sizes[-1] <= 8 * edges
     assert ag.report().fallbacks == 0

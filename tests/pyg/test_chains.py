@@ -85,7 +85,7 @@ def test_no_tensor_of_edges_by_width(device, name):
         return sorted(allocations.sizes(lambda: layer(*inputs).sum().backward(), edges.device))
 
     assert sizes()[-2] >= 4 * WIDTH * count
-    is_copied = device == "cuda" and LAYERS[name][1] == WIDTH  # the edge features, for backward
+    is_copied = LAYERS[name][1] == WIDTH  # the edge features, for backward
     with ag.patch(strict=True):
         assert sizes()[-2 if is_copied else -1] <= 8 * count
 

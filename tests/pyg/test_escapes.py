@@ -1,5 +1,6 @@
 """A lazy message that reaches code which knows nothing of it gives stock's results."""
 
+import ctypes
 import gc
 import weakref
 from collections.abc import Mapping
@@ -286,6 +287,23 @@ def test_edge_features_keep_sharing_their_memory(alias):
         return out, torch.as_tensor(shared)
 
     assert_same(run, x)
+
+
+@pytest.mark.parametrize("name", WITH_EDGE_FEATURES)
+def test_a_buffer_of_edge_features_keeps_its_address_and_may_grow(name):
+    (x, edges, _), layer = inputs(), WITH_EDGE_FEATURES[name]().double()
+    attr = randn(edges.shape[1], 6).detach()
+
+    def run():
+        address = (buffer := attr.clone()).data_ptr()
+        out = layer(x, edges, buffer)
+        ctypes.memset(address, 0, buffer.nbytes)
+        assert buffer.data_ptr() == address
+        again = layer(x, edges, grown := attr.clone())
+        grown.resize_(2 * len(attr), 6).fill_(1)
+        return out, again
+
+    assert_same(run, layer, x)
 
 
 def test_features_that_a_layer_without_its_projection_gathers(device):

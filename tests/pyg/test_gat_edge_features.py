@@ -109,6 +109,7 @@ def test_pairs(device, served):
         layer((few, x), back, attr)
 
 
-def test_no_tensor_of_edges_by_width():
+def test_no_tensor_is_wider_than_the_copy_of_the_edge_features():
     record = census.measure("GATConv", torch.device("cpu"))
-    assert (record["status"], record["fused"]) == ("ok", True)
+    assert record["status"] == "ok"
+    assert record["floats_per_edge"] <= record["width"] < record["stock_floats_per_edge"]

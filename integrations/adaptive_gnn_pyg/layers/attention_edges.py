@@ -9,7 +9,6 @@ from torch import Tensor
 from torch_geometric.utils import loop
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.lazy.snapshots import snapshot
 from adaptive_gnn.ops.attention import project
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.streams import publish
@@ -48,7 +47,7 @@ def edge_scores(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> T
     ):
         return linear(edge_features(layer, graph, edge_index, attr), matrix).unsqueeze(-1)
     if matrix.requires_grad and not _is_narrow(layer, attr):
-        attr = snapshot(attr)  # stock backward reads a copy too
+        attr = attr.clone()  # stock backward reads a copy too
     kept, ends = _without_loops(graph)
     if isinstance(layer.fill_value, str):
         fill = loop.scatter(attr, ends, 0, count + 1, layer.fill_value)[:count]
