@@ -1,5 +1,6 @@
 """Every convolution of PyG, patched against stock, in outputs and gradients."""
 
+import copy
 import inspect
 from types import SimpleNamespace
 
@@ -115,7 +116,7 @@ def inputs_on(device, dtype):
 
 
 def compare(name, device, dtype=torch.float64, **options):
-    args, kwargs, names = (FUSED | BUILT)[name]
+    args, kwargs, names = copy.deepcopy((FUSED | BUILT)[name])  # ``to`` converts modules in place
     layer = getattr(conv, name)(*args, **kwargs).to(device, dtype)
     given = inputs_on(device, dtype)
     leaves = [t for t in vars(given).values() if isinstance(t, torch.Tensor)]
