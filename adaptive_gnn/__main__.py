@@ -2,7 +2,7 @@
 
 import sys
 
-from adaptive_gnn.cli import main
+from adaptive_gnn.tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import availability
-from adaptive_gnn.ops.operator import FLOATS
+from adaptive_gnn.device import availability
+from adaptive_gnn.graph.survey import INDEX_DTYPES
+from adaptive_gnn.ir.operator import FLOATS
 from adaptive_gnn.reporting import Unsupported
-from adaptive_gnn.structure.survey import INDEX_DTYPES
 
 
 def _dense(value: object, name: str) -> Tensor:

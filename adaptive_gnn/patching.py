@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from adaptive_gnn import import_hook, reporting
-from adaptive_gnn.structure import cache
+from adaptive_gnn.graph import cache
 
 _INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg.seams", "dgl": "adaptive_gnn_dgl.seams"}
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``

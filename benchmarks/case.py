@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, GraphData, load_graph, synthetic_graph
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS, GraphData, load_graph, synthetic_graph
 
 T = TypeVar("T")
 Record = dict[str, Any]

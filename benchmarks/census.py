@@ -19,9 +19,9 @@ from torch.utils._pytree import tree_leaves
 from torch_geometric.nn import conv
 
 import adaptive_gnn as ag
-from adaptive_gnn.cli.arguments import device
-from adaptive_gnn.workloads.agreement import norm_error
-from adaptive_gnn.workloads.comparison import agree
+from adaptive_gnn.tools.cli.arguments import device
+from adaptive_gnn.tools.workloads.agreement import norm_error
+from adaptive_gnn.tools.workloads.comparison import agree
 from benchmarks import allocations, environment, results
 from benchmarks.case import Record
 

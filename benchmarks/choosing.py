@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS, DatasetError, find_graph
 from benchmarks.case import Case
 from benchmarks.sides import SIDES
 from benchmarks.suites import SUITES

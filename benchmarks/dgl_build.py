@@ -6,7 +6,7 @@ import importlib
 
 import torch
 
-from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.tools.workloads.framework import Framework
 from benchmarks import environment
 from benchmarks.case import Record
 

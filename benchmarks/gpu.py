@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from adaptive_gnn import availability
-from adaptive_gnn.selector.tuning import corpus
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
+from adaptive_gnn.device import availability
+from adaptive_gnn.tools.tuning import corpus
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
 
 
 def gpu_stopwatch() -> Stopwatch:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.datasets.batches import collate, sample
-from adaptive_gnn.workloads.task import Task, random_task
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.datasets.batches import collate, sample
+from adaptive_gnn.tools.workloads.task import Task, random_task
 
 _BATCHES = 4
 _GRAPHS_PER_BATCH = 128

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn.datasets.batches import expand_ranges
-from adaptive_gnn.workloads.agreement import row_error
+from adaptive_gnn.tools.datasets.batches import expand_ranges
+from adaptive_gnn.tools.workloads.agreement import row_error
 
 
 class SampledRows:

@@ -1,4 +1,4 @@
-"""Times patched steps for ``benchmarks.revisions``, with whichever checkout Python finds.
+"""Times patched steps for ``benchmarks.revisions``. Each checkout runs its own copy.
 
 It reads a JSON line, a case to get ready or ``null`` for one round of timing, and answers each.
 """
@@ -14,9 +14,9 @@ import sys
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.workloads.comparison import STEPS_TO_SETTLE
-from adaptive_gnn.workloads.contender import Contender
-from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE
+from adaptive_gnn.tools.workloads.contender import Contender
+from adaptive_gnn.tools.workloads.task import node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK
 from benchmarks import environment
 from benchmarks.case import Workbench

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from adaptive_gnn.cli.arguments import device, positive_float, positive_int
+from adaptive_gnn.tools.cli.arguments import device, positive_float, positive_int
 from benchmarks import environment, markdown, results
 from benchmarks.case import Case, Record
 from benchmarks.choosing import chosen_cases
@@ -23,13 +23,10 @@ _HERE = Path(__file__).resolve().parent
 
 
 def _start(checkout: Path, options: argparse.Namespace) -> subprocess.Popen[str]:
-    program = (
-        f"import runpy; runpy.run_path({str(_HERE / 'revision_worker.py')!r}, {{}}, '__main__')"
-    )
     path = [checkout, checkout / "integrations", *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = map(str, (options.device, options.scale, options.seconds))
     return subprocess.Popen(
-        [sys.executable, "-c", program, *settings],
+        [sys.executable, "-m", "benchmarks.revision_worker", *settings],
         cwd=checkout,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))},
         stdin=subprocess.PIPE,

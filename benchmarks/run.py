@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
-from adaptive_gnn.cli.arguments import device, positive_float, positive_int
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS
-from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.tools.cli.arguments import device, positive_float, positive_int
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
+from adaptive_gnn.tools.workloads.task import node_task
 from benchmarks import dgl_build, environment, precompile, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.choosing import chosen_cases

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from adaptive_gnn.workloads.framework import ATTENTION
+from adaptive_gnn.tools.workloads.framework import ATTENTION
 from benchmarks import ratios
 from benchmarks.case import Record
 from benchmarks.ratios import Figure, Gap, Ratio, Summary, over, speedup

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
-from adaptive_gnn.cpu import compile_budget
+from adaptive_gnn.backends.cpu import compile_budget
+from adaptive_gnn.device import devices
+from adaptive_gnn.graph import survey
 from adaptive_gnn.ops import columns, cuda_plans, winners
 from adaptive_gnn.ops.attention import plans, projection, rule
 from adaptive_gnn.sampling import on_gpu
-from adaptive_gnn.structure import survey
 from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
 from tests.support import emulator

@@ -13,8 +13,8 @@ from torch_geometric import loader, nn
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
-from adaptive_gnn import availability
-from adaptive_gnn.cli import doctor
+from adaptive_gnn.device import availability
+from adaptive_gnn.tools.cli import doctor
 from adaptive_gnn_pyg import bypass
 from cupy_kernels import diagnosis, runtime
 from cupy_kernels.errors import KernelError

@@ -27,7 +27,7 @@ for model in (GCN(8, 8, 2), GAT(8, 8, 2)):
     model.to(device)(x, edge_index).sum().backward()
 
 import adaptive_gnn
-from adaptive_gnn.cli import main
+from adaptive_gnn.tools.cli import main
 
 assert adaptive_gnn.report().accelerated > 0
 adaptive_gnn.unpatch()

@@ -42,7 +42,7 @@ ag.patch(strict=True)
 heavy = {"cupy", "numba", "llvmlite", "lightgbm", "torch_geometric"} & set(sys.modules)
 print(sorted(heavy), torch.cuda.is_initialized())
 sys.modules["cupy"] = sys.modules["cupy_backends"] = None
-from adaptive_gnn import availability
+from adaptive_gnn.device import availability
 print(availability.obstacle("cuda"), availability.obstacle("cpu"))
 from torch_geometric.nn import GCNConv
 GCNConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))

@@ -14,8 +14,9 @@ import torch
 import torch_geometric
 
 import adaptive_gnn as ag
-from adaptive_gnn import recognition, reporting
-from adaptive_gnn.fingerprints import NoSource, fingerprint
+from adaptive_gnn import reporting
+from adaptive_gnn.capture import recognition
+from adaptive_gnn.capture.fingerprints import NoSource, fingerprint
 from tests.support.record_seams import fingerprints
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 
 SHORTEST_SIDE = 512
 """With fewer outputs, copying the features takes as long as the product saves."""

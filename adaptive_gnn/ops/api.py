@@ -11,15 +11,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from adaptive_gnn import checks
-from adaptive_gnn.graph import Graph
+from adaptive_gnn.device.tracers import takes_custom_ops
+from adaptive_gnn.graph import Graph, cache
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops import refillable
 from adaptive_gnn.ops.autograd import apply, wants_gradient
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops.softmax import softmax
-from adaptive_gnn.ops.tracers import takes_custom_ops
 from adaptive_gnn.reporting import Unsupported
-from adaptive_gnn.structure import cache
 from cupy_kernels.schedule import Schedule, space
 
 _P = ParamSpec("_P")
@@ -38,7 +37,7 @@ def _eager(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_
     def guarded(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         if torch.compiler.is_dynamo_compiling():
             g = args[0] if args else kwargs.get("g")
-            if compiles and hasattr(g, "_handle") and takes_custom_ops():
+            if compiles and hasattr(g, "handle") and takes_custom_ops():
                 try:
                     return function(*args, **kwargs)
                 except (TypeError, ValueError):
@@ -123,7 +122,7 @@ def _run(
     left, right = _traits(lhs), () if rhs is None else _traits(rhs)
     key = (op, reduce, sides, type(schedule), left, right, torch.is_grad_enabled())
     try:
-        operator = g._checked_calls.get(key)
+        operator = g.checked_calls.get(key)
     except (AttributeError, TypeError):  # no graph, or an unhashable argument: the checks say which
         operator = None
     if operator is not None:
@@ -131,8 +130,8 @@ def _run(
     tensors = _checked(g, op, lhs, rhs, *sides, schedule)
     operator = _describe(op, reduce, tensors, sides)
     plain = left is not None and right is not None and tensors[0].dtype == tensors[-1].dtype
-    if plain and len(g._checked_calls) < _MAX_CHECKED_CALLS:
-        g._checked_calls[key] = operator
+    if plain and len(g.checked_calls) < _MAX_CHECKED_CALLS:
+        g.checked_calls[key] = operator
     return apply(operator, g, tensors, (), schedule)
 
 
@@ -151,14 +150,14 @@ def _checked(
     checks.choice(rhs_on, "rhs_on", _SIDES)
     if schedule is not None and not isinstance(schedule, Schedule):
         raise TypeError(f"schedule must come from adaptive_gnn.schedules(), got {schedule!r}")
-    left = checks.features(lhs, "lhs", g._size(lhs_on), _SIDES[lhs_on], g.device)
+    left = checks.features(lhs, "lhs", g.rows(lhs_on), _SIDES[lhs_on], g.device)
     if op == "copy":
         if rhs is not None:
             raise ValueError("op 'copy' takes lhs alone, but rhs was given")
         return (left,)
     if rhs is None:
         raise ValueError(f"op {op!r} needs rhs, got None")
-    right = checks.features(rhs, "rhs", g._size(rhs_on), _SIDES[rhs_on], g.device)
+    right = checks.features(rhs, "rhs", g.rows(rhs_on), _SIDES[rhs_on], g.device)
     if left.dtype != right.dtype and not torch.is_autocast_enabled(g.device.type):
         raise TypeError(
             f"lhs and rhs must have one dtype outside autocast, got {left.dtype} and {right.dtype}"

@@ -12,10 +12,10 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
-from adaptive_gnn import availability
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.operator import Gradient, Operator, accumulator
-from adaptive_gnn.ops.plain import execute_plain, split
+from adaptive_gnn.backends.plain import execute_plain, split
+from adaptive_gnn.device import availability
+from adaptive_gnn.ir.operator import Gradient, Operator, accumulator
+from adaptive_gnn.planning.dispatch import execute
 from cupy_kernels import runtime
 from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
@@ -144,7 +144,7 @@ class Apply(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
         op, graph, constants, schedule = ctx.call = call
         out, ties = execute(op, graph, tensors, constants, schedule)
-        saved = operands_to_save(op.gradients(graph._index_dtype), tensors)
+        saved = operands_to_save(op.gradients(graph.index_dtype), tensors)
         ctx.save_for_backward(*saved, ties, out if op.ties == "share" else None)
         ctx.set_materialize_grads(False)
         return out
@@ -157,13 +157,13 @@ class Apply(torch.autograd.Function):
         *available, ties, out = ctx.saved_tensors
         grad = grads[0]
         if op.reduce == "mean":
-            ids, rows = graph._ids(op.target), graph._size(op.target)
+            ids, rows = graph.ids(op.target), graph.rows(op.target)
             available += (grad, ids.inverse_degrees(rows, accumulator(op.dtype)))
         elif op.ties == "share":
             available += (grad.to(accumulator(op.dtype)) / ties, out.detach())
         else:
             available += (grad, ties)
-        gradients, wanted = op.gradients(graph._index_dtype), ctx.needs_input_grad[1:]
+        gradients, wanted = op.gradients(graph.index_dtype), ctx.needs_input_grad[1:]
         return None, *run_gradients(op, gradients, wanted, graph, available, constants, schedule)
 
 

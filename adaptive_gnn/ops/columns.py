@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import readable
+from adaptive_gnn.device import devices, scope
+from adaptive_gnn.ir.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.alignment import aligned
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
-from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
-from adaptive_gnn.ops.plan import readable
-from adaptive_gnn.replaying import scope
 from cupy_kernels import runtime
 from cupy_kernels.geometry import columns_geometry
 from cupy_kernels.source import columns_source

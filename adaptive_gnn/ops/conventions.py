@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.expression import ONE, derivative, leaky_relu, load, variants
+from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops import asking
-from adaptive_gnn.ops.expression import ONE, derivative, leaky_relu, load, variants
 from adaptive_gnn.ops.messages import primitive
-from adaptive_gnn.ops.operator import FLOATS, accumulator
 from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import evaluate
 

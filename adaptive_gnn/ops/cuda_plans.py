@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices, selector
-from adaptive_gnn.ops.lowering import Lowered, lower
-from adaptive_gnn.ops.operator import Operator, dtype_name
-from adaptive_gnn.ops.plan import Plan, Result, address_of, readable
-from adaptive_gnn.selector import rule
+from adaptive_gnn.backends.plan import Plan, Result, address_of, readable
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.lowering import Lowered, lower
+from adaptive_gnn.ir.operator import Operator, dtype_name
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector import rule
 from cupy_kernels import runtime
 from cupy_kernels.computation import TOTAL, Computation, Expr
 from cupy_kernels.geometry import operator_geometry
@@ -36,13 +37,13 @@ observers: list[Callable[[Operator, Graph, selector.Problem], None]] = []
 
 def _is_reused(op: Operator, graph: Graph, has_model: bool) -> bool:
     """The rule prepares a large graph at once, whereas a model can weigh what a new one needs."""
-    ids = graph._ids(row_side(op))
+    ids = graph.ids(row_side(op))
     if len(ids.calls) >= _MOST_COUNTED:
         ids.calls.clear()
     repeats = ids.calls[op] = ids.calls.get(op, 0) + 1
     ids.reused = (
-        graph._dst.reused
-        or (graph._src is not None and graph._src.reused)
+        graph.dst.reused
+        or (graph.src is not None and graph.src.reused)
         or (repeats > _REPEATS_THAT_SHOW_REUSE and sum(ids.calls.values()) > _CALLS_THAT_SHOW_REUSE)
         or graph.num_edges
         >= (EDGES_THAT_REPAY_AT_ONCE if has_model else rule.EDGES_WORTH_PREPARING)
@@ -59,30 +60,30 @@ def state_problem(
     op: Operator, lowered: Lowered, graph: Graph, reused: bool, with_profile: bool
 ) -> selector.Problem:
     side, per_edge = row_side(op), lowered.computation.per_edge
-    rows, cols = (graph._src, graph._dst) if side == "u" else (graph._dst, graph._src)
+    rows, cols = (graph.src, graph.dst) if side == "u" else (graph.dst, graph.src)
     assert rows is not None
     return selector.Problem(
         *lowered,
-        graph._size(side),
-        graph._size("v" if side == "u" else "u"),
+        graph.rows(side),
+        graph.rows("v" if side == "u" else "u"),
         graph.num_edges,
         rows.ascending,
         cols is not None and cols.ascending,
         rows.ascending if per_edge else reused or rows.is_sorted,
         reused or per_edge,
-        graph._profile(side) if with_profile and reused and not per_edge else None,
+        graph.profile(side) if with_profile and reused and not per_edge else None,
     )
 
 
 def plan_cuda(op: Operator, lowered: Lowered, graph: Graph, schedule: Schedule | None) -> Plan:
-    devices.current_stream(graph._device_index)
+    devices.current_stream(graph.device_index)
     per_edge = lowered.computation.per_edge
     deterministic = torch.are_deterministic_algorithms_enabled()
     lasting = True
     if schedule is None and deterministic:
         schedule = schedule_for_reuse(op, lowered, graph)
     elif schedule is None:
-        has_model = "once" in selector.for_device(graph._device_index).kinds
+        has_model = "once" in selector.for_device(graph.device_index).kinds
         lasting = per_edge or _is_reused(op, graph, has_model)
         schedule = _ask_selector(op, lowered, graph, lasting)
     elif deterministic and schedule.form == "edge" and not per_edge:
@@ -100,7 +101,7 @@ def schedule_for_reuse(op: Operator, lowered: Lowered, graph: Graph) -> Schedule
 
 
 def _ask_selector(op: Operator, lowered: Lowered, graph: Graph, reused: bool) -> Schedule:
-    chooser = selector.for_device(graph._device_index)
+    chooser = selector.for_device(graph.device_index)
     problem = state_problem(op, lowered, graph, reused, "reused" in chooser.kinds)
     schedule = chooser.choose(problem)
     for observer in observers:
@@ -131,15 +132,15 @@ class Walk(NamedTuple):
 
 def _walk(op: Operator, computation: Computation, graph: Graph, schedule: Schedule) -> Walk:
     side = row_side(op)
-    ids = graph._ids(side)
+    ids = graph.ids(side)
     offsets = order = cols = tasks = None
     if schedule.form == "row" and not computation.per_edge:
-        offsets, order = ids.offsets(graph._size(side)), ids.order()
-        tasks = graph._tasks(side, schedule.chunk, schedule.window)
+        offsets, order = ids.offsets(graph.rows(side)), ids.order()
+        tasks = graph.tasks(side, schedule.chunk, schedule.window)
         if computation.reads("col"):
-            cols = graph._sorted_neighbours(side)
+            cols = graph.sorted_neighbours(side)
     elif computation.reads("col"):
-        cols = graph._ids("u" if side == "v" else "v").values
+        cols = graph.ids("u" if side == "v" else "v").values
     arrays = (offsets, ids.values, cols, order, tasks)
     return Walk([*map(address_of, arrays)], arrays, None if tasks is None else tasks.shape[0])
 
@@ -159,19 +160,19 @@ class _Launcher:
     ) -> None:
         computation, heads, depth = lowered
         addresses, self._arrays, num_tasks = walk or _walk(op, computation, graph, schedule)
-        self._device, self._device_index = graph.device, graph._device_index
+        self._device, self._device_index = graph.device, graph.device_index
         self._kernel, vector, spelled, index = _kernel(
-            op, finish, schedule, graph._index_dtype, addresses[3] != 0, self._device_index
+            op, finish, schedule, graph.index_dtype, addresses[3] != 0, self._device_index
         )
-        sizes = (graph._size(row_side(op)), graph.num_edges, heads, depth)
+        sizes = (graph.rows(row_side(op)), graph.num_edges, heads, depth)
         self._blocks, words, self._scratch_bytes, self._counters = operator_geometry(
             computation, schedule, vector, index, *sizes, num_tasks
         )
         self._words = [*addresses, *words]
         self._num_constants = computation.num_constants
-        self._shape = (graph._size(op.target), *op.out_shape)
+        self._shape = (graph.rows(op.target), *op.out_shape)
         self._dtype = op.dtype
-        self._ties_dtype = None if op.ties == "none" else graph._index_dtype
+        self._ties_dtype = None if op.ties == "none" else graph.index_dtype
         self.label = (op.name, spelled)
         self.lasting = lasting
 
@@ -217,7 +218,7 @@ class _AtomicPlan(_Launcher):
         self._op = op
         self._real = getattr(torch, lowered.computation.real)
         if op.reduce != "sum":
-            degrees = graph._ids(op.target).degrees(self._shape[0])
+            degrees = graph.ids(op.target).degrees(self._shape[0])
             self._degrees = degrees.view(-1, *[1] * len(op.out_shape))
 
     def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:

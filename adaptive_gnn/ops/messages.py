@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.lowering import align
-from adaptive_gnn.ops.operator import Operator
+from adaptive_gnn.ir.lowering import align
+from adaptive_gnn.ir.operator import Operator
 from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import evaluate
 

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plain import all_messages
+from adaptive_gnn.backends.plan import Result
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.lowering import align, sum_features
-from adaptive_gnn.ops.operator import Operator, accumulator
-from adaptive_gnn.ops.plain import all_messages
-from adaptive_gnn.ops.plan import Result
+from adaptive_gnn.ir.lowering import align, sum_features
+from adaptive_gnn.ir.operator import Operator, accumulator
 from adaptive_gnn.reporting import Unsupported
 
 
@@ -26,7 +26,7 @@ class RawGraph(Graph):
         self, src: Tensor, dst: Tensor, num_src: int, num_dst: int, dropped: Tensor | None = None
     ) -> None:
         self.num_src, self.num_dst, self.num_edges = num_src, num_dst, len(dst)
-        self.device, self._index_dtype, self._plans = dst.device, torch.int64, {}
+        self.device, self.index_dtype, self.plans = dst.device, torch.int64, {}
         self._ends, self._dropped = {"u": src.long(), "v": dst.long()}, dropped
 
     def without_loops(self) -> RawGraph:
@@ -50,7 +50,7 @@ class RawGraph(Graph):
         return values.masked_fill(align(self._dropped, values.dim() - 1), fill)
 
     def _sum(self, values: Tensor, side: str) -> Tensor:
-        zeros = values.new_zeros((self._size(side), *values.shape[1:]))
+        zeros = values.new_zeros((self.rows(side), *values.shape[1:]))
         return zeros.index_add_(0, self._ends[side], self._filled(values, 0))
 
     def reduced(self, values: Tensor, side: str, reduce: str) -> Tensor:
@@ -63,7 +63,7 @@ class RawGraph(Graph):
             return out
         spread = align(self._ends[side], rank).expand_as(values)
         values = self._filled(values, -torch.inf if reduce == "max" else torch.inf)
-        out = values.new_zeros((self._size(side), *values.shape[1:]))
+        out = values.new_zeros((self.rows(side), *values.shape[1:]))
         return out.scatter_reduce_(0, spread, values, f"a{reduce}", include_self=False)
 
     def _extreme(self, op: Operator, messages: Tensor) -> Result:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices, reporting
-from adaptive_gnn.ops.operator import accumulator
+from adaptive_gnn import reporting
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.raw import RawGraph
 
 

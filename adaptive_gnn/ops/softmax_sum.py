@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, Operator, accumulator, describe
 from adaptive_gnn.ops import autograd, softmax
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
+from adaptive_gnn.planning.dispatch import execute
 from cupy_kernels.computation import Expr
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.lowering import align, sum_features
-from adaptive_gnn.ops.operator import Operator
-from adaptive_gnn.ops.plain import all_messages
-from adaptive_gnn.ops.plan import Result
+from adaptive_gnn.backends.plain import all_messages
+from adaptive_gnn.backends.plan import Result
+from adaptive_gnn.ir.lowering import align, sum_features
+from adaptive_gnn.ir.operator import Operator
 from cupy_kernels.computation import nodes
 from cupy_kernels.definitions import TRANSCENDENTAL, steps
 
@@ -29,15 +29,15 @@ def can_replace(op: Operator) -> bool:
 def execute(
     op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: tuple[float, ...]
 ) -> Result:
-    out = all_messages(op, graph, lambda side: graph._ids(side).values, tensors, constants, op.real)
+    out = all_messages(op, graph, lambda side: graph.ids(side).values, tensors, constants, op.real)
     ties = None
     if op.target != "e":
-        rows = align(graph._ids(op.target).values.long(), len(op.shape)).expand_as(messages := out)
-        out = messages.new_zeros(graph._size(op.target), *op.shape)
+        rows = align(graph.ids(op.target).values.long(), len(op.shape)).expand_as(messages := out)
+        out = messages.new_zeros(graph.rows(op.target), *op.shape)
         reduce = f"a{op.reduce}" if op.is_extreme else op.reduce
         out.scatter_reduce_(0, rows, messages, reduce, include_self=False)
         if op.ties != "none":
-            ties = _ties(op, rows, messages, out).to(graph._index_dtype)
+            ties = _ties(op, rows, messages, out).to(graph.index_dtype)
     return sum_features(out, op).contiguous(), ties
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from adaptive_gnn.graph.pairs import Pairs
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, describe
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.convolution import convolve
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, describe
-from adaptive_gnn.structure.pairs import Pairs
 
 
 def transform_neighbours(

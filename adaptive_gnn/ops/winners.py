@@ -11,11 +11,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import address_of, readable
+from adaptive_gnn.device import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.operator import accumulator, dtype_name
 from adaptive_gnn.ops.autograd import needs_general_route
-from adaptive_gnn.ops.operator import accumulator, dtype_name
-from adaptive_gnn.ops.plan import address_of, readable
 from cupy_kernels import runtime
 from cupy_kernels.geometry import winners_blocks
 from cupy_kernels.source import winners_source
@@ -33,10 +33,10 @@ def _launch(
     name: str, graph: Graph, values: Tensor, winners: Tensor | None, totals: Tensor | None = None
 ) -> None:
     if count := values.numel():
-        device, ends = graph._device_index, None if totals is None else graph._ids("u").values
+        device, ends = graph.device_index, None if totals is None else graph.ids("u").values
         words = [*map(address_of, (values, winners, ends, totals))]
         words += count, count // values.shape[0], graph.num_edges
-        launch = kernel(name, values.dtype, graph._index_dtype, device)
+        launch = kernel(name, values.dtype, graph.index_dtype, device)
         blocks = winners_blocks(name, count)
         devices.launch(launch, device, blocks, devices.current_stream(device), words)
 
@@ -69,9 +69,9 @@ def route(graph: Graph, grad: Tensor, winners: Tensor) -> Tensor:
     """Adds each element of ``grad`` to the row of its winner's source. Not differentiable."""
     real, winners = accumulator(grad.dtype), winners.contiguous()
     if devices.is_on_host(grad):
-        from adaptive_gnn.cpu import routing
+        from adaptive_gnn.backends.cpu import routing
 
-        values, ends = readable(grad.to(real), 1), graph._ids("u").values
+        values, ends = readable(grad.to(real), 1), graph.ids("u").values
         return routing.route(values, winners, ends, graph.num_src).to(grad.dtype)
     totals = grad.new_zeros((graph.num_src, *grad.shape[1:]), dtype=real)
     _launch("route", graph, readable(grad, 1), winners, totals)

@@ -17,8 +17,8 @@ from typing import Any
 
 import torch
 
+from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons
-from adaptive_gnn.replaying.scope import Obstructed
 
 _CLASHES = re.compile(
     "rand|normal|uniform|dropout|bernoulli|multinomial|poisson|exponential|geometric|cauchy|"

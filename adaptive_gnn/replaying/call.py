@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, stores, trees
+from adaptive_gnn.device import scope
+from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, stores, trees
 from adaptive_gnn.replaying.reach import Reach, location
-from adaptive_gnn.replaying.scope import Scope
 from adaptive_gnn.replaying.state import Assignment, State
 from adaptive_gnn.replaying.watch import Watch
 
@@ -98,7 +99,7 @@ class Run:
         if len(self.watch.devices) != 1:
             self.note(reasons.SEVERAL_DEVICES if self.watch.devices else reasons.NO_WORK)
         if any(pin.storage in self.watch.written for pin in self.scope.pins.values()):
-            self.note(reasons.VOLATILE_INDEX)
+            self.note(scope.VOLATILE_INDEX)
         if self.reach.doubt:
             self.note(self.reach.doubt)
         return result

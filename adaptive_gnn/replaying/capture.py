@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device.scope import Obstructed
+from adaptive_gnn.graph.frozen import arrays_in
 from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.pins import Pins
-from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
-from adaptive_gnn.structure.frozen import arrays_in
 
 _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
 

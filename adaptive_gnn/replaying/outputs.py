@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results, trees
 from adaptive_gnn.replaying.call import Call
-from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
 from adaptive_gnn.replaying.watch import Watch
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from adaptive_gnn.replaying.scope import Pin
-from adaptive_gnn.structure.content import Reading
+from adaptive_gnn.device.scope import Pin
+from adaptive_gnn.graph.content import Reading
 
 
 class Pins:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.structure.ids import out_of_bounds
+from adaptive_gnn.graph.ids import out_of_bounds
 
 _aten = torch.ops.aten
 INDEXING = frozenset(

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.replaying import mentions, modes, native, reasons, stores
 from adaptive_gnn.replaying.origins import FRAMEWORKS, HELPERS, LAUNCHERS, OURS, is_library, package
 from cupy_kernels import runtime

@@ -65,10 +65,6 @@ SHORT_LIVED = (
     "use fewer shapes and settings"
 )
 
-NEW_STRUCTURE = "the graph is new or edited on every call; build it once, outside the step"
-VOLATILE_INDEX = (
-    "our kernels need an index that is new or edited on every call; pass the same tensor each time"
-)
 
 OLD_GRADIENTS = (
     "the step uses a .grad that is a new tensor on each call; clear the gradients inside the "

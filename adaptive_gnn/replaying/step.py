@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, scope, trees
+from adaptive_gnn.device import scope
+from adaptive_gnn.graph import cache
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.trial import Trial
-from adaptive_gnn.structure import cache
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.reach import Reach
-from adaptive_gnn.replaying.scope import Obstructed
 from adaptive_gnn.replaying.state import State
 
 _MAX_REHEARSALS, _MAX_OBSTRUCTED = 6, 2

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
 from adaptive_gnn.replaying.reach import Reach, location
-from adaptive_gnn.replaying.scope import Scope
 
 _aten = torch.ops.aten
 _READS = (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero, _aten.equal, _aten.allclose)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.ids import building
+from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
-from adaptive_gnn.structure.survey import survey
 
 _of_graphs: WeakKeyDictionary[Graph, dict[str, Adjacency]] = WeakKeyDictionary()
 
@@ -45,10 +45,10 @@ class Adjacency:
         kept = _of_graphs.setdefault(graph, {})
         if direction not in kept:
             side, other = ("v", "u") if direction == "in" else ("u", "v")
-            ids = graph._ids(side)
-            arrays = ids.offsets(graph._size(side)), graph._sorted_neighbours(side), ids.order()
+            ids = graph.ids(side)
+            arrays = ids.offsets(graph.rows(side)), graph.sorted_neighbours(side), ids.order()
             with building(ids.values):
-                kept.setdefault(direction, cls(*arrays, graph._size(other)).published())
+                kept.setdefault(direction, cls(*arrays, graph.rows(other)).published())
         return kept[direction]
 
     @classmethod

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 
 
 @cache

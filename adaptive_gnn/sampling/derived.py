@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn.structure.content import Reading
+from adaptive_gnn.graph.content import Reading
 
 Value = TypeVar("Value")
 

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key, make_key, permutation
 from adaptive_gnn.sampling.sharing import InTurn, process_lock
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 
 Batch = TypeVar("Batch")
 

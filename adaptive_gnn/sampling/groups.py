@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.graph.ids import out_of_bounds
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
@@ -20,7 +21,6 @@ from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
-from adaptive_gnn.structure.ids import out_of_bounds
 
 _BYTES_PER_EDGE = 64
 """A generous figure for an edge's three ids, its node, its share of the table, and scratch."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import WeightProfile, Weights

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.cpu import memory, picks, relabel, scans, variates, walks, weight_tables
-from adaptive_gnn.cpu.draws import ALGORITHMS, Array, Bias, Lists
-from adaptive_gnn.cpu.pool import run_ranges
+from adaptive_gnn.device.host import memory
+from adaptive_gnn.device.host.pool import run_ranges
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.host import picks, relabel, scans, variates, walks, weight_tables
+from adaptive_gnn.sampling.host.draws import ALGORITHMS, Array, Bias, Lists
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier, Hop, Leg, Spans

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
-from adaptive_gnn.ops.operator import dtype_name
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import LANES
 from adaptive_gnn.sampling.randomness import Key

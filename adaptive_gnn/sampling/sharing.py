@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
-from adaptive_gnn.streams import publish, share
+from adaptive_gnn.device import devices
+from adaptive_gnn.device.streams import publish, share
 
 Item = TypeVar("Item")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
-from adaptive_gnn.structure.ids import building
 
 
 class Timeline:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 
 _SAMPLED = 256
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from statistics import fmean, median
 
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS
-from adaptive_gnn.workloads.framework import MODELS
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
+from adaptive_gnn.tools.workloads.framework import MODELS
 from benchmarks import ratios
 from benchmarks.case import Record
 from benchmarks.markdown import Row, number, table

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from adaptive_gnn.workloads.framework import ATTENTION
+from adaptive_gnn.tools.workloads.framework import ATTENTION
 from benchmarks import results
 from benchmarks.case import Record
 from benchmarks.markdown import number, table

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from adaptive_gnn.workloads.framework import MODELS
+from adaptive_gnn.tools.workloads.framework import MODELS
 from benchmarks.case import Record
 from benchmarks.ratios import PEERS, Ratio, Summary, over, speedup
 from benchmarks.suites import SUITES

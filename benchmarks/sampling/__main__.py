@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from adaptive_gnn.planning.selector.locations import shipped_name
 from adaptive_gnn.sampling.selection import choice
 from adaptive_gnn.sampling.selection.model import write_model
-from adaptive_gnn.selector.locations import shipped_name
 from benchmarks.gpu import gpu_stopwatch, real_graphs
 from benchmarks.sampling import collection, report, timings, training
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.selector.tuning.corpus import Recipe
+from adaptive_gnn.tools.tuning.corpus import Recipe
 from benchmarks.sampling.reference import Reference
 
 PLAN = (

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from adaptive_gnn.selector.tuning import corpus
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
+from adaptive_gnn.tools.tuning import corpus
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
 from benchmarks.sampling import timings
 from benchmarks.sampling.cases import PLAN, Subject
 from benchmarks.sampling.laboratory import Laboratory

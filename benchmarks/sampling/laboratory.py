@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import torch
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.methods import Method, Problem, describe, valid_methods
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Leg, Spans
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
-from adaptive_gnn.selector.tuning.timings import versions
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
+from adaptive_gnn.tools.tuning.timings import versions
 from benchmarks.sampling.cases import Case
 from benchmarks.sampling.reference import WrongSample
 from benchmarks.sampling.timings import Measurement

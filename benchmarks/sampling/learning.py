@@ -17,7 +17,7 @@ from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets import GraphData
+from adaptive_gnn.tools.datasets import GraphData
 from benchmarks.sampling import layers
 from benchmarks.sampling.reference import Layer, Reference
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.agreement import row_error
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.agreement import row_error
 from benchmarks.case import Record, Workbench
 from benchmarks.sampling import layers, stock_dgl
 from benchmarks.sampling.reference import Layer, Reference, require

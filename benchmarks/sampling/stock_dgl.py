@@ -14,7 +14,7 @@ import torch
 from dgl.nn import SAGEConv
 from torch import Tensor, nn
 
-from adaptive_gnn.datasets import GraphData
+from adaptive_gnn.tools.datasets import GraphData
 
 
 def graph(data: GraphData) -> Any:

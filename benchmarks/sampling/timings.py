@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adaptive_gnn.devices import Gpu
+from adaptive_gnn.device.devices import Gpu
+from adaptive_gnn.planning.selector import records
 from adaptive_gnn.sampling.methods import Method, Problem
 from adaptive_gnn.sampling.selection.features import MOST_USES
 from adaptive_gnn.sampling.weights import WeightProfile
-from adaptive_gnn.selector import records
 
 _FORMAT = 1
 _USES = (1, 4, 16, 128, MOST_USES)

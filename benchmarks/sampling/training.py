@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from adaptive_gnn.planning.selector.table import Table
 from adaptive_gnn.sampling.selection.features import LAYOUT, fill, likeness
 from adaptive_gnn.sampling.selection.model import Model
-from adaptive_gnn.selector.table import Table
-from adaptive_gnn.selector.tuning import boosting
+from adaptive_gnn.tools.tuning import boosting
 from benchmarks.sampling.timings import Measurement
 from benchmarks.selector.folds import family_groups
 

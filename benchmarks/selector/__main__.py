@@ -14,18 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptive_gnn import devices
-from adaptive_gnn.selector import locations, rule
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.model import write_model
-from adaptive_gnn.selector.problem import Problem
-from adaptive_gnn.selector.thrift import Thrift
-from adaptive_gnn.selector.tuning import corpus, timings, training
-from adaptive_gnn.selector.tuning.case import Case
-from adaptive_gnn.selector.tuning.laboratory import COLLECTING, HISTORIES, THOROUGH, Laboratory
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
-from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
-from adaptive_gnn.selector.tuning.timings import Measurement
+from adaptive_gnn.device import devices
+from adaptive_gnn.planning.selector import locations, rule
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.compile_budget import CompileBudget
+from adaptive_gnn.planning.selector.model import write_model
+from adaptive_gnn.planning.selector.problem import Problem
+from adaptive_gnn.tools.tuning import corpus, timings, training
+from adaptive_gnn.tools.tuning.case import Case
+from adaptive_gnn.tools.tuning.laboratory import COLLECTING, HISTORIES, THOROUGH, Laboratory
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
+from adaptive_gnn.tools.tuning.subjects import Subject, draw_subject
+from adaptive_gnn.tools.tuning.timings import Measurement
 from benchmarks.gpu import gpu_stopwatch, real_graphs
 from benchmarks.selector import contenders, folds, latency, picture, report
 from benchmarks.selector.pantry import Pantry
@@ -144,15 +144,15 @@ def evaluate(options: argparse.Namespace) -> int:
     """Race the held-out models, the rule and fixed schedules against the best, into OUT."""
     stopwatch, recipes, measurements = gpu_stopwatch(), _recipes(options), _read(options.timings)
     models = folds.held_out_models(measurements, options.models)
-    singles, thrift = contenders.single_schedules(measurements), Thrift()
+    singles, compile_budget = contenders.single_schedules(measurements), CompileBudget()
     gpu = devices.describe(stopwatch.device.index)
     if gpu not in {m.gpu for m in measurements}:
         print(f"The timings are not from this GPU, {gpu.name}.", flush=True)
 
     def choices(family: str, problem: Problem) -> dict[str, Schedule]:
         model = models[family].best(problem, gpu)
-        dispatched = thrift.choose(models[family], problem, gpu)
-        thrift.note(problem, dispatched)
+        dispatched = compile_budget.choose(models[family], problem, gpu)
+        compile_budget.note(problem, dispatched)
         others = {"rule": rule.choose(problem), **singles[problem.kind], **contenders.BASIC}
         return {"model": model, "dispatch": dispatched, **others}
 

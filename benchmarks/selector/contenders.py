@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from adaptive_gnn.selector.problem import KINDS
-from adaptive_gnn.selector.tuning.timings import Measurement
+from adaptive_gnn.planning.selector.problem import KINDS
+from adaptive_gnn.tools.tuning.timings import Measurement
 from cupy_kernels.schedule import Schedule
 
 BASIC = {

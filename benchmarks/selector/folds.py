@@ -10,12 +10,12 @@ from pathlib import Path
 
 import xxhash
 
-from adaptive_gnn import selector
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.model import Model, read_model, write_model
-from adaptive_gnn.selector.tuning import corpus, training
-from adaptive_gnn.selector.tuning.subjects import Subject, draw_subject
-from adaptive_gnn.selector.tuning.timings import Measurement
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.model import Model, read_model, write_model
+from adaptive_gnn.tools.tuning import corpus, training
+from adaptive_gnn.tools.tuning.subjects import Subject, draw_subject
+from adaptive_gnn.tools.tuning.timings import Measurement
 
 FOLDS = 4
 UNSEEN_SUBJECT = "gated"

@@ -10,10 +10,10 @@ from pathlib import Path
 from timeit import timeit
 from unittest import mock
 
-from adaptive_gnn.devices import Gpu
-from adaptive_gnn.selector import locations
-from adaptive_gnn.selector.choice import Selector
-from adaptive_gnn.selector.problem import Problem
+from adaptive_gnn.device.devices import Gpu
+from adaptive_gnn.planning.selector import locations
+from adaptive_gnn.planning.selector.choice import Selector
+from adaptive_gnn.planning.selector.problem import Problem
 from cupy_kernels.disk_cache import publish
 
 _REPEATS = 200

@@ -15,9 +15,9 @@ from multiprocessing.pool import AsyncResult
 import torch
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.selector.tuning.case import Case
-from adaptive_gnn.selector.tuning.kernels import compile_to_disk, searched_schedules
-from adaptive_gnn.selector.tuning.subjects import Subject
+from adaptive_gnn.tools.tuning.case import Case
+from adaptive_gnn.tools.tuning.kernels import compile_to_disk, searched_schedules
+from adaptive_gnn.tools.tuning.subjects import Subject
 from cupy_kernels.schedule import Schedule
 from cupy_kernels.source import Source
 

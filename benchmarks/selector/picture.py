@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptive_gnn.selector.features import NAMES, problem_features
-from adaptive_gnn.selector.tuning.timings import Measurement
+from adaptive_gnn.planning.selector.features import NAMES, problem_features
+from adaptive_gnn.tools.tuning.timings import Measurement
 
 _FEWEST_EDGES = 2**17
 """Below this, a launch takes longer than the work, and the winner is chance."""

@@ -8,8 +8,8 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from adaptive_gnn.selector.problem import KINDS
-from adaptive_gnn.selector.tuning.timings import Measurement
+from adaptive_gnn.planning.selector.problem import KINDS
+from adaptive_gnn.tools.tuning.timings import Measurement
 from benchmarks.selector.contenders import BASIC, SINGLES
 from benchmarks.selector.folds import GENERATED, UNSEEN_SUBJECT
 

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.framework import WITH_LOOPS
-from adaptive_gnn.workloads.task import Task, node_task
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.framework import WITH_LOOPS
+from adaptive_gnn.tools.workloads.task import Task, node_task
 from benchmarks import dgl_build
 from benchmarks.case import Case, Workbench
 

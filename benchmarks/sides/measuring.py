@@ -14,14 +14,14 @@ from torch import Tensor
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
-from adaptive_gnn.workloads.agreement import norm_error, row_error
-from adaptive_gnn.workloads.comparison import STEPS_TO_SETTLE, agree
-from adaptive_gnn.workloads.contender import INFERENCE_SHARE
-from adaptive_gnn.workloads.framework import ATTENTION
-from adaptive_gnn.workloads.memory import MemoryMeter
-from adaptive_gnn.workloads.task import node_task
-from adaptive_gnn.workloads.timing import Timing, repeat_for, time_once
-from adaptive_gnn.workloads.trainer import Trainer
+from adaptive_gnn.tools.workloads.agreement import norm_error, row_error
+from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE, agree
+from adaptive_gnn.tools.workloads.contender import INFERENCE_SHARE
+from adaptive_gnn.tools.workloads.framework import ATTENTION
+from adaptive_gnn.tools.workloads.memory import MemoryMeter
+from adaptive_gnn.tools.workloads.task import node_task
+from adaptive_gnn.tools.workloads.timing import Timing, repeat_for, time_once
+from adaptive_gnn.tools.workloads.trainer import Trainer
 from adaptive_gnn_pyg.workloads import FRAMEWORK
 from benchmarks import allocations, dgl_build, environment, results, too_large
 from benchmarks.case import Case, Record, Workbench

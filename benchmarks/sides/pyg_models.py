@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_remaining_self_loops, remove_self_loops
 
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.framework import ATTENTION, WITH_LOOPS
-from adaptive_gnn.workloads.task import Task, node_task
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.framework import ATTENTION, WITH_LOOPS
+from adaptive_gnn.tools.workloads.task import Task, node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK
 from adaptive_gnn_pyg.workloads.models import Model
 from benchmarks.case import Case, Workbench

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 import adaptive_gnn as ag
-from adaptive_gnn.workloads.framework import MODELS, Framework
-from adaptive_gnn.workloads.task import Task
+from adaptive_gnn.tools.workloads.framework import MODELS, Framework
+from adaptive_gnn.tools.workloads.task import Task
 from benchmarks.case import Case, Workbench
 
 Named = dict[str, Tensor]

@@ -12,8 +12,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import adaptive_gnn as ag
-from adaptive_gnn.cli.arguments import device, positive_float
 from adaptive_gnn.storage.sizes import parse_size
+from adaptive_gnn.tools.cli.arguments import device, positive_float
 from benchmarks.storage import report, steps
 from benchmarks.storage.dataset import Dataset
 

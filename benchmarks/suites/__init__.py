@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS
-from adaptive_gnn.workloads.framework import MODELS
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
+from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Suite
 

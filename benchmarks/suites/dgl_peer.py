@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.agreement import row_error
-from adaptive_gnn.workloads.timing import time_once
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.agreement import row_error
+from adaptive_gnn.tools.workloads.timing import time_once
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.dgl_build import framework, peer, versions
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from adaptive_gnn.workloads.comparison import Comparison, compare
-from adaptive_gnn.workloads.framework import Framework
-from adaptive_gnn.workloads.task import Task, node_task
+from adaptive_gnn.tools.workloads.comparison import Comparison, compare
+from adaptive_gnn.tools.workloads.framework import Framework
+from adaptive_gnn.tools.workloads.task import Task, node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks import results
 from benchmarks.case import Case, Record, Workbench

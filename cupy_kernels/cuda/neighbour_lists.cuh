@@ -1,4 +1,4 @@
-// One draw from a neighbour list, by each algorithm. The twin is adaptive_gnn/cpu/draws.py.
+// One draw from a neighbour list, by each algorithm. The twin is sampling/host/draws.py.
 
 constexpr bool WEIGHTED = ALGORITHM != Algorithm::floyd;
 

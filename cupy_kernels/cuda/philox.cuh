@@ -1,4 +1,4 @@
-// Philox4x32-10 (Salmon et al., 2011). adaptive_gnn/cpu/philox.py gives the same bits.
+// Philox4x32-10 (Salmon et al., 2011). adaptive_gnn/sampling/host/philox.py gives the same bits.
 
 struct Key {
   u64 seed;

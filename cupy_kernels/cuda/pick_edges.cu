@@ -1,5 +1,5 @@
 // A team picks the positions of one frontier entry's edges. What it picks, and in which order,
-// does not depend on its size. The twin is adaptive_gnn/cpu/picks.py.
+// does not depend on its size. The twin is adaptive_gnn/sampling/host/picks.py.
 
 constexpr double NEVER = 1e300;
 

@@ -1,5 +1,5 @@
 // Reads the neighbour lists of a frontier where they lie, a warp for each entry. The tables have a
-// slot for each mini-batch and neighbour. The twin is adaptive_gnn/cpu/scans.py.
+// slot for each mini-batch and neighbour. The twin is adaptive_gnn/sampling/host/scans.py.
 
 struct Args {
   const Index *offsets, *neighbours;

@@ -1,5 +1,5 @@
 // A thread for each walker. A warp collects TILE steps in shared memory and writes them row by
-// row, so that the walker-major result is stored in runs. The twin is adaptive_gnn/cpu/walks.py.
+// row, so that the walker-major result is stored in runs. The twin is sampling/host/walks.py.
 
 constexpr int TILE = 16;
 

@@ -1,6 +1,6 @@
 // Builds the tables for weighted draws with a thread for each edge, so hubs need no special care.
 // Weights become whole numbers of tickets, whose sums are exact in any order. The host turns each
-// kernel's counts into running totals. The twin is adaptive_gnn/cpu/weight_tables.py.
+// kernel's counts into running totals. The twin is adaptive_gnn/sampling/host/weight_tables.py.
 
 struct Args {
   const Index *offsets, *neighbours, *rows;

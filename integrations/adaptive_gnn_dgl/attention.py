@@ -12,15 +12,15 @@ import torch
 from dgl.nn.pytorch import conv
 from torch import Tensor, nn
 
-from adaptive_gnn import devices
-from adaptive_gnn.module_hooks import has_module_hooks
+from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
 from adaptive_gnn.ops.attention import description as forms
 from adaptive_gnn.ops.attention.packed import packed, side_by_side
 from adaptive_gnn.ops.attention.running import Operands
 from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.columns import linear
-from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import Shortcut, module

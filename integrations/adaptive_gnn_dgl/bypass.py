@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device import scope
+from adaptive_gnn.device.checkpointing import saved_tensor_hooks
 from adaptive_gnn.ops.autograd import wants_gradient
-from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
-from adaptive_gnn.replaying import scope
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import Relation

@@ -10,8 +10,8 @@ from dgl.base import ALL, is_all
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Relation, relation_of
@@ -44,7 +44,7 @@ def _all_degrees(original: Callable[..., Tensor], g: Any, side: str, etype: Any)
         if bypass.takes(relation, on_cpu=bypass.PLAIN_SUM_EDGES) or _is_listed(g, relation, side):
             counts = original(g, ALL, etype)
         else:
-            counts = relation.graph._ids(side).degrees(relation.rows[side])
+            counts = relation.graph.ids(side).degrees(relation.rows[side])
         with building(counts):
             relation.degrees[side] = publish(counts.to(g.idtype))
     return relation.degrees[side].clone()

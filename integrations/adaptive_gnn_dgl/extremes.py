@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import Result
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operator, describe
 from adaptive_gnn.ops import autograd, winners
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operator, describe
-from adaptive_gnn.ops.plan import Result
+from adaptive_gnn.planning.dispatch import execute
 from adaptive_gnn_dgl.messages import Chain, Message
 
 IDENTITIES = {"max": -math.inf, "min": math.inf}
@@ -82,7 +82,7 @@ def extreme(
     """The ``empty_rows`` are infinite. With None, they and all other infinities are zeros."""
     if autograd.wants_gradient(message.tensors):
         op = message.operator(reduce, "first")
-        call = (op, graph, empty_rows, message.constants, message.gradients(op, graph._index_dtype))
+        call = (op, graph, empty_rows, message.constants, message.gradients(op, graph.index_dtype))
         out: Tensor = _apply(call, *message.tensors)
         return out
     op = message.operator(reduce)

@@ -11,11 +11,11 @@ from dgl import ops
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import building
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops.autograd import apply
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import Relation, relation_of

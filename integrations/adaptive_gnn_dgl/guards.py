@@ -10,7 +10,7 @@ from dgl import DGLError, convert
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
-from adaptive_gnn.structure.ids import out_of_bounds
+from adaptive_gnn.graph.ids import out_of_bounds
 from adaptive_gnn_dgl.replacing import Seam, module
 
 _FEW = 128

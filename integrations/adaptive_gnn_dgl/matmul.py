@@ -11,10 +11,10 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.ops import refillable
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.ids import Ids, building
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import check_range

@@ -9,10 +9,10 @@ import torch
 from dgl import DGLError
 from torch import Tensor
 
-from adaptive_gnn.lazy import message as lazy
+from adaptive_gnn.capture.lazy import message as lazy
+from adaptive_gnn.ir.expression import ZERO, load
+from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
 from adaptive_gnn.ops.autograd import Constants, Gradients, wants_gradient
-from adaptive_gnn.ops.expression import ZERO, load
-from adaptive_gnn.ops.operator import Operand, Operator, Shape, describe
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.relations import Relation
 

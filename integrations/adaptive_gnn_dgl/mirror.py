@@ -49,7 +49,7 @@ def _edges(
     if device is None or order != "eid" or operands.obstacle(device):
         return tuple(original(gidx, etype, order))
     graph, dtype = relation_of(gidx, int(etype)).graph, getattr(torch, gidx.dtype)
-    src, dst = (graph._ids(side).values.to(dtype, copy=True) for side in "uv")
+    src, dst = (graph.ids(side).values.to(dtype, copy=True) for side in "uv")
     return src, dst, torch.arange(graph.num_edges, dtype=dtype, device=device)
 
 

@@ -9,10 +9,11 @@ from dgl import DGLError
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from adaptive_gnn import availability, reporting
-from adaptive_gnn.lazy.tensor import Lazy
-from adaptive_gnn.ops.operator import FLOATS
-from adaptive_gnn.structure.survey import INDEX_DTYPES
+from adaptive_gnn import reporting
+from adaptive_gnn.capture.lazy.tensor import Lazy
+from adaptive_gnn.device import availability
+from adaptive_gnn.graph.survey import INDEX_DTYPES
+from adaptive_gnn.ir.operator import FLOATS
 from adaptive_gnn_dgl.relations import Relation
 from adaptive_gnn_dgl.replacing import Declined
 

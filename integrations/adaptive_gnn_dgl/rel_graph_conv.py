@@ -9,13 +9,13 @@ import torch
 from dgl.nn.pytorch import TypedLinear, conv
 from torch import Tensor
 
-from adaptive_gnn.module_hooks import has_module_hooks
+from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.pairs import Pairs, pairs_of
+from adaptive_gnn.graph.survey import INDEX_DTYPES
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.ops.convolution import convolve
-from adaptive_gnn.ops.operator import PLAIN_TYPES
 from adaptive_gnn.ops.typed import transform_neighbours
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.pairs import Pairs, pairs_of
-from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_dgl import bypass, core, operands
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import relation_of

@@ -17,14 +17,13 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.capture.lazy.message import End
+from adaptive_gnn.device import devices, scope
+from adaptive_gnn.device.streams import publish, share
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.lazy.message import End
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.streams import publish, share
-from adaptive_gnn.structure.cache import Known
-from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
-from adaptive_gnn.structure.survey import survey
+from adaptive_gnn.graph.cache import Known
+from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.survey import survey
 from adaptive_gnn_dgl.replacing import Override, Seam
 
 T = TypeVar("T")
@@ -112,8 +111,8 @@ class Relation:
         check_range(destinations, self.rows["v"], "the graph's list of destinations")
         if "coo" in formats and src.is_cuda and src.dtype == destinations.values.dtype:
             sources.values, destinations.values = src, dst
-        graph = Graph._from_ids(sources, destinations, self.rows["u"], self.rows["v"])
-        return graph._reused() if len(formats) == 3 else graph
+        graph = Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
+        return graph.reused() if len(formats) == 3 else graph
 
     def _trusted_graph(self, ends: Ends) -> Graph:
         dtype = torch.int32 if max(self.rows.values()) < NARROW_LIMIT else torch.int64
@@ -127,12 +126,12 @@ class Relation:
                 )
                 for side, ids in (("u", ends.src), ("v", ends.dst))
             )
-        return Graph._from_ids(sources, destinations, self.rows["u"], self.rows["v"])
+        return Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
 
     @property
     def ends(self) -> Ends:
         """In the order of their ids. The tensors must not be edited."""
-        return self._ends or Ends(self.graph._ids("u").values, self.graph._dst.values)
+        return self._ends or Ends(self.graph.ids("u").values, self.graph.dst.values)
 
     @property
     def reversed_graph(self) -> Graph:
@@ -141,22 +140,20 @@ class Relation:
             return self._reverse.graph
         if self._flipped is None:
             graph = self.graph
-            self._flipped = Graph._from_ids(
-                graph._dst, graph._ids("u"), graph.num_dst, graph.num_src
-            )
+            self._flipped = Graph.of_ids(graph.dst, graph.ids("u"), graph.num_dst, graph.num_src)
         return self._flipped
 
     @cached_property
     def lazy_ends(self) -> tuple[End, End]:
         """The sources and destinations, as lazy tensors gather by them."""
-        src, dst = (Known(self.graph._ids(side)) for side in "uv")
+        src, dst = (Known(self.graph.ids(side)) for side in "uv")
         dst.keep((src.ids, self.rows["u"], self.rows["v"]), self.graph)  # with its sorted forms
         return (src, self.rows["u"]), (dst, self.rows["v"])
 
     @cached_property
     def empty_rows(self) -> Tensor:
         """The destinations that no edge reaches."""
-        degrees = self.graph._dst.degrees(self.rows["v"])
+        degrees = self.graph.dst.degrees(self.rows["v"])
         with building(degrees):
             return publish((degrees == 0).nonzero().view(-1))
 
@@ -170,16 +167,16 @@ class Relation:
         created, allowed = formats["created"], formats["created"] + formats["not created"]
         if "csc" not in allowed or ("coo" in created and "csc" not in created):
             return graph, None
-        ours = graph._dst.order()
-        with building(graph._dst.values):
+        ours = graph.dst.order()
+        with building(graph.dst.values):
             theirs = self._index.adjacency_matrix_tensors(0, True, "csr")[4]
             if ours is None:
                 ours = torch.arange(graph.num_edges, device=graph.device)
             if len(theirs) == 0 or bool((theirs == ours).all()):
                 return graph, None
-            pair = torch.stack([graph._ids(side).values.index_select(0, theirs) for side in "uv"])
+            pair = torch.stack([graph.ids(side).values.index_select(0, theirs) for side in "uv"])
         sources, destinations = survey(pair)
-        return Graph._from_ids(sources, destinations, graph.num_src, graph.num_dst), publish(theirs)
+        return Graph.of_ids(sources, destinations, graph.num_src, graph.num_dst), publish(theirs)
 
 
 def _home(gidx: GraphIndex) -> _Home:
@@ -201,7 +198,7 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
     if scope.active is not None and (step := scope.current()):
         step.keep(store)
         if relation.is_converted:
-            relation.graph._reused()
+            relation.graph.reused()
     return relation
 
 

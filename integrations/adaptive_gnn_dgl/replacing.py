@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from adaptive_gnn import availability, reporting
+from adaptive_gnn import reporting
+from adaptive_gnn.device import availability
 from cupy_kernels.errors import KernelError
 
 

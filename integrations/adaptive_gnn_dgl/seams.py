@@ -7,7 +7,7 @@ import sys
 import dgl
 
 from adaptive_gnn import reporting
-from adaptive_gnn.recognition import Catalogue, Part
+from adaptive_gnn.capture.recognition import Catalogue, Part
 from adaptive_gnn_dgl.repair import adopt_submodules
 from adaptive_gnn_dgl.replacing import Override
 

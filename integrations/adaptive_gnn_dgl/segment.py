@@ -12,12 +12,11 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from adaptive_gnn import reporting
-from adaptive_gnn.graph import Graph
+from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.graph import Graph, cache
+from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.ops import refillable
 from adaptive_gnn.ops.autograd import apply, wants_gradient
-from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.joint import as_operator
@@ -60,7 +59,7 @@ def _segments(lengths: Tensor, rows: int) -> Graph:
         dtype = torch.int32 if max(total, count) < NARROW_LIMIT else torch.int64
         with building(lengths):
             owners = torch.repeat_interleave(known.ids.values.to(dtype), output_size=total)
-        graph = Graph._from_ids(None, Ids(owners, 0, count - 1, True), 0, count)
+        graph = Graph.of_ids(None, Ids(owners, 0, count - 1, True), 0, count)
         known.keep(_KEY, graph)
     return graph
 

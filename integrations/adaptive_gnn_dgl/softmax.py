@@ -12,10 +12,9 @@ from dgl import backend as F
 from dgl.base import ALL, is_all
 from torch import Tensor
 
-from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph import Graph, cache
+from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.ops.softmax import softmax
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.survey import survey
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.joint import as_operator, joint
 from adaptive_gnn_dgl.messages import Message
@@ -49,7 +48,7 @@ def _oriented(relation: Relation, norm_by: str) -> Graph:
 
 
 def _grouping(rows: Tensor, num_rows: int) -> Graph:
-    return Graph._from_ids(None, survey(rows[None])[0], 0, num_rows)
+    return Graph.of_ids(None, survey(rows[None])[0], 0, num_rows)
 
 
 def _normalise(graph: Graph, logits: Tensor) -> Tensor:
@@ -79,7 +78,7 @@ def _edge_softmax(
         )
     check_range(cache.lookup(eids).ids, relation.rows["e"], "eids")
     whole = _oriented(relation, norm_by)
-    part = _grouping(whole._dst.values.index_select(0, eids), whole.num_dst)
+    part = _grouping(whole.dst.values.index_select(0, eids), whole.num_dst)
     if len(logits) == len(eids):
         return _normalise(part, logits)
     return torch.cat([_normalise(part, logits[: len(eids)]), torch.zeros_like(logits[len(eids) :])])
@@ -87,7 +86,7 @@ def _edge_softmax(
 
 def _union(members: list[Relation], norm_by: str) -> Graph:
     graphs = [_oriented(relation, norm_by) for relation in members]
-    return _grouping(torch.cat([graph._dst.values for graph in graphs]), graphs[0].num_dst)
+    return _grouping(torch.cat([graph.dst.values for graph in graphs]), graphs[0].num_dst)
 
 
 def _edge_softmax_hetero(

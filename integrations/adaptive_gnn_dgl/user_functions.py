@@ -19,11 +19,11 @@ from dgl.udf import EdgeBatch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy import functions
-from adaptive_gnn.lazy.message import End, Message
-from adaptive_gnn.lazy.tensor import defer, pending, plain
-from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
-from adaptive_gnn.replaying import scope
+from adaptive_gnn.capture.lazy import functions
+from adaptive_gnn.capture.lazy.message import End, Message
+from adaptive_gnn.capture.lazy.tensor import defer, pending, plain
+from adaptive_gnn.device import scope
+from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn_dgl import bypass, operands, spmm
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.messages import Chain
@@ -149,7 +149,7 @@ def _reduced(relation: Relation, reduce: str, dtype: torch.dtype, message: Messa
     message, dst = message._replace(dtype=dtype), relation.lazy_ends[1]
     if reduce in ("sum", "mean"):
         return message.aggregate(dst, reduce, "none")
-    chain = Chain.of(message, dst, reduce, relation.graph._index_dtype)
+    chain = Chain.of(message, dst, reduce, relation.graph.index_dtype)
     return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
 
 

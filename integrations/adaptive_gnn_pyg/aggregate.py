@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
-from adaptive_gnn.lazy import cost
-from adaptive_gnn.lazy import tensor as lazy
-from adaptive_gnn.structure import cache
+from adaptive_gnn.capture.lazy import cost
+from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.graph import cache
 from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
 from adaptive_gnn_pyg.layers.unobserved import plain_reduction
 from adaptive_gnn_pyg.rebinding import Seam

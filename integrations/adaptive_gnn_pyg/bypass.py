@@ -9,11 +9,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn import reporting, selector
-from adaptive_gnn.ops.checkpointing import saved_tensor_hooks
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.structure.cache import Known
+from adaptive_gnn import reporting
+from adaptive_gnn.device import scope
+from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.graph.cache import Known
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn_pyg import sightings
 from adaptive_gnn_pyg.sightings import Sighting
 

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.ids import building
+from adaptive_gnn.device import scope
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 
 _T = TypeVar("_T")

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex, Index
 
-from adaptive_gnn import availability, reporting
-from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.ids import out_of_bounds
-from adaptive_gnn.structure.survey import INDEX_DTYPES
+from adaptive_gnn import reporting
+from adaptive_gnn.device import availability, scope
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.ids import out_of_bounds
+from adaptive_gnn.graph.survey import INDEX_DTYPES
+from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 
 
 class BadIndex(IndexError, ValueError, RuntimeError):

@@ -16,11 +16,11 @@ from torch_geometric.nn import (
 )
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy import functions
-from adaptive_gnn.lazy import tensor as lazy
-from adaptive_gnn.lazy.message import Message
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.ids import out_of_bounds
+from adaptive_gnn.capture.lazy import functions
+from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.lazy.message import Message
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.ids import out_of_bounds
 from adaptive_gnn_pyg import bypass, eligibility, hooks, sightings
 from adaptive_gnn_pyg.rebinding import Seam
 

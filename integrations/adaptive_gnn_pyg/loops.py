@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import loop
 
-from adaptive_gnn.streams import publish
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.derived import Edges, recognise, vouch_for_stock
 from adaptive_gnn_pyg.rebinding import Seam

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.conv import gcn_conv
 
-from adaptive_gnn.streams import publish
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn_pyg.derived import range_checked, recognise
 from adaptive_gnn_pyg.loops import add_remaining_self_loops, with_remaining_loops
 from adaptive_gnn_pyg.rebinding import Seam

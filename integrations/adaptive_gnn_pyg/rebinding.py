@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from adaptive_gnn import availability
-from adaptive_gnn.ops import tracers
+from adaptive_gnn.device import availability, tracers
 from cupy_kernels.errors import KernelError
 
 _DATA_PREPARATION = tuple(

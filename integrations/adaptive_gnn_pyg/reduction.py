@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy import tensor as lazy
-from adaptive_gnn.lazy.message import End, Message
-from adaptive_gnn.structure import cache
+from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.lazy.message import End, Message
+from adaptive_gnn.graph import cache
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 
 REDUCTIONS = {

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch_geometric.utils import _scatter, _segment
 
 from adaptive_gnn import reporting
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.ops.conventions import shares_ties
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.bounds import row_bounds
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
 from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.rebinding import Seam

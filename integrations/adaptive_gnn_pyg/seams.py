@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from adaptive_gnn.recognition import Catalogue, Part
+from adaptive_gnn.capture.recognition import Catalogue, Part
 from adaptive_gnn_pyg.rebinding import Bindings, Seam
 
 _AGGREGATIONS = (

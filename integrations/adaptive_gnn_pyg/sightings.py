@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
-from adaptive_gnn.structure.bounds import row_bounds
+from adaptive_gnn.device import devices
+from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn_pyg.eligibility import index_obstacle
 
 _UNKNOWN = (math.inf,)

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_geometric.utils import _softmax
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy.functions import upcast_by_autocast
-from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
+from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
 from adaptive_gnn_pyg.rebinding import Seam
 

@@ -8,10 +8,10 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
-from adaptive_gnn.lazy import algebra
-from adaptive_gnn.lazy.functions import upcast_by_autocast
-from adaptive_gnn.lazy.message import Message
-from adaptive_gnn.module_hooks import has_module_hooks
+from adaptive_gnn.capture.lazy import algebra
+from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
+from adaptive_gnn.capture.lazy.message import Message
+from adaptive_gnn.capture.module_hooks import has_module_hooks
 from adaptive_gnn_pyg import eligibility, reduction
 from adaptive_gnn_pyg.layers.unobserved import home
 

@@ -13,12 +13,12 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import _spmm
 
 from adaptive_gnn import reporting
-from adaptive_gnn.lazy import algebra
-from adaptive_gnn.lazy.message import End, Message
+from adaptive_gnn.capture.lazy import algebra
+from adaptive_gnn.capture.lazy.message import End, Message
+from adaptive_gnn.graph import cache
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.ops.autograd import zeros_for_none
 from adaptive_gnn.ops.conventions import shares_ties
-from adaptive_gnn.ops.operator import PLAIN_TYPES
-from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg import bypass, eligibility, reduction, sightings
 from adaptive_gnn_pyg.rebinding import Seam
 

@@ -8,8 +8,8 @@ import torch
 from adaptive_gnn.sampling import on_gpu
 from adaptive_gnn.sampling.methods import Method, valid_methods
 from adaptive_gnn.sampling.selection.model import read_model
-from adaptive_gnn.selector.tuning import corpus
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
+from adaptive_gnn.tools.tuning import corpus
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
 from benchmarks.sampling import cases, collection, timings, training
 from benchmarks.sampling.__main__ import main
 from benchmarks.sampling.laboratory import Laboratory

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets.synthetic import planted_communities
+from adaptive_gnn.tools.datasets.synthetic import planted_communities
 from benchmarks import dgl_build, results, run, tables
 from benchmarks.sampling import layers
 from benchmarks.sampling.reference import Reference, WrongSample

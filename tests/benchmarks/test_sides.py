@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets import GraphData
-from adaptive_gnn.workloads.framework import MODELS
+from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads.models import Model
 from benchmarks import allocations, census, environment, results, run, tables, too_large
 from benchmarks.case import Case, Workbench

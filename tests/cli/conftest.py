@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from adaptive_gnn.cli import main
-from adaptive_gnn.datasets import planted_communities
+from adaptive_gnn.tools.cli import main
+from adaptive_gnn.tools.datasets import planted_communities
 
 ROOT = Path(__file__).parents[2]
 

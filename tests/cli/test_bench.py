@@ -1,7 +1,7 @@
 import json
 import re
 
-from adaptive_gnn.workloads import comparison
+from adaptive_gnn.tools.workloads import comparison
 
 QUICK = ("--models", "gcn", "--seconds", "0.01")
 

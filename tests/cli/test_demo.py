@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from adaptive_gnn.cli import workload
+from adaptive_gnn.tools.cli import workload
 from adaptive_gnn_pyg import workloads
 from adaptive_gnn_pyg.workloads import planetoid
 

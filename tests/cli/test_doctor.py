@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.cli import doctor, installation
+from adaptive_gnn.tools.cli import doctor, installation
 from cupy_kernels import diagnosis, disk_cache
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from adaptive_gnn.cli.child_processes import patch_children
+from adaptive_gnn.tools.cli.child_processes import patch_children
 
 RUN = ("-m", "adaptive_gnn", "run")
 

@@ -12,9 +12,10 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import reporting
-from adaptive_gnn.cpu import compile_budget, compiler, plan, stepwise
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.operator import Operand, describe
+from adaptive_gnn.backends.cpu import compile_budget, plan, stepwise
+from adaptive_gnn.device.host import compiler
+from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.planning.dispatch import execute
 from cupy_kernels.definitions import TRANSCENDENTAL
 from tests.support import oracle
 
@@ -53,20 +54,20 @@ def g():
 
 
 def summed(g, x):
-    return torch.zeros_like(x).index_add_(0, g._ids("v").values, x[g._ids("u").values])
+    return torch.zeros_like(x).index_add_(0, g.ids("v").values, x[g.ids("u").values])
 
 
 def three_ways(op, g, compiled):
     tensors = []
     for side, shape, dtype in op.operands:
-        rows = 1 if side == "g" else g._size(side)
+        rows = 1 if side == "g" else g.rows(side)
         values = torch.randn(rows, *shape) * 3
         if op.is_extreme:
             values = values.round()
             values.view(-1)[::37] = torch.nan
         tensors.append(values.abs().to(dtype) if dtype is torch.int32 else values.to(dtype))
     results = [execute(op, g, tensors, (0.3,), None)]
-    (slot,) = [each._slot for key, each in g._plans.items() if key[0] is op]
+    (slot,) = [each._slot for key, each in g.plans.items() if key[0] is op]
     assert slot.kernel is None
     general = plan.slot_of(slot.variant.for_any_shape())
     for next_slot in (general, slot):
@@ -112,7 +113,7 @@ def test_dot_products_give_the_same_bits(g, compiled, shape):
     operands = (Operand("u", shape, torch.float32), Operand("v", shape, torch.float32))
     op = describe(("mul", X, W), operands, shape, "e", "none", (shape[0], 1), torch.float32)
     (x, y), out = three_ways(op, g, compiled)
-    expected = x.double()[g._ids("u").values] * y[g._ids("v").values]
+    expected = x.double()[g.ids("u").values] * y[g.ids("v").values]
     torch.testing.assert_close(out.double(), expected.sum(-1, True), rtol=1e-4, atol=1e-3)
 
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.cpu.digest import digest
-from adaptive_gnn.cpu.pool import run_ranges
+from adaptive_gnn.device.host.pool import run_ranges
+from adaptive_gnn.graph.digest import digest
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, describe
 from adaptive_gnn.ops.autograd import apply
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, describe
 from tests.support import oracle
 
 

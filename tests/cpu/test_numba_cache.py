@@ -7,7 +7,7 @@ import numba
 import pytest
 
 SOURCE = """
-from adaptive_gnn.cpu.jit import kernel
+from adaptive_gnn.sampling.host.jit import kernel
 
 @kernel
 def scale(x):

@@ -1,8 +1,8 @@
 import torch
 from torch_geometric.data import Batch, Data
 
-from adaptive_gnn.datasets import GraphData, planted_communities
-from adaptive_gnn.datasets.batches import collate, sample
+from adaptive_gnn.tools.datasets import GraphData, planted_communities
+from adaptive_gnn.tools.datasets.batches import collate, sample
 
 
 def test_sampling_follows_neighbor_loaders_rules():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from adaptive_gnn.datasets import DatasetError, find_graph, load_graph
+from adaptive_gnn.tools.datasets import DatasetError, find_graph, load_graph
 
 STRUCTURE = {"indptr": [0, 2, 2, 3], "indices": [1, 2, 0]}
 SPARSE_X = {

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from adaptive_gnn.datasets import SYNTHETIC_GRAPHS, planted_communities, synthetic_graph
+from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS, planted_communities, synthetic_graph
 
 
 @pytest.mark.parametrize("name", SYNTHETIC_GRAPHS)

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import _get_current_function_mode
 
 import adaptive_gnn as ag
-from adaptive_gnn import availability
+from adaptive_gnn.device import availability
 from tests.support.patched_dgl import assert_same, batch, dgl, graph, hetero, moved
 
 from adaptive_gnn_dgl import boundary, bypass, relations, segment  # isort: skip
@@ -295,6 +295,6 @@ def test_the_int32_ids_of_a_cuda_build_are_not_copied():
     with ag.patch():
         g = graph(torch.int32).to("cuda")
         ours = relations.relation_of(g._graph).graph
-        assert [ours._ids(side).values.data_ptr() for side in "uv"] == [
+        assert [ours.ids(side).values.data_ptr() for side in "uv"] == [
             t.data_ptr() for t in g.edges()
         ]

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.cli import main, workload
-from adaptive_gnn.datasets import planted_communities
-from adaptive_gnn.workloads.framework import MODELS
-from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.tools.cli import main, workload
+from adaptive_gnn.tools.datasets import planted_communities
+from adaptive_gnn.tools.workloads.framework import MODELS
+from adaptive_gnn.tools.workloads.task import node_task
 from benchmarks import results, run, tables
 from benchmarks.suites import SUITES, accuracy, operators
 from benchmarks.targets import outcomes

@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import MessagePassing
 
 import adaptive_gnn as ag
-from adaptive_gnn.cpu import compile_budget
+from adaptive_gnn.backends.cpu import compile_budget
 from adaptive_gnn_pyg import bypass
 from tests.fuzz import programs
 from tests.support.escapes import ESCAPES, Scene

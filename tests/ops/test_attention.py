@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.graph import ids
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.structure import ids
 from tests.support import oracle
 from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
 
@@ -56,7 +56,7 @@ def test_hubs_shared_rows_and_tiles(cuda_backend, monkeypatch, chunk, window, gr
     monkeypatch.setattr(ids, "NARROW_LIMIT", 0)
     monkeypatch.setattr("adaptive_gnn.graph.NARROW_LIMIT", 0)
     case = Case("gatv2", 3, 8, cuda_backend)
-    assert case.graph._index_dtype == torch.int64
+    assert case.graph.index_dtype == torch.int64
     case.check(torch.float32)
     inputs = [t.float().to(cuda_backend).requires_grad_() for t in case.inputs]
     runs = [torch.autograd.grad(case.ours(*inputs).square().sum(), inputs) for _ in range(2)]
@@ -67,7 +67,7 @@ def test_a_reused_graph_without_hubs_needs_no_scratch(cuda_backend, monkeypatch)
     force(monkeypatch, abreast=2, split=4, unroll=2, chunk=8, window=32)
     case = Case("gatv2", 3, 8, cuda_backend, (torch.arange(57) % 23, torch.arange(57) % 19))
     case.check(torch.float32)
-    assert [plan.geometry.scratch_bytes for plan in case.graph._plans.values()] == [0, 0, 0]
+    assert [plan.geometry.scratch_bytes for plan in case.graph.plans.values()] == [0, 0, 0]
 
 
 EXTREMES = [
@@ -107,7 +107,7 @@ def check_with_tangents(case, monkeypatch):
         case.device,
     )
     assert fused_calls() == 3
-    assert ("destination", True) in [(key[1], key[3]) for key in case.graph._plans]
+    assert ("destination", True) in [(key[1], key[3]) for key in case.graph.plans]
 
 
 @pytest.mark.parametrize("name", ["gat edges", "gat weighted"])
@@ -183,7 +183,7 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch):
         )
         out = function(*project(x, a), b, e)
         if cuda_backend == "cpu":  # the general operators are emulated in their own tests
-            monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", "cuda")
+            monkeypatch.setattr("adaptive_gnn.device.devices.KERNEL_DEVICE", "cuda")
         seeds = torch.arange(2 * out.numel()).view(2, *out.shape).sin().to(out)
         leaves = (x, a, b, e)
         batched = torch.autograd.grad(out, leaves, seeds, retain_graph=True, is_grads_batched=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils import checkpoint
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.ops import columns
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.structure import handles
+from adaptive_gnn.graph import handles
+from adaptive_gnn.ir.expression import load
 from tests.conftest import GPU
 from tests.support import oracle
 from tests.support.compiled import assert_agrees, compile_anew, needs_custom_ops, our_ops

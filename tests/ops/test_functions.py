@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 
 import adaptive_gnn as ag
-from adaptive_gnn.lazy import calls, functions
-from adaptive_gnn.lazy.message import Message
-from adaptive_gnn.lazy.tensor import defer
+from adaptive_gnn.backends.plain import execute_plain
+from adaptive_gnn.capture.lazy import calls, functions
+from adaptive_gnn.capture.lazy.message import Message
+from adaptive_gnn.capture.lazy.tensor import defer
+from adaptive_gnn.graph import cache
+from adaptive_gnn.ir.expression import derivative, leaky_relu, load, renumber
+from adaptive_gnn.ir.lowering import lower
+from adaptive_gnn.ir.operator import Operand, describe
 from adaptive_gnn.ops.autograd import apply
-from adaptive_gnn.ops.expression import derivative, leaky_relu, load, renumber
-from adaptive_gnn.ops.lowering import lower
-from adaptive_gnn.ops.operator import Operand, describe
-from adaptive_gnn.ops.plain import execute_plain
-from adaptive_gnn.structure import cache
 from cupy_kernels import runtime
 from cupy_kernels.schedule import Schedule
 from cupy_kernels.source import operator_source

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops import dispatch, stand_in
-from adaptive_gnn.ops.operator import Operand, describe
+from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.ops import stand_in
+from adaptive_gnn.planning import dispatch
 from tests.support import oracle
 
 PRODUCT = ("mul", ("load", 0), ("load", 1))

@@ -4,7 +4,7 @@ import jinja2
 import pytest
 from torch_geometric import template
 
-from adaptive_gnn.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn_pyg import bypass, seams
 
 seams.CATALOGUE.recognised()  # before any test has put a spy into PyG's code

@@ -135,9 +135,11 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch, nam
     leaves = [x, *(p for p in layer.parameters() if p.requires_grad)]
 
     def run():
-        monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", cuda_backend)
+        monkeypatch.setattr("adaptive_gnn.device.devices.KERNEL_DEVICE", cuda_backend)
         out = layer(x, edges)
-        monkeypatch.setattr("adaptive_gnn.devices.KERNEL_DEVICE", "cuda")  # spares the emulator
+        monkeypatch.setattr(
+            "adaptive_gnn.device.devices.KERNEL_DEVICE", "cuda"
+        )  # spares the emulator
         seeds = torch.arange(2 * out.numel()).view(2, *out.shape).sin().to(out)
         batched = torch.autograd.grad(out, leaves, seeds, retain_graph=True, is_grads_batched=True)
         return batched, torch.autograd.grad(out, leaves, seeds[0], create_graph=True)

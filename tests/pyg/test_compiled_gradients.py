@@ -5,7 +5,7 @@ import torch
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import cache
+from adaptive_gnn.graph import cache
 from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.message_layer import Layer
 from tests.support.missing import gradients_after_stop

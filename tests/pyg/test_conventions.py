@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.lazy import calls
-from adaptive_gnn.lazy.tensor import HANDLERS
+from adaptive_gnn.capture.lazy import calls
+from adaptive_gnn.capture.lazy.tensor import HANDLERS
 from adaptive_gnn.ops import asking, conventions
 from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.message_layer import Layer

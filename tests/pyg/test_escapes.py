@@ -21,7 +21,7 @@ from torch_geometric.nn import (
 )
 
 import adaptive_gnn as ag
-from adaptive_gnn.lazy.tensor import Lazy
+from adaptive_gnn.capture.lazy.tensor import Lazy
 from tests.support.escapes import ESCAPES, Scene
 from tests.support.layers import Custom
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
@@ -150,7 +150,7 @@ def test_strict_mode_refuses_a_native_reader():
 
 
 def test_messages_are_built_on_a_pytorch_that_does_not_ask(no_bypass, monkeypatch):
-    monkeypatch.setattr("adaptive_gnn.lazy.tensor._IS_TOLD_OF_READERS", False)
+    monkeypatch.setattr("adaptive_gnn.capture.lazy.tensor._IS_TOLD_OF_READERS", False)
     layer, given = Custom(lambda xi, xj, w: xj * w * (type(xj) is torch.Tensor)), inputs()
     assert_same(lambda: layer(*given), given[0], strict=False)
     assert "unseen" in reasons()

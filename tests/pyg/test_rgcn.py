@@ -9,8 +9,8 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric.nn import FastRGCNConv, RGCNConv
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.pairs import pairs_of
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.pairs import pairs_of
 from adaptive_gnn_pyg.layers import relational
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
 

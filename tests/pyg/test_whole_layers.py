@@ -14,9 +14,9 @@ from torch_geometric import nn
 from torch_geometric.nn.conv import gcn_conv
 
 import adaptive_gnn as ag
+from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.graph import cache
 from adaptive_gnn.ops.convolution import layout
-from adaptive_gnn.replaying.scope import Scope
-from adaptive_gnn.structure import cache
 from adaptive_gnn_pyg.layers import ordering, simple
 from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
@@ -449,7 +449,7 @@ def test_structure_is_freed_with_the_edges(backend):
         with ag.patch(strict=True):
             layer(x, edges).sum().backward()
             src, dst = cache.lookup_pair(edges)
-            (kept,) = dst.graph(src, NUM_NODES, NUM_NODES)._derived.values()
+            (kept,) = dst.graph(src, NUM_NODES, NUM_NODES).derived.values()
             alive = weakref.ref(kept)
             del src, dst, kept, edges
             assert alive() is None

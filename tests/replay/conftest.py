@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.replaying import cuda_graphs
 from cupy_kernels import runtime
 from tests.conftest import GPU, forget_kernels

@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 
 __name__ = "adaptive_gnn.stand_in"  # or its code would count as part of the step
 

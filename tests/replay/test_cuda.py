@@ -9,7 +9,7 @@ import torch
 from torch_geometric.nn import SAGEConv
 
 import adaptive_gnn as ag
-from adaptive_gnn.replaying import scope
+from adaptive_gnn.device import scope
 from tests.replay.twins import CALLS, Training, adam, assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index
 

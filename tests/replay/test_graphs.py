@@ -12,8 +12,8 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
+from adaptive_gnn.graph import cache
 from adaptive_gnn.ops.convolution.layout import Layout
-from adaptive_gnn.structure import cache
 from tests.replay.twins import assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index, reasons
 
@@ -95,7 +95,7 @@ def test_a_small_graph_is_sorted_for_a_replay(kernels, eager_calls):
     layer, data = LAYERS["gcn"]().to(kernels), new_data(kernels)
     infer = torch.no_grad()(lambda: layer(data.x, data.edge_index))
     src, dst = cache.lookup_pair(data.edge_index)
-    derived = dst.graph(src, NUM_NODES, NUM_NODES)._derived
+    derived = dst.graph(src, NUM_NODES, NUM_NODES).derived
 
     def are_sorted():
         return [found.buckets is None for found in derived.values() if isinstance(found, Layout)]
@@ -307,8 +307,8 @@ def test_our_own_operators(kernels):
         for i in range(2 * CALLS):
             yield step(torch.randn(g.num_src, 4).to(kernels))
             if i == CALLS - 1:
-                g._plans.clear()
-                g._dst._per_row.clear()
+                g.plans.clear()
+                g.dst._per_row.clear()
                 yield step(torch.randn(g.num_src, 4).to(kernels))
                 g = ag.Graph.from_edges(*new_edges(kernels), g.num_src)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.ops.convolution.layout import Layout
 from tests.replay.stand_in import StandIn
 from tests.support.patched import NUM_NODES, edge_index

@@ -16,7 +16,8 @@ import torch
 from torch import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.replaying import cuda_graphs, scope
+from adaptive_gnn.device import scope
+from adaptive_gnn.replaying import cuda_graphs
 from tests.replay.stand_in import ELSEWHERE
 from tests.replay.twins import CALLS, Training, adam, assert_twins, counts, reasons, repeat, sgd
 

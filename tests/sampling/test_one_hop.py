@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.cpu.philox import random_bits
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.host.philox import random_bits
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.temporal import Timeline

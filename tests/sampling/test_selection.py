@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
+from adaptive_gnn.planning.selector import records
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import Method, by_rule, choose_method
 from adaptive_gnn.sampling.selection import choice
 from adaptive_gnn.sampling.selection.model import Model, read_model, write_model
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.selector import records
 from benchmarks.sampling import report, timings, training
 from tests.support.planted import GPU
 from tests.support.planted_methods import SKEWED, measurement, problem

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from adaptive_gnn import devices
-from adaptive_gnn.selector import choice, locations
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.model import write_model
-from adaptive_gnn.selector.tuning import kernels, training
+from adaptive_gnn.device import devices
+from adaptive_gnn.planning.selector import choice, locations
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.model import write_model
+from adaptive_gnn.tools.tuning import kernels, training
 from tests.support import planted
 
 

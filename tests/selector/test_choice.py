@@ -3,16 +3,16 @@ import warnings
 
 import pytest
 
-from adaptive_gnn.cli import doctor
-from adaptive_gnn.selector import choice, locations, rule
-from adaptive_gnn.selector import model as model_file
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.choice import Selector
-from adaptive_gnn.selector.features import NAMES
-from adaptive_gnn.selector.forest import Tree
-from adaptive_gnn.selector.menu import Shape, menu_for
-from adaptive_gnn.selector.model import Model, write_model
-from adaptive_gnn.selector.problem import digest
+from adaptive_gnn.planning.selector import choice, locations, rule
+from adaptive_gnn.planning.selector import model as model_file
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.choice import Selector
+from adaptive_gnn.planning.selector.features import NAMES
+from adaptive_gnn.planning.selector.forest import Tree
+from adaptive_gnn.planning.selector.menu import Shape, menu_for
+from adaptive_gnn.planning.selector.model import Model, write_model
+from adaptive_gnn.planning.selector.problem import digest
+from adaptive_gnn.tools.cli import doctor
 from tests.support import planted
 from tests.support.planted import GPU
 

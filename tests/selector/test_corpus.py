@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from adaptive_gnn.datasets import planted_communities
-from adaptive_gnn.ops.lowering import lower
-from adaptive_gnn.selector.tuning import corpus, subjects
+from adaptive_gnn.ir.lowering import lower
+from adaptive_gnn.tools.datasets import planted_communities
+from adaptive_gnn.tools.tuning import corpus, subjects
 
 
 def test_the_generated_graphs_alone_are_enough():
@@ -22,7 +22,7 @@ def test_the_families_differ(device):
     recipes = [r for r in corpus.generated() if r.num_edges == 10**5]
     graphs = {r.family: r.build(torch.device(device), "by destination") for r in recipes}
     assert {graph.num_edges for graph in graphs.values()} == {10**5}
-    profiles = {family: graph._profile("v") for family, graph in graphs.items()}
+    profiles = {family: graph.profile("v") for family, graph in graphs.items()}
     assert profiles["band"].spread < 0.2 < 1 < profiles["skewed"].spread
     assert profiles["hubs"].max_degree > 5 * profiles["uniform"].max_degree
     assert profiles["small-graphs"].near_reuse > 2 * profiles["uniform"].near_reuse
@@ -31,8 +31,8 @@ def test_the_families_differ(device):
 @pytest.mark.parametrize("order", corpus.ORDERS)
 def test_the_order_of_edges(device, order):
     graph = corpus.generated()[0].build(torch.device(device), order)
-    assert graph._dst.ascending == (order == "by destination")
-    assert graph._src.ascending == (order == "by source")
+    assert graph.dst.ascending == (order == "by destination")
+    assert graph.src.ascending == (order == "by source")
     assert graph.num_edges == 1000 + (order == "with loops") * graph.num_dst
 
 

@@ -7,12 +7,12 @@ import torch
 from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 import adaptive_gnn as ag
-from adaptive_gnn import graph, selector
+from adaptive_gnn.graph.ids import Ids
 from adaptive_gnn.ops.cuda_plans import observers
-from adaptive_gnn.selector import choice, rule
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.menu import menu_for
-from adaptive_gnn.structure.ids import Ids
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector import choice, rule
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.menu import menu_for
 from adaptive_gnn_pyg import bypass
 from tests.support import oracle
 from tests.support.planted import GPU
@@ -62,7 +62,7 @@ def test_deterministic_bits_depend_on_no_model(cuda_backend, new_process, reques
 def test_graphs_seen_once_get_nothing_that_waits(cuda_backend, shipped, problems, monkeypatch):
     edges = 2**22 if cuda_backend == "cuda" else 300
     monkeypatch.setattr(rule, "EDGES_WORTH_PREPARING", edges)
-    monkeypatch.setattr(graph, "measure_profile", None)
+    monkeypatch.setattr("adaptive_gnn.graph.graph.measure_profile", None)
     monkeypatch.setattr(Ids, "tasks", None)
     for _ in range(2):
         index = torch.randint(50, (edges,), device=cuda_backend)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from adaptive_gnn.selector.forest import Forest, Tree
-from adaptive_gnn.selector.table import Layout, Table, ceil, least, where
-from adaptive_gnn.selector.tuning import boosting
+from adaptive_gnn.planning.selector.forest import Forest, Tree
+from adaptive_gnn.planning.selector.table import Layout, Table, ceil, least, where
+from adaptive_gnn.tools.tuning import boosting
 
 STUMP = Tree([0], [0.5], [~0], [~1], [1.0, 2.0])
 

@@ -7,16 +7,16 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.ops import cuda_plans
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.selector import rule
-from adaptive_gnn.selector.menu import menu_for
-from adaptive_gnn.selector.tuning import corpus, kernels, stock, subjects
-from adaptive_gnn.selector.tuning.case import Case
-from adaptive_gnn.selector.tuning.laboratory import COLLECTING, Laboratory
-from adaptive_gnn.selector.tuning.reference import Reference
-from adaptive_gnn.selector.tuning.search import Effort, search
-from adaptive_gnn.selector.tuning.stopwatch import Stopwatch
-from adaptive_gnn.selector.tuning.trial import Trial, _random_operand
+from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.planning.selector import rule
+from adaptive_gnn.planning.selector.menu import menu_for
+from adaptive_gnn.tools.tuning import corpus, kernels, stock, subjects
+from adaptive_gnn.tools.tuning.case import Case
+from adaptive_gnn.tools.tuning.laboratory import COLLECTING, Laboratory
+from adaptive_gnn.tools.tuning.reference import Reference
+from adaptive_gnn.tools.tuning.search import Effort, search
+from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
+from adaptive_gnn.tools.tuning.trial import Trial, _random_operand
 from cupy_kernels import runtime
 from tests.support import planted
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, describe
-from adaptive_gnn.selector import features, locations, records, rule
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.menu import menu_for, menus
-from adaptive_gnn.selector.model import read_model, write_model
-from adaptive_gnn.selector.problem import KINDS
-from adaptive_gnn.selector.tuning import timings, training
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.planning.selector import features, locations, records, rule
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.menu import menu_for, menus
+from adaptive_gnn.planning.selector.model import read_model, write_model
+from adaptive_gnn.planning.selector.problem import KINDS
+from adaptive_gnn.tools.tuning import timings, training
 from cupy_kernels.schedule import Schedule
 from tests.support import planted
 from tests.support.planted import GPU

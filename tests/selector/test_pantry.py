@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from adaptive_gnn.selector.tuning import corpus
-from adaptive_gnn.selector.tuning.case import Case
-from adaptive_gnn.selector.tuning.kernels import searched_schedules
-from adaptive_gnn.selector.tuning.subjects import CLASSES, draw_subject
+from adaptive_gnn.tools.tuning import corpus
+from adaptive_gnn.tools.tuning.case import Case
+from adaptive_gnn.tools.tuning.kernels import searched_schedules
+from adaptive_gnn.tools.tuning.subjects import CLASSES, draw_subject
 from benchmarks.selector import pantry
 from cupy_kernels import disk_cache
 

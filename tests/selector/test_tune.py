@@ -9,15 +9,15 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn import selector
-from adaptive_gnn.cli import main, tune
-from adaptive_gnn.selector import locations, rule
-from adaptive_gnn.selector.break_even import BreakEven
-from adaptive_gnn.selector.choice import Selector
-from adaptive_gnn.selector.model import read_model
-from adaptive_gnn.selector.tuning import corpus, laboratory, stock, timings
-from adaptive_gnn.selector.tuning import tune as tuning
-from adaptive_gnn.selector.tuning.trial import Trial
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector import locations, rule
+from adaptive_gnn.planning.selector.break_even import BreakEven
+from adaptive_gnn.planning.selector.choice import Selector
+from adaptive_gnn.planning.selector.model import read_model
+from adaptive_gnn.tools.cli import main, tune
+from adaptive_gnn.tools.tuning import corpus, laboratory, stock, timings
+from adaptive_gnn.tools.tuning import tune as tuning
+from adaptive_gnn.tools.tuning.trial import Trial
 from adaptive_gnn_pyg.probes import make_steps
 from benchmarks.selector import __main__ as commands
 from benchmarks.selector import folds, report

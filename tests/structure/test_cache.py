@@ -8,7 +8,7 @@ import torch
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import cache
+from adaptive_gnn.graph import cache
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 EDITS = {

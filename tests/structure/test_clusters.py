@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import clusters, profile
+from adaptive_gnn.graph import clusters, profile
 from cupy_kernels.schedule import Schedule
 
 NODES, COMMUNITY, DEGREE = 2048, 32, 12
@@ -27,17 +27,17 @@ def communities(device, shuffled):
 @pytest.mark.parametrize("side", "uv")
 def test_shuffled_communities_are_visited_together(cuda_backend, side):
     graph = ag.Graph.from_edges(*communities(cuda_backend, shuffled=True), NODES)
-    visits = graph._visits(side)
+    visits = graph.visits(side)
     assert visits.sort().values.tolist() == list(range(NODES))
-    offsets, neighbours = graph._ids(side).offsets(NODES), graph._sorted_neighbours(side)
+    offsets, neighbours = graph.ids(side).offsets(NODES), graph.sorted_neighbours(side)
     assert profile.far_reuse(offsets, neighbours, None) < 0.4
-    assert graph._profile(side).far_reuse > 0.75
+    assert graph.profile(side).far_reuse > 0.75
 
 
 def test_ids_are_left_alone_if_they_are_local_or_there_are_no_communities(cuda_backend):
     src, dst = communities(cuda_backend, shuffled=False)
-    assert ag.Graph.from_edges(src, dst, NODES)._visits("v") is None
-    assert ag.Graph.from_edges(torch.randint_like(src, NODES), dst, NODES)._visits("v") is None
+    assert ag.Graph.from_edges(src, dst, NODES).visits("v") is None
+    assert ag.Graph.from_edges(torch.randint_like(src, NODES), dst, NODES).visits("v") is None
 
 
 @pytest.mark.parametrize("reduce", ["sum", "max"])
@@ -50,7 +50,7 @@ def test_the_order_changes_no_bit(cuda_backend, monkeypatch, reduce, cut):
     def run():
         graph = ag.Graph.from_edges(*edges, NODES)
         out = ag.gspmm(graph, "copy", reduce, x, schedule=schedule)
-        return graph._visits("v"), out, *torch.autograd.grad(out.square().sum(), x)
+        return graph.visits("v"), out, *torch.autograd.grad(out.square().sum(), x)
 
     visits, *reordered = run()
     monkeypatch.setattr(clusters, "FEWEST_EDGES", 2**24)

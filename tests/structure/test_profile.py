@@ -2,11 +2,11 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import cache
+from adaptive_gnn.graph import cache
 
 
 def profile(src, dst, nodes, side="v"):
-    return ag.Graph.from_edges(src, dst, nodes, nodes)._profile(side)
+    return ag.Graph.from_edges(src, dst, nodes, nodes).profile(side)
 
 
 def test_a_star(device):
@@ -17,7 +17,7 @@ def test_a_star(device):
 
 def test_one_edge_without_sources(device):
     graph = cache.lookup(torch.tensor([1], device=device)).graph(None, 0, 2)
-    assert graph._profile("v") == pytest.approx((1, 1, 0.5, 0, 0, 0.875))
+    assert graph.profile("v") == pytest.approx((1, 1, 0.5, 0, 0, 0.875))
 
 
 def test_locality(device):

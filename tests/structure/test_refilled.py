@@ -7,8 +7,8 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.content import Reading
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.content import Reading
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 WIDTH = 4

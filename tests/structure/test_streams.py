@@ -12,9 +12,9 @@ import torch
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices, streams
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.frozen import arrays_in
+from adaptive_gnn.device import devices, streams
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.frozen import arrays_in
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 ROOT = Path(__file__).parents[2]

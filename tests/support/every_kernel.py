@@ -3,6 +3,9 @@
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.graph import clusters
+from adaptive_gnn.graph.bounds import row_bounds
+from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.ops import attention, columns, winners
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.sampling import methods
@@ -11,9 +14,6 @@ from adaptive_gnn.sampling.groups import GroupSampler
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.structure import clusters
-from adaptive_gnn.structure.bounds import row_bounds
-from adaptive_gnn.structure.content import Reading
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle, sampling
 from tests.support.attention import Case
@@ -71,7 +71,7 @@ if __name__ == "__main__":
     columns.LEAST_WORK = 1
     with torch.no_grad():
         columns.column_sums(torch.randn(700, 36, device="cuda"))
-    clusters._labels(square._dst.offsets(23), square._sorted_neighbours("v"))
+    clusters._labels(square.dst.offsets(23), square.sorted_neighbours("v"))
     attend("cuda")
     sample("cuda")
     torch.cuda.synchronize()

@@ -115,4 +115,4 @@ def assert_equals(batch, expected, links=None):
 def assert_patched_without_kernels(worker):
     """For a spawned worker, before it samples."""
     assert patching.options()["strict"]
-    assert "adaptive_gnn.cpu.picks" not in sys.modules
+    assert "adaptive_gnn.sampling.host.picks" not in sys.modules

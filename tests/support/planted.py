@@ -4,14 +4,14 @@ import math
 
 import torch
 
-from adaptive_gnn.devices import Gpu
-from adaptive_gnn.ops.lowering import lower
-from adaptive_gnn.selector import rule
-from adaptive_gnn.selector.menu import menu_for
-from adaptive_gnn.selector.problem import Problem
-from adaptive_gnn.selector.tuning.subjects import draw_subject, operators_of
-from adaptive_gnn.selector.tuning.timings import Measurement
-from adaptive_gnn.structure.profile import Profile
+from adaptive_gnn.device.devices import Gpu
+from adaptive_gnn.graph.profile import Profile
+from adaptive_gnn.ir.lowering import lower
+from adaptive_gnn.planning.selector import rule
+from adaptive_gnn.planning.selector.menu import menu_for
+from adaptive_gnn.planning.selector.problem import Problem
+from adaptive_gnn.tools.tuning.subjects import draw_subject, operators_of
+from adaptive_gnn.tools.tuning.timings import Measurement
 
 GPU = Gpu("Test GPU", 90, 100, 2**25)
 

@@ -9,7 +9,8 @@ import json
 import sys
 from pathlib import Path
 
-from adaptive_gnn import patching, recognition
+from adaptive_gnn import patching
+from adaptive_gnn.capture import recognition
 
 
 def fingerprints(catalogue):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.sampling.methods import LANES, Method
 
 NODES = 60

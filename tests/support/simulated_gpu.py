@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import dlpack
 
-from adaptive_gnn import availability, devices
-from adaptive_gnn.cpu.plan import CpuPlan
-from adaptive_gnn.lazy.tensor import Lazy
+from adaptive_gnn.backends.cpu.plan import CpuPlan
+from adaptive_gnn.capture.lazy.tensor import Lazy
+from adaptive_gnn.device import availability, devices
 
 CPU = torch.device("cpu")
 COUNT = 2

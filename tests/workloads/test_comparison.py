@@ -3,10 +3,10 @@ import torch
 from torch_geometric.nn import MessagePassing
 
 import adaptive_gnn as ag
-from adaptive_gnn.datasets import planted_communities
-from adaptive_gnn.workloads.agreement import row_error
-from adaptive_gnn.workloads.framework import MODELS
-from adaptive_gnn.workloads.task import node_task
+from adaptive_gnn.tools.datasets import planted_communities
+from adaptive_gnn.tools.workloads.agreement import row_error
+from adaptive_gnn.tools.workloads.framework import MODELS
+from adaptive_gnn.tools.workloads.task import node_task
 from adaptive_gnn_pyg.workloads import compare
 from adaptive_gnn_pyg.workloads.models import Model
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.expression import leaky_relu, load
+from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES, Operand, accumulator
 from adaptive_gnn.ops.conventions import has_our_leaky_relu
-from adaptive_gnn.ops.expression import leaky_relu, load
-from adaptive_gnn.ops.operator import FLOATS, PLAIN_TYPES, Operand, accumulator
 from cupy_kernels.computation import Expr, nodes
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Form:
                 type(tensor) not in PLAIN_TYPES
                 or tensor.dtype not in FLOATS
                 or tensor.device != graph.device
-                or tensor.shape[0] != (1 if side == "g" else graph._size(side))
+                or tensor.shape[0] != (1 if side == "g" else graph.rows(side))
             ):
                 return False
         return True

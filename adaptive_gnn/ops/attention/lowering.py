@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from adaptive_gnn.ir.expression import ONE, ZERO, derivative, slots
+from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.ops.attention.description import Attention
-from adaptive_gnn.ops.expression import ONE, ZERO, derivative, slots
-from adaptive_gnn.ops.operator import dtype_name
 from cupy_kernels.attention import GRAD, SLOPE, TOTAL, WEIGHT, Pass, PullBack, added
 from cupy_kernels.computation import LEAVES, Expr, Input
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import readable
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention, traits_of
 from adaptive_gnn.ops.attention.passes import (
@@ -32,7 +33,6 @@ from adaptive_gnn.ops.attention.running import (
 )
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
 from adaptive_gnn.ops.columns import linear
-from adaptive_gnn.ops.plan import readable
 
 
 def _parts(op: Attention, matrix: Tensor) -> range:

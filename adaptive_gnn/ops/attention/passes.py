@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import addresses_of, readable
+from adaptive_gnn.device import devices
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.attention.lowering import can_use_tangents
 from adaptive_gnn.ops.attention.plans import plan
 from adaptive_gnn.ops.autograd import Constants
 from adaptive_gnn.ops.columns import column_sums
-from adaptive_gnn.ops.plan import addresses_of, readable
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import address_of
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.attention.lowering import lower
-from adaptive_gnn.ops.operator import dtype_name
-from adaptive_gnn.ops.plan import address_of
+from adaptive_gnn.planning.selector.rule import EDGES_WORTH_PREPARING
 from adaptive_gnn.reporting import operator_calls
-from adaptive_gnn.selector.rule import EDGES_WORTH_PREPARING
 from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, Pass, pass_geometry, pass_source
 
@@ -47,19 +47,19 @@ class PassPlan:
 
     def __init__(self, op: Attention, walk: Pass, graph: Graph, reused: bool) -> None:
         side = "u" if walk.kind == "source" else "v"
-        ids, rows, edges = graph._ids(side), graph._size(side), graph.num_edges
-        others = graph._size("v" if side == "u" else "u")
+        ids, rows, edges = graph.ids(side), graph.rows(side), graph.num_edges
+        others = graph.rows("v" if side == "u" else "u")
         layout, tasks = rule.choose(op, rows, others, edges, reused), None
-        self._device, self._device_index = graph.device, graph._device_index
+        self._device, self._device_index = graph.device, graph.device_index
         devices.current_stream(self._device_index)
         if walk.walks_edges:
-            tasks = graph._tasks(side, layout.chunk, layout.window)
+            tasks = graph.tasks(side, layout.chunk, layout.window)
         else:
             layout = layout._replace(split=1, chunk=0, window=0)
-        order, has_others = ids.order(), graph._src is not None
-        cols = graph._sorted_neighbours(side) if has_others else ids.values
+        order, has_others = ids.order(), graph.src is not None
+        cols = graph.sorted_neighbours(side) if has_others else ids.values
         self._arrays = (ids.offsets(rows), ids.values, cols, order, tasks)
-        index, moved = dtype_name(graph._index_dtype), order is not None
+        index, moved = dtype_name(graph.index_dtype), order is not None
         self._kernel, spelled = _kernel(walk, layout, index, moved, self._device_index)
         self.geometry = pass_geometry(
             walk, layout, rows, edges, None if tasks is None else len(tasks)
@@ -86,12 +86,12 @@ def plan(
     op: Attention, kind: str, wanted: tuple[bool, ...], tangents: bool, graph: Graph
 ) -> PassPlan:
     """A graph gets its tasks listed once it is known to come back, but never during a capture."""
-    plans: dict[Any, Any] = graph._plans
+    plans: dict[Any, Any] = graph.plans
     found: PassPlan | None = plans.get((op, kind, wanted, tangents))
     if found is not None and found.reused:
         return found
     reused = (
-        graph._dst.reused
+        graph.dst.reused
         or graph.num_edges >= EDGES_WORTH_PREPARING
         or _deterministic()
         or (found is not None and found.calls >= _CALLS_THAT_SHOW_REUSE)

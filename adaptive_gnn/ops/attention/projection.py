@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import address_of, addresses_of, readable
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.operator import FLOATS, accumulator, dtype_name
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
-from adaptive_gnn.ops.operator import FLOATS, accumulator, dtype_name
-from adaptive_gnn.ops.plan import address_of, addresses_of, readable
 from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS

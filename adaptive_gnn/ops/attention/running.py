@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.ops.attention import unfused
 from adaptive_gnn.ops.attention.description import Attention, Traits, traits_of
 from adaptive_gnn.ops.attention.passes import (
@@ -28,7 +29,6 @@ from adaptive_gnn.ops.autograd import (
     zeros_for_none,
 )
 from adaptive_gnn.ops.columns import column_sums
-from adaptive_gnn.ops.operator import PLAIN_TYPES
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import readable
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.attention import projection
 from adaptive_gnn.ops.attention.description import traits_of
 from adaptive_gnn.ops.attention.passes import (
@@ -27,8 +29,6 @@ from adaptive_gnn.ops.attention.running import (
     remember,
 )
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
-from adaptive_gnn.ops.operator import accumulator
-from adaptive_gnn.ops.plan import readable
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
 
+from adaptive_gnn.ir.expression import load, renumber, slots
+from adaptive_gnn.ir.operator import Operand, Operator, describe
 from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.autograd import Constants, apply, apply_in_backward, run_gradients
-from adaptive_gnn.ops.expression import load, renumber, slots
-from adaptive_gnn.ops.operator import Operand, Operator, describe
 from adaptive_gnn.ops.softmax import softmax, stages
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def backward(
     def pull_back(step: Operator, reads: list[int], *extras: Tensor) -> list[Tensor | None]:
         """Adds to the results, and returns the gradients of the step's further operands."""
         wants = [*(wanted[i] for i in reads), *[True] * (len(step.operands) - len(reads))]
-        gradients, available = step.gradients(graph._index_dtype), [tensors[i] for i in reads]
+        gradients, available = step.gradients(graph.index_dtype), [tensors[i] for i in reads]
         parts = run_gradients(step, gradients, wants, graph, [*available, *extras], constants, None)
         for i, part in zip(reads, parts, strict=False):
             if part is not None:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, Operator, accumulator, describe
 from adaptive_gnn.ops.autograd import (
     apply_in_backward,
     direct_apply,
@@ -19,8 +21,6 @@ from adaptive_gnn.ops.autograd import (
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import Call, in_steps, run, run_operator
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Operand, Operator, accumulator, describe
 from cupy_kernels import runtime
 
 _EXTREMES = ("max", "min")
@@ -98,7 +98,7 @@ class ForkedExtreme(torch.autograd.Function):
         if grad is None:
             return None, other
         share = (grad if x.itemsize > 2 else grad.float()) / ties
-        gradient = op.gradients(graph._index_dtype)[0]
+        gradient = op.gradients(graph.index_dtype)[0]
         assert gradient is not None
         if needs_general_route(share, other):
             for_x = apply_in_backward(gradient.operator, graph, (x, share, out.detach()), (), None)

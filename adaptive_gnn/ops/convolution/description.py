@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ops.expression import ONE, load
-from adaptive_gnn.ops.operator import Operand, Operator, describe
+from adaptive_gnn.ir.expression import ONE, load
+from adaptive_gnn.ir.operator import Operand, Operator, describe
 from cupy_kernels.computation import TOTAL, Expr
 
 

@@ -12,19 +12,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices, scope
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.buckets import Buckets, fill_buckets
+from adaptive_gnn.graph.ids import building
+from adaptive_gnn.graph.loops import without_loops
+from adaptive_gnn.ir.lowering import Lowered, lower
+from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ops import cuda_plans
 from adaptive_gnn.ops.convolution.description import KINDS, Kind
 from adaptive_gnn.ops.cuda_plans import DirectPlan, Walk
-from adaptive_gnn.ops.lowering import Lowered, lower
-from adaptive_gnn.ops.operator import Operator
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.selector import Problem, rule
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.buckets import Buckets, fill_buckets
-from adaptive_gnn.structure.ids import building
-from adaptive_gnn.structure.loops import without_loops
+from adaptive_gnn.planning.selector import Problem, rule
 from cupy_kernels.computation import TOTAL, Expr
 from cupy_kernels.schedule import Schedule
 
@@ -76,8 +75,8 @@ class Layout:
         self.on_gpu &= count > 0
         self.prescales = count >= max(PRESCALED_EDGES, PRESCALED_DEGREE * graph.num_dst)
         if kind.factor:
-            with building(edges._dst.values):
-                degrees = edges._dst.offsets(graph.num_dst).diff().to(real)
+            with building(edges.dst.values):
+                degrees = edges.dst.offsets(graph.num_dst).diff().to(real)
                 self.factors = publish(kind.factors(degrees))
 
     def edges(self, graph: Graph) -> Graph:
@@ -96,11 +95,11 @@ class Layout:
     ) -> DirectPlan:
         """``whole`` is ``bare`` with the further operands that ``finish`` reads."""
         if self.buckets is None:
-            devices.current_stream(graph._device_index)
+            devices.current_stream(graph.device_index)
             graph, walk = self.edges(graph), None
             schedule = cuda_plans.schedule_for_reuse(bare, _lowered(bare), graph)
         else:
-            count, rows = graph.num_edges, graph._size(bare.target)
+            count, rows = graph.num_edges, graph.rows(bare.target)
             sizes = count.bit_length(), (4 * count // rows).bit_length()
             schedule = _schedule_for_buckets(bare, *sizes)
             walk = Walk(self.buckets.addresses[bare.target], self.buckets.arrays)
@@ -110,33 +109,33 @@ class Layout:
 def _is_worth_sorting(graph: Graph) -> bool:
     """If it comes back. In a replayed step, kernels set the time at any size."""
     return graph.num_edges >= EDGES_WORTH_SORTING or (
-        scope.active is not None and graph._dst.reused and scope.current() is not None
+        scope.active is not None and graph.dst.reused and scope.current() is not None
     )
 
 
 def _is_due_for_sorting(layout: Layout, graph: Graph) -> bool:
-    if graph._device_index >= 0 and torch._C._cuda_isCurrentStreamCapturing():
+    if graph.device_index >= 0 and torch._C._cuda_isCurrentStreamCapturing():
         layout.was_captured = True
         return False
     layout.calls += 1
-    return graph._dst.reused or layout.calls > CALLS_THAT_SHOW_REUSE
+    return graph.dst.reused or layout.calls > CALLS_THAT_SHOW_REUSE
 
 
 def layout_of(graph: Graph, kind: str, real: torch.dtype, weighted: bool) -> Layout:
     needs, deterministic = KINDS[kind], _deterministic()
     key = (needs, real, weighted, deterministic)
-    layout: Layout | None = graph._derived.get(key)
+    layout: Layout | None = graph.derived.get(key)
     if layout is None:
         is_sorted = (
             deterministic
             or graph.device.type != devices.KERNEL_DEVICE
-            or graph._index_dtype is not torch.int32
+            or graph.index_dtype is not torch.int32
             or graph.num_edges >= cuda_plans.EDGES_THAT_REPAY_AT_ONCE
-            or (graph._dst.reused and _is_worth_sorting(graph))
+            or (graph.dst.reused and _is_worth_sorting(graph))
         )
-        layout = graph._derived[key] = Layout(graph, needs, real, weighted, is_sorted)
+        layout = graph.derived[key] = Layout(graph, needs, real, weighted, is_sorted)
     elif layout.buckets and _is_worth_sorting(graph) and _is_due_for_sorting(layout, graph):
         earlier, layout = layout, Layout(graph, needs, real, weighted, True)
         layout.kept = earlier if earlier.was_captured else None
-        graph._derived[key] = layout
+        graph.derived[key] = layout
     return layout

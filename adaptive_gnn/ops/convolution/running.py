@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.backends.plan import Result
+from adaptive_gnn.device import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ops.autograd import apply_in_backward
 from adaptive_gnn.ops.convolution.description import KINDS, Step, scales_columns, step_of, with_root
 from adaptive_gnn.ops.convolution.layout import Layout
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.operator import Operator
-from adaptive_gnn.ops.plan import Result
+from adaptive_gnn.planning.dispatch import execute
 from adaptive_gnn.reporting import operator_calls
 
 Call = tuple[Graph, Layout, str, str, torch.dtype]
@@ -66,7 +66,7 @@ def run(
     gathered = x = x.contiguous()
     factors = layout.factors
     if layout.prescales and factors is not None and x.itemsize > 2 and scales_columns(kind, target):
-        devices.current_stream(graph._device_index)  # another may have built the factors
+        devices.current_stream(graph.device_index)  # another may have built the factors
         gathered = x * factors.unsqueeze(1)
     tensors = (x, weight, eps, root, bias, factors, gathered)
     key = (

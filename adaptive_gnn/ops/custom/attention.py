@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops import attention
 from adaptive_gnn.ops.attention import description, unfused
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn.ops.raw import RawGraph
 from adaptive_gnn.ops.softmax import stages
+from adaptive_gnn.planning.dispatch import execute
 
 _OPERATOR = (
     "Tensor[] operands, Tensor? keep, str kind, "

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.convolution.description import KINDS, Kind
 from adaptive_gnn.ops.convolution.layout import Layout, layout_of
 from adaptive_gnn.ops.convolution.running import in_steps, run
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
-from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn.ops.raw import RawGraph
 
 _NAMES = ("x", "weight", "eps", "root", "bias")
@@ -54,8 +54,8 @@ def _run(
     dtype: torch.dtype,
 ) -> Tensor:
     graph, (x, weight, *terms) = structure.graph, _named(tensors, names)
-    if not (graph._size(target) and x.shape[1]):
-        return x.new_empty((graph._size(target), x.shape[1]), dtype=dtype)
+    if not (graph.rows(target) and x.shape[1]):
+        return x.new_empty((graph.rows(target), x.shape[1]), dtype=dtype)
     structure.operands([x], "u" if target == "v" else "v")
     if weight is not None:
         (weight,) = structure.operands([weight], "e")

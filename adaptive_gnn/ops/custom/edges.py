@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices, reporting
-from adaptive_gnn.graph import Graph
+from adaptive_gnn import reporting
+from adaptive_gnn.device import devices
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph import Graph, handles
+from adaptive_gnn.graph.ids import building
+from adaptive_gnn.graph.loops import with_fresh_loops
+from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ops.raw import RawGraph
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure import handles
-from adaptive_gnn.structure.ids import building
-from adaptive_gnn.structure.loops import with_fresh_loops
-from adaptive_gnn.structure.presumed import Presumed
 
 
 def is_captured(index: Tensor) -> bool:
@@ -35,19 +35,19 @@ class Structure(NamedTuple):
         given = self.given
         if given is None or self.num_slots == self.graph.num_edges:
             return None
-        slots: Tensor | None = given._derived.get("slots")
+        slots: Tensor | None = given.derived.get("slots")
         if slots is None:
-            with building(given._dst.values):
-                others = (given._ids("u").values != given._dst.values).nonzero().squeeze(1)
+            with building(given.dst.values):
+                others = (given.ids("u").values != given.dst.values).nonzero().squeeze(1)
                 loops = torch.arange(given.num_edges, self.num_slots, device=given.device)
-                slots = given._derived["slots"] = publish(torch.cat([others, loops]))
+                slots = given.derived["slots"] = publish(torch.cat([others, loops]))
         return slots
 
     def operands(self, tensors: Sequence[Tensor], sides: str) -> list[Tensor]:
         """As the kernels take them. These trust the sizes, which no caller has checked."""
         graph, operands = self.graph, []
         for tensor, side in zip(tensors, sides, strict=True):
-            rows = self.num_slots if side == "e" else 1 if side == "g" else graph._size(side)
+            rows = self.num_slots if side == "e" else 1 if side == "g" else graph.rows(side)
             if tensor.shape[0] != rows or tensor.device != graph.device:
                 raise ValueError(
                     f"expected an operand with {rows} rows on {graph.device}, "
@@ -94,7 +94,7 @@ class Edges(NamedTuple):
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             graph = handles.redeem(self.ids)
-            devices.current_stream(graph._device_index)
+            devices.current_stream(graph.device_index)
             return work(Structure(graph, None, num_slots), *args)
         index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
         if is_captured(index):

@@ -22,9 +22,10 @@ _library = torch.library.Library("adaptive_gnn", "DEF")
 
 def _revision() -> str:
     digest = xxhash.xxh3_64()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py*")):
-        if "__pycache__" not in path.parts:
-            digest.update(path.read_bytes())
+    for folder in ("ir", "ops"):
+        for path in sorted((Path(__file__).parents[2] / folder).rglob("*.py*")):
+            if "__pycache__" not in path.parts:
+                digest.update(path.read_bytes())
     return digest.hexdigest()
 
 

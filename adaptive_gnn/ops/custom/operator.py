@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Gradient, Operand, Operator, accumulator, describe
 from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.dispatch import execute
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import Gradient, Operand, Operator, accumulator, describe
 from adaptive_gnn.ops.raw import RawGraph
+from adaptive_gnn.planning.dispatch import execute
 from adaptive_gnn.reporting import Unsupported
 from cupy_kernels.schedule import Schedule
 
@@ -65,7 +65,7 @@ def _run(
         if isinstance(graph, RawGraph):
             tensors = [*tensors, graph.degrees("v", real).reciprocal_()]
         else:
-            tensors = [*tensors, graph._dst.inverse_degrees(graph.num_dst, real)]
+            tensors = [*tensors, graph.dst.inverse_degrees(graph.num_dst, real)]
         sides = sides[:-1] + "v"
     fields = (tuple(shape), target, reduce, tuple(out_shape), dtype, ties)
     op = describe(library.parse(expr), operands_of(tensors, sides), *fields)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from adaptive_gnn.device import tracers
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops import tracers
+from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ops.custom.edges import Edges
 from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
-from adaptive_gnn.ops.expression import load
 from cupy_kernels.schedule import Schedule
 
 _EXPRESSIONS = {
@@ -29,7 +29,7 @@ def _spell(*fields: Any) -> str:
 
 
 def edges_of(g: Graph) -> Edges:
-    return Edges(g._handle, [g.num_src, g.num_dst, g.num_edges], "graph")
+    return Edges(g.handle, [g.num_src, g.num_dst, g.num_edges], "graph")
 
 
 def _broadcast(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
+from adaptive_gnn.graph import cache
 from adaptive_gnn.ops.custom import lowering
 from adaptive_gnn.ops.custom.edges import is_captured
-from adaptive_gnn.structure import cache
 
 
 def _run(edge_index: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import accumulator, describe
 from adaptive_gnn.ops import softmax as eager
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Edges, Structure
 from adaptive_gnn.ops.custom.operator import PRODUCT, apply, operands_of
-from adaptive_gnn.ops.expression import load
-from adaptive_gnn.ops.operator import accumulator, describe
 
 _GRADIENT = repr(("mul", load(0), ("sub", load(1), load(2))))
 

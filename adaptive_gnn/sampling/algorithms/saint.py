@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.epochs import Epochs
@@ -18,8 +20,6 @@ from adaptive_gnn.sampling.sharing import InTurn
 from adaptive_gnn.sampling.subgraphs import Induced, induced
 from adaptive_gnn.sampling.variates import integers, variates
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 
 _COVERAGE = 50
 """Presampling goes on until a node has been in so many subgraphs, on average."""
@@ -66,7 +66,7 @@ class SaintSampler(Epochs[Subgraph]):
         self._num_batches = checks.size(num_batches, "num_batches")
         if not (lists.num_rows if kind == "walk" else lists.num_edges):
             raise ValueError(f"GraphSAINT has nothing to draw from {g}")
-        src, dst = g._ids("u").values, g._ids("v").values
+        src, dst = g.ids("u").values, g.ids("v").values
         with building(src):
             if kind == "walk":
                 self._out = Adjacency.of(g, "out")
@@ -127,19 +127,19 @@ def _sums(values: Tensor, index: Tensor, count: int) -> Tensor:
 
 def _node_draws(g: Graph, kind: str) -> tuple[Tensor, Tensor, Tensor]:
     """The chance of each item; that one draw touches each node; and both ends of each edge."""
-    src, dst = g._ids("u").values, g._ids("v").values
+    src, dst = g.ids("u").values, g.ids("v").values
     if kind == "degree":
-        chances = g._ids("u").degrees(g.num_src).double() / g.num_edges
+        chances = g.ids("u").degrees(g.num_src).double() / g.num_edges
     else:
-        squares = g._ids("v").degrees(g.num_dst).double()[dst] ** -2
+        squares = g.ids("v").degrees(g.num_dst).double()[dst] ** -2
         chances = _sums(squares, src, g.num_src) / squares.sum()
     return chances, chances, chances[src] * (src == dst)
 
 
 def _edge_draws(g: Graph) -> tuple[Tensor, Tensor, Tensor]:
-    src, dst, count = g._ids("u").values, g._ids("v").values, g.num_dst
-    chances = 1 / g._ids("u").degrees(count).double()[src]
-    chances += 1 / g._ids("v").degrees(count).double()[dst]
+    src, dst, count = g.ids("u").values, g.ids("v").values, g.num_dst
+    chances = 1 / g.ids("u").degrees(count).double()[src]
+    chances += 1 / g.ids("v").degrees(count).double()[dst]
     chances /= chances.sum()
     touched = _sums(chances, src, count) + _sums(chances * (src != dst), dst, count)
     pairs = torch.minimum(src, dst).long().mul_(count).add_(torch.maximum(src, dst))

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.lowering import align
 from adaptive_gnn.ops.api import gsddmm, gspmm
-from adaptive_gnn.ops.lowering import align
 from adaptive_gnn.sampling.programs import columns
 from adaptive_gnn.sampling.programs.frames import IN_PLACE, Frame, Part
 from adaptive_gnn.sampling.programs.functions import DENSE, ROWWISE, call

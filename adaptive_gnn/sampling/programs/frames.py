@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.programs import columns
 from adaptive_gnn.sampling.programs.columns import Edges
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.work import Frontier
-from adaptive_gnn.structure.ids import Ids, building
 
 IN_PLACE, TABLE, SORTED = "CSC in place", "COO, compacted by a table", "COO, compacted by sorting"
 """The layouts of a frontier's columns. Each gives the same results."""
@@ -53,7 +53,7 @@ class Frame(ABC):
             if both_ends:
                 src = _trusted(self.links(side, other), cols, other == "dst")
             dst = _trusted(self.links(side, per), rows, per != "src")
-            self._graphs[side, per, both_ends] = Graph._from_ids(src, dst, cols, rows)
+            self._graphs[side, per, both_ends] = Graph.of_ids(src, dst, cols, rows)
         return self._graphs[side, per, both_ends]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, fx
 from torch.fx import Node
 
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling.programs.blocks import Layer
 from adaptive_gnn.sampling.programs.fusion import fuse
 from adaptive_gnn.sampling.programs.hoisting import hoist
@@ -16,7 +17,6 @@ from adaptive_gnn.sampling.programs.layouts import Workload, choose_layouts
 from adaptive_gnn.sampling.programs.nodes import is_static
 from adaptive_gnn.sampling.programs.pruning import merge_repeats, remove_dead
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.streams import publish
 
 PASSES = ("dead", "repeats", "hoist", "fuse", "layout")
 

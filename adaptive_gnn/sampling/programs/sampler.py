@@ -9,6 +9,7 @@ from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.layers import PROGRAMS
@@ -23,7 +24,6 @@ from adaptive_gnn.sampling.programs.tracing import Program, trace
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier
-from adaptive_gnn.structure.ids import building
 
 
 class ProgramSampler(SeedEpochs[list[Block]]):

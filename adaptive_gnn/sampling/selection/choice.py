@@ -6,7 +6,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
-from adaptive_gnn.devices import Gpu
+from adaptive_gnn.device.devices import Gpu
 from adaptive_gnn.sampling.methods import PINNED_ALGORITHM, Method, Problem, valid_methods
 from adaptive_gnn.sampling.selection.features import Likeness, likeness
 from adaptive_gnn.sampling.selection.model import Model, read_model

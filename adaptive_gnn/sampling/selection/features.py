@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptive_gnn.devices import Gpu
+from adaptive_gnn.device.devices import Gpu
+from adaptive_gnn.planning.selector.table import Layout, Table, ceil, least, where
 from adaptive_gnn.sampling.methods import LANES, WEIGHTED_ALGORITHMS, Method, Problem
 from adaptive_gnn.sampling.weights import WeightProfile
-from adaptive_gnn.selector.table import Layout, Table, ceil, least, where
 
 MOST_USES = 4096
 """From here on, tables count as free."""

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from adaptive_gnn.devices import Gpu
+from adaptive_gnn.device.devices import Gpu
+from adaptive_gnn.planning.selector import records
+from adaptive_gnn.planning.selector.forest import Forest, Tree
+from adaptive_gnn.planning.selector.table import Table
 from adaptive_gnn.sampling.methods import Method
 from adaptive_gnn.sampling.selection.features import LAYOUT, NAMES, Likeness, fill
-from adaptive_gnn.selector import records
-from adaptive_gnn.selector.forest import Forest, Tree
-from adaptive_gnn.selector.table import Table
 from cupy_kernels.disk_cache import publish
 
 VERSION = 1

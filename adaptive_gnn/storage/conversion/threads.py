@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from adaptive_gnn.cpu.pool import run_ranges
+from adaptive_gnn.device.host.pool import run_ranges
 
 T = TypeVar("T")
 R = TypeVar("R")

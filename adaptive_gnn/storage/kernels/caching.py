@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_gnn.cpu.draws import Array
-from adaptive_gnn.cpu.jit import helper, kernel
+from adaptive_gnn.sampling.host.draws import Array
+from adaptive_gnn.sampling.host.jit import helper, kernel
 
 Wanted = tuple[Array, Array, Array]
 """Rows, and a cursor and an end for each mini-batch's sorted list in them."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from adaptive_gnn.cpu.draws import Array
-from adaptive_gnn.cpu.jit import kernel
-from adaptive_gnn.cpu.picks import draw_uniform
+from adaptive_gnn.sampling.host.draws import Array
+from adaptive_gnn.sampling.host.jit import kernel
+from adaptive_gnn.sampling.host.picks import draw_uniform
 
 
 @kernel

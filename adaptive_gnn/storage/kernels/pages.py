@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from adaptive_gnn.cpu.draws import Array
-from adaptive_gnn.cpu.jit import helper, kernel
+from adaptive_gnn.sampling.host.draws import Array
+from adaptive_gnn.sampling.host.jit import helper, kernel
 from adaptive_gnn.storage.format.manifest import PAGE, PAYLOAD
 
 Lists = tuple[Array, Array, Array, int]

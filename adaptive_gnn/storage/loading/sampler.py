@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from adaptive_gnn.cpu import relabel
+from adaptive_gnn.sampling.host import relabel
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.storage.errors import StoreError
 from adaptive_gnn.storage.format.integers import Array

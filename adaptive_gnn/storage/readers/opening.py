@@ -95,7 +95,7 @@ def _take_apart(graph: object) -> Parts | None:
     if isinstance(graph, Graph):
         if graph.num_src != graph.num_dst:
             raise InputError(f"a store has one set of nodes, got the bipartite {graph}")
-        return Parts(graph._ids("u").values, graph._ids("v").values, graph.num_dst, {}, (), (), [])
+        return Parts(graph.ids("u").values, graph.ids("v").values, graph.num_dst, {}, (), (), [])
     if hasattr(graph, "shape") and hasattr(graph, "stride"):  # such as PyG's EdgeIndex
         return None
     for base in type(graph).__mro__:

@@ -9,7 +9,8 @@ from dgl import EID, NID, DGLGraph, utils
 from dgl.dataloading import BlockSampler
 from torch import Tensor
 
-from adaptive_gnn import availability, reporting
+from adaptive_gnn import reporting
+from adaptive_gnn.device import availability
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key

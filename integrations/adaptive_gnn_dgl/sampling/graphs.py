@@ -15,7 +15,7 @@ from dgl._ffi.object_generic import convert_to_object
 from dgl.frame import Column, Frame, Scheme
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn_dgl import boundary
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import Ends, GraphIndex, vouch_for

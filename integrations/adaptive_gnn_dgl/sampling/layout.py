@@ -11,9 +11,9 @@ import torch
 from dgl import backend as F
 from dgl import graph_index
 
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.sharing import admit_stream, process_lock
-from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import GraphIndex, kept, relation_of
 

@@ -11,8 +11,8 @@ from dgl import NID, DGLGraph
 from dgl.dataloading import NeighborSampler
 from torch import Tensor
 
+from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
-from adaptive_gnn.structure.ids import NARROW_LIMIT
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import Shortcut
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels

@@ -12,13 +12,13 @@ from dgl.dataloading import SAINTSampler, ShaDowKHopSampler
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.structure.ids import building
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
 from adaptive_gnn_dgl.replacing import Seam
 from adaptive_gnn_dgl.sampling import arguments, cuda_build, graphs, hops, routing, stock_kernels

@@ -1,4 +1,4 @@
-"""Stock DGL models, for `adaptive_gnn.workloads` to train and time."""
+"""Stock DGL models, for `adaptive_gnn.tools.workloads` to train and time."""
 
 import importlib
 from functools import partial
@@ -8,8 +8,8 @@ import adaptive_gnn
 with adaptive_gnn.patch():  # on a current PyTorch, DGL imports only under the patch
     importlib.import_module("dgl")
 
-from adaptive_gnn.workloads import comparison, fitting
-from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.tools.workloads import comparison, fitting
+from adaptive_gnn.tools.workloads.framework import Framework
 from adaptive_gnn_dgl import seams
 from adaptive_gnn_dgl.build import HAS_CUDA
 

@@ -8,7 +8,7 @@ import torch
 from dgl.nn import AvgPooling, GATConv, GATv2Conv, GINConv, GraphConv, SAGEConv
 from torch import Tensor, nn
 
-from adaptive_gnn.workloads.framework import HEADS, check_model, perceptron
+from adaptive_gnn.tools.workloads.framework import HEADS, check_model, perceptron
 
 from .transformer import TransformerConv
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import dgl.data
 import torch
 
-from adaptive_gnn.datasets import DatasetError, GraphData
+from adaptive_gnn.tools.datasets import DatasetError, GraphData
 
 _KEYS = ("feat", "label", "train_mask", "val_mask", "test_mask")
 

@@ -8,8 +8,8 @@ from typing import Any
 import dgl
 import torch
 
-from adaptive_gnn.workloads.framework import WITH_LOOPS
-from adaptive_gnn.workloads.task import Task
+from adaptive_gnn.tools.workloads.framework import WITH_LOOPS
+from adaptive_gnn.tools.workloads.task import Task
 from adaptive_gnn_dgl.build import HAS_CUDA
 
 

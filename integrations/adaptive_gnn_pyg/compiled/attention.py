@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch_geometric.utils import loop
 
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.custom.snapshot import snapshot
-from adaptive_gnn.ops.operator import accumulator
 from adaptive_gnn_pyg.compiled import inputs
 from adaptive_gnn_pyg.layers.heads import folded, gated, per_head
 

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
-from adaptive_gnn.module_hooks import has_module_hooks
-from adaptive_gnn.ops import conventions, tracers
+from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.device import tracers
+from adaptive_gnn.graph.survey import INDEX_DTYPES
+from adaptive_gnn.ir.operator import FLOATS
+from adaptive_gnn.ops import conventions
 from adaptive_gnn.ops.custom import Edges
-from adaptive_gnn.ops.operator import FLOATS
-from adaptive_gnn.structure.survey import INDEX_DTYPES
 from adaptive_gnn_pyg.layers.unobserved import _REDUCTIONS, affine_of, is_plain
 
 _METHODS = ("propagate", "message", "aggregate", "update", "edge_updater", "edge_update")

@@ -11,11 +11,11 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from adaptive_gnn.lazy import calls
-from adaptive_gnn.lazy.settling import settled
+from adaptive_gnn.capture.lazy import calls
+from adaptive_gnn.capture.lazy.settling import settled
+from adaptive_gnn.ir.expression import load, rounded
+from adaptive_gnn.ir.operator import FLOATS
 from adaptive_gnn.ops.conventions import setting_of
-from adaptive_gnn.ops.expression import load, rounded
-from adaptive_gnn.ops.operator import FLOATS
 from cupy_kernels.computation import Expr
 
 _ARITHMETIC: dict[Any, str] = {

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize
 from torch_geometric.nn.conv import gcn_conv
 
+from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ops import custom
 from adaptive_gnn.ops.custom.snapshot import snapshot
-from adaptive_gnn.ops.expression import load
 from adaptive_gnn_pyg.compiled import inputs
 from adaptive_gnn_pyg.layers.ordering import projects_together
 from adaptive_gnn_pyg.layers.unobserved import is_plain

@@ -15,16 +15,16 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing, TransformerConv
 from torch_geometric.utils import _softmax
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.loops import with_fresh_loops
+from adaptive_gnn.graph.presumed import Presumed
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
 from adaptive_gnn.ops.attention import description as forms
 from adaptive_gnn.ops.attention.packed import packed
 from adaptive_gnn.ops.attention.running import Operands
 from adaptive_gnn.ops.attention.scored import can_score, scored
-from adaptive_gnn.ops.operator import PLAIN_TYPES
-from adaptive_gnn.structure.loops import with_fresh_loops
-from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.attention_edges import edge_features, edge_scores

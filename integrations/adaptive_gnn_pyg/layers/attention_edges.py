@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import loop
 
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.ops.attention import project
 from adaptive_gnn.ops.columns import linear
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg.layers.heads import folded, per_head
 from adaptive_gnn_pyg.layers.ordering import may_reorder
 from adaptive_gnn_pyg.layers.unobserved import affine_of
@@ -43,7 +43,7 @@ def edge_scores(layer: Any, graph: Graph, edge_index: Tensor, attr: Tensor) -> T
     if (
         not layer.add_self_loops
         or (attr.requires_grad and torch.is_grad_enabled())  # its gradient is as large as a copy
-        or (isinstance(layer.fill_value, str) and graph._dst.highest >= count)  # which raises
+        or (isinstance(layer.fill_value, str) and graph.dst.highest >= count)  # which raises
     ):
         return linear(edge_features(layer, graph, edge_index, attr), matrix).unsqueeze(-1)
     if matrix.requires_grad and not _is_narrow(layer, attr):
@@ -70,14 +70,14 @@ def _kept_scores(layer: Any, attr: Tensor, matrix: Tensor, kept: Tensor | None) 
 
 def _without_loops(graph: Graph) -> tuple[Tensor | None, Tensor]:
     """The edges that are no loops, unless all are; and the destinations, a spare one for loops."""
-    found: tuple[Tensor | None, Tensor] | None = graph._derived.get("without loops")
+    found: tuple[Tensor | None, Tensor] | None = graph.derived.get("without loops")
     if found is None:
-        with building(dst := graph._dst.values):
-            is_kept = graph._ids("u").values != dst
+        with building(dst := graph.dst.values):
+            is_kept = graph.ids("u").values != dst
             kept = is_kept.nonzero().squeeze(1)
             ends = torch.where(is_kept, dst, min(graph.num_src, graph.num_dst)).long()
         found = (publish(kept) if len(kept) < graph.num_edges else None, publish(ends))
-        graph._derived["without loops"] = found
+        graph.derived["without loops"] = found
     return found
 
 

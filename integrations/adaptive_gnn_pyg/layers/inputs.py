@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from adaptive_gnn.structure.presumed import Presumed
+from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn_pyg import bypass, eligibility
 from adaptive_gnn_pyg.layers.unprepared import Unprepared, unprepared
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import scope
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.replaying import scope
 
 HOST_WORK = 2**26
 """The edges x features that a GPU sums in the time that the host takes over one more call."""

@@ -10,10 +10,10 @@ import torch_geometric.typing
 from torch import Tensor
 from torch_geometric.nn import FastRGCNConv
 
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.pairs import pairs_of
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.ops.typed import reduce_messages, transform_neighbours
-from adaptive_gnn.structure import cache
-from adaptive_gnn.structure.pairs import pairs_of
 from adaptive_gnn_pyg import bypass, eligibility, sightings
 from adaptive_gnn_pyg.layers import inputs
 from adaptive_gnn_pyg.layers.simple import is_served
@@ -98,7 +98,7 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
         return None
 
     graph = presumed.confirmed()
-    pairs, sources = pairs_of(graph, types, num_types), graph._ids("u")
+    pairs, sources = pairs_of(graph, types, num_types), graph.ids("u")
     if has_features:
         rows = transform_neighbours(pairs, reduce, x_src, _matrices(layer))
     elif is_fast and sources.highest >= layer.in_channels_l:

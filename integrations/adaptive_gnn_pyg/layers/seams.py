@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_geometric import nn
 
-from adaptive_gnn.structure.presumed import OutOfBounds
+from adaptive_gnn.graph.presumed import OutOfBounds
 from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.layers import attention, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import reduction_of

@@ -12,17 +12,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import scope
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.replaying import scope
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
+from adaptive_gnn.graph.ids import building
 
 CALLS = 2
 """What the check costs the host of a GPU, in sums."""
 
 
 def _nodes(graph: Graph) -> Tensor:
-    ids, key = graph._ids("u"), ("silent", graph.num_src)
+    ids, key = graph.ids("u"), ("silent", graph.num_src)
     if key not in ids.derived:
         with building(ids.values):
             ids.derived[key] = publish((ids.degrees(graph.num_src) == 0).nonzero().squeeze(1))

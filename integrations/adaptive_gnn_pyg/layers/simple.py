@@ -15,11 +15,11 @@ from torch.nn.functional import normalize
 from torch_geometric.nn.conv import gcn_conv
 
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ops import convolution
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.conventions import shares_ties
-from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass
 from adaptive_gnn_pyg.layers import inputs, silent
 from adaptive_gnn_pyg.layers.ordering import projects_first, projects_together

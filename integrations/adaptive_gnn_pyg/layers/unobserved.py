@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch_geometric.nn import Linear, MessagePassing, aggr
 
-from adaptive_gnn.module_hooks import has_module_hooks
-from adaptive_gnn.ops.operator import PLAIN_TYPES
+from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import devices
+from adaptive_gnn.device import devices
+from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ops import convolution
-from adaptive_gnn.structure.presumed import Presumed
 from adaptive_gnn_pyg import bypass, shortcuts, sightings
 
 WORK_WORTH_PREPARING = 2**25

@@ -17,7 +17,7 @@ from torch_geometric.loader import LinkLoader
 from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
-from adaptive_gnn import availability
+from adaptive_gnn.device import availability
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn import availability, patching, reporting
+from adaptive_gnn import patching, reporting
+from adaptive_gnn.device import availability
 
 HOST = torch.device("cpu")
 

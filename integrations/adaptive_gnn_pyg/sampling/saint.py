@@ -17,11 +17,11 @@ from torch_geometric.loader import (
 )
 
 from adaptive_gnn import checks
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg.rebinding import Seam, lent
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take

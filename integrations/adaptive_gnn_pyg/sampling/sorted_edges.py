@@ -7,13 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn.streams import publish
-from adaptive_gnn.structure.ids import building
 from adaptive_gnn_pyg.sampling import placement
 from adaptive_gnn_pyg.sampling.validation import checked_seeds
 

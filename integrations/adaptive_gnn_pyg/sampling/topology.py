@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.relational import Relation
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn.streams import publish
 from adaptive_gnn_pyg.eligibility import unwrap
 from adaptive_gnn_pyg.sampling.validation import BadArgument, check_ids
 

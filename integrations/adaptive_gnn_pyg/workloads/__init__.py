@@ -1,9 +1,9 @@
-"""Stock PyG models, for `adaptive_gnn.workloads` to train and time."""
+"""Stock PyG models, for `adaptive_gnn.tools.workloads` to train and time."""
 
 from functools import partial
 
-from adaptive_gnn.workloads import comparison, fitting
-from adaptive_gnn.workloads.framework import Framework
+from adaptive_gnn.tools.workloads import comparison, fitting
+from adaptive_gnn.tools.workloads.framework import Framework
 from adaptive_gnn_pyg import seams
 
 from .models import Model

@@ -17,7 +17,7 @@ from torch_geometric.nn import (
     global_mean_pool,
 )
 
-from adaptive_gnn.workloads.framework import HEADS, check_model, perceptron
+from adaptive_gnn.tools.workloads.framework import HEADS, check_model, perceptron
 
 Layers = tuple[nn.Module, nn.Module]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch_geometric.datasets import Planetoid
 
-from adaptive_gnn.datasets import DatasetError, GraphData
+from adaptive_gnn.tools.datasets import DatasetError, GraphData
 
 _NAMES = {name.lower(): name for name in ("Cora", "CiteSeer", "PubMed")}
 

@@ -10,7 +10,8 @@ from torch_geometric.nn import Node2Vec
 from torch_geometric.sampler import NeighborSampler
 
 import adaptive_gnn as ag
-from adaptive_gnn import availability, patching
+from adaptive_gnn import patching
+from adaptive_gnn.device import availability
 from adaptive_gnn_pyg.sampling import neighbor_sampler
 from adaptive_gnn_pyg.sampling.neighborhoods import Neighborhoods
 from cupy_kernels.errors import KernelError

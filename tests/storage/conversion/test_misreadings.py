@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from adaptive_gnn.datasets import load_graph
+from adaptive_gnn.tools.datasets import load_graph
 
 EDGES = [(2, 3), (3, 4), (4, 0), (0, 2), (1, 4), (3, 1)]
 F, Y = [0.0, 0.5, 1.0, 1.5, 2.0], [0, 1, 0, 1, 1]

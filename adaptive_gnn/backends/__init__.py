@@ -1,0 +1,1 @@
+"""Run an operator on a layout of a graph: by CUDA kernels, CPU kernels or plain PyTorch."""

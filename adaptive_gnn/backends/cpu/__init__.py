@@ -1,0 +1,1 @@
+"""The operator kernels for the CPU."""

@@ -1,0 +1,134 @@
+"""Plans that run on the CPU kernels."""
+
+from __future__ import annotations
+
+import struct
+import time
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.backends.cpu import stepwise
+from adaptive_gnn.backends.cpu.compile_budget import slot_of
+from adaptive_gnn.backends.cpu.kernels import Variant
+from adaptive_gnn.backends.plan import Result, address_of, readable
+from adaptive_gnn.device.host.compiler import Kernel
+from adaptive_gnn.device.host.memory import empty
+from adaptive_gnn.device.host.pool import run_ranges
+from adaptive_gnn.ir.lowering import Lowered
+from adaptive_gnn.ir.operator import Operator, accumulator, dtype_name
+from cupy_kernels.computation import Computation, Input
+
+if TYPE_CHECKING:
+    from adaptive_gnn.graph import Graph
+
+_WORK_PER_RANGE = 2**21
+"""Edges x features that repay waking a thread."""
+MOST_STEPWISE_WORK = 2**25
+"""Edges x features whose messages take longer to build than a kernel to compile."""
+
+
+@lru_cache(maxsize=1024)
+def _widened(computation: Computation) -> Computation:
+    """16-bit floats are converted on the way in and out."""
+    wide = {"float16": "float32", "bfloat16": "float32"}
+    return computation._replace(
+        inputs=tuple(i._replace(dtype=wide.get(i.dtype, i.dtype)) for i in computation.inputs),
+        out_dtype=wide.get(computation.out_dtype, computation.out_dtype),
+    )
+
+
+class CpuPlan:
+    """Runs the kernel for the operator's shape; until that repays compiling, the one for any shape;
+    and until that does, builds the messages stepwise, except in strict mode.
+
+    Results depend neither on the way nor, as a row belongs to one thread, on the number of threads.
+    """
+
+    lasting = True
+
+    def __init__(self, op: Operator, lowered: Lowered, graph: Graph) -> None:
+        computation, heads, depth = lowered
+        side = "v" if computation.per_edge else op.target
+        ids, count = graph.ids(side), graph.num_edges
+        parts = min(count * max(heads * depth, 16) // _WORK_PER_RANGE, 4 * torch.get_num_threads())
+        cuts = [count * part // parts for part in range(1, parts)]
+        offsets = order = cols = None
+        if computation.per_edge:
+            if computation.reads("col"):
+                cols = graph.ids("u").values
+        else:
+            offsets = ids.offsets(graph.rows(side))
+            order = ids.order() if computation.needs_edge_ids else None
+            if computation.reads("col"):
+                cols = graph.sorted_neighbours(side)
+            if cuts:
+                cuts = torch.searchsorted(offsets, offsets.new_tensor(cuts)).tolist()
+        self._ranges = list(pairwise([0, *cuts, graph.rows(op.target)]))
+        self._arrays = (offsets, ids.values, cols, order)
+        self._words = [*map(address_of, self._arrays), count, heads, depth]
+        self._rows = ids
+        self._cols = None if cols is None else graph.ids("u" if side == "v" else "v").values
+
+        index = dtype_name(graph.index_dtype)
+        permuted = not ids.ascending if computation.per_edge else order is not None
+        self._slot = slot_of(Variant(_widened(computation), heads, depth, index, permuted))
+        self._slot.compile_on_trust()
+        self._shape = (graph.rows(op.target), *op.out_shape)
+        self._dtype = op.dtype
+        self._ties_dtype = None if op.ties == "none" else graph.index_dtype
+        self.label = (op.name, "cpu")
+
+    def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:
+        inputs = [readable(t.float() if t.itemsize == 2 else t, 1) for t in tensors]
+        if kernel := self._slot.kernel or self._slot.if_earned():
+            return self._launch(kernel, self._words, inputs, constants)
+        variant = self._slot.variant
+        general = slot_of(variant.for_any_shape())
+        general.compile_on_trust()
+        is_large = self._rows.count * variant.heads * variant.depth > MOST_STEPWISE_WORK
+        kernel = general.compiled() if is_large or reporting.strict else general.if_earned()
+        start = time.perf_counter()
+        if kernel:
+            result = self._launch(kernel, self._words, inputs, constants)
+            self._slot.seconds_without += time.perf_counter() - start
+        else:
+            result = self._run_stepwise(inputs, constants)
+            general.seconds_without += time.perf_counter() - start
+        return result
+
+    def _run_stepwise(self, inputs: list[Tensor], constants: tuple[float, ...]) -> Result:
+        """A kernel that all expressions share reduces the messages."""
+        variant = self._slot.variant
+        computation = variant.computation
+        ends = {"row": self._rows.values} | ({} if self._cols is None else {"col": self._cols})
+        lowered = Lowered(computation, variant.heads, variant.depth)
+        messages = stepwise.messages(lowered, ends, inputs, constants)
+        copy = computation._replace(
+            expr=("load", 0), inputs=(Input("edge", "full", computation.real),), num_constants=0
+        )
+        order = None if computation.per_edge else self._rows.order()
+        reducer = variant._replace(computation=copy, permuted=order is not None).for_any_shape()
+        words = [*self._words[:3], address_of(order), *self._words[4:]]
+        return self._launch(slot_of(reducer).compiled(), words, [messages], ())
+
+    def _launch(
+        self, kernel: Kernel, fixed: list[int], inputs: list[Tensor], constants: tuple[float, ...]
+    ) -> Result:
+        out = empty(self._shape, accumulator(self._dtype))
+        ties = None if self._ties_dtype is None else empty(self._shape, self._ties_dtype)
+        words = array("q", [out.data_ptr(), address_of(ties), *fixed])
+        words.extend([tensor.data_ptr() for tensor in inputs])
+        words.frombytes(struct.pack(f"{len(constants)}d", *constants))
+        address = words.buffer_info()[0]
+        if len(self._ranges) == 1:
+            kernel(address, *self._ranges[0])
+        else:
+            run_ranges(partial(kernel, address), self._ranges)
+        return out.to(self._dtype), ties

@@ -1,0 +1,230 @@
+"""The autograd nodes of lazy tensors, and of the results that are fused from them.
+
+A gradient normally goes straight to the tensors that the whole expression reads. But once a lazy
+tensor has its values, anyone may hook it or ask for its gradient, also after it was used. So each
+node is linked to its lazy operands too, and sends its gradient there if an ancestor has values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.capture.lazy.message import COPY, Message, Term, graph_between
+from adaptive_gnn.ops import autograd
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class Exposure:
+    """Whether a lazy tensor has become a plain one. Nodes outlive the tensor, and keep this."""
+
+    __slots__ = ("happened",)
+
+    def __init__(self) -> None:
+        self.happened = False
+
+
+class Outline(NamedTuple):
+    """A message without its tensors, which a node may keep only by saving them."""
+
+    message: Message
+    terms: tuple[tuple[torch.Size, torch.dtype, Any], ...]
+
+    @classmethod
+    def of(cls, message: Message) -> Outline:
+        terms = tuple([(t.shape, t.dtype, source) for t, source, _ in message.terms])
+        return cls(message.reading(()), terms)
+
+    def filled(self, tensors: Sequence[Tensor]) -> Message:
+        pairs = zip(tensors, self.terms, strict=True)
+        terms = [Term(tensor.view(shape), source, None) for tensor, (shape, _, source) in pairs]
+        return self.message.reading(tuple(terms))
+
+
+class Origin(NamedTuple):
+    """The lazy tensor that a message is the value of."""
+
+    handle: Tensor
+    """A plain tensor without values, whose gradient is the lazy tensor's."""
+    lineage: tuple[Exposure, ...]
+    """Its own, and those of all the lazy tensors that it was made from."""
+    outline: Outline
+
+    def fuse(
+        self, consume: Callable[..., Tensor], message: Message, *others: Tensor, is_linear: bool
+    ) -> Tensor:
+        """``consume(message, *others)``, for a function that turns a message into a plain tensor.
+
+        Backward may call it again. The gradient of one that ``is_linear`` needs no values.
+        """
+        message = message.reading(message.terms)
+        if not torch.is_grad_enabled():
+            return consume(message, *others)
+        tensors: Sequence[Tensor | None] = [None] * len(message.terms)
+        if not is_linear:
+            message = message.safe_until_backward(None)
+            tensors = message.tensors()
+        out = consume(message, *others)
+        linked: Tensor = _fused((self, consume, tensors), out, self.handle, *others)
+        return linked
+
+
+def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor that takes no memory to speak of, and whose values nobody reads."""
+    return torch.empty((), dtype=dtype, device=device).expand(shape).detach()
+
+
+def _is_exposed(lineage: tuple[Exposure, ...]) -> bool:
+    return any(exposure.happened for exposure in lineage)
+
+
+class _Attach(torch.autograd.Function):
+    """``values``, whose gradient goes to ``handle``."""
+
+    @staticmethod
+    def forward(ctx: Any, handle: Tensor, values: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return values.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        return grads[0], None
+
+
+_attach = autograd.direct_apply(_Attach)
+
+
+def _stored(origin: Origin, saved: Sequence[Tensor | None]) -> tuple[Tensor, Message]:
+    """A lazy operand's values, and a message that reads them. What was not saved is not read."""
+    message, values = origin.outline.message, origin.handle
+    tensors = [tensor for tensor in saved if tensor is not None]
+    if len(tensors) == len(saved):
+        with torch.no_grad():
+            values = origin.outline.filled(tensors).evaluate()
+    values = _attach(origin.handle, values)
+    terms = (Term(values.movedim(message.axis, 0), "e", None),)
+    stored = message._replace(expr=COPY, constants=(), features=message.visible_features)
+    return values, stored.reading(terms)
+
+
+def _partial_gradients(out: Tensor, inputs: list[Tensor], grad: Tensor, is_traced: bool) -> Any:
+    return torch.autograd.grad(out, inputs, grad, create_graph=is_traced, allow_unused=True)
+
+
+class _Deferred(torch.autograd.Function):
+    """Takes the message's tensors, and then the handles of its lazy operands."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Tensor:
+        message, op, ctx.step, ctx.ancestors, make = call
+        ctx.call = (op, message.ends, message.axis, message.constants)
+        ctx.set_materialize_grads(False)
+        if message.expr is not COPY:
+            tensors = inputs[: len(message.terms)]
+            ctx.save_for_backward(*autograd.operands_to_save(op.gradients(torch.int32), tensors))
+        out: Tensor = make(message.shape, message.dtype, inputs[0].device)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        if grads[0] is None:
+            return autograd.no_gradients(ctx)
+        results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        op, ends, axis, constants = ctx.call
+        saved, count = ctx.saved_tensors or (None,), len(op.operands)
+        if _is_exposed(ctx.ancestors):
+            for place, grad in _through_operands(ctx, saved, grads[0]):
+                results[1 + place] = grad
+            return tuple(results)
+        graph = graph_between(ends[0] if len(ends) == 2 else None, ends[-1])
+        grad = grads[0].movedim(axis, 0).reshape(graph.num_edges, *op.shape)
+        gradients, wanted = op.gradients(torch.int32), ctx.needs_input_grad[1 : 1 + count]
+        results[1 : 1 + count] = autograd.run_gradients(
+            op, gradients, wanted, graph, (*saved, grad), constants, None
+        )
+        return tuple(results)
+
+
+_deferred = autograd.direct_apply(_Deferred)
+
+
+def _through_operands(ctx: Any, saved: Sequence[Tensor | None], grad: Tensor) -> Any:
+    """The gradients of the last operation alone, each with the place of its input."""
+    (redo, operands), is_traced = ctx.step, torch.is_grad_enabled()
+    messages, inputs, next_handle = [], {}, len(saved)
+    with torch.enable_grad():
+        for operand, slots in operands:
+            tensors = [saved[slot] for slot in slots]
+            if type(operand) is Origin:
+                inputs[next_handle], message = _stored(operand, tensors)
+                next_handle += 1
+            else:
+                own = []
+                for slot, tensor, (shape, dtype, _) in zip(
+                    slots, tensors, operand.terms, strict=True
+                ):
+                    is_wanted = ctx.needs_input_grad[1 + slot]
+                    if tensor is None:
+                        rows = (shape[0], *ctx.call[0].operands[slot].shape)
+                        tensor = placeholder(rows, dtype, grad.device).requires_grad_(is_wanted)
+                    own.append(tensor.view_as(tensor))
+                    if is_wanted:
+                        inputs[slot] = own[-1]
+                message = operand.filled(own)
+            messages.append(message)
+        out = node_for(redo(*messages)._replace(dtype=grad.dtype), placeholder)[0]
+    return zip(inputs, _partial_gradients(out, [*inputs.values()], grad, is_traced), strict=True)
+
+
+def node_for(
+    message: Message, make: Callable[..., Tensor]
+) -> tuple[Tensor, Message, tuple[Exposure, ...]]:
+    """What ``make`` gives, with the message's gradient; the message, safe from edits until then;
+    and the exposures of its lazy ancestors."""
+    op = message.operator(message.ends[-1])
+    step, outlined, handles, ancestors = message.step, None, [], {}
+    if message.origin is not None:  # a clone
+        step = (lambda same: same, ((message, tuple(range(len(message.terms)))),))
+    if step is not None:
+        for operand, _ in step[1]:
+            if operand.origin is not None:
+                handles.append(operand.origin.handle)
+                ancestors.update(dict.fromkeys(operand.origin.lineage))
+        outlined = (step[0], [(m.origin or Outline.of(m), slots) for m, slots in step[1]])
+    if message.expr is not COPY:
+        message = message.safe_until_backward(op.gradients(torch.int32))
+    tensors, lineage = [term.tensor for term in message.terms], tuple(ancestors)
+    return _deferred((message, op, outlined, lineage, make), *tensors, *handles), message, lineage
+
+
+class _Fused(torch.autograd.Function):
+    """Passes on a fused result. Takes that, the lazy tensor's handle, and further operands."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], out: Tensor, _: Tensor, *others: Tensor) -> Tensor:
+        ctx.origin, ctx.consume, tensors = call
+        ctx.save_for_backward(*tensors, *others)
+        ctx.set_materialize_grads(False)
+        return out.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        wanted = ctx.needs_input_grad[3:]
+        if grads[0] is None or not _is_exposed(ctx.origin.lineage):
+            return None, grads[0], None, *[None] * len(wanted)
+        saved, count = ctx.saved_tensors, len(ctx.origin.outline.terms)
+        is_traced = torch.is_grad_enabled()
+        with torch.enable_grad():
+            values, message = _stored(ctx.origin, saved[:count])
+            others = [tensor.view_as(tensor) for tensor in saved[count:]]
+            out = ctx.consume(message, *others)
+        inputs = [values, *[tensor for tensor, want in zip(others, wanted, strict=True) if want]]
+        first, *rest = _partial_gradients(out, inputs, grads[0], is_traced)
+        return None, None, first, *[rest.pop(0) if want else None for want in wanted]
+
+
+_fused = autograd.direct_apply(_Fused)

@@ -1,0 +1,236 @@
+"""A value per edge that has not been computed: an expression and the tensors that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.cache import Known
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
+from adaptive_gnn.ops import autograd, softmax_sum
+from adaptive_gnn.ops.softmax import softmax, stages
+from adaptive_gnn.reporting import Unsupported
+from cupy_kernels.computation import Expr
+
+if TYPE_CHECKING:
+    from adaptive_gnn.capture.lazy.backward import Origin
+
+End = tuple[Known, int]
+"""One end of the edges: its ids, and the number of nodes that they choose from."""
+
+COPY = load(0)
+_PRODUCTS = (("mul", load(0), load(1)), ("mul", load(1), load(0)))
+Step = tuple[Callable[..., "Message | None"], tuple[tuple["Message", tuple[int, ...]], ...]]
+"""A function of messages, and those, each with the places of its terms among the result's."""
+
+
+class Term(NamedTuple):
+    tensor: Tensor
+    """With its rows first."""
+    source: End | str
+    """The end that gathers its rows; ``e`` for a row per edge, ``g`` for one row."""
+    version: int | None
+    """Of a tensor that others can edit; None for a private copy."""
+
+
+def term(tensor: Tensor, source: End | str, is_copied: bool) -> Term:
+    """Stock code reads a tensor at once; a copy keeps that value whatever happens later."""
+    # What inference mode has made cannot be saved for backward, but a copy can.
+    if is_copied or (tensor.is_inference() and torch.is_grad_enabled()):
+        return Term(tensor.clone(memory_format=torch.contiguous_format), source, None)
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        tensor = tensor.detach()
+    return Term(tensor, source, None if tensor.is_inference() else tensor._version)
+
+
+def graph_between(src: End | None, dst: End) -> Graph:
+    return dst[0].graph(src and src[0], src[1] if src else 0, dst[1])
+
+
+class Message(NamedTuple):
+    expr: Expr
+    terms: tuple[Term, ...]
+    constants: tuple[float, ...]
+    ends: tuple[End, ...]
+    """The distinct ends among the terms: at most two."""
+    features: Shape
+    """What the terms broadcast to."""
+    shape: Shape
+    """As the user sees it: the features, perhaps reshaped, with the edges at ``axis``."""
+    axis: int
+    dtype: torch.dtype
+    layer: str
+    copies: str
+    """When terms are copied against later edits: ``always``, ``for backward`` or ``never``."""
+    strict: bool = True
+    """Whether strict mode forbids building the values."""
+    is_shown: bool = True
+    """Whether users' code may get hold of its lazy tensors, and ask for their gradients."""
+    began: int = 0
+    """The number that autograd was to give its next node, at the gather."""
+    origin: Origin | None = None
+    """Set in the message of a lazy tensor that has a gradient and is shown."""
+    step: Step | None = None
+    """The last operation, if one of its operands has an origin."""
+
+    @classmethod
+    def of_rows(
+        cls,
+        tensor: Tensor,
+        axis: int,
+        end: End | None,
+        layer: str,
+        copies: str = "for backward",
+        is_shown: bool = True,
+    ) -> Message:
+        """The rows that ``end`` gathers along ``axis``, or all rows as they are."""
+        rows = tensor.movedim(axis, 0) if axis else tensor
+        features = tuple(rows.shape[1:])
+        count = end[0].ids.count if end else rows.shape[0]
+        shape = (*features[:axis], count, *features[axis:])
+        terms, ends = (term(rows, end or "e", copies == "always"),), (end,) if end else ()
+        policy = (layer, copies, True, is_shown, torch.autograd._get_sequence_nr())
+        return cls(COPY, terms, (), ends, features, shape, axis, rows.dtype, *policy)
+
+    def reading(self, terms: tuple[Term, ...], origin: Origin | None = None) -> Message:
+        """The same expression of other terms, with no last operation."""
+        return Message._make((self[0], terms, *self[2:-2], origin, None))
+
+    @property
+    def visible_features(self) -> Shape:
+        return self.shape[: self.axis] + self.shape[self.axis + 1 :]
+
+    @property
+    def width(self) -> int:
+        return prod(self.features)
+
+    def reaches(self, dst: End) -> bool:
+        """Whether the terms and ``dst`` together have no more than the two ends of a graph."""
+        return len(self.ends) < 2 or dst in self.ends
+
+    def graph(self, dst: End) -> Graph:
+        for end in self.ends:
+            if end != dst:
+                return graph_between(end, dst)
+        return graph_between(None, dst)
+
+    def operator(
+        self,
+        dst: End,
+        reduce: str = "none",
+        ties: str = "none",
+        out_shape: Shape | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Operator:
+        operands = tuple(
+            [
+                Operand(
+                    source if isinstance(source, str) else "v" if source == dst else "u",
+                    tuple(tensor.shape[1:]),
+                    tensor.dtype,
+                )
+                for tensor, source, _ in self.terms
+            ]
+        )
+        target, shape = "e" if reduce == "none" else "v", self.features
+        out_shape = shape if out_shape is None else out_shape
+        return describe(
+            self.expr, operands, shape, target, reduce, out_shape, dtype or self.dtype, ties
+        )
+
+    def tensors(self) -> list[Tensor]:
+        for tensor, _, version in self.terms:
+            if version is not None and tensor._version != version:
+                raise Unsupported(
+                    f"{self.layer}: a tensor was edited in place while messages still had to "
+                    "read it; edit a clone instead"
+                )
+        return [tensor for tensor, _, _ in self.terms]
+
+    def _needs_copy(self, term: Term) -> bool:
+        """Whether a caller could edit it before backward, and stock code would not mind."""
+        if term.version is None:
+            return False
+        if term.source != "e":
+            return True
+        if self.expr is COPY or self.expr in _PRODUCTS:  # stock code saves the same tensor
+            return False
+        node = (term.tensor if term.tensor._base is None else term.tensor._base).grad_fn
+        return node is None or node._sequence_nr() < self.began  # or the layer has just made it
+
+    def safe_until_backward(self, gradients: autograd.Gradients | None) -> Message:
+        """With copies of the terms that these gradients read, or of all. Stock backward reads
+        gathered rows and intermediate results, so callers may edit their tensors before it."""
+        if self.copies != "for backward":
+            return self
+        tensors, terms = self.tensors(), list(self.terms)
+        if not autograd.wants_gradient(tensors):
+            return self
+        needed = None if gradients is None else autograd.needed_in_backward(gradients, tensors)
+        for place, term in enumerate(terms):
+            if (needed is None or place in needed) and self._needs_copy(term):
+                terms[place] = Term(term.tensor.clone(), term.source, None)
+        return self._replace(terms=tuple(terms))
+
+    def presented(self, rows: Tensor) -> Tensor:
+        if self.features != self.visible_features:
+            rows = rows.view(rows.shape[0], *self.visible_features)
+        return rows.movedim(0, self.axis).contiguous() if self.axis else rows
+
+    def _apply(self, op: Operator, dst: End, tensors: list[Tensor]) -> Tensor:
+        graph = self.graph(dst)
+        if (self.expr is not COPY or op.is_extreme) and autograd.wants_gradient(tensors):
+            tensors = self.safe_until_backward(op.gradients(graph.index_dtype)).tensors()
+        return autograd.apply(op, graph, tensors, self.constants)
+
+    def evaluate(self) -> Tensor:
+        dst = self.ends[-1]
+        return self.presented(self._apply(self.operator(dst), dst, self.tensors()))
+
+    def sum_last(self, dtype: torch.dtype) -> Tensor:
+        """The sum over the last feature dimension, which stays, with the edges first."""
+        if self.origin is not None:
+            return self.origin.fuse(lambda same: same.sum_last(dtype), self, is_linear=True)
+        dst = self.ends[-1]
+        op = self.operator(dst, out_shape=(*self.features[:-1], 1), dtype=dtype)
+        return self._apply(op, dst, self.tensors())
+
+    def aggregate(self, dst: End, reduce: str, ties: str) -> Tensor:
+        is_linear = reduce in ("sum", "mean")
+        if self.origin is not None:
+            again = partial(Message.aggregate, dst=dst, reduce=reduce, ties=ties)
+            return self.origin.fuse(again, self, is_linear=is_linear)
+        tensors = self.tensors()
+        if is_linear or not autograd.wants_gradient(tensors):
+            ties = "none"
+        return self.presented(self._apply(self.operator(dst, reduce, ties), dst, tensors))
+
+    def softmax_sum(self, values: Expr, dst: End, dtype: torch.dtype) -> Tensor:
+        """Sums an expression over the same terms, weighted by the softmax of this message."""
+        op, tensors = self.operator(dst, dtype=dtype), self.tensors()
+        if autograd.wants_gradient(tensors):
+            tensors = self.safe_until_backward(softmax_sum.stages(op, values).gradients).tensors()
+        out = softmax_sum.softmax_sum(op, values, self.graph(dst), tensors, self.constants)
+        return self.presented(out)
+
+    def softmax(self, dst: End, dtype: torch.dtype, masked_rows_are_zero: bool) -> Tensor:
+        if self.origin is not None:
+            options = (dst, dtype, masked_rows_are_zero)
+            return self.origin.fuse(lambda same: same.softmax(*options), self, is_linear=False)
+        op, tensors = self.operator(dst, dtype=dtype), self.tensors()
+        if autograd.wants_gradient(tensors):
+            tensors = self.safe_until_backward(stages(op).gradients).tensors()
+        out = softmax(op, self.graph(dst), tensors, self.constants, masked_rows_are_zero)
+        # Backward reads the result, which stock code lets the caller edit.
+        return self.presented(out.clone() if out.requires_grad and self.copies != "never" else out)
+
+
+def distinct(ends: Sequence[End]) -> tuple[End, ...]:
+    return tuple(dict.fromkeys(ends))

@@ -1,0 +1,176 @@
+"""The graph that operators run on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import checks
+from adaptive_gnn.device import devices, streams
+from adaptive_gnn.graph import handles
+from adaptive_gnn.graph.clusters import order_by_cluster
+from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.profile import Profile, measure_profile
+from adaptive_gnn.graph.survey import expand_offsets, survey
+
+if TYPE_CHECKING:
+    from adaptive_gnn.backends.plan import Plan
+    from adaptive_gnn.ir.operator import Operator
+
+
+class Graph:
+    """Directed edges from ``num_src`` sources to ``num_dst`` destinations.
+
+    A graph validates and copies its ids, and never changes. Edges keep the order in which they
+    were given, and may repeat. Sorted forms are built on first use and kept.
+    """
+
+    num_src: int
+    num_dst: int
+    num_edges: int
+    device: torch.device
+
+    src: Ids | None
+    dst: Ids
+    handle: Tensor
+    device_index: int
+    index_dtype: torch.dtype
+    _neighbours: dict[str, Tensor]
+    _profiles: dict[str, Profile]
+    plans: dict[Any, Plan]
+    checked_calls: dict[Any, Operator]
+    derived: dict[Any, Any]
+    """Structure for whole layers, which must not refer back to the graph."""
+
+    def __init__(self) -> None:
+        raise TypeError("make a Graph with Graph.from_edges, Graph.from_csc or Graph.from_csr")
+
+    @classmethod
+    def from_edges(
+        cls, src: Tensor, dst: Tensor, num_src: int | None = None, num_dst: int | None = None
+    ) -> Graph:
+        """Edge ``i`` runs from ``src[i]`` to ``dst[i]``.
+
+        The graph is square unless both sizes are given; with neither, it just holds the ids.
+        """
+        src, dst = checks.index(src, "src"), checks.index(dst, "dst")
+        if src.shape != dst.shape:
+            raise ValueError(f"src and dst must be equally long, got {len(src)} and {len(dst)}")
+        if src.device != dst.device:
+            raise ValueError(f"src is on {src.device}, but dst is on {dst.device}")
+        sources, destinations = survey(torch.stack([src, dst]))
+        if num_src is None and num_dst is None:
+            num_src = max(sources.highest, destinations.highest, -1) + 1
+        rows = None if num_dst is None else checks.size(num_dst, "num_dst")
+        cols = checks.size(rows if num_src is None else num_src, "num_src")
+        rows = cols if rows is None else rows
+        sources.check(cols, "src")
+        destinations.check(rows, "dst")
+        return cls.of_ids(sources, destinations, cols, rows)._published()
+
+    @classmethod
+    def from_csc(cls, indptr: Tensor, indices: Tensor, num_src: int | None = None) -> Graph:
+        """``indices[indptr[v]:indptr[v + 1]]`` are the sources of the edges into ``v``."""
+        dst, src, num_dst, num_src = _decompress(indptr, indices, num_src, "num_src")
+        return cls.of_ids(src, dst, num_src, num_dst)._published()
+
+    @classmethod
+    def from_csr(cls, indptr: Tensor, indices: Tensor, num_dst: int | None = None) -> Graph:
+        """``indices[indptr[u]:indptr[u + 1]]`` are the destinations of the edges out of ``u``."""
+        src, dst, num_src, num_dst = _decompress(indptr, indices, num_dst, "num_dst")
+        return cls.of_ids(src, dst, num_src, num_dst)._published()
+
+    def to(self, device: torch.device | str | int) -> Graph:
+        """The same graph on another device."""
+        devices.current_stream(self.device_index)
+        dst = self.dst.values.to(device)
+        if dst.device == self.device:
+            return self
+        return self.from_edges(self.ids("u").values.to(device), dst, self.num_src, self.num_dst)
+
+    def __repr__(self) -> str:
+        return (
+            f"Graph(num_src={self.num_src}, num_dst={self.num_dst}, "
+            f"num_edges={self.num_edges}, device='{self.device}')"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        edges = (self.ids("u").values, self.dst.values)
+        return type(self).from_edges, (*edges, self.num_src, self.num_dst)
+
+    @classmethod
+    def of_ids(cls, src: Ids | None, dst: Ids, num_src: int, num_dst: int) -> Graph:
+        """From ids that are in range. A graph for scatter has no sources."""
+        if max(num_src, num_dst) >= NARROW_LIMIT or (src and src.values.dtype != dst.values.dtype):
+            src, dst = src and src.widened(), dst.widened()
+        graph = object.__new__(cls)
+        graph.num_src, graph.num_dst, graph.num_edges = num_src, num_dst, dst.count
+        graph.device, graph.device_index = dst.values.device, dst.values.get_device()
+        graph.src, graph.dst, graph.index_dtype = src, dst, dst.values.dtype
+        graph._neighbours, graph._profiles, graph.plans, graph.checked_calls = {}, {}, {}, {}
+        graph.derived = {}
+        return graph
+
+    def reused(self) -> Graph:
+        self.dst.reused = True
+        return self
+
+    def _published(self) -> Graph:
+        streams.share(self.device_index)
+        self.handle = handles.issue(self.reused())
+        return self
+
+    def ids(self, side: str) -> Ids:
+        ids = self.dst if side == "v" else self.src
+        assert ids is not None
+        return ids
+
+    def rows(self, side: str) -> int:
+        return self.num_dst if side == "v" else self.num_src if side == "u" else self.num_edges
+
+    def sorted_neighbours(self, side: str) -> Tensor:
+        """The other end of each edge, with the edges sorted by ``side``."""
+        if side not in self._neighbours:
+            others, order = self.ids("u" if side == "v" else "v").values, self.ids(side).order()
+            if order is not None:
+                with building(others):
+                    others = streams.publish(others.index_select(0, order))
+            self._neighbours[side] = others
+        return self._neighbours[side]
+
+    def visits(self, side: str) -> Tensor | None:
+        """The order in which a GPU takes the rows, unless it is that of their ids."""
+        if ("visits", side) not in self.derived:
+            self.derived["visits", side] = order_by_cluster(self, side)
+        visits: Tensor | None = self.derived["visits", side]
+        return visits
+
+    def tasks(self, side: str, chunk: int, window: int) -> Tensor | None:
+        """For the row kernels, which without a list take the rows by id."""
+        visits = self.visits(side)
+        if visits is None and not window:
+            return None
+        return self.ids(side).tasks(self.rows(side), chunk, window or 1, visits)
+
+    def profile(self, side: str) -> Profile:
+        if side not in self._profiles:
+            others = self.src if side == "v" else self.dst
+            self._profiles[side] = measure_profile(
+                self.ids(side), self.rows(side), others, self.visits(side)
+            )
+        return self._profiles[side]
+
+
+def _decompress(
+    indptr: Tensor, indices: Tensor, size: int | None, size_name: str
+) -> tuple[Ids, Ids, int, int]:
+    indptr, indices = checks.index(indptr, "indptr"), checks.index(indices, "indices")
+    if indptr.device != indices.device:
+        raise ValueError(f"indptr is on {indptr.device}, but indices is on {indices.device}")
+    rows = expand_offsets(indptr, len(indices), "indptr")
+    size = len(indptr) - 1 if size is None else checks.size(size, size_name)
+    (cols,) = survey(indices[None])
+    cols.check(size, "indices")
+    return rows, cols, len(indptr) - 1, size

@@ -1,0 +1,74 @@
+"""The graph of an ``edge_index``, on which work starts while its content is still being checked.
+
+The host then waits for the check alone, and the GPU has the work to go on with.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.graph import cache
+from adaptive_gnn.graph.graph import Graph
+
+_T = TypeVar("_T")
+
+
+class OutOfBounds(IndexError):
+    """The ``edge_index`` has turned out to hold an id that is no node."""
+
+
+class Presumed:
+    """Raises :class:`OutOfBounds` when it is made, or else when it is confirmed."""
+
+    __slots__ = ("_edge_index", "_is_reversed", "_reading", "_rows", "_sizes", "graph")
+
+    graph: Graph
+    """Until it is confirmed, only its sizes and device can be relied on."""
+
+    def __init__(self, edge_index: Tensor, num_src: int, num_dst: int, is_reversed: bool) -> None:
+        self._edge_index, self._sizes, self._is_reversed = (
+            edge_index,
+            (num_src, num_dst),
+            is_reversed,
+        )
+        rows, self._reading = cache.presume_pair(edge_index)
+        try:
+            self._adopt(rows)
+        except OutOfBounds:
+            if self.confirm():
+                raise
+
+    def _adopt(self, rows: Sequence[cache.Known]) -> None:
+        self._rows, (num_src, num_dst) = rows, self._sizes
+        src, dst = reversed(rows) if self._is_reversed else rows
+        src.ids.check(num_src, "edge_index", OutOfBounds)
+        dst.ids.check(num_dst, "edge_index", OutOfBounds)
+        self.graph = dst.graph(src, num_src, num_dst)
+
+    def confirm(self) -> bool:
+        """Waits for the check, and puts ``graph`` right. True if it was right already."""
+        reading, self._reading = self._reading, None
+        if reading is None:
+            return True
+        rows = cache.confirm_pair(self._edge_index, self._rows, reading)
+        if rows is self._rows:
+            return True
+        self._adopt(rows)
+        return False
+
+    def confirmed(self) -> Graph:
+        self.confirm()
+        return self.graph
+
+    def run(self, work: Callable[..., _T], *args: Any) -> _T:
+        """``work(graph, *args)``. It may run twice, so it must have no effect but its result."""
+        if self._reading is not None and not saved_tensor_hooks(False):  # a checkpoint counts those
+            result = work(self.graph, *args)
+            if self.confirm():
+                return result
+            del result
+        return work(self.confirmed(), *args)

@@ -1,0 +1,1 @@
+"""What is computed: expressions, reducers, the operator, its gradients and its rewrites."""

@@ -1,0 +1,1 @@
+"""Decides how an operator runs: every threshold, the selector, and the plans."""

@@ -1,0 +1,33 @@
+"""One model's past decisions, on disk. One that cannot be read or written is only a miss."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from adaptive_gnn.planning.selector import records
+from cupy_kernels.schedule import Schedule
+
+_MAX_BYTES = 2**21
+
+
+class Decisions:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._log: records.Log | None = None
+        self._schedules: dict[str, Schedule] = {}
+        with suppress(OSError):
+            if path.stat().st_size > _MAX_BYTES:
+                path.unlink()
+            for value in records.decode_all(path.read_bytes())[0]:
+                with suppress(TypeError, ValueError):
+                    key, *fields = value
+                    self._schedules[key] = Schedule(*fields)
+
+    def get(self, key: str) -> Schedule | None:
+        return self._schedules.get(key)
+
+    def add(self, key: str, schedule: Schedule) -> None:
+        with suppress(OSError):
+            self._log = self._log or records.Log(self._path)
+            self._log.append([key, *schedule])

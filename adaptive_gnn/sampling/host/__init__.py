@@ -1,0 +1,1 @@
+"""The sampling kernels for the CPU, written in Numba."""

@@ -1,6 +1,0 @@
-"""Picks the schedule of an operator on a graph: ``for_device(index).choose(problem)``."""
-
-from adaptive_gnn.selector.choice import for_device
-from adaptive_gnn.selector.problem import Problem
-
-__all__ = ["Problem", "for_device"]

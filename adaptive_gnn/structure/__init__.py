@@ -1,1 +1,0 @@
-"""Validated node ids, and the cache that recognises the tensors they came from."""

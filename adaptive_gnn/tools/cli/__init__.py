@@ -1,0 +1,51 @@
+"""The `adaptive-gnn` command. Each subcommand is a module with `add_arguments` and `execute`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from adaptive_gnn.tools.cli import bench, convert, demo, doctor, inspect, run, tune, verify
+from adaptive_gnn.tools.cli.errors import CommandError
+from adaptive_gnn.tools.cli.installation import version_of
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "demo": (demo, "train stock PyG or DGL models with and without the patch"),
+    "run": (run, "run a Python script with the patch on, without editing it"),
+    "doctor": (doctor, "check the installation and say how to fix what is missing"),
+    "bench": (bench, "time training and inference steps with and without the patch"),
+    "tune": (tune, "time schedules on this GPU, and train the model that picks them"),
+    "convert": (convert, "turn a graph's files into a store, to train on from disk"),
+    "inspect": (inspect, "say what a store holds"),
+    "verify": (verify, "read a whole store and check it"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="adaptive-gnn",
+        description="Make existing graph neural networks train faster.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version_of("adaptive-gnn") or "?")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module, summary) in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    options = parser.parse_args(argv)
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        return _COMMANDS[options.command][0].execute(options)
+    except CommandError as error:
+        print(f"adaptive-gnn {options.command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        if options.command == "run":
+            raise
+        return 130

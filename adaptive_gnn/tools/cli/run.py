@@ -1,0 +1,47 @@
+"""`adaptive-gnn run script.py`: what `python script.py` does, with the patch on."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import sys
+import tempfile
+from multiprocessing.util import Finalize
+from pathlib import Path
+
+import adaptive_gnn as ag
+from adaptive_gnn.tools.cli import shared_counts
+from adaptive_gnn.tools.cli.child_processes import patch_children
+from adaptive_gnn.tools.cli.errors import CommandError
+from adaptive_gnn.tools.cli.script import name_module, read_script
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--report] [--strict] (script.py | -m module) [args ...]"
+    add = parser.add_argument
+    add("--report", action="store_true", help="at exit, print what was accelerated to stderr")
+    add("--strict", action="store_true", help="raise an error where a call would run as stock")
+    add("-m", action="store_true", dest="is_module", help="run a module, as python -m does")
+    add("script", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
+
+
+def execute(options: argparse.Namespace) -> int:
+    program = (name_module if options.is_module else read_script)(options.script)
+    if program is None:
+        raise CommandError("name the script to run: adaptive-gnn run script.py [args ...]")
+    ag.patch(strict=options.strict)
+    counts = Path(tempfile.mkdtemp(prefix="adaptive-gnn-")) if options.report else None
+    patch_children(strict=options.strict, counts=counts)
+    if counts:
+        # Run at exit once multiprocessing has waited for its children, and in this process alone.
+        Finalize(None, _print_report, (counts,), exitpriority=-1)
+    program.run()
+    return 0
+
+
+def _print_report(counts: Path) -> None:
+    children = shared_counts.add_up(counts)
+    shutil.rmtree(counts, ignore_errors=True)
+    print(ag.report(), file=sys.stderr)
+    if children:
+        print(f"\nChild processes counted too: {children}", file=sys.stderr)

@@ -1,0 +1,136 @@
+"""What `demo` and `bench` share: the graph, the device, and the integration's models."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from adaptive_gnn.device import availability
+from adaptive_gnn.tools import datasets
+from adaptive_gnn.tools.cli import arguments, installation
+from adaptive_gnn.tools.cli.errors import CommandError
+from adaptive_gnn.tools.datasets import DatasetError, GraphData
+from adaptive_gnn.tools.workloads.framework import check_model
+from adaptive_gnn.tools.workloads.task import node_task
+from cupy_kernels import disk_cache, runtime
+
+# Nodes and mean degree of the built-in graph. A GPU needs more edges to be kept busy.
+_BUILT_IN = {"cpu": (6_000, 50), "cuda": (100_000, 50)}
+# The name to show, the module, and what to install.
+_FRAMEWORKS = {
+    "pyg": ("PyG", "torch_geometric", ("torch_geometric",)),
+    "dgl": ("DGL", "dgl", ("dgl", "packaging", "pandas")),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "graph",
+        nargs="?",
+        help="an .npz file, a name in $ADAPTIVE_GNN_DATA, cora, citeseer, pubmed, or one of "
+        f"{', '.join(datasets.SYNTHETIC_GRAPHS)} (default: a built-in graph)",
+    )
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        metavar="MODEL",
+        help="gcn, gin, sage-sum, sage-mean, sage-max, gat, gatv2 or transformer",
+    )
+    parser.add_argument(
+        "--framework",
+        choices=_FRAMEWORKS,
+        help="whose models to run (default: pyg, or dgl if only that is installed)",
+    )
+    parser.add_argument(
+        "--device",
+        type=arguments.device,
+        default="auto",
+        help="cpu, cuda or cuda:N (default: the GPU if there is one)",
+    )
+
+
+def load_workloads(framework: str | None = None) -> ModuleType:
+    installed = [key for key, names in _FRAMEWORKS.items() if importlib.util.find_spec(names[1])]
+    framework = framework or next(iter(installed), "pyg")
+    if framework not in installed:
+        name, _, packages = _FRAMEWORKS[framework]
+        fix = installation.pip("install", *packages)
+        raise CommandError(f"this command needs {name}; install it with: {fix}")
+    return importlib.import_module(f"adaptive_gnn_{framework}.workloads")
+
+
+def check_models(models: Sequence[str], widths: Sequence[int]) -> None:
+    try:
+        for model in models:
+            for width in widths:
+                check_model(model, width)
+    except ValueError as error:
+        raise CommandError(str(error)) from error
+
+
+def open_graph(workloads: ModuleType, source: str | None, device: torch.device) -> GraphData:
+    """The graph on `device`, checked to have something to train on."""
+    try:
+        graph = _read(workloads, source, device).to(device)
+        node_task(graph)
+    except ValueError as error:
+        raise CommandError(str(error)) from error
+    except torch.cuda.OutOfMemoryError as error:
+        raise CommandError(f"the graph does not fit on {device}; try --device cpu") from error
+    return graph
+
+
+def prepare(workloads: ModuleType, device: torch.device, models: Sequence[str]) -> None:
+    """Say if a GPU will go unused, and pay PyTorch's start-up costs before anything is timed."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cuda.matmul.allow_tf32 = True
+        if missing := runtime.missing_requirement():
+            raise CommandError(
+                f"{missing.rstrip('.')}. Use --device cpu, or run: {installation.cupy_fix()}"
+            )
+        if problem := availability.problem(device):
+            raise CommandError(f"{problem}. Or use --device cpu")
+    elif not torch.cuda.is_available() and installation.driver_gpus():
+        print("PyTorch cannot use this GPU; `adaptive-gnn doctor` says why.", file=sys.stderr)
+    framework = workloads.FRAMEWORK
+    tiny = datasets.planted_communities(256, 4, device=framework.stock_device(device))
+    for model in models:
+        workloads.fit(model, tiny, epochs=1)
+    if framework.stock_device(device) != device:
+        print(f"This {framework.name} has no CUDA, so stock runs on the CPU.", file=sys.stderr)
+
+
+def describe(graph: GraphData) -> str:
+    if graph.device.type == "cuda":
+        device = torch.cuda.get_device_name(graph.device)
+    else:
+        threads = torch.get_num_threads()
+        device = f"the CPU ({threads} thread{'s' * (threads > 1)})"
+    return f"{graph.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, on {device}"
+
+
+def _read(workloads: ModuleType, source: str | None, device: torch.device) -> GraphData:
+    if source is None:
+        return datasets.planted_communities(*_BUILT_IN[device.type], device=device)
+    if source in datasets.SYNTHETIC_GRAPHS:
+        return datasets.synthetic_graph(source, device=device)
+    if Path(source).is_file() or datasets.find_graph(source):
+        return datasets.load_graph(source)
+    if graph := workloads.load_planetoid(source, disk_cache.directory() / "datasets"):
+        return graph
+    try:
+        return datasets.load_graph(source)
+    except DatasetError as error:
+        if os.sep in source or source.endswith(".npz"):
+            raise
+        known = ", ".join(("cora", "citeseer", "pubmed", *datasets.SYNTHETIC_GRAPHS))
+        raise DatasetError(f"{error}. These need no file: {known}") from error
