@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from adaptive_gnn import import_hook, reporting
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph import cache
 
 _INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg.seams", "dgl": "adaptive_gnn_dgl.seams"}
@@ -25,7 +26,6 @@ _lock = threading.RLock()
 _installed: dict[str, ModuleType] = {}
 _ever_installed: set[ModuleType] = set()
 """An integration may keep what live objects depend on, and gives it up at a later call."""
-_active = False
 _sample_on: torch.device | None = None
 
 
@@ -47,7 +47,7 @@ class _Patch:
 
 def options() -> dict[str, Any] | None:
     """The arguments of the ``patch()`` that is in force, if one is."""
-    return {"strict": reporting.strict, "sample_on": _sample_on} if _active else None
+    return {"strict": reporting.strict, "sample_on": _sample_on} if mode.is_patched else None
 
 
 def _device(sample_on: Any) -> torch.device | None:
@@ -62,12 +62,12 @@ def _device(sample_on: Any) -> torch.device | None:
 
 def install(framework: str) -> None:
     """Patches a framework that has been imported, if the patch is on."""
-    if _active and framework not in _installed:
+    if mode.is_patched and framework not in _installed:
         # Outside the lock, as this waits for a thread that is in the middle of importing it.
         importlib.import_module(framework)
         integration = importlib.import_module(_INTEGRATIONS[framework])
         with _lock:
-            if _active and framework not in _installed:
+            if mode.is_patched and framework not in _installed:
                 integration.install()
                 _installed[framework] = integration
                 _ever_installed.add(integration)
@@ -88,12 +88,12 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
         sample_on: a GPU on which PyG's loaders sample data that is on the host. The edges are
             copied there, and features are read from pinned host memory.
     """
-    global _active, _sample_on
+    global _sample_on
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, got {strict!r}")
     with _lock:
         before = _Patch(options())
-        _active, reporting.strict, _sample_on = True, strict, _device(sample_on)
+        mode.is_patched, reporting.strict, _sample_on = True, strict, _device(sample_on)
         for name in _REPAIRS:
             import_hook.on_failure(name, _rescue)
         for framework in _INTEGRATIONS:
@@ -107,9 +107,8 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
 
 def unpatch() -> None:
     """Restores every original and frees cached structure. Models keep working."""
-    global _active
     with _lock:
-        _active = reporting.strict = False
+        mode.is_patched = reporting.strict = False
         import_hook.cancel_all()
         invalidate()
         _installed.clear()
@@ -118,10 +117,7 @@ def unpatch() -> None:
 
 
 def invalidate() -> None:
-    """Forgets all cached graph structure, and frees its memory.
-
-    Needed only after an index tensor is edited where neither PyTorch nor DGL sees it.
-    """
+    """Forgets all cached graph structure, and frees its memory."""
     cache.invalidate()
     for integration in _installed.copy().values():
         if hasattr(integration, "invalidate"):

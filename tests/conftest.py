@@ -7,11 +7,8 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.backends.cpu import compile_budget
-from adaptive_gnn.device import devices
-from adaptive_gnn.graph import survey
-from adaptive_gnn.ops import columns, cuda_plans, winners
-from adaptive_gnn.ops.attention import plans, projection, rule
-from adaptive_gnn.sampling import on_gpu
+from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.ops.attention import rule
 from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
 from tests.support import emulator
@@ -71,11 +68,7 @@ def clean_state():
 
 
 def forget_kernels():
-    for module in (columns, cuda_plans, plans, projection):
-        module._kernel.cache_clear()
-    survey.ids_kernel.cache_clear()
-    on_gpu.kernel.cache_clear()
-    winners.kernel.cache_clear()
+    launcher.load.cache_clear()
 
 
 @pytest.fixture

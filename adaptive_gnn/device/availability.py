@@ -9,6 +9,7 @@ from functools import cache
 import torch
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device import mode
 from cupy_kernels import diagnosis, runtime
 from cupy_kernels.errors import KernelError
 from cupy_kernels.source import ids_source
@@ -42,7 +43,7 @@ def problem(device: torch.device | str) -> KernelError | None:
     gpus = range(torch.cuda.device_count()) if index is None else [index]
     if device not in _usable and torch.cuda.is_available():
         # Loading would end a capture, or take memory on a GPU that this process does not use.
-        may_load = not torch.cuda.is_current_stream_capturing()
+        may_load = not mode.is_capturing()
         for gpu in gpus:
             is_in_use = index is not None or torch._C._cuda_hasPrimaryContext(gpu)
             _probe(gpu, may_load and is_in_use)
@@ -82,6 +83,13 @@ def give_way(where: str, error: KernelError) -> None:
 
 def is_past_stock() -> bool:
     """Whether the caller may be one that cannot turn to stock code: backward, or the patch."""
-    from adaptive_gnn import patching
+    return mode.is_in_backward() or mode.is_patched
 
-    return torch._C._current_graph_task_id() != -1 or patching.options() is not None
+
+@mode.while_tracing
+def has_kernels(device_type: str) -> bool:
+    """For ``torch.compile``, which knows only the kind of a device."""
+    reason = obstacle(device_type)
+    if reason and device_type == "cuda":
+        warn_once_of_missing_kernels()
+    return reason is None

@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from adaptive_gnn.device import scope, streams
-from cupy_kernels import runtime
+from adaptive_gnn.device import mode, streams
 
 KERNEL_DEVICE = "cuda"
 """The device type served by the CUDA kernels. Tests point it at their host emulator."""
-
-_counters: dict[tuple[int, int], torch.Tensor] = {}
 
 
 class Gpu(NamedTuple):
@@ -52,60 +49,12 @@ def current_stream(device: int) -> int:
     return stream
 
 
-def is_captured_by_user(tensor: torch.Tensor) -> bool:
-    """Whether work on it goes into a CUDA graph other than one of ``replay``."""
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing() and not scope.current()
-
-
 def begin_building(device: int) -> None:
     """Call before queueing work whose result is cached."""
-    if step := scope.current():
+    if step := mode.replayed_step():
         step.prepare()
-    if current_stream(device) and torch.cuda.is_current_stream_capturing():
+    if current_stream(device) and mode.is_capturing(device):
         raise RuntimeError(
             "a graph cannot be prepared while a CUDA graph is being captured: "
             "run the same step once before the capture"
         )
-
-
-def _zeroed_counters(device: torch.device, stream: int, count: int) -> torch.Tensor:
-    """A launch leaves them zero, so all launches that follow each other can share them.
-
-    Those of a CUDA graph, or of a stream that is not PyTorch's, need not follow the others.
-    """
-    shared, key = _counters, (device.index, stream)
-    if scope.active is not None and (step := scope.current()) and step.is_capture:
-        shared = step.counters
-    elif stream and (not streams.joined.get(key) or torch.cuda.is_current_stream_capturing()):
-        return torch.zeros(count, dtype=torch.int32, device=device)
-    counters = shared.get(key)
-    if counters is None or counters.shape[0] < count:
-        counters = shared[key] = torch.zeros(2 * count, dtype=torch.int32, device=device)
-    return counters
-
-
-def workspace(
-    device: torch.device, stream: int, scratch_bytes: int, counters: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Scratch memory and zeroed counters for one launch. Hold both until that is queued."""
-    scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=device)
-    return scratch, _zeroed_counters(device, stream, counters)
-
-
-def launch(kernel: runtime.Launch, device: int, blocks: int, stream: int, words: list[int]) -> None:
-    if device < 0 or torch._C._cuda_getDevice() == device:
-        kernel(blocks, stream, words)
-    else:
-        with torch.cuda.device(device):
-            kernel(blocks, stream, words)
-
-
-def wait(device: int, stream: int) -> None:
-    if step := scope.current():
-        step.prepare()
-    if device < 0:
-        return
-    if torch._C._cuda_getDevice() == device:
-        runtime.stream_waiter()(stream)
-    else:
-        torch.cuda.current_stream(device).synchronize()

@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import mode
+
 joined: dict[tuple[int, int], bool] = {}
 """For each device and raw stream but the default one, whether PyTorch owns the stream."""
 
@@ -36,7 +38,7 @@ _devices: defaultdict[int, _Device] = defaultdict(_Device)
 
 
 def _finish_all_work(device: int) -> None:
-    if not torch.cuda.is_current_stream_capturing():
+    if not mode.is_capturing(device):
         torch.cuda.synchronize(device)
 
 
@@ -63,7 +65,7 @@ def _admit_waiting(state: _Device, device: int) -> None:
 
 def join(device: int) -> None:
     """Notes the current stream. A capture needs nothing, since it begins on an idle device."""
-    if torch.cuda.is_current_stream_capturing():
+    if mode.is_capturing(device):
         return
     stream = torch.cuda.current_stream(device)
     key, is_owned = (device, stream.cuda_stream), stream.stream_id != stream.cuda_stream
@@ -80,7 +82,7 @@ def share(device: int) -> None:
     """Call before structure is read on another stream than made it, or where that is not known."""
     if device >= 0 and not _devices[device].is_shared:
         with _lock:
-            if not (_devices[device].waiting and torch.cuda.is_current_stream_capturing()):
+            if not (_devices[device].waiting and mode.is_capturing(device)):
                 _admit_waiting(_devices[device], device)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 from adaptive_gnn.graph.survey import ids_kernel
 from cupy_kernels.schedule import BLOCK_THREADS
 
@@ -37,10 +37,8 @@ def row_bounds(like: Tensor, address: int, rows: int, count: int, stride: int) -
     target, largest = getattr(_per_thread, key)
     blocks = min(-(-count // _IDS_PER_BLOCK), _MAX_BLOCKS)
     words = [address, target, count if stride == 1 else 1, stride, count, blocks]
-    stream = devices.current_stream(device)
-    kernel = ids_kernel("bound_ids", like.dtype, device)
-    devices.launch(kernel, device, rows * blocks, stream, words)
-    devices.wait(device, stream)
+    launcher.launch(ids_kernel("bound_ids", like.dtype, device), rows * blocks, words)
+    launcher.wait(device)
     warps = blocks * _WARPS
     highest = [max(largest[row * warps : (row + 1) * warps]) for row in range(rows)]
     return [value + 1 if value < 2**63 else math.inf for value in highest]

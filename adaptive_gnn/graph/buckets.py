@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.graph.survey import ids_kernel
@@ -43,11 +43,10 @@ def fill_buckets(
         size = num_dst + num_src + 2 * _EXTRA_OFFSETS + 4 * count
         lists = torch.empty(size, dtype=int32, device=device)
         factors = torch.empty(num_dst, dtype=real, device=device) if factor else None
-        stream = devices.current_stream(index)
         ranks = torch.empty(2 * count, dtype=int32, device=device)
         shared = [dst.data_ptr(), src.data_ptr(), sums.data_ptr(), ranks.data_ptr(), num_dst]
         kernel, blocks = ids_kernel("count_edges", int32, index), -(-count // BLOCK_THREADS)
-        devices.launch(kernel, index, blocks, stream, [*shared, count, drops_loops])
+        launcher.launch(kernel, blocks, [*shared, count, drops_loops])
         sums.cumsum_(0)
 
     words, addresses = [*shared, num_src, count, drops_loops, lists_edges], {}
@@ -62,7 +61,7 @@ def fill_buckets(
         offsets = labels + 4 * count
     words += (0 if factors is None else factors.data_ptr(), _FACTORS[factor], real.itemsize)
     blocks = -(-max(count, num_dst + _EXTRA_OFFSETS, num_src + _EXTRA_OFFSETS) // BLOCK_THREADS)
-    devices.launch(ids_kernel("place_edges", int32, index), index, blocks, stream, words)
+    launcher.launch(ids_kernel("place_edges", int32, index), blocks, words)
     if factors is not None:
         publish(factors)
     return Buckets(addresses, (publish(lists), dst, src, factors), factors)

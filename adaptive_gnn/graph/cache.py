@@ -18,7 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices, scope, streams
+from adaptive_gnn.device import devices, mode, scope, streams
+from adaptive_gnn.device.mode import Mode
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.graph.frozen import freeze
 from adaptive_gnn.graph.graph import Graph
@@ -182,7 +183,7 @@ def _frozen(index: Tensor) -> list[Known]:
 def _lookup(index: Tensor) -> list[Known]:
     if scope.active is not None and (step := scope.current()):
         return _in_step(step, index)
-    if devices.is_captured_by_user(index):
+    if mode.of(index) is Mode.CAPTURED:
         return _frozen(index)
     return _recognised(index, Reading(index))
 
@@ -227,7 +228,7 @@ def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
             all(found)
             and not record.doubts
             and record.version == _version(edge_index)
-            and not devices.is_captured_by_user(edge_index)
+            and mode.of(edge_index) is not Mode.CAPTURED
         ):
             return found, Reading(edge_index)
     return _lookup(edge_index), None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.graph.profile import far_reuse
@@ -30,10 +30,10 @@ def _labels(offsets: Tensor, neighbours: Tensor) -> Tensor:
     count, device = len(offsets) - 1, offsets.get_device()
     labels = torch.arange(count, dtype=offsets.dtype, device=offsets.device)
     spare, kernel = torch.empty_like(labels), ids_kernel("spread_labels", offsets.dtype, device)
-    blocks, stream = -(-count // BLOCK_THREADS), devices.current_stream(device)
+    blocks = -(-count // BLOCK_THREADS)
     for number in range(_ROUNDS):
         addresses = [array.data_ptr() for array in (offsets, neighbours, labels, spare)]
-        devices.launch(kernel, device, blocks, stream, [*addresses, count, number])
+        launcher.launch(kernel, blocks, [*addresses, count, number])
         labels, spare = spare, labels
     return labels
 

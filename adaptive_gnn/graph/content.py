@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph.digest import digest
 from adaptive_gnn.graph.survey import ids_kernel
 from cupy_kernels.events import Event
@@ -31,12 +31,12 @@ class _Mailbox:
         kernel = ids_kernel("digest_ids", dtype, device)
 
         def launch_and_record(blocks: int, stream: int, words: list[int]) -> None:
-            kernel(blocks, stream, words)
+            kernel.run(blocks, stream, words)
             if event is not None:
                 event.record(stream)
 
         self._is_awaited = True
-        devices.launch(launch_and_record, device, blocks, devices.current_stream(device), words)
+        launcher.launch(launcher.Kernel(launch_and_record, device), blocks, words)
 
     def wait(self) -> None:
         if self._is_awaited and self._event is not None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.device.mode import saved_tensor_hooks
 from adaptive_gnn.graph import cache
 from adaptive_gnn.graph.graph import Graph
 

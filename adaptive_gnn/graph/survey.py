@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
-from adaptive_gnn.ir.operator import dtype_name
-from cupy_kernels import runtime
 from cupy_kernels.geometry import survey_blocks
 from cupy_kernels.source import ids_source
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 
 
-@cache
-def ids_kernel(name: str, dtype: torch.dtype, device: int) -> runtime.Launch:
-    return runtime.load(ids_source(name, dtype_name(dtype)), device)
+def ids_kernel(name: str, dtype: torch.dtype, device: int) -> launcher.Kernel:
+    return launcher.load(ids_source, device, name, dtype)
 
 
 def _findings_on_gpu(rows: Tensor, narrow: Tensor) -> list[list[int]]:
@@ -27,9 +22,7 @@ def _findings_on_gpu(rows: Tensor, narrow: Tensor) -> list[list[int]]:
     findings = torch.zeros((num_rows, 3), dtype=torch.int64, device=rows.device)
     blocks = survey_blocks(count)
     words = [rows.data_ptr(), narrow.data_ptr(), findings.data_ptr(), *rows.stride(), count, blocks]
-    stream = devices.current_stream(device)
-    kernel = ids_kernel("survey_ids", rows.dtype, device)
-    devices.launch(kernel, device, num_rows * blocks, stream, words)
+    launcher.launch(ids_kernel("survey_ids", rows.dtype, device), num_rows * blocks, words)
     return findings.tolist()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from adaptive_gnn import checks
-from adaptive_gnn.device.tracers import takes_custom_ops
+from adaptive_gnn.device.mode import takes_custom_ops
 from adaptive_gnn.graph import Graph, cache
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe

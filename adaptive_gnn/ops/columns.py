@@ -5,19 +5,17 @@ PyTorch's own can take three times as long on a GPU, and a buffer of over 100 MB
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adaptive_gnn.backends.plan import readable
-from adaptive_gnn.device import devices, scope
-from adaptive_gnn.ir.operator import FLOATS, accumulator, dtype_name
+from adaptive_gnn.device import devices, launcher, scope
+from adaptive_gnn.device.launcher import readable
+from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops.alignment import aligned
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
-from cupy_kernels import runtime
 from cupy_kernels.geometry import columns_geometry
 from cupy_kernels.source import columns_source
 
@@ -41,11 +39,6 @@ def _repays(like: Tensor, rows: int, width: int) -> bool:
     )
 
 
-@cache
-def _kernel(dtype: torch.dtype, vector: int, lanes: int, device: int) -> runtime.Launch:
-    return runtime.load(columns_source(dtype_name(dtype), vector, lanes), device)
-
-
 def column_sums(matrix: Tensor) -> Tensor:
     """``[rows, width] -> [width]``"""
     if needs_general_route(matrix) or not (
@@ -54,12 +47,11 @@ def column_sums(matrix: Tensor) -> Tensor:
         return matrix.sum(0)
     (rows, width), device, matrix = matrix.shape, matrix.get_device(), readable(matrix)
     vector, lanes, tiles, parts = columns_geometry(rows, width, matrix.itemsize)
-    stream, out = devices.current_stream(device), matrix.new_empty(width)
-    scratch_bytes = parts * width * accumulator(matrix.dtype).itemsize
-    space = devices.workspace(matrix.device, stream, scratch_bytes, tiles)
-    words = [*map(Tensor.data_ptr, (matrix, out, *space)), rows, width // vector, parts]
-    kernel = _kernel(matrix.dtype, vector, lanes, device)
-    devices.launch(kernel, device, tiles * parts, stream, words)
+    out, scratch_bytes = matrix.new_empty(width), parts * width * accumulator(matrix.dtype).itemsize
+    words = [matrix.data_ptr(), out.data_ptr(), 0, 0, rows, width // vector, parts]
+    kernel = launcher.load(columns_source, device, matrix.dtype, vector, lanes)
+    space = launcher.Workspace(2, matrix.device, scratch_bytes, tiles)
+    launcher.launch(kernel, tiles * parts, words, space)
     return out
 
 

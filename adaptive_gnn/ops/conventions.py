@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, mode
 from adaptive_gnn.ir.expression import ONE, derivative, leaky_relu, load, variants
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops import asking
@@ -54,7 +54,7 @@ def remembered(subject: Hashable, setting: Setting, question: Callable[[], T | N
     """The answer, which is asked for once. None also while there is no way to ask."""
     key = (subject, setting)
     if key not in _answers:
-        if setting.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if setting.device.type == "cuda" and mode.is_capturing():
             return None
         try:
             _answers[key] = asking.apart(question)

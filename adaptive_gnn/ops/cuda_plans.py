@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import Plan, Result, address_of, readable
-from adaptive_gnn.device import devices
-from adaptive_gnn.ir.lowering import Lowered, lower
+from adaptive_gnn.backends.plan import Plan, Result
+from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.device.launcher import address_of, readable
+from adaptive_gnn.ir.lowering import Lowered
 from adaptive_gnn.ir.operator import Operator, dtype_name
 from adaptive_gnn.planning import selector
 from adaptive_gnn.planning.selector import rule
-from cupy_kernels import runtime
 from cupy_kernels.computation import TOTAL, Computation, Expr
 from cupy_kernels.geometry import operator_geometry
 from cupy_kernels.schedule import Schedule, vector_length
@@ -109,17 +108,6 @@ def _ask_selector(op: Operator, lowered: Lowered, graph: Graph, reused: bool) ->
     return schedule
 
 
-@lru_cache(maxsize=4096)
-def _kernel(
-    op: Operator, finish: Expr, schedule: Schedule, index: torch.dtype, moved: bool, device: int
-) -> tuple[runtime.Launch, int, str, str]:
-    lowered, index_name = lower(op), dtype_name(index)
-    assert lowered is not None
-    vector = vector_length(lowered.computation, lowered.depth, schedule.vector_bytes)
-    source = operator_source(lowered.computation, schedule, vector, index_name, moved, finish)
-    return runtime.load(source, device), vector, str(schedule), index_name
-
-
 class Walk(NamedTuple):
     """The edges as a kernel reads them."""
 
@@ -161,13 +149,15 @@ class _Launcher:
         computation, heads, depth = lowered
         addresses, self._arrays, num_tasks = walk or _walk(op, computation, graph, schedule)
         self._device, self._device_index = graph.device, graph.device_index
-        self._kernel, vector, spelled, index = _kernel(
-            op, finish, schedule, graph.index_dtype, addresses[3] != 0, self._device_index
-        )
+        vector = vector_length(computation, depth, schedule.vector_bytes)
+        index, spelled = dtype_name(graph.index_dtype), str(schedule)
+        settings = (computation, schedule, vector, index, addresses[3] != 0, finish)
+        self._kernel = launcher.load(operator_source, graph.device_index, *settings)
         sizes = (graph.rows(row_side(op)), graph.num_edges, heads, depth)
-        self._blocks, words, self._scratch_bytes, self._counters = operator_geometry(
+        self._blocks, words, *room = operator_geometry(
             computation, schedule, vector, index, *sizes, num_tasks
         )
+        self._space = launcher.Workspace(2, graph.device, *room)
         self._words = [*addresses, *words]
         self._num_constants = computation.num_constants
         self._shape = (graph.rows(op.target), *op.out_shape)
@@ -184,18 +174,14 @@ class _Launcher:
         constants: tuple[float, ...],
         second_pass: int = 0,
     ) -> None:
-        stream = devices.current_stream(self._device_index)
         words = [out.data_ptr(), address_of(ties), 0, 0, second_pass, *self._words]
-        if self._counters:
-            space = devices.workspace(self._device, stream, self._scratch_bytes, self._counters)
-            words[2:4] = map(Tensor.data_ptr, space)
         inputs = [*map(readable, tensors)]
         words += map(Tensor.data_ptr, inputs)
         if count := self._num_constants:
             words += struct.unpack(f"{count}q", struct.pack(f"{count}d", *constants[:count]))
         else:
             words.append(0)
-        devices.launch(self._kernel, self._device_index, self._blocks, stream, words)
+        launcher.launch(self._kernel, self._blocks, words, self._space)
 
 
 class DirectPlan(_Launcher):

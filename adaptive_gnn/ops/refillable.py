@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import mode
+from adaptive_gnn.device.mode import Mode
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.raw import RawGraph
 
 
 def takes(where: str, index: Tensor) -> bool:
     """Not where every bit has to repeat, which takes our sorted kernels."""
-    if not devices.is_captured_by_user(index) or torch.are_deterministic_algorithms_enabled():
+    if mode.of(index) is not Mode.CAPTURED or torch.are_deterministic_algorithms_enabled():
         return False
     reporting.fallback_calls[where, "CUDA graph capture"] += 1
     return True

@@ -6,27 +6,20 @@ A winner that is no edge's id means that none did.
 from __future__ import annotations
 
 import math
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import address_of, readable
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.device.launcher import address_of, readable
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.operator import accumulator, dtype_name
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.autograd import needs_general_route
-from cupy_kernels import runtime
 from cupy_kernels.geometry import winners_blocks
 from cupy_kernels.source import winners_source
 
 NO_EDGE = -1
 _DEGREE_THAT_REPAYS_ON_HOST = 24
-
-
-@cache
-def kernel(name: str, dtype: torch.dtype, index: torch.dtype, device: int) -> runtime.Launch:
-    return runtime.load(winners_source(name, dtype_name(dtype), dtype_name(index)), device)
 
 
 def _launch(
@@ -36,9 +29,8 @@ def _launch(
         device, ends = graph.device_index, None if totals is None else graph.ids("u").values
         words = [*map(address_of, (values, winners, ends, totals))]
         words += count, count // values.shape[0], graph.num_edges
-        launch = kernel(name, values.dtype, graph.index_dtype, device)
-        blocks = winners_blocks(name, count)
-        devices.launch(launch, device, blocks, devices.current_stream(device), words)
+        kernel = launcher.load(winners_source, device, name, values.dtype, graph.index_dtype)
+        launcher.launch(kernel, winners_blocks(name, count), words)
 
 
 def drop_infinite(graph: Graph, out: Tensor, winners: Tensor | None) -> None:

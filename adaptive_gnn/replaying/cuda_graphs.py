@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import mode
 from adaptive_gnn.replaying import bystanders
 
 WAIT_WARNING = "called a synchronizing CUDA operation"
@@ -69,7 +70,7 @@ class Cuda:
     is_available = staticmethod(cache(torch.cuda.is_available))
 
     def is_capturing(self) -> bool:
-        return torch.cuda.is_initialized() and torch._C._cuda_isCurrentStreamCapturing()
+        return torch.cuda.is_initialized() and mode.is_capturing()
 
     def current_device(self) -> int:
         return torch._C._cuda_getDevice() if torch.cuda.is_initialized() else 0

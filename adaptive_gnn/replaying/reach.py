@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 from adaptive_gnn.replaying import mentions, modes, native, reasons, stores
 from adaptive_gnn.replaying.origins import FRAMEWORKS, HELPERS, LAUNCHERS, OURS, is_library, package
 from cupy_kernels import runtime
@@ -107,7 +107,7 @@ class Reach:
     def recording(self, note: Callable[[str], None]) -> Iterator[None]:
         """``note`` is told of obstacles, and must not raise."""
         parties = [_Party.US]
-        kernel_runtime = [inspect.unwrap(f).__code__ for f in (devices.launch, runtime.load)]
+        kernel_runtime = [inspect.unwrap(f).__code__ for f in (launcher.enqueue, runtime.load)]
 
         def on_event(frame: FrameType, event: str, callee: Any) -> None:
             party = parties[-1]

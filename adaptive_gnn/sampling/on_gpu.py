@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import LANES
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier, Hop, Leg, Spans
-from cupy_kernels import runtime
 from cupy_kernels.geometry import sampling_blocks
 from cupy_kernels.source import SamplingSettings, sampling_source
 
 _NO_SPANS = (None,) * 5
-
-
-@cache
-def kernel(name: str, settings: SamplingSettings, device: int) -> runtime.Launch:
-    return runtime.load(sampling_source(name, settings), device)
 
 
 def _word(value: Any) -> Any:
@@ -39,9 +32,8 @@ def _word(value: Any) -> Any:
 def _launch(name: str, settings: SamplingSettings, like: Tensor, blocks: int, *fields: Any) -> None:
     """``fields`` are those of the kernel's ``Args``, in order."""
     if blocks:
-        device = like.get_device()
-        stream, words = devices.current_stream(device), list(map(_word, fields))
-        devices.launch(kernel(name, settings, device), device, blocks, stream, words)
+        kernel = launcher.load(sampling_source, like.get_device(), name, settings)
+        launcher.launch(kernel, blocks, list(map(_word, fields)))
 
 
 def _settings(adjacency: Adjacency, weights: Weights | None, *rest: Any) -> SamplingSettings:

@@ -13,6 +13,7 @@ from dgl.nn.pytorch import conv
 from torch import Tensor, nn
 
 from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device import devices
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
@@ -23,7 +24,7 @@ from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Shortcut, module
+from adaptive_gnn_dgl.replacing import module
 
 _EDGE_SOFTMAX = module("ops.edge_softmax").edge_softmax
 _NEW_EDGES = 2**17
@@ -256,7 +257,7 @@ def _dot_gat(layer: Any, graph: Any, feat: Any, get_attention: Any = False) -> A
     return None if given is None else _attend(call, forms.DOT_GAT, given, None, scale)
 
 
-def _seam(kind: Any, whole: Callable[..., Any]) -> Shortcut:
+def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
     def forward(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
         is_own = original.__globals__.get("edge_softmax") is _EDGE_SOFTMAX
         # Each read of a parametrised vector runs code, which may draw numbers or keep state.
@@ -264,7 +265,7 @@ def _seam(kind: Any, whole: Callable[..., Any]) -> Shortcut:
         out = whole(layer, *args, **kwargs) if is_served else None
         return degrees.unchecked_forward(original, layer, *args, **kwargs) if out is None else out
 
-    return Shortcut(kind, "forward", forward, traceable=True)
+    return Seam(kind, "forward", forward)
 
 
 SEAMS = [

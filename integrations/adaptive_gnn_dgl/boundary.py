@@ -23,8 +23,9 @@ from dgl._ffi.function import Function
 from dgl._ffi.object import ObjectBase
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.device import devices
-from adaptive_gnn_dgl.replacing import Override, module
+from adaptive_gnn_dgl.replacing import module
 
 _LABEL, _STAGED, _OWED = "_adaptive_gnn_device", "_adaptive_gnn_staged", "_adaptive_gnn_owed"
 _CARRIERS = frozenset(

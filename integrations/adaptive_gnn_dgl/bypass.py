@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture.seams import Bypassed
 from adaptive_gnn.device import scope
-from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.device.mode import saved_tensor_hooks
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import Relation
-from adaptive_gnn_dgl.replacing import Bypassed
 
 NEW_EDGES, PLAIN_SUM_EDGES, SOFTMAX_EDGES, SEGMENT_ROWS = 2**17, 2**22, 2**11, 2**17
 """From these sizes on, our kernels take even the first call."""

@@ -17,10 +17,11 @@ from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn_dgl import bypass, internals, spmm, user_functions
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Declined, Seam, Shortcut, module
+from adaptive_gnn_dgl.replacing import module
 
 _GRAPHS = (DGLGraph, module("heterograph").DGLBlock)
 _SIDES = "uve"
@@ -146,10 +147,10 @@ def _apply_edges(
         original(g, func, edges, etype)
 
 
-UPDATE_ALL = Shortcut(DGLGraph, "update_all", _update_all, traceable=True)
-APPLY_EDGES = Shortcut(DGLGraph, "apply_edges", _apply_edges, traceable=True)
+UPDATE_ALL = Seam(DGLGraph, "update_all", _update_all)
+APPLY_EDGES = Seam(DGLGraph, "apply_edges", _apply_edges)
 SEAMS = [
-    Seam(core, "message_passing", _message_passing, traceable=True),
+    Seam(core, "message_passing", _message_passing),
     UPDATE_ALL,
     APPLY_EDGES,
 ]

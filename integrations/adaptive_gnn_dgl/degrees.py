@@ -10,12 +10,13 @@ from dgl.base import ALL, is_all
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Seam, Shortcut
+from adaptive_gnn_dgl.replacing import opaque
 
 _CHECKING_LAYERS = (
     "AGNNConv",
@@ -86,13 +87,13 @@ def unchecked_forward(original: Callable[..., Any], layer: Any, *args: Any, **kw
     return out
 
 
-IN_DEGREES = Shortcut(DGLGraph, "in_degrees", _in_degrees)
-OUT_DEGREES = Shortcut(DGLGraph, "out_degrees", _out_degrees)
+IN_DEGREES = opaque(DGLGraph, "in_degrees", _in_degrees)
+OUT_DEGREES = opaque(DGLGraph, "out_degrees", _out_degrees)
 SEAMS = [
     IN_DEGREES,
     OUT_DEGREES,
     *(
-        Seam(getattr(conv, name), "forward", unchecked_forward, traceable=True)
+        Seam(getattr(conv, name), "forward", unchecked_forward)
         for name in _CHECKING_LAYERS
         if hasattr(conv, name)
     ),

@@ -11,6 +11,7 @@ from dgl import ops
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.ir.expression import load
@@ -19,7 +20,6 @@ from adaptive_gnn.ops.autograd import apply
 from adaptive_gnn_dgl import bypass, core, degrees, operands
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Shortcut
 
 _FOLDED_BELOW_DEGREE = 16
 """From here on, a factor per edge costs more than another pass over the nodes."""
@@ -104,4 +104,4 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
     return x if layer._activation is None else layer._activation(x)
 
 
-SEAMS = [Shortcut(conv.GraphConv, "forward", _forward, traceable=True)]
+SEAMS = [Seam(conv.GraphConv, "forward", _forward)]

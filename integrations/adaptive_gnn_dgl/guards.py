@@ -11,7 +11,7 @@ from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
 from adaptive_gnn.graph.ids import out_of_bounds
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 _FEW = 128
 """So many ids are compared faster in a list."""
@@ -82,7 +82,7 @@ def _edge_subgraph(
 
 
 SEAMS = [
-    Seam(convert, "create_from_edges", _create_from_edges),
-    Seam(module("heterograph").DGLGraph, "add_edges", _add_edges),
-    Seam(HeteroGraphIndex, "edge_subgraph", _edge_subgraph),
+    opaque(convert, "create_from_edges", _create_from_edges),
+    opaque(module("heterograph").DGLGraph, "add_edges", _add_edges),
+    opaque(HeteroGraphIndex, "edge_subgraph", _edge_subgraph),
 ]

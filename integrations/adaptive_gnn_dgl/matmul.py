@@ -11,6 +11,7 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import cache
 from adaptive_gnn.graph.ids import Ids, building
@@ -18,7 +19,7 @@ from adaptive_gnn.ops import refillable
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Bypassed, Declined, Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.segment import check_lengths
 
 _TINY_MATRIX, _TINY_ROWS = 64, 2**20
@@ -102,6 +103,6 @@ def _gather_mm(original: Callable[..., Tensor], a: Any, b: Any, *, idx_b: Any) -
 
 
 SEAMS = [
-    Seam(F, "segment_mm", _segment_mm),
-    Seam(module("ops.gather_mm"), "gather_mm", _gather_mm, (ops, module("nn.pytorch.linear"))),
+    opaque(F, "segment_mm", _segment_mm),
+    opaque(module("ops.gather_mm"), "gather_mm", _gather_mm, (ops, module("nn.pytorch.linear"))),
 ]

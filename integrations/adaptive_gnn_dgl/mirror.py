@@ -14,10 +14,11 @@ from dgl import heterograph_index as indices
 from dgl.utils import Filter
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Override
 from adaptive_gnn_dgl import boundary, matmul, operands
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import GraphIndex, relation_of
-from adaptive_gnn_dgl.replacing import Override, Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 
 def _snapshot(gidx: GraphIndex) -> GraphIndex:
@@ -80,9 +81,9 @@ _SPARSE = module("backend.pytorch.sparse")
 _ONLY_IN_CUDA_BUILDS = [
     Override(_SPARSE, "SEGMENTMM", SimpleNamespace(apply=_multiply_segments)),
     Override(_SPARSE, "GATHERMM", SimpleNamespace(apply=matmul.multiply_rows)),
-    Seam(Filter, "__init__", _filter_by),
-    Seam(Filter, "find_included_indices", partial(_find, invert=False)),
-    Seam(Filter, "find_excluded_indices", partial(_find, invert=True)),
+    opaque(Filter, "__init__", _filter_by),
+    opaque(Filter, "find_included_indices", partial(_find, invert=False)),
+    opaque(Filter, "find_excluded_indices", partial(_find, invert=True)),
 ]
-_WITHOUT_CUDA = [_Lasting(), Seam(indices.HeteroGraphIndex, "edges", _edges)]
+_WITHOUT_CUDA = [_Lasting(), opaque(indices.HeteroGraphIndex, "edges", _edges)]
 SEAMS = [_COPY_TO] if HAS_CUDA else _WITHOUT_CUDA

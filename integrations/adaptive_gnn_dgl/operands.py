@@ -11,11 +11,11 @@ from torch.autograd import forward_ad
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy.tensor import Lazy
+from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.device import availability
 from adaptive_gnn.graph.survey import INDEX_DTYPES
 from adaptive_gnn.ir.operator import FLOATS
 from adaptive_gnn_dgl.relations import Relation
-from adaptive_gnn_dgl.replacing import Declined
 
 _ROWS = {"u": "source node", "v": "destination node", "e": "edge"}
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__

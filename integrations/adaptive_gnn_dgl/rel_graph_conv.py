@@ -10,6 +10,7 @@ from dgl.nn.pytorch import TypedLinear, conv
 from torch import Tensor
 
 from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.graph import cache
 from adaptive_gnn.graph.pairs import Pairs, pairs_of
 from adaptive_gnn.graph.survey import INDEX_DTYPES
@@ -19,7 +20,6 @@ from adaptive_gnn.ops.typed import transform_neighbours
 from adaptive_gnn_dgl import bypass, core, operands
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.relations import relation_of
-from adaptive_gnn_dgl.replacing import Shortcut
 
 MANY_RELATIONS = 8
 """From here on, the loop over relations costs more than our preparation on any graph."""
@@ -107,4 +107,4 @@ def _forward(
     return layer.dropout(layer.activation(h) if layer.activation else h)
 
 
-SEAMS = [Shortcut(conv.RelGraphConv, "forward", _forward, traceable=True)]
+SEAMS = [Seam(conv.RelGraphConv, "forward", _forward)]

@@ -18,13 +18,14 @@ from dgl import heterograph_index as indices
 from torch import Tensor
 
 from adaptive_gnn.capture.lazy.message import End
+from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.device import devices, scope
 from adaptive_gnn.device.streams import publish, share
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.cache import Known
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.graph.survey import survey
-from adaptive_gnn_dgl.replacing import Override, Seam
+from adaptive_gnn_dgl.replacing import opaque
 
 T = TypeVar("T")
 GraphIndex = Any
@@ -264,9 +265,9 @@ def _number_of_etypes(gidx: GraphIndex) -> int:
     return count
 
 
-_RELATION_GRAPH = Seam(indices.HeteroGraphIndex, "get_relation_graph", _relation_graph)
+_RELATION_GRAPH = opaque(indices.HeteroGraphIndex, "get_relation_graph", _relation_graph)
 SEAMS = [
     _RELATION_GRAPH,
-    Seam(indices.HeteroGraphIndex, "reverse", _reverse),
+    opaque(indices.HeteroGraphIndex, "reverse", _reverse),
     Override(indices.HeteroGraphIndex, "number_of_etypes", _number_of_etypes),
 ]

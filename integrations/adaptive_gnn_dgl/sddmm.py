@@ -13,7 +13,7 @@ from adaptive_gnn_dgl import bypass
 from adaptive_gnn_dgl.joint import joint
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import GraphIndex, all_relations, relation_of
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 _SIDES = {"u": "u", "v": "v", "e": "e", "src": "u", "dst": "v", "edge": "e"}
 
@@ -71,6 +71,6 @@ def _gsddmm_hetero(
 
 _SDDMM = module("ops.sddmm")
 SEAMS = [
-    Seam(_SDDMM, "gsddmm_internal", _gsddmm),
-    Seam(_SDDMM, "gsddmm_internal_hetero", _gsddmm_hetero),
+    opaque(_SDDMM, "gsddmm_internal", _gsddmm),
+    opaque(_SDDMM, "gsddmm_internal_hetero", _gsddmm_hetero),
 ]

@@ -8,8 +8,8 @@ import dgl
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.recognition import Catalogue, Part
+from adaptive_gnn.capture.seams import Override
 from adaptive_gnn_dgl.repair import adopt_submodules
-from adaptive_gnn_dgl.replacing import Override
 
 _ON_RELATIONS = Part(("relations",))
 _ON_NEIGHBORS = Part(("sampling.neighbors",))

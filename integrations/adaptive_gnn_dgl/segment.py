@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.device.mode import saved_tensor_hooks
 from adaptive_gnn.graph import Graph, cache
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.ops import refillable
@@ -22,7 +22,7 @@ from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import check_range
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
@@ -130,6 +130,6 @@ def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> T
 
 
 SEAMS = [
-    Seam(module("ops.segment"), "segment_reduce", _segment_reduce, also=(ops,)),
-    Seam(F, "scatter_add", _scatter_add),
+    opaque(module("ops.segment"), "segment_reduce", _segment_reduce, also=(ops,)),
+    opaque(F, "scatter_add", _scatter_add),
 ]

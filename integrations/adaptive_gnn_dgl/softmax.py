@@ -26,7 +26,7 @@ from adaptive_gnn_dgl.relations import (
     kept,
     relation_of,
 )
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 _STOCK: Any = module("backend.pytorch.sparse").EdgeSoftmax
 
@@ -113,6 +113,6 @@ def _edge_softmax_hetero(
 
 _SOFTMAX = module("ops.edge_softmax")
 SEAMS = [
-    Seam(_SOFTMAX, "edge_softmax_internal", _edge_softmax),
-    Seam(_SOFTMAX, "edge_softmax_hetero_internal", _edge_softmax_hetero),
+    opaque(_SOFTMAX, "edge_softmax_internal", _edge_softmax),
+    opaque(_SOFTMAX, "edge_softmax_hetero_internal", _edge_softmax_hetero),
 ]

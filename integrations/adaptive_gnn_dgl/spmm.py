@@ -12,13 +12,14 @@ from dgl import DGLError, ops
 from dgl import backend as F
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.ops.autograd import apply, wants_gradient, zeros_for_none
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
 from adaptive_gnn_dgl.joint import joint
 from adaptive_gnn_dgl.messages import Chain, Message, message_of
 from adaptive_gnn_dgl.relations import GraphIndex, Relation, all_relations, relation_of
-from adaptive_gnn_dgl.replacing import Declined, Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 
 
 def aggregate(relation: Relation, message: Message | Chain, reduce: str, finite: bool) -> Tensor:
@@ -119,10 +120,10 @@ def _replace_inf_with_zero(original: Callable[[Tensor], Tensor], x: Tensor) -> T
 
 
 _SPMM = module("ops.spmm")
-INTERNAL = Seam(_SPMM, "gspmm_internal", _gspmm)
+INTERNAL = opaque(_SPMM, "gspmm_internal", _gspmm)
 SEAMS = [
-    Seam(_SPMM, "gspmm", _with_mean, also=(ops,)),
+    opaque(_SPMM, "gspmm", _with_mean, also=(ops,)),
     INTERNAL,
-    Seam(_SPMM, "gspmm_internal_hetero", _gspmm_hetero),
-    Seam(F, "replace_inf_with_zero", _replace_inf_with_zero, traceable=True),
+    opaque(_SPMM, "gspmm_internal_hetero", _gspmm_hetero),
+    Seam(F, "replace_inf_with_zero", _replace_inf_with_zero),
 ]

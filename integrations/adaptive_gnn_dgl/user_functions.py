@@ -22,13 +22,13 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.lazy.tensor import defer, pending, plain
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device import scope
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn_dgl import bypass, operands, spmm
 from adaptive_gnn_dgl.joint import as_operator
 from adaptive_gnn_dgl.messages import Chain
 from adaptive_gnn_dgl.relations import Relation, relation_of
-from adaptive_gnn_dgl.replacing import Seam
 
 functions.register()
 
@@ -187,5 +187,5 @@ def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:
     return core.invoke_node_udf(g, ALL, g.dsttypes[0], afunc, ndata=ndata, orig_nid=nids)
 
 
-_INVOKE = Seam(core, "invoke_edge_udf", _invoke_edge_udf, traceable=True)
+_INVOKE = Seam(core, "invoke_edge_udf", _invoke_edge_udf)
 SEAMS = [_INVOKE]

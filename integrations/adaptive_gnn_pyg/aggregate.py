@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -12,8 +13,8 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.graph import cache
 from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
 from adaptive_gnn_pyg.layers.unobserved import plain_reduction
-from adaptive_gnn_pyg.rebinding import Seam
-from adaptive_gnn_pyg.scatter import scatter
+from adaptive_gnn_pyg.rebinding import scriptable
+from adaptive_gnn_pyg.scatter import _SCATTER
 
 _REPEATING = (
     aggr.MultiAggregation,
@@ -42,20 +43,27 @@ def _check_destinations(known: cache.Known, dim_size: int) -> None:
         ) from None
 
 
-def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
+def aggregate(
+    original: Callable[..., Any],
+    layer: Any,
+    inputs: Any,
+    index: Any,
+    ptr: Any = None,
+    dim_size: Any = None,
+) -> Any:
     is_plain = ptr is None and type(index) is Tensor and type(dim_size) is int
     module = layer._modules.get("aggr_module")
     try:
         # The layers of Python in between cost a small graph as much as the patch adds to it.
         if is_plain and (reduce := plain_reduction(module)):
-            return scatter(inputs, index, layer.node_dim, dim_size, reduce)
+            return _SCATTER.replacement(inputs, index, layer.node_dim, dim_size, reduce)
         if is_plain and type(inputs) is lazy.Lazy:
             out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
             if out is not None:
                 return out
             inputs = _stored_if_cheaper(module, inputs)
         reduction.check_for_stock(index, dim_size)
-        return _AGGREGATE.original(layer, inputs, index, ptr, dim_size)
+        return original(layer, inputs, index, ptr, dim_size)
     except (IndexError, ValueError, RuntimeError) as error:
         plain = eligibility.unwrap(index)
         cause = error if isinstance(error, eligibility.BadIndex) else error.__cause__
@@ -67,5 +75,5 @@ def aggregate(layer: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
         raise
 
 
-_AGGREGATE = Seam(MessagePassing, "aggregate", aggregate)
+_AGGREGATE = scriptable(MessagePassing, "aggregate", aggregate)
 SEAMS = (_AGGREGATE,)

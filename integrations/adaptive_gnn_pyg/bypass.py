@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import reporting
 from adaptive_gnn.device import scope
-from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.device.mode import saved_tensor_hooks
 from adaptive_gnn.graph.cache import Known
 from adaptive_gnn.planning import selector
 from adaptive_gnn.planning.selector.break_even import BreakEven

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -22,7 +23,7 @@ from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.graph import cache
 from adaptive_gnn.graph.ids import out_of_bounds
 from adaptive_gnn_pyg import bypass, eligibility, hooks, sightings
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 functions.register()
 
@@ -70,14 +71,14 @@ def _is_worth_deferring(copies: str, rows: int, num_edges: int, work: int) -> bo
     return rows <= 2 * num_edges and (copies != "always" or work > _COORDINATES * num_edges)
 
 
-def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
+def _index_select_safe(original: Callable[..., Any], layer: Any, src: Any, index: Any) -> Any:
     kind, plain, axis = type(layer), eligibility.unwrap(index), layer.node_dim
     src = lazy.plain(src, "a gather")
     if not (
         isinstance(src, Tensor) and isinstance(plain, Tensor) and -src.dim() <= axis < src.dim()
     ):
         reporting.fall_back(kind.__name__, f"the features are no tensor with a dimension {axis}")
-        return _GATHER.original(layer, src, index)
+        return original(layer, src, index)
     rows, count = src.shape[axis], plain.numel()
     work = src.numel() // (rows or 1) * count
     if not bypass.is_large(src, count, work):
@@ -92,7 +93,7 @@ def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
                 ):
                     _check_range(cache.lookup(plain), rows)
             bypass.note(kind.__name__)
-            return _GATHER.original(layer, src, index)
+            return original(layer, src, index)
 
     reason = eligibility.index_obstacle(plain)
     if reason is None:
@@ -100,7 +101,7 @@ def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
         reason = eligibility.features_obstacle(src, plain)
     if reason is not None:
         reporting.fall_back(kind.__name__, reason)
-        return _GATHER.original(layer, src, index)
+        return original(layer, src, index)
     bypass.pass_on_familiarity(plain, known)
     copies, source = _copies(layer), (src, axis % src.dim(), (known, rows), kind.__name__)
     if hooks.sees_messages(layer):
@@ -111,5 +112,5 @@ def _index_select_safe(layer: Any, src: Any, index: Any) -> Any:
     return Message.of_rows(*source).evaluate()
 
 
-_GATHER = Seam(MessagePassing, "_index_select_safe", _index_select_safe)
+_GATHER = scriptable(MessagePassing, "_index_select_safe", _index_select_safe)
 SEAMS = (_GATHER,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch_geometric.utils import loop
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn_pyg import eligibility
 from adaptive_gnn_pyg.derived import Edges, recognise, vouch_for_stock
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 
 def _recognise(edge_index: Any, edge_attr: Any) -> Edges | None:
@@ -36,21 +37,25 @@ def _positions(edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
     return edges.private("loop positions", find)
 
 
-def remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
+def remove_self_loops(original: Callable[..., Any], edge_index: Any, edge_attr: Any = None) -> Any:
     edges = _recognise(edge_index, edge_attr)
     if edges is None:
-        return vouch_for_stock(edge_index, _REMOVE.original(edge_index, edge_attr), 0)
+        return vouch_for_stock(edge_index, original(edge_index, edge_attr), 0)
     if edge_attr is not None:
         edge_attr = edge_attr.index_select(0, _positions(edges)[0])
-    return edges.made("remove", 0, lambda: _REMOVE.original(edge_index)[0]), edge_attr
+    return edges.made("remove", 0, lambda: original(edge_index)[0]), edge_attr
 
 
 def add_self_loops(
-    edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
+    original: Callable[..., Any],
+    edge_index: Any,
+    edge_attr: Any = None,
+    fill_value: Any = None,
+    num_nodes: Any = None,
 ) -> Any:
     edges = _recognise(edge_index, edge_attr)
     if edges is None:
-        result = _ADD.original(edge_index, edge_attr, fill_value, num_nodes)
+        result = original(edge_index, edge_attr, fill_value, num_nodes)
         return vouch_for_stock(edge_index, result, num_nodes)
     count = edges.num_nodes(
         min(num_nodes[:2]) if isinstance(num_nodes, tuple | list) else num_nodes
@@ -60,7 +65,7 @@ def add_self_loops(
             eligibility.check_range(edges.dst, count)
         loop_attr = loop.compute_loop_attr(edge_index, edge_attr, count, False, fill_value)
         edge_attr = torch.cat([edge_attr, loop_attr])
-    with_loops = edges.made("add", count, lambda: _ADD.original(edge_index, None, None, count)[0])
+    with_loops = edges.made("add", count, lambda: original(edge_index, None, None, count)[0])
     return with_loops, edge_attr
 
 
@@ -71,11 +76,15 @@ def with_remaining_loops(edges: Edges, edge_index: Any, count: int) -> Tensor:
 
 
 def add_remaining_self_loops(
-    edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
+    original: Callable[..., Any],
+    edge_index: Any,
+    edge_attr: Any = None,
+    fill_value: Any = None,
+    num_nodes: Any = None,
 ) -> Any:
     edges = _recognise(edge_index, edge_attr)
     if edges is None:
-        result = _ADD_REMAINING.original(edge_index, edge_attr, fill_value, num_nodes)
+        result = original(edge_index, edge_attr, fill_value, num_nodes)
         return vouch_for_stock(edge_index, result, num_nodes)
     count = edges.num_nodes(num_nodes)
     if edge_attr is not None:
@@ -89,7 +98,7 @@ def add_remaining_self_loops(
     return with_remaining_loops(edges, edge_index, count), edge_attr
 
 
-_REMOVE = Seam(loop, "remove_self_loops", remove_self_loops)
-_ADD = Seam(loop, "add_self_loops", add_self_loops)
-_ADD_REMAINING = Seam(loop, "add_remaining_self_loops", add_remaining_self_loops)
+_REMOVE = scriptable(loop, "remove_self_loops", remove_self_loops)
+_ADD = scriptable(loop, "add_self_loops", add_self_loops)
+_ADD_REMAINING = scriptable(loop, "add_remaining_self_loops", add_remaining_self_loops)
 SEAMS = (_REMOVE, _ADD, _ADD_REMAINING)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch_geometric.typing
@@ -15,7 +16,7 @@ from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
 from adaptive_gnn_pyg.compiled import entries
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 
 def _as_stock(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Any:
@@ -46,7 +47,14 @@ def _number_of_rows(index: Tensor) -> int | None:
     return int(bound)
 
 
-def scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Any:
+def scatter(
+    original: Callable[..., Any],
+    src: Any,
+    index: Any,
+    dim: int = 0,
+    dim_size: Any = None,
+    reduce: str = "sum",
+) -> Any:
     if type(src) is Tensor and isinstance(index, Tensor):
         count, work = index.numel(), src.numel()
         if not bypass.is_large(src, count, work):
@@ -81,7 +89,7 @@ def scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: st
     return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, name, ties)
 
 
-def segment(src: Any, ptr: Any, reduce: str = "sum") -> Any:
+def segment(original: Callable[..., Any], src: Any, ptr: Any, reduce: str = "sum") -> Any:
     plain = eligibility.unwrap(ptr)
     message = reduction.pending(src, 0)
     if message is None:
@@ -96,9 +104,9 @@ def segment(src: Any, ptr: Any, reduce: str = "sum") -> Any:
     ):
         message = reduction.message_for("segment", src, 0, message, dst)
         return message.aggregate(dst, reduce, "none")
-    return _SEGMENT.original(src, ptr, reduce)
+    return original(src, ptr, reduce)
 
 
-_SCATTER = Seam(_scatter, "scatter", scatter, entries.scatter_of(_scatter.scatter))
-_SEGMENT = Seam(_segment, "segment", segment)
+_SCATTER = scriptable(_scatter, "scatter", scatter, compiled=entries.scatter_of())
+_SEGMENT = scriptable(_segment, "segment", segment)
 SEAMS = (_SCATTER, _SEGMENT)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from adaptive_gnn.capture.recognition import Catalogue, Part
-from adaptive_gnn_pyg.rebinding import Bindings, Seam
+from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn_pyg.rebinding import Bindings
 
 _AGGREGATIONS = (
     "nn.aggr:Aggregation.__call__",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -11,7 +12,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 
 def _rows(
@@ -35,7 +36,12 @@ def _rows(
 
 
 def softmax(
-    src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
+    original: Callable[..., Any],
+    src: Any,
+    index: Any = None,
+    ptr: Any = None,
+    num_nodes: Any = None,
+    dim: int = 0,
 ) -> Any:
     is_plain = type(src) is Tensor and -src.dim() <= dim < src.dim()
     if is_plain and not bypass.is_large(src, src.shape[dim], src.numel()):
@@ -45,16 +51,16 @@ def softmax(
             bypass.note("softmax")
             if seen and ptr is None and shortcuts.fits(src, index, dim, num_nodes):
                 return shortcuts.softmax(src, index, num_nodes)
-            return _SOFTMAX.original(src, index, ptr, num_nodes, dim)
+            return original(src, index, ptr, num_nodes, dim)
     message = reduction.pending(src, dim)
     if message is None:
         src = reduction.computed(src, f"softmax along dimension {dim}")
     dst = None if index is None and ptr is None else _rows(src, index, ptr, num_nodes, dim, message)
     if dst is None:
-        return _SOFTMAX.original(src, index, ptr, num_nodes, dim)
+        return original(src, index, ptr, num_nodes, dim)
     message = reduction.message_for("softmax", src, dim, message, dst)
     return message.softmax(dst, upcast_by_autocast(message), masked_rows_are_zero=ptr is not None)
 
 
-_SOFTMAX = Seam(_softmax, "softmax", softmax)
+_SOFTMAX = scriptable(_softmax, "softmax", softmax)
 SEAMS = (_SOFTMAX,)

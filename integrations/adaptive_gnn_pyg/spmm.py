@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.ops.autograd import zeros_for_none
 from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn_pyg import bypass, eligibility, reduction, sightings
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 _LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
 
@@ -81,10 +82,10 @@ def _minor_index(matrix: Tensor) -> Tensor:
     return matrix.col_indices() if matrix.layout == torch.sparse_csr else matrix.row_indices()
 
 
-def spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
+def spmm(original: Callable[..., Any], src: Any, other: Any, reduce: str = "sum") -> Any:
     other = reduction.computed(other, "spmm")
     if isinstance(src, EdgeIndex) or reduce not in ("sum", "add", "mean", "min", "max"):
-        return _SPMM.original(src, other, reduce)
+        return original(src, other, reduce)
     if isinstance(src, torch_geometric.typing.SparseTensor):
         reporting.fall_back("spmm", "the matrix is a torch_sparse.SparseTensor")
     elif type(src) in PLAIN_TYPES and src.layout in _LAYOUTS and src.dim() == 2:
@@ -97,15 +98,20 @@ def spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
                 advice = (
                     f"Converting sparse tensor from {src.layout}; a CSR matrix needs no sorting"
                 )
-                warnings.warn(advice, stacklevel=3)
+                warnings.warn(advice, stacklevel=4)
             rows, cols = _ends(matrix)
             ends = (cols, matrix.shape[1]), (rows, matrix.shape[0])
             return _multiply(*ends, other, value, reduction.REDUCTIONS[reduce], "first")
-    return _SPMM.original(src, other, reduce)
+    return original(src, other, reduce)
 
 
 def matmul(
-    input: Any, other: Any, value: Any = None, reduce: str = "sum", transpose: bool = False
+    original: Callable[..., Any],
+    input: Any,
+    other: Any,
+    value: Any = None,
+    reduce: str = "sum",
+    transpose: bool = False,
 ) -> Any:
     other, value = reduction.computed(other, "matmul"), reduction.computed(value, "matmul")
     name, data = reduction.REDUCTIONS.get(reduce), eligibility.unwrap(input)
@@ -122,9 +128,9 @@ def matmul(
         out = _multiply(src, dst, other, value, name, ties)
         is_one_step = name in ("sum", "mean") and (value is None or not value.requires_grad)
         return zeros_for_none(out) if is_one_step or ties == "first" else out
-    return _MATMUL.original(input, other, value, reduce, transpose)
+    return original(input, other, value, reduce, transpose)
 
 
-_SPMM = Seam(_spmm, "spmm", spmm)
-_MATMUL = Seam(sys.modules[EdgeIndex.__module__], "_spmm", matmul)
+_SPMM = scriptable(_spmm, "spmm", spmm)
+_MATMUL = scriptable(sys.modules[EdgeIndex.__module__], "_spmm", matmul)
 SEAMS = (_SPMM, _MATMUL)

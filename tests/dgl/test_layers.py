@@ -1,4 +1,4 @@
-import functools
+import subprocess
 import sys
 
 import pytest
@@ -179,15 +179,18 @@ def test_graph_conv_calls_a_replaced_method_of_the_graph(name, on_class):
 
 
 def test_a_method_that_was_replaced_before_the_patch_is_left_alone():
-    from adaptive_gnn_dgl.replacing import Shortcut
-
-    class Layer:
-        @functools.wraps(nn.GraphConv.forward)
-        def forward(self):
-            return "theirs"
-
-    Shortcut(Layer, "forward", lambda *_: "ours").switch(True)
-    assert Layer().forward() == "theirs"
+    code = """
+import functools, adaptive_gnn as ag
+with ag.patch():
+    import dgl.nn
+    del sys.modules["adaptive_gnn_dgl.graph_conv"]
+stock = dgl.nn.GraphConv.forward
+dgl.nn.GraphConv.forward = functools.wraps(stock)(lambda *_: "theirs")
+with ag.patch(strict=True):
+    layer = dgl.nn.GraphConv(2, 2, allow_zero_in_degree=True)
+    assert layer(dgl.rand_graph(3, 5), torch.ones(3, 2)) == "theirs"
+"""
+    subprocess.run([sys.executable, "-c", "import sys, torch" + code], check=True)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_every_form_and_shape(form, shape):
 def test_hubs_shared_rows_and_tiles(cuda_backend, monkeypatch, chunk, window, group):
     force(monkeypatch, abreast=2, split=4, unroll=2, chunk=chunk, window=window, group=group)
     monkeypatch.setattr(ids, "NARROW_LIMIT", 0)
-    monkeypatch.setattr("adaptive_gnn.graph.NARROW_LIMIT", 0)
+    monkeypatch.setattr("adaptive_gnn.graph.graph.NARROW_LIMIT", 0)
     case = Case("gatv2", 3, 8, cuda_backend)
     assert case.graph.index_dtype == torch.int64
     case.check(torch.float32)

@@ -4,15 +4,17 @@ import pytest
 import torch
 from torch.utils import checkpoint
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 from adaptive_gnn.ops import columns
 
 
 @pytest.fixture
 def launches(monkeypatch):
-    blocks, launch = [], devices.launch
+    blocks, launch = [], launcher.enqueue
     monkeypatch.setattr(columns, "LEAST_WORK", 1)
-    monkeypatch.setattr(devices, "launch", lambda *given: blocks.append(given[2]) or launch(*given))
+    monkeypatch.setattr(
+        launcher, "enqueue", lambda *given: blocks.append(given[2]) or launch(*given)
+    )
     return blocks
 
 

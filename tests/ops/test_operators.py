@@ -139,7 +139,7 @@ def test_schedule(backend, schedule):
 @pytest.mark.parametrize("form", ["row", "edge"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_64_bit_ids(backend, monkeypatch, form, dtype):
-    monkeypatch.setattr("adaptive_gnn.graph.NARROW_LIMIT", 10)
+    monkeypatch.setattr("adaptive_gnn.graph.graph.NARROW_LIMIT", 10)
     schedule = ag.schedules()[0]._replace(form=form, lanes=2, split=2, chunk=16)
     check(backend, "mul", "ue", "max", [(6,), ()], dtype, schedule)
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import launcher
 
 __name__ = "adaptive_gnn.stand_in"  # or its code would count as part of the step
 
@@ -88,7 +88,7 @@ class Recording(TorchDispatchMode):
                 output.tensor().copy_(value)
 
     def launch(self, kernel, device, blocks, stream, words):
-        for holder in sys._getframe(1).f_locals.values():  # the plan and its arrays
+        for holder in sys._getframe(2).f_locals.values():  # the plan and its arrays
             arrays = tensors_in(getattr(holder, "_arrays", ()))
             self.read_by_kernels += [weakref.ref(array.untyped_storage()) for array in arrays]
         self.work.append(lambda: kernel(blocks, stream, words))
@@ -134,7 +134,7 @@ class StandIn:
         recording, draws = Recording(), torch.get_rng_state()
         try:
             with pytest.MonkeyPatch.context() as patch, recording:
-                patch.setattr(devices, "launch", recording.launch)
+                patch.setattr(launcher, "enqueue", recording.launch)
                 run()
         finally:
             recording.undo()

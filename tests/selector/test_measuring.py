@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.device import launcher
 from adaptive_gnn.ops import cuda_plans
 from adaptive_gnn.planning.dispatch import execute
 from adaptive_gnn.planning.selector import rule
@@ -85,7 +86,7 @@ def test_a_new_graph_pays_for_sorting_in_every_run(cuda_backend, monkeypatch, hi
 
     monkeypatch.setattr(cuda_plans.DirectPlan, "run", run)
     monkeypatch.setattr(runtime, "load", lambda s, device: loaded.append(s) or load(s, device))
-    cuda_plans._kernel.cache_clear()
+    launcher.load.cache_clear()
     stopwatch = planted.Stopwatch(cuda_backend)
     stopwatch.seconds = 1  # too slow for extra rounds
     trial = Trial(subject, stopwatch)

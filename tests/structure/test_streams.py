@@ -12,7 +12,7 @@ import torch
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import devices, streams
+from adaptive_gnn.device import launcher, streams
 from adaptive_gnn.graph import cache
 from adaptive_gnn.graph.frozen import arrays_in
 from tests.support.patched import NUM_NODES, edge_index, randn
@@ -35,15 +35,15 @@ def test_ten_thousand_calls_from_eight_threads():
 def test_another_thread_may_run_between_any_two_launches(cuda_backend, monkeypatch):
     layer = nn.GCNConv(3, 3).to(cuda_backend).double()
     x, edges = randn(NUM_NODES, 3, device=cuda_backend), edge_index(cuda_backend)
-    expected, launch = layer(x, edges), devices.launch
+    expected, launch = layer(x, edges), launcher.enqueue
 
     def intrude(*arguments):
         with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
-            patch.setattr(devices, "launch", launch)
+            patch.setattr(launcher, "enqueue", launch)
             pool.submit(layer, x, edges.flip(0, 1)).result()
         launch(*arguments)
 
-    monkeypatch.setattr(devices, "launch", intrude)
+    monkeypatch.setattr(launcher, "enqueue", intrude)
     with ag.patch(strict=True):
         for _ in range(2):
             torch.testing.assert_close(layer(x, edges), expected)

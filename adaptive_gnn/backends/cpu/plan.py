@@ -17,10 +17,11 @@ from adaptive_gnn import reporting
 from adaptive_gnn.backends.cpu import stepwise
 from adaptive_gnn.backends.cpu.compile_budget import slot_of
 from adaptive_gnn.backends.cpu.kernels import Variant
-from adaptive_gnn.backends.plan import Result, address_of, readable
+from adaptive_gnn.backends.plan import Result
 from adaptive_gnn.device.host.compiler import Kernel
 from adaptive_gnn.device.host.memory import empty
 from adaptive_gnn.device.host.pool import run_ranges
+from adaptive_gnn.device.launcher import address_of, readable
 from adaptive_gnn.ir.lowering import Lowered
 from adaptive_gnn.ir.operator import Operator, accumulator, dtype_name
 from cupy_kernels.computation import Computation, Input

@@ -23,7 +23,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy import backward, compiling, disguise
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.device import scope
-from adaptive_gnn.device.checkpointing import saved_tensor_hooks
+from adaptive_gnn.device.mode import saved_tensor_hooks
 from adaptive_gnn.ops import autograd
 
 _no_transform = torch._C._DisableFuncTorch

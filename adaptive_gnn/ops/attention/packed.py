@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import readable
+from adaptive_gnn.device.launcher import readable
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention, traits_of
 from adaptive_gnn.ops.attention.passes import (

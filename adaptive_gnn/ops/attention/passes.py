@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import addresses_of, readable
 from adaptive_gnn.device import devices
+from adaptive_gnn.device.launcher import addresses_of, readable
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.attention.description import Attention
 from adaptive_gnn.ops.attention.lowering import can_use_tangents

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import address_of, addresses_of, readable
-from adaptive_gnn.device import devices
-from adaptive_gnn.ir.operator import FLOATS, accumulator, dtype_name
+from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.device.launcher import address_of, addresses_of, readable
+from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
-from cupy_kernels import runtime
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS
 
@@ -24,19 +23,10 @@ _SUMMING_BLOCKS = 2**11
 
 
 @lru_cache(maxsize=256)
-def _kernel(
-    shape: tuple[int, int],
-    count: int,
-    feature: torch.dtype,
-    weight: torch.dtype,
-    backward: bool,
-    device: int,
-) -> tuple[runtime.Launch, Layout]:
-    layout = rule.cover(*shape, feature.itemsize)
+def _layout(shape: tuple[int, int], itemsize: int, backward: bool) -> Layout:
+    layout = rule.cover(*shape, itemsize)
     unroll = max(16 // (layout.packs * max(layout.vector, 4)), 1)
-    layout = layout._replace(unroll=unroll, group=unroll * (4 if backward else 1))
-    types = (dtype_name(feature), dtype_name(weight), dtype_name(accumulator(feature)))
-    return runtime.load(projection_source(layout, count, *types, backward), device), layout
+    return layout._replace(unroll=unroll, group=unroll * (4 if backward else 1))
 
 
 def launch(
@@ -46,14 +36,16 @@ def launch(
     it reads their gradients there instead, adds ``earlier``, and returns the vectors' gradients.
     """
     shape, device, count, rows = vectors[0].shape, x.get_device(), len(vectors), x.shape[0]
-    kernel, layout = _kernel(shape[1:], count, x.dtype, vectors[0].dtype, pulled != 0, device)
+    layout = _layout(shape[1:], x.itemsize, pulled != 0)
+    dtypes = (x.dtype, vectors[0].dtype, accumulator(x.dtype))
+    kernel = launcher.load(projection_source, device, layout, count, *dtypes, pulled != 0)
     blocks, sums = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if pulled else rows), None
     inputs = [readable(tensor) for tensor in (x, *vectors)]
     if pulled:
         size = (blocks * BLOCK_THREADS // 32, count * shape.numel())
         sums = x.new_empty(size, dtype=accumulator(x.dtype))
     words = [rows, blocks, *addresses_of(inputs), *products, earlier, pulled, address_of(sums)]
-    devices.launch(kernel, device, blocks * layout.tiles, devices.current_stream(device), words)
+    launcher.launch(kernel, blocks * layout.tiles, words)
     return () if sums is None else column_sums(sums).view(count, *shape).unbind()
 
 

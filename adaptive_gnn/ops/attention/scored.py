@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import readable
+from adaptive_gnn.device.launcher import readable
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.attention import projection
 from adaptive_gnn.ops.attention.description import traits_of

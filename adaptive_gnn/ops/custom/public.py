@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from adaptive_gnn.device import tracers
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ops.custom.edges import Edges
@@ -23,7 +23,7 @@ _EXPRESSIONS = {
 }
 
 
-@tracers.while_tracing
+@mode.while_tracing
 def _spell(*fields: Any) -> str:
     return repr(fields)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import cuda_build, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
@@ -156,4 +156,4 @@ _USERS = (
     module("dataloading.neighbor_sampler"),
     module("dataloading.labor_sampler"),
 )
-SEAMS = [Seam(module("transforms.to_block"), "to_block", _to_block, also=_USERS)]
+SEAMS = [opaque(module("transforms.to_block"), "to_block", _to_block, also=_USERS)]

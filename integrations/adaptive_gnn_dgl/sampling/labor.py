@@ -13,7 +13,7 @@ from torch import Tensor
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.labor import labor_hop
 from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, cuda_build, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbors import exclude_on_device, guard
@@ -98,9 +98,9 @@ def _sample_labors(
 
 
 _LABOR = module("sampling.labor")
-_INNER = Seam(_LABOR, "_sample_labors", _sample_labors)
+_INNER = opaque(_LABOR, "_sample_labors", _sample_labors)
 SEAMS = [
     _INNER,
-    Seam(_LABOR, "sample_labors", partial(exclude_on_device, _INNER), also=(sampling,)),
-    Seam(DGLGraph, "sample_labors", partial(exclude_on_device, _INNER)),
+    opaque(_LABOR, "sample_labors", partial(exclude_on_device, _INNER), also=(sampling,)),
+    opaque(DGLGraph, "sample_labors", partial(exclude_on_device, _INNER)),
 ]

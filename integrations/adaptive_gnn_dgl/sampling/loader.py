@@ -14,7 +14,7 @@ from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn_dgl.relations import kept
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import epochs, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.seeding import advance_labor, draw_from, draw_key
@@ -93,7 +93,7 @@ def _start_worker(original: Callable[..., None], wrapper: Any, worker_id: int) -
 
 
 SEAMS = [
-    Seam(_LOADER.DataLoader, "__iter__", _iterate),
-    Seam(_LOADER._PrefetchingIter, "__init__", _start_prefetcher),
-    Seam(_LOADER.WorkerInitWrapper, "__call__", _start_worker),
+    opaque(_LOADER.DataLoader, "__iter__", _iterate),
+    opaque(_LOADER._PrefetchingIter, "__init__", _start_prefetcher),
+    opaque(_LOADER.WorkerInitWrapper, "__call__", _start_worker),
 ]

@@ -14,7 +14,7 @@ from torch import Tensor
 from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn_dgl.relations import Ends
-from adaptive_gnn_dgl.replacing import Shortcut
+from adaptive_gnn_dgl.replacing import opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole, needs_only_kernels
@@ -104,5 +104,5 @@ def _sample_blocks(
     return blocks[0].srcdata[NID], seed_nodes, blocks
 
 
-SAMPLE_BLOCKS = Shortcut(NeighborSampler, "sample_blocks", _sample_blocks)
+SAMPLE_BLOCKS = opaque(NeighborSampler, "sample_blocks", _sample_blocks)
 SEAMS = [SAMPLE_BLOCKS]

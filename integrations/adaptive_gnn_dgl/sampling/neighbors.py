@@ -11,7 +11,8 @@ import torch
 from dgl import EID, DGLGraph, sampling, utils
 from torch import Tensor
 
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, cuda_build, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
@@ -121,9 +122,9 @@ def exclude_on_device(
     return result if device is None else utils.recursive_apply(result, lambda x: x.to(device))
 
 
-_INNER = Seam(_NEIGHBOR, "_sample_neighbors", _sample_neighbors)
+_INNER = opaque(_NEIGHBOR, "_sample_neighbors", _sample_neighbors)
 SEAMS = [
     _INNER,
-    Seam(_NEIGHBOR, "sample_neighbors", partial(exclude_on_device, _INNER), also=(sampling,)),
-    Seam(DGLGraph, "sample_neighbors", partial(exclude_on_device, _INNER)),
+    opaque(_NEIGHBOR, "sample_neighbors", partial(exclude_on_device, _INNER), also=(sampling,)),
+    opaque(DGLGraph, "sample_neighbors", partial(exclude_on_device, _INNER)),
 ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from adaptive_gnn.sampling.algorithms.pinsage import top_visits
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn_dgl.relations import Ends, kept
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, cuda_build, graphs, routing, stock_kernels, walks
 from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
@@ -74,4 +74,4 @@ def _sample(original: Callable[..., Any], sampler: Any, seed_nodes: Any) -> Any:
     return result
 
 
-SEAMS = [Seam(dgl.sampling.RandomWalkNeighborSampler, "__call__", _sample)]
+SEAMS = [opaque(dgl.sampling.RandomWalkNeighborSampler, "__call__", _sample)]

@@ -20,7 +20,7 @@ from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
-from adaptive_gnn_dgl.replacing import Seam
+from adaptive_gnn_dgl.replacing import opaque
 from adaptive_gnn_dgl.sampling import arguments, cuda_build, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
@@ -165,7 +165,7 @@ def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> 
     return _deliver(subgraph, sampler.output_device, sampler.prefetch_ndata, sampler.prefetch_edata)
 
 
-_SHADOW = Seam(ShaDowKHopSampler, "sample", _shadow)
+_SHADOW = opaque(ShaDowKHopSampler, "sample", _shadow)
 # Edge prediction counts the arguments of this method, and does not look through a wrapper.
 _SHADOW.replacement.__signature__ = inspect.signature(_SHADOW.original)
-SEAMS = [_SHADOW, Seam(SAINTSampler, "sample", _saint)]
+SEAMS = [_SHADOW, opaque(SAINTSampler, "sample", _saint)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from dgl import DGLGraph, sampling
 
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling.arguments import check_seeds
 
 
@@ -31,8 +31,8 @@ def _select_topk(
 
 _NEIGHBOR = module("sampling.neighbor")
 SEAMS = [
-    Seam(_NEIGHBOR, "sample_neighbors_biased", _biased, also=(sampling,)),
-    Seam(DGLGraph, "sample_neighbors_biased", _biased),
-    Seam(_NEIGHBOR, "select_topk", _select_topk, also=(sampling,)),
-    Seam(DGLGraph, "select_topk", _select_topk),
+    opaque(_NEIGHBOR, "sample_neighbors_biased", _biased, also=(sampling,)),
+    opaque(DGLGraph, "sample_neighbors_biased", _biased),
+    opaque(_NEIGHBOR, "select_topk", _select_topk, also=(sampling,)),
+    opaque(DGLGraph, "select_topk", _select_topk),
 ]

@@ -14,7 +14,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.sampling.arguments import node2vec, real
 from adaptive_gnn.sampling.walks import Relation, walk
 from adaptive_gnn_dgl.guards import check_ids
-from adaptive_gnn_dgl.replacing import Seam, module
+from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import (
     arguments,
     cuda_build,
@@ -177,6 +177,6 @@ def _node2vec(
 
 _USERS = sampling, module("sampling.pinsage"), module("dataloading.graphsaint")
 SEAMS = [
-    Seam(module("sampling.randomwalks"), "random_walk", _random_walk, also=_USERS),
-    Seam(module("sampling.node2vec_randomwalk"), "node2vec_random_walk", _node2vec, (sampling,)),
+    opaque(module("sampling.randomwalks"), "random_walk", _random_walk, also=_USERS),
+    opaque(module("sampling.node2vec_randomwalk"), "node2vec_random_walk", _node2vec, (sampling,)),
 ]

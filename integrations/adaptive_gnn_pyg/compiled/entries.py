@@ -8,9 +8,8 @@ from typing import Any
 
 def forward_of(kind: Any) -> Callable[..., Any]:
     """For the seam on a layer's ``forward``, which has to be the original still."""
-    original = kind.forward
 
-    def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
         from adaptive_gnn_pyg.compiled import layers
 
         out = layers.record(kind, layer, args, kwargs)
@@ -19,9 +18,9 @@ def forward_of(kind: Any) -> Callable[..., Any]:
     return forward
 
 
-def scatter_of(original: Callable[..., Any]) -> Callable[..., Any]:
+def scatter_of() -> Callable[..., Any]:
     def scatter(
-        src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
+        original: Any, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
     ) -> Any:
         from adaptive_gnn_pyg.compiled import fusion
 

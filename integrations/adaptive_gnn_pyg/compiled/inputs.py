@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from adaptive_gnn.capture.module_hooks import has_module_hooks
-from adaptive_gnn.device import tracers
+from adaptive_gnn.device import availability, mode
 from adaptive_gnn.graph.survey import INDEX_DTYPES
 from adaptive_gnn.ir.operator import FLOATS
 from adaptive_gnn.ops import conventions
@@ -35,12 +35,12 @@ def _is_stock(module: Any, methods: tuple[str, ...]) -> bool:
     )
 
 
-@tracers.while_tracing
+@mode.while_tracing
 def has_our_ties(reduce: str, device: torch.device) -> bool:
     return reduce not in ("max", "min") or conventions.shares_ties(device)
 
 
-@tracers.while_tracing
+@mode.while_tracing
 def has_our_leaky_relu(device: torch.device) -> bool:
     return conventions.has_our_leaky_relu(device)
 
@@ -70,7 +70,7 @@ def is_index(index: Any, dims: int) -> bool:
         is_dense(index)
         and index.dtype in INDEX_DTYPES
         and index.dim() == dims
-        and tracers.has_kernels(index.device.type)
+        and availability.has_kernels(index.device.type)
     )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from torch_geometric import nn
 
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.graph.presumed import OutOfBounds
 from adaptive_gnn_pyg.compiled import entries
 from adaptive_gnn_pyg.layers import attention, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import reduction_of
-from adaptive_gnn_pyg.rebinding import Seam
+from adaptive_gnn_pyg.rebinding import scriptable
 
 _LAYERS: dict[Any, Callable[..., Any]] = {
     nn.GCNConv: simple.gcn,
@@ -27,9 +28,7 @@ _LAYERS: dict[Any, Callable[..., Any]] = {
 
 
 def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
-    original = kind.forward
-
-    def forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
         reduce = reduction_of(layer, kind)
         try:
             out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
@@ -37,7 +36,7 @@ def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
             out = None
         return original(layer, *args, **kwargs) if out is None else out
 
-    return Seam(kind, "forward", forward, entries.forward_of(kind))
+    return scriptable(kind, "forward", forward, compiled=entries.forward_of(kind))
 
 
 SEAMS = tuple(_seam(kind, whole) for kind, whole in _LAYERS.items())

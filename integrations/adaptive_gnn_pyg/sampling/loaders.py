@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,9 @@ import torch
 from torch_geometric.loader import LinkLoader, NodeLoader, PrefetchLoader
 from torch_geometric.sampler import NeighborSampler
 
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.relational import Seeds
-from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.epochs import Epoch, may_read_ahead, one_mini_batch, sampler_name
 from adaptive_gnn_pyg.sampling.neighbor_sampler import is_left_to_pyg_lib, place_of
@@ -61,8 +62,8 @@ def _warm_up(sampler: Any) -> None:
             relation.weights.tables("alias")
 
 
-def get_iterator(self: Any) -> Any:
-    stock, sampler = _ITERATORS[_base(self)].original, getattr(self, sampler_name(self), None)
+def get_iterator(original: Callable[..., Any], self: Any) -> Any:
+    stock, sampler = original, getattr(self, sampler_name(self), None)
     if not isinstance(sampler, NeighborSampler):
         return stock(self)
     place = _place(self, sampler)
@@ -81,19 +82,19 @@ def get_iterator(self: Any) -> Any:
     return stock(self)
 
 
-def call(self: Any, index: Any) -> Any:
+def call(original: Callable[..., Any], self: Any, index: Any) -> Any:
     sampler = getattr(self, sampler_name(self), None)
     if isinstance(sampler, NeighborSampler) and not (place := _place(self, sampler)).on_host:
         return one_mini_batch(self, place, index)
-    return _CALLS[_base(self)].original(self, index)
+    return original(self, index)
 
 
-def transfer(self: Any, batch: Any) -> Any:
+def transfer(original: Callable[..., Any], self: Any, batch: Any) -> Any:
     """``PrefetchLoader`` would pin a mini-batch that was sampled on a GPU, which raises."""
     values = (value for store in getattr(batch, "stores", ()) for value in store.values())
     if self.device_helper.is_gpu and any(getattr(value, "is_cuda", False) for value in values):
         return batch.to(self.device_helper.device, non_blocking=True)
-    return _TRANSFER.original(self, batch)
+    return original(self, batch)
 
 
 _TRANSFER = Seam(PrefetchLoader, "non_blocking_transfer", transfer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch_geometric import typing
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NeighborSampler, utils
 
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.sampling.randomness import make_key
-from adaptive_gnn_pyg.rebinding import Seam, lent
+from adaptive_gnn_pyg.rebinding import lent
 from adaptive_gnn_pyg.sampling import pinned, placement
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
@@ -82,8 +84,10 @@ def _mend_backward(sampler: Any, data: Any, weight_attr: str | None) -> None:
                 sampler.edge_weight[label] = values if perm is None else values[perm]
 
 
-def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
-    call = inspect.signature(_INIT.original).bind(self, data, *args, **kwargs)
+def initialise(
+    original: Callable[..., Any], self: Any, data: Any, *args: Any, **kwargs: Any
+) -> None:
+    call = inspect.signature(original).bind(self, data, *args, **kwargs)
     options, weight_attr = call.arguments, None
     _check(data, options)
     is_backward = options.get("sample_direction") == "backward"
@@ -92,7 +96,7 @@ def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
     stable_sort = partial(utils.index_sort, stable=True)  # gives one order on every device
     with lent(typing, **_ABILITIES), lent(utils, index_sort=stable_sort), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using '.*' without a 'pyg-lib' installation")
-        _INIT.original(*call.args, **call.kwargs)
+        original(*call.args, **call.kwargs)
     pinned.release_moved()  # for workers, PyG moves a sorted edge_index to shared memory
     if is_backward and self.is_hetero:
         _mend_backward(self, data, weight_attr)
@@ -102,10 +106,12 @@ def initialise(self: Any, data: Any, *args: Any, **kwargs: Any) -> None:
         Neighborhoods(self, place.device)  # bad input fails here, and not at the first mini-batch
 
 
-def sample(self: Any, seed: Any, seed_time: Any = None, **kwargs: Any) -> Any:
+def sample(
+    original: Callable[..., Any], self: Any, seed: Any, seed_time: Any = None, **kwargs: Any
+) -> Any:
     if is_left_to_pyg_lib(self, Place(HOST)):
         placement.note_left("NeighborSampler", "pyg-lib")
-        return _SAMPLE.original(self, seed, seed_time, **kwargs)
+        return original(self, seed, seed_time, **kwargs)
     key = make_key()
     while True:
         neighborhoods = Neighborhoods(self, HOST)
@@ -116,6 +122,7 @@ def sample(self: Any, seed: Any, seed_time: Any = None, **kwargs: Any) -> Any:
 
 
 def to_bidirectional(
+    original: Callable[..., Any],
     row: Tensor,
     col: Tensor,
     rev_row: Tensor,

@@ -2,6 +2,7 @@
 
 # TorchScript cannot read the postponed annotations of an ignored function.
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,7 +19,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.derived import Derived
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn_pyg.rebinding import Seam, lent
+from adaptive_gnn_pyg.rebinding import lent, scriptable
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.placement import HOST
 from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
@@ -60,6 +61,7 @@ def random_walk(
 
 
 def initialise(
+    original: Callable[..., Any],
     self: Any,
     edge_index: Any,
     embedding_dim: int,
@@ -79,7 +81,7 @@ def initialise(
     home = edge_index.device
     p, q = arguments.node2vec(p, q)
     first = edge_index, embedding_dim, walk_length, context_size, walks_per_node
-    build = partial(_INIT.original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)
+    build = partial(original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)
     if placement.leaves_to(typing.WITH_PYG_LIB and p == q == 1, placement.place_for(home)):
         placement.note_left("Node2Vec", "pyg-lib")
         return build()
@@ -114,13 +116,13 @@ class WalkLoader(DataLoader):
         return workers.noting(super()._get_iterator(), partial(placement.count, OPERATOR, HOST))
 
 
-def loader(self: Any, **kwargs: Any) -> DataLoader:
+def loader(original: Callable[..., Any], self: Any, **kwargs: Any) -> DataLoader:
     if self.random_walk_fn is not random_walk:
-        return _LOADER.original(self, **kwargs)
+        return original(self, **kwargs)
     nodes: Any = range(self.num_nodes)
     return WalkLoader(nodes, collate_fn=self.sample, **kwargs)
 
 
-_INIT = Seam(Node2Vec, "__init__", initialise)
-_LOADER = Seam(Node2Vec, "loader", loader)
+_INIT = scriptable(Node2Vec, "__init__", initialise)
+_LOADER = scriptable(Node2Vec, "loader", loader)
 SEAMS = (_INIT, _LOADER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,13 @@ from torch_geometric.loader import (
 )
 
 from adaptive_gnn import checks
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
-from adaptive_gnn_pyg.rebinding import Seam, lent
+from adaptive_gnn_pyg.rebinding import lent
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
 from adaptive_gnn_pyg.sampling.placement import HOST
@@ -34,8 +36,10 @@ def _is_ours(sampler: Any) -> bool:
     return isinstance(sampler.adj, SortedEdges)
 
 
-def initialise(self: Any, data: Any, batch_size: int, *args: Any, **kwargs: Any) -> None:
-    stock = partial(_INIT.original, self)
+def initialise(
+    original: Callable[..., Any], self: Any, data: Any, batch_size: int, *args: Any, **kwargs: Any
+) -> None:
+    stock = partial(original, self)
     if data.edge_index is None:
         return stock(data, batch_size, *args, **kwargs)  # which refuses it
     place, size = placement.place_for(data.edge_index.device), data.num_nodes
@@ -61,19 +65,19 @@ def initialise(self: Any, data: Any, batch_size: int, *args: Any, **kwargs: Any)
         self.edge_norm = publish(self.edge_norm.to(place.device))
 
 
-def sample_edge_ends(self: Any, batch_size: int) -> Tensor:
+def sample_edge_ends(original: Callable[..., Any], self: Any, batch_size: int) -> Tensor:
     """Stock code draws a random number for every edge, for each of the draws."""
     if not _is_ours(self):
-        return _EDGE_ENDS.original(self, batch_size)
+        return original(self, batch_size)
     (totals, total), (row, col, _) = self.adj.tickets, self.adj.coo()
     draws = placement.moved(torch.randint(total, (batch_size, 1), device=HOST), row.device)
     chosen = torch.searchsorted(totals, draws, right=True)
     return torch.cat([col[chosen], row[chosen]], dim=1)
 
 
-def collate(self: Any, data_list: Any) -> Any:
+def collate(original: Callable[..., Any], self: Any, data_list: Any) -> Any:
     if not _is_ours(self):
-        return _COLLATE.original(self, data_list)
+        return original(self, data_list)
     ((nodes, adj),) = data_list
     row, col, edges = adj.coo()
     batch = type(self.data)()
@@ -86,10 +90,10 @@ def collate(self: Any, data_list: Any) -> Any:
     return self._features.deliver(batch)
 
 
-def compute_norm(self: Any) -> tuple[Tensor, Tensor]:
+def compute_norm(original: Callable[..., Any], self: Any) -> tuple[Tensor, Tensor]:
     """PyG's estimate, from whole epochs that together cover each node ``sample_coverage`` times."""
     if not _is_ours(self):
-        return _NORM.original(self)
+        return original(self)
     steps, goal = arguments.positive(self.num_steps, "num_steps"), self.N * self.sample_coverage
     row, _, edge_ids = self.adj.coo()
     node_hits, edge_hits = row.new_zeros(self.N), row.new_zeros(self.E)
@@ -118,14 +122,14 @@ def _warm_up(sampler: Any) -> None:
         walk(sampler.adj.lists, first, 1, Key(0), dead_end="stay")
 
 
-def get_iterator(self: Any) -> Any:
+def get_iterator(original: Callable[..., Any], self: Any) -> Any:
     if not _is_ours(self):
-        return _ITERATOR.original(self)
+        return original(self)
     if not self._features.place.on_host:
         return workers.without_workers(self)
     if self.num_workers:
         _warm_up(self)
-    return workers.noting(_ITERATOR.original(self), partial(placement.count, OPERATOR, HOST))
+    return workers.noting(original(self), partial(placement.count, OPERATOR, HOST))
 
 
 _INIT = Seam(GraphSAINTSampler, "__init__", initialise)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch_geometric.data import Batch
 from torch_geometric.loader import ShaDowKHopSampler
 
 from adaptive_gnn import checks, reporting
+from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
@@ -22,7 +24,6 @@ from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
-from adaptive_gnn_pyg.rebinding import Seam
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
@@ -58,6 +59,7 @@ class _Egos:
 
 
 def initialise(
+    original: Callable[..., Any],
     self: Any,
     data: Any,
     depth: int,
@@ -66,7 +68,7 @@ def initialise(
     replace: bool = False,
     **kwargs: Any,
 ) -> None:
-    stock = partial(_INIT.original, self, data, depth, num_neighbors, node_idx, replace, **kwargs)
+    stock = partial(original, self, data, depth, num_neighbors, node_idx, replace, **kwargs)
     if data.edge_index is None:
         reporting.fall_back("ShaDowKHopSampler", "the data has no edge_index")
         return stock()
@@ -84,14 +86,19 @@ def initialise(
     self.node_idx = checked_seeds(roots, size, "node_idx")
     # Bound to our function where possible, so that the sampler outlives the patch.
     is_stock = type(self).__collate__ is _COLLATE.replacement
-    function = partial(collate, self) if is_stock else self.__collate__
+    function = partial(collate_anyway, self) if is_stock else self.__collate__
     indices: Any = self.node_idx.tolist()
     DataLoader.__init__(self, indices, collate_fn=function, **kwargs)
 
 
-def collate(self: Any, n_id: Any) -> Any:
+def collate_anyway(self: Any, n_id: Any) -> Any:
+    """For a sampler that outlives the patch."""
+    return collate(_COLLATE.original, self, n_id)
+
+
+def collate(original: Callable[..., Any], self: Any, n_id: Any) -> Any:
     if not hasattr(self, "_egos"):
-        return _COLLATE.original(self, n_id)
+        return original(self, n_id)
     egos = self._egos
     lists, size, device = egos.lists, egos.lists.num_rows, egos.lists.device
     roots = placement.moved(checked_seeds(torch.as_tensor(n_id), size, "node_idx"), device)
@@ -114,16 +121,16 @@ def collate(self: Any, n_id: Any) -> Any:
     return egos.features.deliver(batch)
 
 
-def get_iterator(self: Any) -> Any:
+def get_iterator(original: Callable[..., Any], self: Any) -> Any:
     if not hasattr(self, "_egos"):
-        return _ITERATOR.original(self)
+        return original(self)
     lists = self._egos.lists
     if lists.device.type != "cpu":
         return workers.without_workers(self)
     if self.num_workers:  # loads the kernels here, or each worker would in each epoch
         busiest = lists.offsets.diff().argmax()[None] if lists.num_rows else self.node_idx.cpu()
         induced_by_sets(lists, busiest, busiest)
-    return workers.noting(_ITERATOR.original(self), partial(placement.count, OPERATOR, HOST))
+    return workers.noting(original(self), partial(placement.count, OPERATOR, HOST))
 
 
 _INIT = Seam(ShaDowKHopSampler, "__init__", initialise)

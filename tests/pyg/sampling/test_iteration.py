@@ -191,8 +191,7 @@ def test_pyg_lib_keeps_the_host_unless_strict():
         sampler = NeighborSampler(homogeneous(), [2])
         induced = NeighborSampler(homogeneous(), [2], "induced")
         monkeypatch.setattr(typing, "WITH_PYG_LIB", True)
-        monkeypatch.setattr(neighbor_sampler._SAMPLE, "original", lambda *_: "pyg-lib's")
-        assert sampler._sample(torch.tensor([3])) == "pyg-lib's"
+        assert neighbor_sampler.sample(lambda *_: "theirs", sampler, torch.tensor([3])) == "theirs"
         assert induced._sample(torch.tensor([3])).node[0] == 3
         with ag.patch(strict=True):
             assert sampler._sample(torch.tensor([3])).node[0] == 3
