@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device import availability
-from adaptive_gnn.graph.survey import INDEX_DTYPES
-from adaptive_gnn.ir.operator import FLOATS
+from adaptive_gnn.ir.operator import FLOATS, INDEX_DTYPES
 from adaptive_gnn.reporting import Unsupported
 
 

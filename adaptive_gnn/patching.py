@@ -13,7 +13,7 @@ import torch
 
 from adaptive_gnn import import_hook, reporting
 from adaptive_gnn.device import mode
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 
 _INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg.seams", "dgl": "adaptive_gnn_dgl.seams"}
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``
@@ -118,7 +118,7 @@ def unpatch() -> None:
 
 def invalidate() -> None:
     """Forgets all cached graph structure, and frees its memory."""
-    cache.invalidate()
+    records.invalidate()
     for integration in _installed.copy().values():
         if hasattr(integration, "invalidate"):
             integration.invalidate()

@@ -8,7 +8,7 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.backends.cpu import compile_budget
 from adaptive_gnn.device import devices, launcher
-from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.planning import attention_rule
 from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
 from tests.support import emulator
@@ -23,7 +23,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 rebinding.sys = ShortScan()
 # Or which kernels a test runs would depend on the tests before it.
-compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = rule.MOST_ODD_SHAPES = 10**9
+compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = (
+    attention_rule.MOST_ODD_SHAPES
+) = 10**9
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import availability
+from adaptive_gnn.planning import policy
 from adaptive_gnn.tools.cli import doctor
-from adaptive_gnn_pyg import bypass
 from cupy_kernels import diagnosis, runtime
 from cupy_kernels.errors import KernelError
 from cupy_kernels.source import Source, ids_source
@@ -154,7 +154,7 @@ def failing(cuda_backend, monkeypatch):
 
     monkeypatch.setattr(runtime, "_load", load_or_fail)
     monkeypatch.setattr(runtime, "load", LOAD)
-    monkeypatch.setattr(bypass, "is_large", lambda *_: True)
+    monkeypatch.setattr(policy, "is_large", lambda *_: True)
     return state
 
 

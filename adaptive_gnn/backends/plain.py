@@ -1,85 +1,108 @@
-"""Gradient operators in plain PyTorch, for batched gradients, which kernels cannot address."""
+"""Operators in plain PyTorch, which builds every message.
+
+It serves what no kernel can: batched gradients, the user's own capture of an index that is
+refilled, a call whose kernel has failed, and graphs without edges. It never waits for the device.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn import reporting
-from adaptive_gnn.ir.expression import ONE, ZERO, load, renumber, slots
-from adaptive_gnn.ir.lowering import sum_features
-from adaptive_gnn.ir.operator import Gradient, Operand, Operator, describe
-from adaptive_gnn.ops.messages import build_messages
-from cupy_kernels.computation import LEAVES, Expr
+from adaptive_gnn.backends.plan import Constants, Plan, Result
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.expression import slots
+from adaptive_gnn.ir.lowering import align, sum_features
+from adaptive_gnn.ir.operator import Operator
+from adaptive_gnn.ir.reducers import Reducer
+from cupy_kernels.computation import Expr, nodes
+from cupy_kernels.definitions import TRANSCENDENTAL, evaluate, steps
 
-if TYPE_CHECKING:
-    from adaptive_gnn.graph import Graph
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "select": torch.where,
+    "float16": lambda x: x.half().to(x.dtype),
+    "bfloat16": lambda x: x.bfloat16().to(x.dtype),
+}
 
 
-def all_messages(
+def primitive(name: str, *arguments: Tensor) -> Tensor:
+    return (_FUNCTIONS.get(name) or getattr(torch, name))(*arguments)
+
+
+def build_messages(
     op: Operator,
-    graph: Graph,
-    ids_of: Callable[[str], Tensor],
-    tensors: Sequence[Tensor],
-    constants: tuple[float, ...],
+    gathered: Sequence[Tensor],
+    edges: Tensor,
+    constants: Sequence[float],
     real: torch.dtype,
 ) -> Tensor:
-    """``ids_of`` gives each edge's node on the side ``u`` or ``v``."""
-    read = slots(op.expr)
-    gathered = [
-        tensor.index_select(0, ids_of(side)) if side in "uv" and slot in read else tensor
-        for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
-    ]
-    edges = torch.arange(graph.num_edges, device=graph.device)
-    return build_messages(op, gathered, edges, constants, real)
+    """``[len(edges), *op.shape]``, from operands that have a row for each of these edge ids."""
+    rank = len(op.shape)
+
+    def leaf(node: Expr) -> Tensor:
+        name, argument = node
+        if name == "load":
+            return align(gathered[argument], rank).to(real)
+        if name == "picked":
+            return align(gathered[argument], rank) == align(edges, rank)
+        number = constants[argument] if name == "const" else argument
+        return torch.full((), number, dtype=real, device=edges.device)
+
+    return evaluate(op.message, leaf, primitive).expand(len(edges), *op.shape)
 
 
-@lru_cache(maxsize=1024)
-def split(op: Operator, unreadable: frozenset[int]) -> tuple[Operator, tuple[Gradient, ...]]:
-    """``op`` with further operands, and the per-edge operators that give these.
-
-    They are the largest parts that read no ``unreadable`` operand. A gradient compares a message
-    with a kernel's result, or subtracts the two. PyTorch's functions round otherwise, so only a
-    kernel can repeat that message.
-    """
-    parts: dict[Expr, int] = {}
-
-    def outside(node: Expr) -> Expr:
-        if node[0] in LEAVES or not slots(node):
-            return node
-        if not unreadable.isdisjoint(slots(node)):
-            return (node[0], *map(outside, node[1:]))
-        is_condition = node[0] in ("gt", "le", "eq")
-        part = ("select", node, ONE, ZERO) if is_condition else node
-        value = load(parts.setdefault(part, len(op.operands) + len(parts)))
-        return ("gt", value, ZERO) if is_condition else value
-
-    def per_edge(part: Expr) -> Gradient:
-        reads = tuple(slots(part))
-        expr, operands = renumber(part, reads.index), tuple(op.operands[i] for i in reads)
-        return Gradient(describe(expr, operands, op.shape, "e", "none", op.shape, op.real), reads)
-
-    expr = outside(op.expr)
-    operands = op.operands + (Operand("e", op.shape, op.real),) * len(parts)
-    rest = describe(expr, operands, op.shape, op.target, op.reduce, op.out_shape, op.dtype)
-    return rest, tuple(map(per_edge, parts))
+def scatter(messages: Tensor, ids: Tensor, size: int, reduce: Reducer) -> Tensor:
+    """Reduces each row of ``messages`` onto the row of its int64 id, under PyTorch's autograd."""
+    shape, rank = messages.shape, messages.dim() - 1
+    out = messages.new_full((size, *shape[1:]), reduce.empty)
+    spread = ids.as_strided(shape, (ids.stride(0), *[0] * rank))
+    if not reduce.is_linear:
+        return out.scatter_reduce_(0, spread, messages, reduce.aliases[0], include_self=False)
+    out.scatter_add_(0, spread, messages)
+    if not reduce.is_average:
+        return out
+    count = torch.zeros(size, dtype=out.dtype, device=out.device).scatter_(0, ids, 1, reduce="add")
+    return out / align(count.clamp_(min=1), rank)
 
 
-def execute_plain(
-    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: tuple[float, ...]
-) -> Tensor:
-    """Builds every message of a ``sum`` or per-edge operator."""
-    reporting.fall_back("backward", "batched gradients")
+def can_replace_kernel(op: Operator) -> bool:
+    """Not where a message has to equal a kernel's, as PyTorch rounds its functions otherwise."""
+    compared = [op.expr] if op.ties == "share" else [n for n in nodes(op.expr) if n[0] == "eq"]
+    return all(TRANSCENDENTAL.isdisjoint(steps(node)) for node in compared)
 
-    def ids_of(side: str) -> Tensor:
-        return graph.ids(side).values.long()  # PyTorch 2.4 maps no gather by narrower ids
 
-    out = all_messages(op, graph, ids_of, tensors, constants, op.real)
-    if op.target != "e":
-        zeros = out.new_zeros(graph.rows(op.target), *op.shape)
-        out = zeros.index_add(0, ids_of(op.target), out)
-    return sum_features(out, op)
+class PlainPlan(Plan):
+    """Unlike other plans it holds its graph, so it is not kept."""
+
+    def __init__(self, op: Operator, graph: Graph) -> None:
+        self._op, self._graph, self.label = op, graph, (op.name, "empty")
+
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        op, graph, read = self._op, self._graph, slots(self._op.expr)
+        gathered = [
+            # PyTorch 2.4 maps no gather by narrower ids.
+            tensor.index_select(0, graph.ids(side).values.long())
+            if side in "uv" and slot in read
+            else tensor
+            for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
+        ]
+        edges = torch.arange(graph.num_edges, device=graph.device)
+        messages = build_messages(op, gathered, edges, constants, op.real)
+        if op.target == "e":
+            return sum_features(messages, op), None
+        ids, size = graph.ids(op.target).as_rows.long(), graph.rows(op.target)
+        out = scatter(messages, ids, size + 2, op.reduce)  # with a row for the padding id
+        ties = None if op.ties == "none" else _ties(op.ties, ids, messages, out)[:size]
+        return sum_features(out[:size], op), None if ties is None else ties.to(graph.index_dtype)
+
+
+def _ties(rule: str, ids: Tensor, messages: Tensor, best: Tensor) -> Tensor:
+    wins, count, rank = messages == best.index_select(0, ids), len(ids), messages.dim() - 1
+    if rule == "share":  # PyTorch counts the zero that it starts from
+        return (best == 0).long().index_add_(0, ids, wins.long())
+    edges = align(torch.arange(count, device=ids.device), rank)
+    winners, spread = edges.where(wins | messages.isnan(), count), align(ids, rank).expand_as(wins)
+    none = torch.full_like(best, -1, dtype=torch.int64)
+    return none.scatter_reduce_(0, spread, winners, "amin", include_self=False)

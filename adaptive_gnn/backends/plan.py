@@ -1,22 +1,80 @@
-"""What a back end returns for an operator on a graph."""
+"""What a back end makes of an operator on a graph."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any
 
 from torch import Tensor
 
+from adaptive_gnn.device import devices
+from adaptive_gnn.ir.lowering import align
+from adaptive_gnn.ir.operator import Operator
+from cupy_kernels.computation import LEAVES, TOTAL, Expr
+
+Constants = tuple[float, ...]
 Result = tuple[Tensor, Tensor | None]
 """The output, and what max and min recorded about ties."""
 
 
-class Plan(Protocol):
+class Plan:
     """Holds the graph's arrays but not the graph, so that dropping a graph frees it at once."""
 
     label: tuple[str, str]
     """The operator and the schedule, for the report."""
-    lasting: bool
-    """False if the choice is to be made again on the next call."""
+    is_provisional = False
+    """Whether it spares a new graph some preparation, and is to be replaced if that comes back."""
 
-    def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result: ...
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        raise NotImplementedError
+
+
+class Fed(Plan):
+    """Gives another plan its operands, of which some are factors that the graph supplies."""
+
+    def __init__(self, inner: Plan, reads: Sequence[int | Tensor], scale: Tensor | None) -> None:
+        """``scale`` multiplies the rows of the call's first tensor."""
+        self._inner, self._reads, self.label = inner, reads, inner.label
+        self._scale = None if scale is None else scale.unsqueeze(1)
+
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        if self._scale is not None:
+            devices.current_stream(self._scale.get_device())  # another may have built the factors
+            tensors = (tensors[0] * self._scale, *tensors[1:])
+        operands = [tensors[read] if isinstance(read, int) else read for read in self._reads]
+        return self._inner.run(operands, constants)
+
+
+class Finished(Plan):
+    """Has PyTorch do an operator's finish, in place, for a back end whose kernels do not."""
+
+    def __init__(self, op: Operator, inner: Plan, reads: Sequence[int]) -> None:
+        """``inner`` runs the reduction alone, on the operands that it ``reads``."""
+        self._op, self._inner, self._reads, self.label = op, inner, reads, inner.label
+
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        total, ties = self._inner.run([tensors[i] for i in self._reads], constants)
+        rows = [
+            tensor if side == "g" or shape else align(tensor, len(self._op.shape))
+            for tensor, (side, shape, _) in zip(tensors, self._op.operands, strict=True)
+        ]
+        return _finish(self._op.finish, total, rows), ties
+
+
+def _value(node: Expr, rows: Sequence[Tensor]) -> Any:
+    if node[0] in LEAVES:
+        return rows[node[1]] if node[0] == "load" else node[1]
+    return getattr(operator, node[0])(_value(node[1], rows), _value(node[2], rows))
+
+
+def _finish(node: Expr, total: Tensor, rows: Sequence[Tensor]) -> Tensor:
+    if node == TOTAL:
+        return total
+    name, left, right = node
+    out = _finish(left, total, rows)
+    if name == "mul":
+        return out.mul_(_value(right, rows))
+    if right[0] == "mul":
+        return out.addcmul_(_value(right[1], rows), _value(right[2], rows))
+    return out.add_(_value(right, rows))

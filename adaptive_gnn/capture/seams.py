@@ -26,7 +26,7 @@ class Bypassed(Declined):
     """The call could be served, but stock code is faster. Strict mode allows it."""
 
 
-def count(refusal: Declined, seam: str) -> None:
+def count(refusal: Declined, seam: str = "") -> None:
     """Tells the report of a call that stock code is about to get."""
     if refusal.args:
         reason, where = (*refusal.args, seam)[:2]

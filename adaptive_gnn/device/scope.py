@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -51,6 +51,10 @@ class Scope:
         """The storages that the step makes or writes, and those of refreshed arguments."""
         self.unchecked: weakref.WeakSet[Any] = weakref.WeakSet()
         """Those of indices that were left to stock code without a range check."""
+        self.refillable: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """What the step has derived from a volatile storage since it last wrote to it."""
+        self.range_checker: Callable[[], Any]
+        """A weak reference, since what watches the step holds the scope."""
         self.pins: dict[Any, Pin] = {}
         self.structure: dict[int, Any] = {}
         """Objects that hold arrays which kernels were given."""
@@ -76,6 +80,10 @@ class Scope:
         if torch._C._has_storage(index):
             self.unchecked.add(index.untyped_storage())
         return True
+
+    def check_range(self, index: Tensor, size: int) -> None:
+        """Has each replay check an index against a size first, unless the step computes it."""
+        self.range_checker()(index, size)
 
     def declare_static(self, index: Tensor) -> None:
         """For a new tensor whose content follows from static indices alone."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,13 +12,16 @@ from adaptive_gnn import checks
 from adaptive_gnn.device import devices, streams
 from adaptive_gnn.graph import handles
 from adaptive_gnn.graph.clusters import order_by_cluster
-from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids
 from adaptive_gnn.graph.profile import Profile, measure_profile
 from adaptive_gnn.graph.survey import expand_offsets, survey
+from adaptive_gnn.graph.usage import Usage
 
-if TYPE_CHECKING:
-    from adaptive_gnn.backends.plan import Plan
-    from adaptive_gnn.ir.operator import Operator
+_T = TypeVar("_T")
+
+
+def other_side(side: str) -> str:
+    return "u" if side == "v" else "v"
 
 
 class Graph:
@@ -32,17 +36,21 @@ class Graph:
     num_edges: int
     device: torch.device
 
+    # The rest is for the package alone.
     src: Ids | None
     dst: Ids
+    usage: Usage
     handle: Tensor
     device_index: int
     index_dtype: torch.dtype
-    _neighbours: dict[str, Tensor]
-    _profiles: dict[str, Profile]
-    plans: dict[Any, Plan]
-    checked_calls: dict[Any, Operator]
+    is_refillable: bool
+    dropped: Tensor | None = None
+    """In a refillable graph, true for the edges that only keep their places."""
+    plans: dict[Any, Any]
+    checked_calls: dict[Any, Any]
+    buckets: dict[Any, Any]
     derived: dict[Any, Any]
-    """Structure for whole layers, which must not refer back to the graph."""
+    """Further structure, which must not refer back to the graph."""
 
     def __init__(self) -> None:
         raise TypeError("make a Graph with Graph.from_edges, Graph.from_csc or Graph.from_csr")
@@ -103,24 +111,32 @@ class Graph:
     @classmethod
     def of_ids(cls, src: Ids | None, dst: Ids, num_src: int, num_dst: int) -> Graph:
         """From ids that are in range. A graph for scatter has no sources."""
+        if src and src.is_refillable and not dst.is_refillable:
+            dst = src.like(dst.values, dst.highest)
+        elif src and dst.is_refillable and not src.is_refillable:
+            src = dst.like(src.values, src.highest)
         if max(num_src, num_dst) >= NARROW_LIMIT or (src and src.values.dtype != dst.values.dtype):
             src, dst = src and src.widened(), dst.widened()
         graph = object.__new__(cls)
         graph.num_src, graph.num_dst, graph.num_edges = num_src, num_dst, dst.count
         graph.device, graph.device_index = dst.values.device, dst.values.get_device()
         graph.src, graph.dst, graph.index_dtype = src, dst, dst.values.dtype
-        graph._neighbours, graph._profiles, graph.plans, graph.checked_calls = {}, {}, {}, {}
-        graph.derived = {}
+        graph.usage, graph.is_refillable = dst.usage, dst.is_refillable
+        graph.plans, graph.checked_calls, graph.buckets, graph.derived = {}, {}, {}, {}
         return graph
-
-    def reused(self) -> Graph:
-        self.dst.reused = True
-        return self
 
     def _published(self) -> Graph:
         streams.share(self.device_index)
-        self.handle = handles.issue(self.reused())
+        self.usage.is_familiar = True
+        self.handle = handles.issue(self)
         return self
+
+    def kept(self, key: Hashable, make: Callable[[Graph], _T]) -> _T:
+        """Structure that is derived from the graph once."""
+        if key not in self.derived:
+            self.derived[key] = self.dst.made(lambda: make(self))
+        kept: _T = self.derived[key]
+        return kept
 
     def ids(self, side: str) -> Ids:
         ids = self.dst if side == "v" else self.src
@@ -132,20 +148,17 @@ class Graph:
 
     def sorted_neighbours(self, side: str) -> Tensor:
         """The other end of each edge, with the edges sorted by ``side``."""
-        if side not in self._neighbours:
-            others, order = self.ids("u" if side == "v" else "v").values, self.ids(side).order()
-            if order is not None:
-                with building(others):
-                    others = streams.publish(others.index_select(0, order))
-            self._neighbours[side] = others
-        return self._neighbours[side]
+        others, order = self.ids(other_side(side)).values, self.ids(side).order()
+        if order is None:
+            return others
+        return self.kept(("neighbours", side), lambda _: others.index_select(0, order))
+
+    def cluster(self, side: str) -> None:
+        """Looks for a better order than that of their ids in which a GPU can take the rows."""
+        self.kept(("visits", side), lambda _: order_by_cluster(self, side))
 
     def visits(self, side: str) -> Tensor | None:
-        """The order in which a GPU takes the rows, unless it is that of their ids."""
-        if ("visits", side) not in self.derived:
-            self.derived["visits", side] = order_by_cluster(self, side)
-        visits: Tensor | None = self.derived["visits", side]
-        return visits
+        return self.derived.get(("visits", side))
 
     def tasks(self, side: str, chunk: int, window: int) -> Tensor | None:
         """For the row kernels, which without a list take the rows by id."""
@@ -155,12 +168,8 @@ class Graph:
         return self.ids(side).tasks(self.rows(side), chunk, window or 1, visits)
 
     def profile(self, side: str) -> Profile:
-        if side not in self._profiles:
-            others = self.src if side == "v" else self.dst
-            self._profiles[side] = measure_profile(
-                self.ids(side), self.rows(side), others, self.visits(side)
-            )
-        return self._profiles[side]
+        rows = (self.ids(side), self.rows(side), self.src if side == "v" else self.dst)
+        return self.kept(("profile", side), lambda _: measure_profile(*rows, self.visits(side)))
 
 
 def _decompress(

@@ -3,37 +3,72 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from adaptive_gnn.graph.graph import Graph
-from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids
+from adaptive_gnn.graph.refillable import Refillable
 
 
-def without_loops(graph: Graph) -> Graph | None:
-    """The other edges, in their order; None if there are no loops. It waits once."""
-    ends = graph.ids("u"), graph.dst
-    with building(graph.dst.values):
-        others = (ends[0].values != ends[1].values).nonzero().squeeze(1)
-        if len(others) == graph.num_edges:
-            return None
-        src, dst = (Ids(i.values.index_select(0, others), 0, i.highest, i.ascending) for i in ends)
+def _others(graph: Graph) -> Tensor:
+    """The edges that are no loops. It waits."""
+    return (graph.ids("u").values != graph.dst.values).nonzero().squeeze(1)
+
+
+def _padded(graph: Graph, count: int) -> Graph:
+    """A refillable graph, in which the loops among the first ``count`` edges are dropped."""
+    src, dst = graph.ids("u"), graph.dst
+    assert isinstance(src, Refillable) and isinstance(dst, Refillable)
+    dropped = src.values == dst.values
+    dropped[count:].zero_()
+    ends = src.without(dropped, graph.num_src), dst.without(dropped, graph.num_dst)
+    padded = Graph.of_ids(*ends, graph.num_src, graph.num_dst)
+    padded.dropped = dropped
+    return padded
+
+
+def _drop_loops(graph: Graph) -> Graph | None:
+    if graph.is_refillable:
+        return _padded(graph, graph.num_edges)
+    others = _others(graph)
+    if len(others) == graph.num_edges:
+        return None
+    ends = (graph.ids("u"), graph.dst)
+    src, dst = (i.like(i.values.index_select(0, others), i.highest, i.ascending) for i in ends)
     return Graph.of_ids(src, dst, graph.num_src, graph.num_dst)
 
 
+def without_loops(graph: Graph) -> Graph:
+    """The other edges, in their order. The first call waits once."""
+    return graph.kept("without loops", _drop_loops) or graph
+
+
 def _add_loops(graph: Graph) -> Graph:
-    count, kept = min(graph.num_src, graph.num_dst), without_loops(graph) or graph
-    with building(graph.dst.values):
-        dtype = graph.index_dtype if graph.num_edges + count < NARROW_LIMIT else torch.int64
-        loops = torch.arange(count, dtype=dtype, device=graph.device)
-        sources, destinations = (
-            Ids(torch.cat([ids.values, loops]), 0, max(ids.highest, count - 1), False)
-            for ids in (kept.ids("u"), kept.dst)
-        )
-    return Graph.of_ids(sources, destinations, graph.num_src, graph.num_dst)
+    count = min(graph.num_src, graph.num_dst)
+    kept = graph if graph.is_refillable else _drop_loops(graph) or graph
+    dtype = graph.index_dtype if graph.num_edges + count < NARROW_LIMIT else torch.int64
+    loops = torch.arange(count, dtype=dtype, device=graph.device)
+
+    def extended(ids: Ids) -> Ids:
+        return ids.like(torch.cat([ids.values, loops]), max(ids.highest, count - 1))
+
+    looped = Graph.of_ids(extended(kept.ids("u")), extended(kept.dst), graph.num_src, graph.num_dst)
+    return _padded(looped, graph.num_edges) if graph.is_refillable else looped
 
 
 def with_fresh_loops(graph: Graph) -> Graph:
     """The other edges keep their order, and the loops follow. The first call waits once."""
-    looped: Graph | None = graph.derived.get("fresh loops")
-    if looped is None:
-        looped = graph.derived["fresh loops"] = _add_loops(graph)
-    return looped.reused() if graph.dst.reused else looped
+    return graph.kept("fresh loops", _add_loops)
+
+
+def _find_slots(graph: Graph) -> Tensor | None:
+    end = graph.num_edges + min(graph.num_src, graph.num_dst)
+    if with_fresh_loops(graph).num_edges == end:
+        return None
+    return torch.cat([_others(graph), torch.arange(graph.num_edges, end, device=graph.device)])
+
+
+def slots_of_fresh_loops(graph: Graph) -> Tensor | None:
+    """Where each edge of :func:`with_fresh_loops` stands among the given edges followed by the
+    new loops; None if that is its own position."""
+    return graph.kept("slots", _find_slots)

@@ -71,7 +71,6 @@ def pairs_of(graph: Graph, types: Ids, num_types: int) -> Pairs:
     if pairs is None:
         with building(types.values):
             pairs = types.derived[key][graph] = _find(graph, types, num_types)
-    if graph.dst.reused and types.reused:
-        pairs.inward.reused()
-        pairs.outward.reused()
+    if graph.usage.is_familiar and types.usage.is_familiar:
+        pairs.inward.usage.is_familiar = pairs.outward.usage.is_familiar = True
     return pairs

@@ -11,14 +11,11 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from adaptive_gnn.device.mode import saved_tensor_hooks
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.graph import Graph
+from adaptive_gnn.graph.ids import OutOfBounds
 
 _T = TypeVar("_T")
-
-
-class OutOfBounds(IndexError):
-    """The ``edge_index`` has turned out to hold an id that is no node."""
 
 
 class Presumed:
@@ -30,23 +27,27 @@ class Presumed:
     """Until it is confirmed, only its sizes and device can be relied on."""
 
     def __init__(self, edge_index: Tensor, num_src: int, num_dst: int, is_reversed: bool) -> None:
-        self._edge_index, self._sizes, self._is_reversed = (
-            edge_index,
-            (num_src, num_dst),
-            is_reversed,
-        )
-        rows, self._reading = cache.presume_pair(edge_index)
+        self._edge_index, self._is_reversed = edge_index, is_reversed
+        self._sizes = (num_src, num_dst)
+        rows, self._reading = records.presume_pair(edge_index)
         try:
             self._adopt(rows)
         except OutOfBounds:
             if self.confirm():
                 raise
 
-    def _adopt(self, rows: Sequence[cache.Known]) -> None:
+    @classmethod
+    def of(cls, graph: Graph) -> Presumed:
+        """For a graph that owns its ids, and so needs no check."""
+        presumed = object.__new__(cls)
+        presumed.graph, presumed._reading = graph, None
+        return presumed
+
+    def _adopt(self, rows: Sequence[records.Known]) -> None:
         self._rows, (num_src, num_dst) = rows, self._sizes
         src, dst = reversed(rows) if self._is_reversed else rows
-        src.ids.check(num_src, "edge_index", OutOfBounds)
-        dst.ids.check(num_dst, "edge_index", OutOfBounds)
+        src.ids.check(num_src, "edge_index")
+        dst.ids.check(num_dst, "edge_index")
         self.graph = dst.graph(src, num_src, num_dst)
 
     def confirm(self) -> bool:
@@ -54,7 +55,7 @@ class Presumed:
         reading, self._reading = self._reading, None
         if reading is None:
             return True
-        rows = cache.confirm_pair(self._edge_index, self._rows, reading)
+        rows = records.confirm_pair(self._edge_index, self._rows, reading)
         if rows is self._rows:
             return True
         self._adopt(rows)

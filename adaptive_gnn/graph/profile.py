@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import Ids, building
+from adaptive_gnn.graph.ids import Ids
 
 _NEAR, _FAR = 2**8, 2**16
 _SAMPLED_EDGES = 2**18
@@ -60,12 +60,11 @@ def measure_profile(rows: Ids, num_rows: int, cols: Ids | None, visits: Tensor |
         positions = _sampled_runs(offsets, rows.count, length, visits)
         return positions if order is None else order[positions]
 
-    with building(rows.values):
-        near, sectors = edges(_NEAR), degrees.new_full((), 1 - 1 / _FLOATS_PER_SECTOR)
-        if order is not None:
-            sectors = _repeats(near // _FLOATS_PER_SECTOR)
-        gathers = [degrees.new_zeros(())] * 2
-        if cols is not None:
-            gathers = [_repeats(cols.values[runs]) for runs in (near, edges(_FAR))]
-        spread, empty = degrees.std(correction=0) / degrees.mean(), (degrees == 0).double().mean()
-        return Profile(*torch.stack([degrees.max(), spread, empty, *gathers, sectors]).tolist())
+    near, sectors = edges(_NEAR), degrees.new_full((), 1 - 1 / _FLOATS_PER_SECTOR)
+    if order is not None:
+        sectors = _repeats(near // _FLOATS_PER_SECTOR)
+    gathers = [degrees.new_zeros(())] * 2
+    if cols is not None:
+        gathers = [_repeats(cols.values[runs]) for runs in (near, edges(_FAR))]
+    spread, empty = degrees.std(correction=0) / degrees.mean(), (degrees == 0).double().mean()
+    return Profile(*torch.stack([degrees.max(), spread, empty, *gathers, sectors]).tolist())

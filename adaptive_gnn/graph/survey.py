@@ -7,10 +7,9 @@ from torch import Tensor
 
 from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.usage import Usage
 from cupy_kernels.geometry import survey_blocks
 from cupy_kernels.source import ids_source
-
-INDEX_DTYPES = (torch.int64, torch.int32)
 
 
 def ids_kernel(name: str, dtype: torch.dtype, device: int) -> launcher.Kernel:
@@ -35,13 +34,13 @@ def _findings_on_cpu(rows: Tensor, narrow: Tensor) -> list[list[int]]:
     return findings
 
 
-def survey(rows: Tensor) -> list[Ids]:
+def survey(rows: Tensor, usage: Usage | None = None) -> list[Ids]:
     """The ids in each row of a matrix. Their range is found here and judged by the caller."""
-    count = rows.shape[1]
+    count, usage = rows.shape[1], usage or Usage()
     with building(rows):
         narrow = torch.empty(rows.shape, dtype=torch.int32, device=rows.device)
         if count == 0:
-            return [Ids(values, 0, -1, True) for values in narrow]
+            return [Ids(values, 0, -1, True, usage) for values in narrow]
         find = _findings_on_cpu if devices.is_on_host(rows) else _findings_on_gpu
         findings = find(rows, narrow)
         surveyed = []
@@ -50,7 +49,7 @@ def survey(rows: Tensor) -> list[Ids]:
                 values = narrow[i]
             else:
                 values = rows[i].to(torch.int64, copy=True, memory_format=torch.contiguous_format)
-            surveyed.append(Ids(values, -abs(below_zero), highest, not unordered))
+            surveyed.append(Ids(values, -abs(below_zero), highest, not unordered, usage))
         return surveyed
 
 

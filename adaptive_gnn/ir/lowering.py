@@ -8,9 +8,17 @@ from typing import NamedTuple
 
 import torch
 
-from adaptive_gnn.ir.expression import slots
-from adaptive_gnn.ir.operator import Operator, Shape, accumulator, describe, dtype_name
-from cupy_kernels.computation import Computation, Input
+from adaptive_gnn.ir.expression import ONE, ZERO, load, slots
+from adaptive_gnn.ir.operator import (
+    Operand,
+    Operator,
+    Part,
+    Shape,
+    accumulator,
+    dtype_name,
+)
+from adaptive_gnn.ir.reducers import NONE
+from cupy_kernels.computation import LEAVES, Computation, Expr, Input
 
 _MAX_WIDTH = 2**28
 """The kernels count a row's bytes in 32 bits."""
@@ -53,7 +61,7 @@ def lower(op: Operator) -> Lowered | None:
     if grid is None:
         return None
     heads, depth, (*spreads, out_spread) = grid
-    reduce = op.reduce
+    reduce = op.reduce.name
     if out_spread != "full":
         if op.target != "e" or out_spread != ("head" if heads > 1 else "scalar"):
             return None
@@ -78,6 +86,39 @@ def lower(op: Operator) -> Lowered | None:
     return Lowered(computation, heads, depth)
 
 
+def lowered(op: Operator) -> Lowered:
+    """Of an operator that is known to need no simplifying."""
+    found = lower(op)
+    assert found is not None
+    return found
+
+
+@lru_cache(maxsize=1024)
+def split(op: Operator, unreadable: frozenset[int]) -> tuple[Operator, tuple[Part, ...]]:
+    """``op`` with further operands, and the per-edge operators that give these.
+
+    They are the largest parts that read no ``unreadable`` operand. A gradient compares a message
+    with a kernel's result, or subtracts the two. PyTorch's functions round otherwise, so only a
+    kernel can repeat that message.
+    """
+    parts: dict[Expr, int] = {}
+
+    def outside(node: Expr) -> Expr:
+        if node[0] in LEAVES or not slots(node):
+            return node
+        if not unreadable.isdisjoint(slots(node)):
+            return (node[0], *map(outside, node[1:]))
+        is_condition = node[0] in ("gt", "le", "eq")
+        part = ("select", node, ONE, ZERO) if is_condition else node
+        value = load(parts.setdefault(part, len(op.operands) + len(parts)))
+        return ("gt", value, ZERO) if is_condition else value
+
+    expr = outside(op.expr)
+    operands = op.operands + (Operand("e", op.shape, op.real),) * len(parts)
+    per_edge = {"target": "e", "reduce": NONE, "out_shape": op.shape, "dtype": op.real}
+    return op.but(expr=expr, operands=operands), tuple(op.part(e, (), **per_edge) for e in parts)
+
+
 @lru_cache(maxsize=1024)
 def simplified(op: Operator) -> Operator:
     """An operator that lowers, with expanded operands or a result that is yet to be summed."""
@@ -85,7 +126,7 @@ def simplified(op: Operator) -> Operator:
     if _grid(op.shape, [operand.shape for operand in operands]) is None:
         operands = tuple(o if prod(o.shape) == 1 else o._replace(shape=op.shape) for o in operands)
     dtype = op.dtype if prod(op.out_shape) == prod(op.shape) else accumulator(op.dtype)
-    return describe(op.expr, operands, op.shape, op.target, op.reduce, op.shape, dtype, op.ties)
+    return op.but(operands=operands, out_shape=op.shape, dtype=dtype)
 
 
 def align(tensor: torch.Tensor, rank: int) -> torch.Tensor:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 
 from adaptive_gnn.ir.expression import ONE, ZERO, derivative, load, renumber, rounded, slots
-from cupy_kernels.computation import LEAVES, Expr
+from adaptive_gnn.ir.reducers import BY_NAME, NONE, SUM, Reducer
+from cupy_kernels.computation import LEAVES, TOTAL, Expr
 from cupy_kernels.definitions import read_name
+from cupy_kernels.formulas import formula, substituted
 
 Shape = tuple[int, ...]
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INDEX_DTYPES = (torch.int64, torch.int32)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -34,10 +38,29 @@ class Operand(NamedTuple):
     dtype: torch.dtype
 
 
-class Gradient(NamedTuple):
+class Softmax(NamedTuple):
+    """Weights each message by ``dropout(softmax(scale * score))`` over the edges into its node."""
+
+    score: Expr
+    dot: bool = False
+    """Whether the score is summed over the last dimension."""
+    scale: float = 1.0
+    dropout: float = 0.0
+    """The probability. Unless it is 0, a call needs a mask of the weights that are kept."""
+    masked_rows_are_zero: bool = False
+    """Otherwise a row whose scores are all ``-inf`` gives NaN."""
+
+    @property
+    def boost(self) -> float:
+        """What dropout multiplies the kept weights by."""
+        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+
+
+class Part(NamedTuple):
+    """An operator that reads some of a call's tensors, such as a gradient."""
+
     operator: Operator
     reads: tuple[int, ...]
-    """Its operands, as positions among the forward operands followed by the extra ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +75,24 @@ class Operator:
     shape: Shape
     """The features of one message, to which the operands broadcast."""
     target: str
-    """``u``, ``v`` or ``e``."""
-    reduce: str
-    """``sum``, ``mean``, ``max`` or ``min``; ``none`` for the target ``e``."""
+    """``u``, ``v``, or ``e`` with the reducer ``NONE``."""
+    reduce: Reducer
     out_shape: Shape
     """The features of the result. Messages are summed where this broadcasts to ``shape``."""
     dtype: torch.dtype
-    ties: str
+    ties: str = "none"
     """Who gets the gradient of a max or min: the ``first`` edge or a ``share`` each."""
+    finish: Expr = TOTAL
+    """What becomes of each reduced row: sums and products, with ``TOTAL`` on their left."""
+    softmax: Softmax | None = None
+    packing: tuple[int, int] = (0, 0)
+    """How many of the first operands lie side by side in one matrix, and how many such parts that
+    has. A further part is added to the result."""
+    in_layer: bool = False
+    """Whether it is the sparse part of a whole layer, which may take the edges in any order."""
 
-    @property
-    def is_extreme(self) -> bool:
-        return self.reduce in ("max", "min")
+    def but(self, **changes: Any) -> Operator:
+        return _interned(*[changes.get(f.name, getattr(self, f.name)) for f in fields(self)])
 
     @cached_property
     def real(self) -> torch.dtype:
@@ -74,22 +103,33 @@ class Operator:
     @cached_property
     def message(self) -> Expr:
         """``expr`` as it is compared: values that round to the same result are ties."""
-        if self.is_extreme and self.expr[0] != "load":
+        if self.reduce.is_extreme and self.expr[0] != "load":
             return rounded(self.expr, self.dtype)
         return self.expr
 
     @cached_property
     def name(self) -> str:
+        """For the report."""
+        sides = ", ".join(operand.side for operand in self.operands)
+        if self.softmax:
+            return f"attention({sides})"
         text = _spell(self.expr, self.operands)
-        if len(text) > 48:
-            text = f"f({', '.join(operand.side for operand in self.operands)})"
-        if self.out_shape != self.shape:
-            text = f"dot {text}"
-        return f"{text} -> e" if self.target == "e" else f"{self.reduce} {text} -> {self.target}"
+        text = f"f({sides})" if len(text) > 48 else text
+        text = f"dot {text}" if self.out_shape != self.shape else text
+        return (
+            f"{text} -> e" if self.target == "e" else f"{self.reduce.name} {text} -> {self.target}"
+        )
+
+    def part(self, expr: Expr, extras: tuple[Operand, ...] = (), **changes: Any) -> Part:
+        """Another expression, with no finish, of the operands and ``extras`` that it reads."""
+        reads, available = tuple(slots(expr)), self.operands + extras
+        own = {"expr": renumber(expr, reads.index), "operands": tuple(available[i] for i in reads)}
+        plain = {"finish": TOTAL, "softmax": None, "packing": (0, 0), "in_layer": False}
+        return Part(self.but(**own | plain | {"ties": "none"} | changes), reads)
 
     def pull_back(
         self, slot: int, seed: Expr, extras: tuple[Operand, ...], only: Expr | None = None
-    ) -> Gradient | None:
+    ) -> Part | None:
         """The gradient of an operand when ``seed`` is that of each message, ``only`` on some.
 
         That of a ``g`` operand comes per destination, for the caller to add up.
@@ -97,47 +137,65 @@ class Operator:
         expr = derivative(self.expr, slot, seed)
         if expr is None:
             return None
-        if only is not None:
-            expr = ("select", only, expr, ZERO)
-        reads = tuple(slots(expr))
-        available = self.operands + extras
         side, shape, dtype = self.operands[slot]
-        operator = describe(
-            renumber(expr, reads.index),
-            tuple(available[position] for position in reads),
-            self.shape,
-            "v" if side == "g" else side,
-            "none" if side == "e" else "sum",
-            shape,
-            accumulator(dtype) if side == "g" else dtype,
+        return self.part(
+            expr if only is None else ("select", only, expr, ZERO),
+            extras,
+            target="v" if side == "g" else side,
+            reduce=NONE if side == "e" else SUM,
+            out_shape=shape,
+            dtype=accumulator(dtype) if side == "g" else dtype,
         )
-        return Gradient(operator, reads)
 
-    def gradients(self, index: torch.dtype) -> tuple[Gradient | None, ...]:
-        """One per operand. The extra operands are the result's gradient, and then:
+    @cached_property
+    def statistics(self) -> tuple[Operator, ...]:
+        """The reductions of the same operands that its reducer's gradient reads."""
+        return tuple(
+            self.but(
+                expr=substituted(formula(text, "m"), (self.expr,)),
+                reduce=BY_NAME[name],
+                dtype=accumulator(self.dtype),
+            )
+            for name, text in self.reduce.statistics
+        )
+
+    def gradients(self, index: torch.dtype) -> tuple[Part | None, ...]:
+        """One per operand. After the operands they read the result's gradient, and then:
 
         for a mean, the inverse degrees; for ``first`` ties, the chosen edges, of type ``index``;
-        for ``share`` ties, the result, and the gradient is already divided among the ties.
+        for ``share`` ties, the result, and the gradient is already divided among the ties;
+        otherwise the ``statistics``.
         """
         return _gradients(self, index)
 
 
 @lru_cache(maxsize=4096)
-def _gradients(op: Operator, index: torch.dtype) -> tuple[Gradient | None, ...]:
-    count = len(op.operands)
+def _gradients(op: Operator, index: torch.dtype) -> tuple[Part | None, ...]:
+    count, real = len(op.operands), accumulator(op.dtype)
     seed, extra, only = load(count), load(count + 1), None
     result = Operand(op.target, op.out_shape, op.dtype)
     extras: tuple[Operand, ...] = (result,)
-    if op.reduce == "mean":
+    if op.reduce.is_average:
         seed = ("mul", seed, extra)
-        extras += (Operand(op.target, (), accumulator(op.dtype)),)
+        extras += (Operand(op.target, (), real),)
     elif op.ties == "first":
         only = ("picked", count + 1)
         extras += (result._replace(dtype=index),)
     elif op.ties == "share":
         seed = ("mul", ("select", ("eq", op.message, extra), ONE, ZERO), seed)
-        extras = (result._replace(dtype=accumulator(op.dtype)), result)
+        extras = (result._replace(dtype=real), result)
+    elif op.reduce.gradient:
+        values = (seed, op.expr, *[load(count + 1 + i) for i in range(len(op.statistics))])
+        seed = substituted(formula(op.reduce.gradient, "g m a b c"), values)
+        extras += (result._replace(dtype=real),) * len(op.statistics)
     return tuple(op.pull_back(slot, seed, extras, only) for slot in range(count))
+
+
+_operators: WeakValueDictionary[tuple[Any, ...], Operator] = WeakValueDictionary()
+
+
+def _interned(*values: Any) -> Operator:
+    return _operators.setdefault(values, Operator(*values))
 
 
 @lru_cache(maxsize=4096)
@@ -146,13 +204,43 @@ def describe(
     operands: tuple[Operand, ...],
     shape: Shape,
     target: str,
-    reduce: str,
+    reduce: Reducer,
     out_shape: Shape,
     dtype: torch.dtype,
     ties: str = "none",
 ) -> Operator:
     """The operator with these fields. ``ties`` may be ``none`` only if no gradient is wanted."""
-    return Operator(expr, operands, shape, target, reduce, out_shape, dtype, ties)
+    return Operator(expr, operands, shape, target, reduce, out_shape, dtype, ties).but()
+
+
+@lru_cache(maxsize=1024)
+def classic(
+    name: str, operands: tuple[Operand, ...], reduce: Reducer, dtype: torch.dtype, ties: str
+) -> Operator:
+    """``copy`` of one operand, or ``add``, ``sub``, ``mul``, ``div`` or ``dot`` of two."""
+    left, right = list(operands[0].shape), list(operands[-1].shape)
+    try:
+        shape = tuple(torch.broadcast_shapes(left, right))
+    except (RuntimeError, ValueError):
+        raise ValueError(
+            f"the feature shapes of lhs and rhs must broadcast, got {left} and {right}"
+        ) from None
+    out_shape = (*shape[:-1], 1) if name == "dot" and shape else shape
+    target = "e" if reduce is NONE else "v"
+    return describe(CLASSIC[name], operands, shape, target, reduce, out_shape, dtype, ties)
+
+
+COPY, PRODUCT = load(0), ("mul", load(0), load(1))
+CLASSIC: dict[str, Expr] = {
+    "copy": COPY,
+    **{name: (name, load(0), load(1)) for name in ("add", "sub", "mul", "div")},
+    "dot": PRODUCT,
+}
+
+
+def operands_of(tensors: Any, sides: Any) -> tuple[Operand, ...]:
+    pairs = zip(tensors, sides, strict=False)
+    return tuple([Operand(side, tuple(tensor.shape[1:]), tensor.dtype) for tensor, side in pairs])
 
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "le": "<=", "eq": "=="}

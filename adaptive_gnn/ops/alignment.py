@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from adaptive_gnn.device import devices
+from adaptive_gnn.planning import policy
 
-SHORTEST_SIDE = 512
-"""With fewer outputs, copying the features takes as long as the product saves."""
 _FLOATS_PER_LOAD = 4
 
 
@@ -31,7 +30,7 @@ def aligned(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         and x.dtype is weight.dtype is torch.float32
         and x.dim() == weight.dim() == 2
         and x.shape[1] == weight.shape[1]
-        and min(x.shape[0], *weight.shape) >= SHORTEST_SIDE
+        and min(x.shape[0], *weight.shape) >= policy.PADDED_SIDE
     ):
         return x, weight
     missing = -x.shape[1] % _FLOATS_PER_LOAD

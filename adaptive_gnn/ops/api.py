@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache, wraps
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from adaptive_gnn import checks
+from adaptive_gnn.device import mode
 from adaptive_gnn.device.mode import takes_custom_ops
-from adaptive_gnn.graph import Graph, cache
-from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
-from adaptive_gnn.ops import refillable
+from adaptive_gnn.graph import Graph, records
+from adaptive_gnn.graph.records import Known
+from adaptive_gnn.ir import reducers
+from adaptive_gnn.ir.operator import (
+    CLASSIC,
+    Operator,
+    classic,
+    operands_of,
+)
+from adaptive_gnn.ir.reducers import NONE, Reducer
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.ops.softmax import softmax
 from adaptive_gnn.reporting import Unsupported
 from cupy_kernels.schedule import Schedule, space
 
 _P = ParamSpec("_P")
-_OPS = ("copy", "add", "sub", "mul", "div", "dot")
-_REDUCTIONS = ("sum", "mean", "max", "min")
 _SIDES = {"u": "source", "v": "destination", "e": "edge"}
 _MAX_CHECKED_CALLS = 256
 
@@ -44,11 +48,7 @@ def _eager(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_
                     pass  # the eager call raises it, with real sizes in the message
             out: Tensor = torch.compiler.disable(guarded)(*args, **kwargs)
             return out
-        if (
-            torch._C._are_functorch_transforms_active()
-            or forward_ad._current_level >= 0
-            or torch._C._get_tracing_state()
-        ):
+        if mode.is_transformed() or torch._C._get_tracing_state():
             raise Unsupported(
                 f"{function.__name__} does not run under torch.func, forward-mode differentiation "
                 "or torch.jit.trace"
@@ -62,39 +62,28 @@ def _eager_or_compiled(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     return _eager(function, compiles=True)
 
 
-@lru_cache(maxsize=1024)
-def _operator(
-    op: str, operands: tuple[Operand, ...], reduce: str, dtype: torch.dtype, ties: str
-) -> Operator:
-    expr: Any = load(0)
-    shape: Shape = tuple(operands[0].shape)
-    if op != "copy":
-        expr = ("mul" if op == "dot" else op, load(0), load(1))
-        shapes = [list(operand.shape) for operand in operands]
-        try:
-            shape = tuple(torch.broadcast_shapes(*shapes))
-        except (RuntimeError, ValueError):
-            raise ValueError(
-                f"the feature shapes of lhs and rhs must broadcast, got {shapes[0]} and {shapes[1]}"
-            ) from None
-    out_shape = (*shape[:-1], 1) if op == "dot" and shape else shape
-    target = "e" if reduce == "none" else "v"
-    return describe(expr, operands, shape, target, reduce, out_shape, dtype, ties)
-
-
-def _describe(
-    op: str, reduce: str, tensors: tuple[Tensor, ...], sides: tuple[str, ...]
-) -> Operator:
+def _describe(op: str, reduce: Reducer, tensors: Sequence[Tensor], sides: Any) -> Operator:
     dtype = torch.promote_types(tensors[0].dtype, tensors[-1].dtype)
-    operands = tuple(
-        Operand(side, tuple(t.shape[1:]), t.dtype) for t, side in zip(tensors, sides, strict=False)
-    )
-    ties = "first" if reduce in ("max", "min") and wants_gradient(tensors) else "none"
-    return _operator(op, operands, reduce, dtype, ties)
+    ties = "first" if reduce.is_extreme and wants_gradient(tensors) else "none"
+    return classic(op, operands_of(tensors, sides), reduce, dtype, ties)
 
 
-def _reduce_rows(g: Graph, values: Tensor, reduce: str) -> Tensor:
-    return apply(_describe("copy", reduce, (values,), ("e",)), g, (values,))
+def _reducer(name: Any) -> Reducer:
+    checks.choice(name, "reduce", reducers.PUBLIC)
+    return reducers.PUBLIC[name]
+
+
+def reduce_rows(values: Tensor, rows: Known, reduce: Reducer, num_rows: int, name: str) -> Tensor:
+    """:func:`scatter_reduce` by these ids, which an error calls ``name``."""
+    rows.ids.check(num_rows, name)
+    graph = rows.graph(None, 0, num_rows)
+    return apply(_describe("copy", reduce, (values,), "e"), graph, (values,))
+
+
+def captured_segments(ends: Tensor, count: int) -> Known:
+    """The segment of each of ``count`` items; ``len(ends)`` for those after the last."""
+    items = torch.arange(count, dtype=ends.dtype, device=ends.device)
+    return records.as_captured(torch.searchsorted(ends.contiguous(), items, right=True))
 
 
 def _traits(value: Any) -> Any:
@@ -107,7 +96,7 @@ def _traits(value: Any) -> Any:
 def _run(
     g: Graph,
     op: str,
-    reduce: str,
+    reduce: Reducer,
     lhs: Tensor,
     rhs: Tensor | None,
     sides: tuple[str, str],
@@ -145,7 +134,7 @@ def _checked(
     g: object, op: str, lhs: object, rhs: object, lhs_on: str, rhs_on: str, schedule: object
 ) -> tuple[Tensor, ...]:
     g = _checked_graph(g)
-    checks.choice(op, "op", _OPS)
+    checks.choice(op, "op", CLASSIC)
     checks.choice(lhs_on, "lhs_on", _SIDES)
     checks.choice(rhs_on, "rhs_on", _SIDES)
     if schedule is not None and not isinstance(schedule, Schedule):
@@ -191,11 +180,11 @@ def gspmm(
     Returns:
         ``[num_dst, ...]``
     """
-    checks.choice(reduce, "reduce", _REDUCTIONS)
+    reducer = _reducer(reduce)
     if op == "dot":
-        products = _run(g, op, "none", lhs, rhs, (lhs_on, rhs_on), schedule)
-        return _run(g, "copy", reduce, products, None, ("e", "e"), schedule)
-    return _run(g, op, reduce, lhs, rhs, (lhs_on, rhs_on), schedule)
+        products = _run(g, op, NONE, lhs, rhs, (lhs_on, rhs_on), schedule)
+        return _run(g, "copy", reducer, products, None, ("e", "e"), schedule)
+    return _run(g, op, reducer, lhs, rhs, (lhs_on, rhs_on), schedule)
 
 
 @_eager_or_compiled
@@ -210,7 +199,7 @@ def gsddmm(
     schedule: Schedule | None = None,
 ) -> Tensor:
     """``out[e] = op(lhs, rhs)`` for each edge, as ``[num_edges, ...]``. See :func:`gspmm`."""
-    return _run(g, op, "none", lhs, rhs, (lhs_on, rhs_on), schedule)
+    return _run(g, op, NONE, lhs, rhs, (lhs_on, rhs_on), schedule)
 
 
 @_eager_or_compiled
@@ -223,7 +212,7 @@ def edge_softmax(g: Graph, scores: Tensor) -> Tensor:
         from adaptive_gnn.ops.custom import public
 
         return custom.softmax(public.edges_of(g), scores)
-    return softmax(_describe("copy", "none", (scores,), ("e",)), g, (scores,))
+    return softmax(_describe("copy", NONE, (scores,), "e"), g, (scores,))
 
 
 @_eager
@@ -231,29 +220,29 @@ def scatter_reduce(
     values: Tensor, index: Tensor, reduce: str, num_rows: int | None = None
 ) -> Tensor:
     """``out[r] = reduce(values[index == r])``, with the reductions of :func:`gspmm`."""
-    checks.choice(reduce, "reduce", _REDUCTIONS)
+    reducer = _reducer(reduce)
     index = checks.index(index, "index")
     values = checks.features(values, "values", len(index), "id in index", index.device)
-    if num_rows is not None and refillable.takes("scatter_reduce", index):
-        return refillable.reduce_rows(values, index, reduce, checks.size(num_rows, "num_rows"))
-    known = cache.lookup(index)
-    rows = max(known.ids.highest + 1, 0) if num_rows is None else checks.size(num_rows, "num_rows")
-    known.ids.check(rows, "index")
-    return _reduce_rows(known.graph(None, 0, rows), values, reduce)
+    if num_rows is None:
+        known = records.lookup(index)
+        return reduce_rows(values, known, reducer, max(known.ids.highest + 1, 0), "index")
+    is_refilled = records.is_refilled_by_user("scatter_reduce", index)
+    known = records.as_captured(index) if is_refilled else records.lookup(index, may_refill=True)
+    return reduce_rows(values, known, reducer, checks.size(num_rows, "num_rows"), "index")
 
 
 @_eager
 def segment_reduce(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
     """``out[r] = reduce(values[offsets[r]:offsets[r + 1]])``; segments must cover ``values``."""
-    checks.choice(reduce, "reduce", _REDUCTIONS)
+    reducer = _reducer(reduce)
     offsets = checks.index(offsets, "offsets")
     count = len(values) if isinstance(values, Tensor) and values.dim() else 1
     values = checks.features(values, "values", count, "item", offsets.device)
-    if len(offsets) and refillable.takes("segment_reduce", offsets):
-        rows = refillable.rows_of(offsets[1:], count)
-        return refillable.reduce_rows(values, rows, reduce, len(offsets) - 1)
-    graph = cache.lookup_offsets(offsets, count, "offsets").graph(None, 0, len(offsets) - 1)
-    return _reduce_rows(graph, values, reduce)
+    if len(offsets) and records.is_refilled_by_user("segment_reduce", offsets):
+        rows = captured_segments(offsets[1:], count)
+    else:
+        rows = records.lookup_offsets(offsets, count, "offsets")
+    return reduce_rows(values, rows, reducer, len(offsets) - 1, "offsets")
 
 
 def schedules() -> tuple[Schedule, ...]:

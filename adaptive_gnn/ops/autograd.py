@@ -12,10 +12,12 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
-from adaptive_gnn.backends.plain import execute_plain, split
+from adaptive_gnn import reporting
+from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.device import availability
-from adaptive_gnn.ir.operator import Gradient, Operator, accumulator
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.ir.lowering import split
+from adaptive_gnn.ir.operator import Operator, Part, accumulator
+from adaptive_gnn.planning.planner import execute, execute_plain
 from cupy_kernels import runtime
 from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
@@ -23,8 +25,7 @@ from cupy_kernels.schedule import Schedule
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
-Constants = tuple[float, ...]
-Gradients = tuple[Gradient | None, ...]
+Gradients = tuple[Part | None, ...]
 
 _in_transform = torch._C._are_functorch_transforms_active
 
@@ -35,6 +36,12 @@ def wants_gradient(tensors: Sequence[Tensor]) -> bool:
             if tensor.requires_grad:
                 return True
     return False
+
+
+def for_saving(x: Tensor, is_read: bool) -> Tensor:
+    """A copy, if our backward reads ``x`` where stock's reads gathered rows. Callers are
+    free to edit their features in between."""
+    return x.clone() if is_read and torch.is_grad_enabled() else x
 
 
 def apply(
@@ -75,15 +82,21 @@ def apply_in_backward(
     op: Operator,
     graph: Graph,
     tensors: Sequence[Tensor],
-    constants: Constants,
-    schedule: Schedule | None,
+    constants: Constants = (),
+    schedule: Schedule | None = None,
 ) -> Tensor:
     """As :func:`apply`, for tensors that autograd supplies."""
     if all(map(is_in_memory, tensors)):
         return apply(op, graph, tensors, constants, schedule)
     rest, parts = split(op, frozenset(i for i, t in enumerate(tensors) if _is_unreadable(t)))
     values = [apply(part, graph, [tensors[i] for i in reads], constants) for part, reads in parts]
-    return execute_plain(rest, graph, (*tensors, *values), constants)
+    return batched(rest, graph, (*tensors, *values), constants)
+
+
+def batched(op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants) -> Tensor:
+    """For tensors that are not all in memory."""
+    reporting.fall_back("backward", "batched gradients")
+    return execute_plain(op, graph, tensors, constants)[0]
 
 
 @lru_cache(maxsize=4096)
@@ -156,9 +169,14 @@ class Apply(torch.autograd.Function):
         op, graph, constants, schedule = ctx.call
         *available, ties, out = ctx.saved_tensors
         grad = grads[0]
-        if op.reduce == "mean":
+        if op.reduce.is_average:
             ids, rows = graph.ids(op.target), graph.rows(op.target)
-            available += (grad, ids.inverse_degrees(rows, accumulator(op.dtype)))
+            available += (grad, ids.powers(rows, -1, accumulator(op.dtype)))
+        elif op.statistics:
+            available += (
+                grad,
+                *[apply(each, graph, available, constants) for each in op.statistics],
+            )
         elif op.ties == "share":
             available += (grad.to(accumulator(op.dtype)) / ties, out.detach())
         else:

@@ -11,28 +11,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adaptive_gnn.device import devices, launcher, scope
+from adaptive_gnn.device import devices, launcher, mode
 from adaptive_gnn.device.launcher import readable
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops.alignment import aligned
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
+from adaptive_gnn.planning import policy
 from cupy_kernels.geometry import columns_geometry
 from cupy_kernels.source import columns_source
 
-LEAST_WORK, _WIDE = 2**31, 256
-"""In rows x width x width, since PyTorch's time and buffer grow faster than the width, up to a
-point. Below it the host spends more on our kernel than the GPU saves, unless it is replayed."""
-
-
-def _is_replayed() -> bool:
-    return scope.active is not None and scope.current() is not None
-
 
 def _repays(like: Tensor, rows: int, width: int) -> bool:
-    work = rows * width * min(width, _WIDE)
     return (
-        (work >= LEAST_WORK or _is_replayed())
-        and work > 0
+        policy.repays_column_sums(rows, width)
+        and rows * width > 0
         and type(like) is Tensor
         and like.device.type == devices.KERNEL_DEVICE
         and like.dtype in FLOATS
@@ -76,7 +68,9 @@ _biased = direct_apply(Biased)
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As PyTorch's."""
-    if _is_replayed():
+    if mode.is_compiling():
+        return functional.linear(x, weight, bias)
+    if mode.replayed_step():
         x, weight = aligned(x, weight)
     if (
         bias is None

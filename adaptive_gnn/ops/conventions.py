@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plain import primitive
 from adaptive_gnn.device import devices, mode
 from adaptive_gnn.ir.expression import ONE, derivative, leaky_relu, load, variants
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops import asking
-from adaptive_gnn.ops.messages import primitive
 from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import evaluate
 
@@ -156,6 +156,7 @@ def matching(
     return found
 
 
+@mode.while_tracing
 def has_our_leaky_relu(device: torch.device) -> bool:
     """Attention's scores have it built in."""
     setting = setting_of(torch.float32, device)
@@ -193,6 +194,7 @@ def _shares_ties(setting: Setting) -> bool:
     return True
 
 
+@mode.while_tracing
 def shares_ties(device: torch.device) -> bool:
     """Whether ``scatter_reduce`` divides the gradient of a max or min as ``share`` ties do."""
     setting = setting_of(torch.float32, device)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ir.operator import Operand, Operator, accumulator, describe
+from adaptive_gnn.ir.reducers import MAX, NONE, SUM
 from adaptive_gnn.ops import autograd
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.planning.planner import execute
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
@@ -36,12 +38,10 @@ def stages(scores: Operator) -> Stages:
     normalised = ("div", weight, second)
     seed = ("mul", first, ("sub", second, third))
     return Stages(
-        describe(scores.expr, operands, shape, "v", "max", shape, real),
-        describe(weight, (*operands, per_row), shape, "v", "sum", shape, real),
-        describe(
-            normalised, (*operands, per_row, per_row), shape, "e", "none", shape, scores.dtype
-        ),
-        describe(("mul", load(0), load(1)), (per_edge, per_edge), shape, "v", "sum", shape, real),
+        describe(scores.expr, operands, shape, "v", MAX, shape, real),
+        describe(weight, (*operands, per_row), shape, "v", SUM, shape, real),
+        describe(normalised, (*operands, per_row, per_row), shape, "e", NONE, shape, scores.dtype),
+        describe(("mul", load(0), load(1)), (per_edge, per_edge), shape, "v", SUM, shape, real),
         tuple(
             scores.pull_back(slot, seed, (per_edge, per_edge, per_row))
             for slot in range(len(operands))
@@ -52,18 +52,18 @@ def stages(scores: Operator) -> Stages:
 def _forward(
     scores: Operator,
     graph: Graph,
-    constants: autograd.Constants,
+    constants: Constants,
     masked_rows_are_zero: bool,
     tensors: Sequence[Tensor],
 ) -> Tensor:
     steps = stages(scores)
-    peak = execute(steps.peak, graph, tensors, constants, None)[0]
+    peak = execute(steps.peak, graph, tensors, constants)[0]
     if masked_rows_are_zero:
         peak.nan_to_num_(nan=torch.nan, posinf=0, neginf=0)
-    total = execute(steps.total, graph, (*tensors, peak), constants, None)[0]
+    total = execute(steps.total, graph, (*tensors, peak), constants)[0]
     if masked_rows_are_zero:
         total.add_(1e-16)
-    return execute(steps.normalise, graph, (*tensors, peak, total), constants, None)[0]
+    return execute(steps.normalise, graph, (*tensors, peak, total), constants)[0]
 
 
 class Softmax(torch.autograd.Function):
@@ -82,7 +82,7 @@ class Softmax(torch.autograd.Function):
         scores, graph, constants, _ = ctx.call
         steps = stages(scores)
         saved, grad = ctx.saved_tensors, grads[0].contiguous()
-        mean = autograd.apply_in_backward(steps.expected_grad, graph, (saved[-1], grad), (), None)
+        mean = autograd.apply_in_backward(steps.expected_grad, graph, (saved[-1], grad), ())
         wanted = ctx.needs_input_grad[1:]
         return None, *autograd.run_gradients(
             scores, steps.gradients, wanted, graph, (*saved, grad, mean), constants, None
@@ -96,7 +96,7 @@ def softmax(
     scores: Operator,
     graph: Graph,
     tensors: Sequence[Tensor],
-    constants: autograd.Constants = (),
+    constants: Constants = (),
     masked_rows_are_zero: bool = False,
 ) -> Tensor:
     """A row whose scores are all ``-inf`` gives NaN, unless ``masked_rows_are_zero``."""

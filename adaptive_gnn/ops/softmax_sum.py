@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import Constants
+from adaptive_gnn.ir.attention import softmax_of
 from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Operand, Operator, accumulator, describe
+from adaptive_gnn.ir.operator import Operand, Operator, accumulator
+from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops import autograd, softmax
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.planning.planner import execute
 from cupy_kernels.computation import Expr
 
 if TYPE_CHECKING:
@@ -28,15 +31,16 @@ class Stages(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def stages(scores: Operator, values: Expr) -> Stages:
-    operands, shape, real = scores.operands, scores.shape, accumulator(scores.dtype)
+def stages(op: Operator) -> Stages:
+    operands, shape, real, values = op.operands, op.shape, accumulator(op.dtype), op.expr
+    scores = op.but(expr=softmax_of(op).score, softmax=None, target="e", reduce=NONE)
     peak, total, result, grad = (load(len(operands) + i) for i in range(4))
     per_row, shared = Operand("v", shape, real), softmax.stages(scores)
     weight = ("div", ("exp", ("sub", scores.expr, peak)), total)
 
     def weighted(expr: Expr, extras: int) -> Operator:
         inputs = operands + (per_row,) * extras
-        return describe(("mul", expr, weight), inputs, shape, "v", "sum", shape, real)
+        return op.but(expr=("mul", expr, weight), operands=inputs, softmax=None, dtype=real)
 
     # With the total and the result held fixed, this has the gradient of the whole quotient.
     centred = weighted(("sub", values, result), 3)
@@ -45,7 +49,7 @@ def stages(scores: Operator, values: Expr) -> Stages:
 
 
 def _forward(
-    steps: Stages, graph: Graph, constants: autograd.Constants, tensors: Sequence[Tensor]
+    steps: Stages, graph: Graph, constants: Constants, tensors: Sequence[Tensor]
 ) -> list[Tensor]:
     results: list[Tensor] = []
     for op in (steps.peak, steps.total, steps.result):
@@ -56,8 +60,8 @@ def _forward(
 class SoftmaxSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
-        scores, values, graph, constants = ctx.call = call
-        results = _forward(stages(scores, values), graph, constants, tensors)
+        op, graph, constants = ctx.call = call
+        results = _forward(stages(op), graph, constants, tensors)
         ctx.save_for_backward(*tensors, *results)
         ctx.set_materialize_grads(False)
         return results[-1]
@@ -66,14 +70,14 @@ class SoftmaxSum(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         if grads[0] is None:
             return autograd.no_gradients(ctx)
-        scores, values, graph, constants = ctx.call
-        steps = stages(scores, values)
+        op, graph, constants = ctx.call
+        steps = stages(op)
         *tensors, peak, total, result = ctx.saved_tensors
         if autograd.wants_gradient(tensors):  # a second derivative passes through the total
             total = autograd.apply(steps.total, graph, (*tensors, peak), constants)
         available, wanted = (*tensors, peak, total, result, grads[0]), ctx.needs_input_grad[1:]
         return None, *autograd.run_gradients(
-            scores, steps.gradients, wanted, graph, available, constants, None
+            op, steps.gradients, wanted, graph, available, constants, None
         )
 
 
@@ -81,14 +85,10 @@ _apply = autograd.direct_apply(SoftmaxSum)
 
 
 def softmax_sum(
-    scores: Operator,
-    values: Expr,
-    graph: Graph,
-    tensors: Sequence[Tensor],
-    constants: autograd.Constants,
+    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants
 ) -> Tensor:
-    """``values`` reads the operands and constants of the per-edge operator ``scores``."""
+    """For an operator whose softmax has a score for every feature, and no further option."""
     if autograd.wants_gradient(tensors):
-        out: Tensor = _apply((scores, values, graph, constants), *tensors)
-        return out.to(scores.dtype, copy=True)  # backward reads it, and the caller may edit it
-    return _forward(stages(scores, values), graph, constants, tensors)[-1].to(scores.dtype)
+        out: Tensor = _apply((op, graph, constants), *tensors)
+        return out.to(op.dtype, copy=True)  # backward reads it, and the caller may edit it
+    return _forward(stages(op), graph, constants, tensors)[-1].to(op.dtype)

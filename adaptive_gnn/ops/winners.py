@@ -15,11 +15,11 @@ from adaptive_gnn.device.launcher import address_of, readable
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.autograd import needs_general_route
+from adaptive_gnn.planning import policy
 from cupy_kernels.geometry import winners_blocks
 from cupy_kernels.source import winners_source
 
 NO_EDGE = -1
-_DEGREE_THAT_REPAYS_ON_HOST = 24
 
 
 def _launch(
@@ -51,8 +51,7 @@ def can_route(graph: Graph, grad: Tensor) -> bool:
         and not torch.are_deterministic_algorithms_enabled()
         and grad.numel() > 0
         and (
-            graph.num_edges >= _DEGREE_THAT_REPAYS_ON_HOST * graph.num_dst
-            or not devices.is_on_host(grad)
+            graph.num_edges >= policy.ROUTED_DEGREE * graph.num_dst or not devices.is_on_host(grad)
         )
     )
 

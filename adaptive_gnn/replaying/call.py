@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from operator import is_
@@ -64,18 +65,23 @@ def warming_up() -> Iterator[None]:
 
 
 class Run:
-    """What one call did. ``volatile`` are storages that it is known to write."""
+    """What one call did. ``volatile`` are older storages that it writes, or that are refilled."""
 
     def __init__(
         self, call: Call, refreshed: Sequence[int], volatile: Any, is_capture: bool
     ) -> None:
         self.scope, self.reach = Scope(is_capture), Reach()
         self.scope.volatile.update(volatile)
+        self._given = weakref.WeakSet(volatile)
         self.watch = Watch(self.scope, self.reach, [call.tensors[i] for i in refreshed])
         self.assignments: list[Assignment] = []
         self.has_met_no_obstacle = False
         """While it ran. What it has changed or returned may still be one."""
         self._call: Call | None = call
+
+    @property
+    def volatile(self) -> list[Any]:
+        return [*self._given, *self.watch.written]
 
     def note(self, reason: str) -> None:
         self.scope.obstacle = self.scope.obstacle or reason

@@ -61,7 +61,7 @@ class Capture:
         self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
         self._buffers = {i: _buffer_for(call.tensors[i]) for i in refreshed}
         staged = call.with_tensors({id(call.tensors[i]): b for i, b in self._buffers.items()})
-        run = Run(staged, refreshed, rehearsal.watch.written, is_capture=True)
+        run = Run(staged, refreshed, rehearsal.volatile, is_capture=True)
         (device,) = rehearsal.watch.devices
         old_grads = [leaf.grad for leaf in state.leaves]
         old_counts = [counts.copy() for counts in _COUNTS]
@@ -132,6 +132,11 @@ class Capture:
         ]
         limits = {i: watch.ranges.limits(buffer) for i, buffer in self._buffers.items()}
         self._limits = [(i, limit) for i, limit in limits.items() if limit is not None]
+        self._refilled = [
+            (ids, size)
+            for ids, size in watch.ranges.lasting.values()
+            if ids.untyped_storage() not in watch.written
+        ]
         self._pins = Pins([p for p in run.scope.pins.values() if not watch.has_made(p.storage)])
         structure = (*run.scope.structure.values(), *self.state.structure)
         buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
@@ -155,21 +160,22 @@ class Capture:
             or all(map(is_, [leaf.grad for leaf in self._readers], self._read_gradients))
         )
 
-    def has_current_structure(self) -> bool:
+    def edited_indices(self) -> list[Any]:
         """For the call that it has just accepted."""
-        return self._pins.hold()
+        return self._pins.edited()
 
     def objection(self, call: Call) -> str | None:
         """Why a call that it accepts has to run eagerly all the same."""
+        if self._refilled and not ranges.fit(self._refilled):
+            return reasons.BAD_ID
         if not self._buffers:
             return None
         if self._has_overlap(call):
             return reasons.OVERLAP
         if not all(self.state.names.isdisjoint(vars(call.tensors[i])) for i in self._buffers):
             return reasons.ATTRIBUTES
-        for i, limits in self._limits:
-            if not ranges.fits(call.tensors[i], limits):
-                return reasons.BAD_ID
+        if self._limits and not ranges.fit((call.tensors[i], limit) for i, limit in self._limits):
+            return reasons.BAD_ID
         return None
 
     def _has_overlap(self, call: Call) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import out_of_bounds
+from adaptive_gnn.graph.ids import check_range
 
 _aten = torch.ops.aten
 INDEXING = frozenset(
@@ -18,9 +21,9 @@ INDEXING = frozenset(
 
 
 def check(index: Tensor, size: int) -> None:
-    for bad in map(int, index.aminmax() if index.numel() else ()):
-        if not 0 <= bad < size:
-            raise IndexError(out_of_bounds("an index", bad, size))
+    if index.numel():
+        lowest, highest = map(int, index.aminmax())
+        check_range(lowest, highest, size, "an index")
 
 
 class Ranges:
@@ -28,11 +31,15 @@ class Ranges:
 
     def __init__(self) -> None:
         self._uses: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+        self.lasting: dict[Any, tuple[Tensor, int]] = {}
+        """The parts themselves, of storages that are older than the call."""
 
-    def add(self, index: Tensor, size: int) -> None:
+    def add(self, index: Tensor, size: int, is_lasting: bool) -> None:
         steps = zip(index.shape, index.stride(), strict=True)
         shape = [length if stride else min(length, 1) for length, stride in steps]
-        place = shape, index.stride(), index.storage_offset()
+        place = tuple(shape), index.stride(), index.storage_offset()
+        if is_lasting:
+            self.lasting[index.data_ptr(), place, size] = index.as_strided(*place), size
         self._uses.setdefault(index.untyped_storage(), []).append((place, size))
 
     def limits(self, buffer: Tensor) -> Tensor | None:
@@ -47,6 +54,6 @@ class Ranges:
         return limits
 
 
-def fits(ids: Tensor, limits: Tensor) -> bool:
-    """It waits for the device, as the check of any new index does."""
-    return bool(((ids >= 0) & (ids < limits)).all())
+def fit(limited: Iterable[tuple[Tensor, Tensor | int]]) -> bool:
+    """It waits for the device once, as the check of any new index does."""
+    return bool(reduce(and_, (((ids >= 0) & (ids < limits)).all() for ids, limits in limited)))

@@ -15,10 +15,11 @@ from torch import Tensor
 
 from adaptive_gnn import reporting
 from adaptive_gnn.device import scope
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.pins import Refills
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.trial import Trial
 
@@ -55,12 +56,12 @@ class Replayer:
         self._trials: list[Trial] = []
         """Both with the most recently used first."""
         self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._reach = Reach()
+        self._reach, self._refills = Reach(), Refills()
         self._patience = 1
         """The calls of a trial before its first rehearsal. It grows when captures are wasted."""
         self._misses = self._pause = 0
         self._churn: str | None = None
-        cache.dependants.add(self)
+        records.dependants.add(self)
 
     def forget(self) -> None:
         self._captures, self._trials = [], []
@@ -87,16 +88,17 @@ class Replayer:
             capture, reason = self._find_capture(call), None
             if capture is not None and (reason := capture.objection(call)) is None:
                 capture.load(call)
-                if capture.has_current_structure():
+                if not (edited := capture.edited_indices()):
                     return self._replay(capture, call)
                 self._drop(capture)
+                self._refills.note(edited)
             if reason is None:
                 trial = self._find_trial(call)
                 reason = self._churn if trial is None else self._delay(trial)
                 if reason is None:
                     if trial is None:
                         return self._run_eagerly(call, None)
-                    if not (trial.is_ready and trial.knows_this_thread()) or trial.is_outdated():
+                    if trial.is_outdated() or not (trial.is_ready and trial.knows_this_thread()):
                         return self._rehearse(trial, call)
                     capture = self._capture(trial, call)
                     reason = trial.reason if capture is None else capture.objection(call)
@@ -136,6 +138,8 @@ class Replayer:
         self._captures = [other for other in self._captures if other is not capture]
         has_paid = capture.replays >= _REPLAYS_THAT_PAY
         self._patience = max(self._patience // 2, 1) if has_paid else 2 * self._patience
+        if has_paid:
+            self._refills.clear()
 
     def _find_trial(self, call: Call) -> Trial | None:
         """A tensor that has been passed before is used in place, and any other is copied."""
@@ -153,7 +157,7 @@ class Replayer:
         self._misses += 1
         self._pause = min(max(self._misses - _FREE_MISSES, 0), _MAX_PAUSE)
         self._churn = self._describe_miss(alike[0] if alike else None)
-        trials = [Trial(call, refreshed, self._reach), *self._trials]
+        trials = [Trial(call, refreshed, self._reach, self._refills), *self._trials]
         surplus = [trial for trial in trials if not trial.calls][_MAX_UNREPEATED:]
         self._trials = [trial for trial in trials if trial not in surplus][:_MAX_TRIALS]
         return None

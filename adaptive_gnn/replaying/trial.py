@@ -13,7 +13,7 @@ from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.capture import Capture
-from adaptive_gnn.replaying.pins import Pins
+from adaptive_gnn.replaying.pins import Pins, Refills
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.state import State
 
@@ -28,8 +28,8 @@ class Trial:
     does not happen, they run eagerly for a while, and then for ever longer whiles.
     """
 
-    def __init__(self, call: Call, refreshed: list[int], reach: Reach) -> None:
-        self.signature, self.refreshed = call.signature, refreshed
+    def __init__(self, call: Call, refreshed: list[int], reach: Reach, refills: Refills) -> None:
+        self.signature, self.refreshed, self._refills = call.signature, refreshed, refills
         self._fixed = self._fixed_of(call)
         self._objects = call.objects  # held, since the signature has only their ids
         self.reach = reach
@@ -62,13 +62,15 @@ class Trial:
     def _refuse(self, reason: str) -> None:
         self.reason, self.resting_until = reason, self.calls + self._rest
         self._rest *= _REST_GROWTH
+        self._refills.clear()  # they may be the cause, and may have come to rest by the next try
         self._start_over()
 
     def rehearse(self, call: Call) -> Any:
         """A real call, under watch. It leaves ``reason`` set if there is one to report."""
         state, last = self._state_before(call), self._last
         old_grads = [leaf.grad for leaf in state.leaves if leaf.grad is not None]
-        run = Run(call, self.refreshed, last.watch.written if last else (), is_capture=False)
+        volatile = [*self._refills.storages, *(last.watch.written if last else ())]
+        run = Run(call, self.refreshed, volatile, is_capture=False)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
             run.note(reasons.NEW_LEAF)
         result = run.perform(state)
@@ -115,4 +117,6 @@ class Trial:
 
     def is_outdated(self) -> bool:
         """Whether an index has been edited since the last rehearsal."""
-        return self._last is not None and not Pins(self._last.scope.pins.values()).read().hold()
+        edited = Pins(self._last.scope.pins.values()).read().edited() if self._last else []
+        self._refills.note(edited)
+        return bool(edited)

@@ -86,6 +86,7 @@ class Watch(TorchDispatchMode):
         self.streams: Any = None
         """Those that were current when the call began."""
         scope.volatile.update(self._made)
+        scope.range_checker = weakref.WeakMethod(self._check_range)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -93,7 +94,7 @@ class Watch(TorchDispatchMode):
         if any(trees.kind_of(cls) != "tensor" for cls in types):
             return NotImplemented  # the subclass's own operations come back here
         kwargs = kwargs or {}
-        if func.namespace == "profiler":
+        if func.namespace == "profiler" or self.is_checking:
             return func(*args, **kwargs)
         if func is _aten.record_stream.default:
             self.note(args[0])
@@ -134,18 +135,21 @@ class Watch(TorchDispatchMode):
             self._obstruct(reasons.UNKNOWN_CALL, func)
         elif cuda_graphs.backend.current_streams() != self.streams:
             self._obstruct(reasons.OTHER_STREAM, func)
-        elif func.overloadpacket in ranges.INDEXING and args[0].dim():
+        elif (
+            func.overloadpacket in ranges.INDEXING
+            and args[0].dim()
+            and args[2].untyped_storage() in self._scope.unchecked
+        ):
             self._check_range(args[2], args[0].shape[args[1]])
 
     def _check_range(self, index: Tensor, size: int) -> None:
-        if index.untyped_storage() in self._scope.unchecked:
-            self.ranges.add(index, size)
+        self.is_checking = True
+        try:
+            self.ranges.add(index, size, not self.has_made(index.untyped_storage()))
             if not self._scope.is_capture:
-                self.is_checking = True
-                try:
-                    ranges.check(index, size)
-                finally:
-                    self.is_checking = False
+                ranges.check(index, size)
+        finally:
+            self.is_checking = False
 
     def _lift(self, tensor: Tensor) -> None:
         """A tensor from Python data. A number on the host becomes a kernel's argument."""
@@ -188,6 +192,7 @@ class Watch(TorchDispatchMode):
         for storage in _storages(tensor):
             self.written.add(storage)
             self._constants.discard(storage)
+            self._scope.refillable.pop(storage, None)
             self._scope.volatile.add(storage)
             if storage not in self._made:
                 self.edited[storage.data_ptr()] = tensor if tensor._base is None else tensor._base

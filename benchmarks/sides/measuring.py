@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
+from adaptive_gnn.planning.policy import PREPARED_AT_ONCE
 from adaptive_gnn.tools.workloads.agreement import norm_error, row_error
 from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE, agree
 from adaptive_gnn.tools.workloads.contender import INFERENCE_SHARE
@@ -84,7 +84,7 @@ def _first_step(case: Case, bench: Workbench, record: Record) -> _Reference:
 
 
 def _steps_to_settle(bench: Workbench) -> int:
-    return STEPS_TO_SETTLE if bench.graph.num_edges < EDGES_THAT_REPAY_AT_ONCE else 0
+    return STEPS_TO_SETTLE if bench.graph.num_edges < PREPARED_AT_ONCE else 0
 
 
 def _gradients(trainer: Trainer) -> Named:

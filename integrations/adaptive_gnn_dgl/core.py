@@ -17,7 +17,7 @@ from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
-from adaptive_gnn.capture.seams import Declined, Seam
+from adaptive_gnn.capture.seams import Declined, Seam, count
 from adaptive_gnn_dgl import bypass, internals, spmm, user_functions
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
@@ -46,6 +46,12 @@ def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
     src, _, dst = g.canonical_etypes[0]
     nodes, u, v = g._node_frames, g.get_ntype_id_from_src(src), g.get_ntype_id_from_dst(dst)
     return (nodes[u], nodes[v], g._edge_frames[0]) if len(nodes) == 1 + (u != v) else None
+
+
+def calls_ours(g: Any, seams: tuple[Seam, ...]) -> bool:
+    """Whether these methods, which a layer's own code would call and ours skips, are just ours."""
+    kind, state = type(g), vars(g)
+    return all(s.name not in state and getattr(kind, s.name) is s.replacement for s in seams)
 
 
 def _is_built_in_pair(mfunc: Any, rfunc: Any) -> bool:
@@ -105,7 +111,7 @@ def _reduced(g: Any, call: _Call, reduce: str) -> Tensor | None:
             return spmm.aggregate(relation, message, reduce, finite=True)
         return None
     if op == "copy_lhs" and reduce != "mean":
-        bypass.note("gspmm", relation)
+        count(bypass.small_input(relation, "gspmm"))
         out = spmm.INTERNAL.original(g._graph, op, reduce, lhs, rhs)
     else:
         out = ops.gspmm(g, op, reduce, lhs, rhs)

@@ -10,10 +10,11 @@ from dgl.base import ALL, is_all
 from dgl.nn.pytorch import conv
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
-from adaptive_gnn_dgl import bypass, operands
+from adaptive_gnn_dgl import bypass
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import opaque
@@ -40,9 +41,9 @@ def _all_degrees(original: Callable[..., Tensor], g: Any, side: str, etype: Any)
         return original(g)
     relation = relation_of(g._graph, 0 if etype is None else g.get_etype_id(etype))
     if side not in relation.degrees:
-        if operands.obstacle(relation.device):
+        if device_obstacle(relation.device):
             return original(g, ALL, etype)
-        if bypass.takes(relation, on_cpu=bypass.PLAIN_SUM_EDGES) or _is_listed(g, relation, side):
+        if bypass.takes(relation, kind="sum of copies") or _is_listed(g, relation, side):
             counts = original(g, ALL, etype)
         else:
             counts = relation.graph.ids(side).degrees(relation.rows[side])

@@ -10,34 +10,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import Result
+from adaptive_gnn.backends.plan import Constants, Result
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Operator, describe
+from adaptive_gnn.ir.operator import COPY, Operator
+from adaptive_gnn.ir.reducers import MAX, Reducer
 from adaptive_gnn.ops import autograd, winners
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.planning.planner import execute
 from adaptive_gnn_dgl.messages import Chain, Message
-
-IDENTITIES = {"max": -math.inf, "min": math.inf}
-_COPY = load(0)
 
 
 @lru_cache(maxsize=1024)
 def _without_nan(op: Operator, num_constants: int) -> Operator:
     identity = ("const", num_constants)
-    beats = ("gt", op.expr, identity) if op.reduce == "max" else ("gt", identity, op.expr)
+    beats = ("gt", op.expr, identity) if op.reduce is MAX else ("gt", identity, op.expr)
     expr = ("select", beats, op.expr, identity)
-    return describe(expr, op.operands, op.shape, "v", op.reduce, op.out_shape, op.dtype, op.ties)
+    return op.but(expr=expr)
 
 
 def _forward(
     op: Operator,
     graph: Graph,
     empty: Tensor | None,
-    constants: autograd.Constants,
+    constants: Constants,
     tensors: Sequence[Tensor],
 ) -> Result:
-    identity, guarded = IDENTITIES[op.reduce], _without_nan(op, len(constants))
+    identity, guarded = op.reduce.identity, _without_nan(op, len(constants))
     out, ties = execute(guarded, graph, tensors, (*constants, identity), None)
     if empty is None:
         winners.drop_infinite(graph, out, ties)
@@ -65,7 +62,7 @@ class Extreme(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, graph, _, constants, gradients = ctx.call
         *saved, ties = ctx.saved_tensors
-        if op.expr == _COPY and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
+        if op.expr == COPY and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
             return None, winners.route(graph, grads[0], ties)
         wanted, available = ctx.needs_input_grad[1:], (*saved, grads[0], ties)
         return None, *autograd.run_gradients(
@@ -77,7 +74,7 @@ _apply = autograd.direct_apply(Extreme)
 
 
 def extreme(
-    message: Message | Chain, reduce: str, graph: Graph, empty_rows: Tensor | None
+    message: Message | Chain, reduce: Reducer, graph: Graph, empty_rows: Tensor | None
 ) -> Tensor:
     """The ``empty_rows`` are infinite. With None, they and all other infinities are zeros."""
     if autograd.wants_gradient(message.tensors):

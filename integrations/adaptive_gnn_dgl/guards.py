@@ -10,13 +10,9 @@ from dgl import DGLError, convert
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import out_of_bounds
+from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl.replacing import module, opaque
-
-_FEW = 128
-"""So many ids are compared faster in a list."""
-COPIED_IDS = 2**13
-"""So many are read sooner from a copy on the host than by a kernel: one wait, and no launch."""
 
 
 def check_ids(ids: Any, size: int, name: str) -> None:
@@ -26,14 +22,10 @@ def check_ids(ids: Any, size: int, name: str) -> None:
     except (TypeError, ValueError, RuntimeError):
         return
     if ids.dtype in (torch.int32, torch.int64) and ids.numel():
-        if ids.is_cuda and ids.numel() <= COPIED_IDS:
+        if ids.is_cuda and ids.numel() <= policy.COPIED_IDS:
             ids = ids.cpu()
-        is_few = ids.is_cpu and ids.dim() == 1 and ids.shape[0] <= _FEW
-        values = ids.tolist() if is_few else [int(extreme) for extreme in ids.aminmax()]
-        lowest, highest = min(values), max(values)
-        if lowest < 0 or highest >= size:
-            bad = lowest if lowest < 0 else highest
-            raise DGLError(out_of_bounds(name, bad, size))
+        lowest, highest = map(int, ids.aminmax())
+        check_range(lowest, highest, size, name, DGLError)
 
 
 def _check_compressed(indptr: Tensor, neighbours: Tensor, eids: Tensor) -> None:

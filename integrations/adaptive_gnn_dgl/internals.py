@@ -8,10 +8,11 @@ from __future__ import annotations
 from operator import itemgetter
 from typing import Any
 
+from adaptive_gnn.capture.ownership import home
 from adaptive_gnn_dgl.replacing import module
 
 _MODULES = [vars(module(name)) for name in ("core", "ops", "ops.spmm", "ops.sddmm")]
-_HOMES = ("dgl.", "adaptive_gnn_dgl.")
+_HOMES = ("dgl.", "adaptive_gnn")
 _STEPS = ("message_passing", "invoke_", "gspmm", "gsddmm", "copy_")
 _PAIRS = ("u_", "v_", "e_")
 
@@ -27,9 +28,8 @@ _approved: list[Any] = []
 
 
 def _is_own(function: Any) -> bool:
-    home = getattr(function, "__globals__", {}).get("__name__", "")
     inner = getattr(function, "__wrapped__", None)
-    return home.startswith(_HOMES) and (inner is None or _is_own(inner))
+    return home(function).startswith(_HOMES) and (inner is None or _is_own(inner))
 
 
 def are_own() -> bool:

@@ -13,17 +13,14 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.device.streams import publish
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import Ids, building
-from adaptive_gnn.ops import refillable
+from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import check_range
 from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.segment import check_lengths
-
-_TINY_MATRIX, _TINY_ROWS = 64, 2**20
-"""Up to these sizes, a matrix is copied for each row and all are multiplied at once."""
 
 
 class _ByType(NamedTuple):
@@ -84,10 +81,10 @@ def _gather_mm(original: Callable[..., Tensor], a: Any, b: Any, *, idx_b: Any) -
     if isinstance(idx_b, Tensor) and idx_b.is_cpu and idx_b.is_floating_point():
         raise Declined("idx_b holds floats")
     index = operands.integers(idx_b, "idx_b", a.device)
-    is_tiny = b.shape[1] * b.shape[2] <= _TINY_MATRIX and len(a) <= _TINY_ROWS
-    if is_tiny and len(index) == len(a) and refillable.takes("gather_mm", index):
+    is_tiny = policy.copies_matrices(len(a), b.shape[1] * b.shape[2])
+    if is_tiny and len(index) == len(a) and records.is_refilled_by_user("gather_mm", index):
         return multiply_rows(a, b, None, index)
-    known = cache.lookup(index)
+    known = records.lookup(index)
     if known.ids.count != len(a):
         raise DGLError(f"idx_b must have {len(a)} entries, one per row, got {known.ids.count}")
     check_range(known.ids, len(b), "idx_b")

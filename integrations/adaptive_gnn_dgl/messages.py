@@ -9,13 +9,16 @@ import torch
 from dgl import DGLError
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.capture.lazy import message as lazy
 from adaptive_gnn.ir.expression import ZERO, load
-from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
-from adaptive_gnn.ops.autograd import Constants, Gradients, wants_gradient
+from adaptive_gnn.ir.operator import Operand, Operator, classic, describe, operands_of
+from adaptive_gnn.ir.reducers import MAX, MEAN, MIN, SUM, Reducer
+from adaptive_gnn.ops.autograd import Gradients, wants_gradient
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.relations import Relation
 
+REDUCERS = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN)}
 _BINARY = ("add", "sub", "mul", "div", "dot")
 
 
@@ -25,9 +28,15 @@ class Message(NamedTuple):
     tensors: tuple[Tensor, ...]
     sides: str
 
-    def operator(self, reduce: str, ties: str = "none") -> Operator:
-        traits = tuple([(tensor.shape[1:], tensor.dtype) for tensor in self.tensors])
-        return _operator(self.op, self.sides, traits, reduce, ties)
+    def operator(self, reduce: Reducer, ties: str = "none") -> Operator:
+        inputs = operands_of(self.tensors, self.sides)
+        left, right = inputs[0].shape, inputs[-1].shape
+        if self.op == "dot" and (left[-1:] or (1,)) != (right[-1:] or (1,)):
+            raise DGLError(f"dot needs equal last dimensions, got features {left} and {right}")
+        try:
+            return classic(self.op, inputs, reduce, inputs[0].dtype, ties)
+        except ValueError:
+            raise DGLError(f"the feature shapes {left} and {right} do not broadcast") from None
 
     @property
     def constants(self) -> Constants:
@@ -46,7 +55,7 @@ class Chain(NamedTuple):
     constants: Constants
 
     @classmethod
-    def of(cls, message: lazy.Message, dst: lazy.End, reduce: str, index: torch.dtype) -> Chain:
+    def of(cls, message: lazy.Message, dst: lazy.End, reduce: Reducer, index: torch.dtype) -> Chain:
         """For a max or min onto ``dst``."""
         tensors = message.tensors()
         if wants_gradient(tensors):
@@ -58,7 +67,7 @@ class Chain(NamedTuple):
     def sides(self) -> str:
         return "".join([operand.side for operand in self.per_edge.operands])
 
-    def operator(self, reduce: str, ties: str = "none") -> Operator:
+    def operator(self, reduce: Reducer, ties: str = "none") -> Operator:
         op = self.per_edge
         return describe(op.expr, op.operands, op.shape, "v", reduce, op.shape, op.dtype, ties)
 
@@ -87,24 +96,3 @@ def message_of(relation: Relation, op: str, lhs: Any, rhs: Any, sides: str) -> M
     if left.dtype != right.dtype:
         raise DGLError(f"the operands must have one data type, got {left.dtype} and {right.dtype}")
     return Message(op, (left, right), sides)
-
-
-@lru_cache(maxsize=1024)
-def _operator(
-    op: str, sides: str, traits: tuple[tuple[Shape, torch.dtype], ...], reduce: str, ties: str
-) -> Operator:
-    inputs = tuple(
-        Operand(side, tuple(shape), dtype)
-        for side, (shape, dtype) in zip(sides, traits, strict=True)
-    )
-    left, right = inputs[0].shape, inputs[-1].shape
-    if op == "dot" and (left[-1:] or (1,)) != (right[-1:] or (1,)):
-        raise DGLError(f"dot needs equal last dimensions, got features {left} and {right}")
-    try:
-        shape = tuple(torch.broadcast_shapes(left, right))
-    except (RuntimeError, ValueError):
-        raise DGLError(f"the feature shapes {left} and {right} do not broadcast") from None
-    expr = load(0) if op == "copy" else ("mul" if op == "dot" else op, load(0), load(1))
-    out_shape = (*shape[:-1], 1) if op == "dot" and shape else shape
-    target = "e" if reduce == "none" else "v"
-    return describe(expr, inputs, shape, target, reduce, out_shape, inputs[0].dtype, ties)

@@ -14,8 +14,9 @@ from dgl import heterograph_index as indices
 from dgl.utils import Filter
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Override
-from adaptive_gnn_dgl import boundary, matmul, operands
+from adaptive_gnn_dgl import boundary, matmul
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import GraphIndex, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
@@ -47,7 +48,7 @@ def _edges(
 ) -> tuple[Tensor, ...]:
     """User-defined functions ask on every call, so the ids come from the device, not the host."""
     device = boundary.label_of(gidx)
-    if device is None or order != "eid" or operands.obstacle(device):
+    if device is None or order != "eid" or device_obstacle(device):
         return tuple(original(gidx, etype, order))
     graph, dtype = relation_of(gidx, int(etype)).graph, getattr(torch, gidx.dtype)
     src, dst = (graph.ids(side).values.to(dtype, copy=True) for side in "uv")

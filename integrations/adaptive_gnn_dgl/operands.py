@@ -7,28 +7,27 @@ from typing import Any
 import torch
 from dgl import DGLError
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from adaptive_gnn import reporting
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.lazy.tensor import Lazy
 from adaptive_gnn.capture.seams import Declined
-from adaptive_gnn.device import availability
-from adaptive_gnn.graph.survey import INDEX_DTYPES
-from adaptive_gnn.ir.operator import FLOATS
+from adaptive_gnn.ir.operator import FLOATS, INDEX_DTYPES, PLAIN_TYPES
 from adaptive_gnn_dgl.relations import Relation
 
 _ROWS = {"u": "source node", "v": "destination node", "e": "edge"}
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
-def obstacle(device: torch.device) -> str | None:
-    """Why our kernels cannot run on this device now, if so."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return "torch.func or forward-mode differentiation"
-    reason = availability.obstacle(device)
-    if reason and device.type == "cuda" and not reporting.strict:
-        availability.warn_once_of_missing_kernels()
-    return reason
+def is_dense(
+    value: Any, shape: tuple[int, ...], device: torch.device, dtypes: Any = FLOATS
+) -> bool:
+    """For a whole layer, which leaves anything else to its own code."""
+    return (
+        type(value) in PLAIN_TYPES
+        and value.layout is torch.strided
+        and (value.shape, value.device) == (shape, device)
+        and value.dtype in dtypes
+    )
 
 
 def plain(value: Any, name: str) -> Tensor:
@@ -40,7 +39,7 @@ def plain(value: Any, name: str) -> Tensor:
         raise Declined(f"{name} is a {type(value).__name__}")
     if value.layout is not torch.strided or value.is_nested:
         raise DGLError(f"{name} must be a dense tensor, got the layout {value.layout}")
-    if reason := obstacle(value.device):
+    if reason := device_obstacle(value.device):
         raise Declined(reason)
     return value
 

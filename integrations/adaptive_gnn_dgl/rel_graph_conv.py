@@ -9,45 +9,30 @@ import torch
 from dgl.nn.pytorch import TypedLinear, conv
 from torch import Tensor
 
-from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.capture.eligibility import device_obstacle
+from adaptive_gnn.capture.ownership import has_module_hooks, runs_own
 from adaptive_gnn.capture.seams import Seam
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.pairs import Pairs, pairs_of
-from adaptive_gnn.graph.survey import INDEX_DTYPES
-from adaptive_gnn.ir.operator import PLAIN_TYPES
+from adaptive_gnn.ir.operator import INDEX_DTYPES
+from adaptive_gnn.ir.reducers import SUM
+from adaptive_gnn.layers.rgcn import transform_neighbours
 from adaptive_gnn.ops.convolution import convolve
-from adaptive_gnn.ops.typed import transform_neighbours
-from adaptive_gnn_dgl import bypass, core, operands
+from adaptive_gnn.planning import policy
+from adaptive_gnn_dgl import bypass, core
 from adaptive_gnn_dgl.joint import as_operator
+from adaptive_gnn_dgl.operands import is_dense
 from adaptive_gnn_dgl.relations import relation_of
-
-MANY_RELATIONS = 8
-"""From here on, the loop over relations costs more than our preparation on any graph."""
-
-
-def _is_dgls(owner: Any, kind: type, name: str) -> bool:
-    home = getattr(getattr(kind, name), "__globals__", {}).get("__name__")
-    return type(owner) is kind and name not in vars(owner) and home == kind.__module__
 
 
 def _is_unobserved(layer: Any, g: Any) -> bool:
     """Nobody would miss the calls that we leave out."""
     linear = layer.linear_r
     return (
-        _is_dgls(layer, conv.RelGraphConv, "message")
-        and _is_dgls(linear, TypedLinear, "forward")
+        runs_own(layer, conv.RelGraphConv, "message")
+        and runs_own(linear, TypedLinear, "forward")
         and not has_module_hooks(linear)
-        and type(g).update_all is core.UPDATE_ALL.replacement
-        and "update_all" not in vars(g)
-    )
-
-
-def _is_dense(value: Any, shape: tuple[int, ...], dtypes: Any, device: torch.device) -> bool:
-    return (
-        type(value) in PLAIN_TYPES
-        and value.layout is torch.strided
-        and (value.shape, value.device) == (shape, device)
-        and value.dtype in dtypes
+        and core.calls_ours(g, (core.UPDATE_ALL,))
     )
 
 
@@ -60,16 +45,16 @@ def _served(layer: Any, g: Any, x: Any, etypes: Any, norm: Any, presorted: bool)
         and linear.W.numel() > 0
         and linear.W.device == device
         and dtype in (torch.float32, torch.float64)
-        and _is_dense(x, (rows["u"], linear.in_size), (dtype,), device)
-        and _is_dense(etypes, (rows["e"],), INDEX_DTYPES, device)
-        and (norm is None or _is_dense(norm, (rows["e"], 1), (dtype,), device))
+        and is_dense(x, (rows["u"], linear.in_size), device, (dtype,))
+        and is_dense(etypes, (rows["e"],), device, INDEX_DTYPES)
+        and (norm is None or is_dense(norm, (rows["e"], 1), device, (dtype,)))
         and not torch.is_autocast_enabled(device.type)
-        and not operands.obstacle(device)
+        and not device_obstacle(device)
     )
-    if not is_plain or (linear.num_types < MANY_RELATIONS and bypass.takes(relation, x)):
+    if not is_plain or (linear.num_types < policy.MANY_RELATIONS and bypass.takes(relation, x)):
         return None
-    types = cache.lookup(etypes).ids
-    if types.outside(linear.num_types) is not None or (presorted and not types.ascending):
+    types = records.lookup(etypes).ids
+    if not types.fits(linear.num_types) or (presorted and not types.ascending):
         return None
     return pairs_of(relation.graph, types, linear.num_types)
 
@@ -96,8 +81,8 @@ def _forward(
     if linear.regularizer == "bdd":
         matrices = matrices.view(linear.num_types, -1, linear.submat_in, linear.submat_out)
     weight = None if weight is None else weight.squeeze(1)
-    rows = transform_neighbours(pairs, "sum", feat, matrices, weight)
-    h = as_operator(convolve(pairs.outward, "sum", rows))
+    rows = transform_neighbours(pairs, SUM, feat, matrices, weight)
+    h = as_operator(convolve(pairs.outward, SUM, rows))
     if layer.layer_norm:
         h = layer.layer_norm_weight(h)
     if layer.bias:

@@ -22,9 +22,12 @@ from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.device import devices, scope
 from adaptive_gnn.device.streams import publish, share
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.graph.cache import Known
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.presumed import Presumed
+from adaptive_gnn.graph.records import Known
 from adaptive_gnn.graph.survey import survey
+from adaptive_gnn.graph.usage import Usage
+from adaptive_gnn.ops.edges import Edges
 from adaptive_gnn_dgl.replacing import opaque
 
 T = TypeVar("T")
@@ -85,9 +88,8 @@ class Relation:
         self.device_index: int = self.device.index if self.device.type == "cuda" else -1
         share(self.device_index)
         self.degrees: dict[str, Tensor] = {}
-        self.factors: dict[torch.dtype, list[Tensor]] = {}
         self.reaches_every_node: bool | None = None
-        self.bypassed_calls = 0
+        self.usage: Usage = reverse.usage if reverse else Usage()
 
     @property
     def is_converted(self) -> bool:
@@ -107,13 +109,13 @@ class Relation:
             pair = torch.stack([src, dst])
             if "coo" not in formats and len(eids := F.from_dgl_nd(ends(2))):
                 pair = torch.empty_like(pair).index_copy_(1, eids.long(), pair)
-        sources, destinations = survey(pair)
+        sources, destinations = survey(pair, self.usage)
         check_range(sources, self.rows["u"], "the graph's list of sources")
         check_range(destinations, self.rows["v"], "the graph's list of destinations")
         if "coo" in formats and src.is_cuda and src.dtype == destinations.values.dtype:
             sources.values, destinations.values = src, dst
-        graph = Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
-        return graph.reused() if len(formats) == 3 else graph
+        self.usage.is_familiar |= len(formats) == 3
+        return Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
 
     def _trusted_graph(self, ends: Ends) -> Graph:
         dtype = torch.int32 if max(self.rows.values()) < NARROW_LIMIT else torch.int64
@@ -124,10 +126,16 @@ class Relation:
                     0,
                     self.rows[side] - 1 if self.rows["e"] else -1,
                     side == ends.ascending,
+                    self.usage,
                 )
                 for side, ids in (("u", ends.src), ("v", ends.dst))
             )
         return Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
+
+    @property
+    def edges(self) -> Edges:
+        """For a whole layer."""
+        return Edges(Presumed.of(self.graph), takes_none_as_zeros=True)
 
     @property
     def ends(self) -> Ends:
@@ -148,7 +156,9 @@ class Relation:
     def lazy_ends(self) -> tuple[End, End]:
         """The sources and destinations, as lazy tensors gather by them."""
         src, dst = (Known(self.graph.ids(side)) for side in "uv")
-        dst.keep((src.ids, self.rows["u"], self.rows["v"]), self.graph)  # with its sorted forms
+        dst.keep(
+            (src.ids, dst.ids, self.rows["u"], self.rows["v"]), self.graph
+        )  # with its sorted forms
         return (src, self.rows["u"]), (dst, self.rows["v"])
 
     @cached_property
@@ -176,7 +186,7 @@ class Relation:
             if len(theirs) == 0 or bool((theirs == ours).all()):
                 return graph, None
             pair = torch.stack([graph.ids(side).values.index_select(0, theirs) for side in "uv"])
-        sources, destinations = survey(pair)
+        sources, destinations = survey(pair, self.usage)
         return Graph.of_ids(sources, destinations, graph.num_src, graph.num_dst), publish(theirs)
 
 
@@ -198,8 +208,7 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
     devices.current_stream(relation.device_index)
     if scope.active is not None and (step := scope.current()):
         step.keep(store)
-        if relation.is_converted:
-            relation.graph.reused()
+        relation.usage.is_familiar = True
     return relation
 
 

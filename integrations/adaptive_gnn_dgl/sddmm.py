@@ -8,6 +8,7 @@ from typing import Any
 from dgl import DGLError
 from torch import Tensor
 
+from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops.autograd import apply, zeros_for_none
 from adaptive_gnn_dgl import bypass
 from adaptive_gnn_dgl.joint import joint
@@ -39,10 +40,9 @@ def _gsddmm(
     relation = relation_of(gidx)
     sides = _sides(lhs_target, rhs_target)
     if bypass.takes(relation, lhs_data, rhs_data):
-        bypass.note("gsddmm", relation)
-        return original(gidx, op, lhs_data, rhs_data, lhs_target, rhs_target)
+        raise bypass.small_input(relation, "gsddmm")
     message = message_of(relation, op, lhs_data, rhs_data, sides)
-    return zeros_for_none(apply(message.operator("none"), relation.graph, message.tensors))
+    return zeros_for_none(apply(message.operator(NONE), relation.graph, message.tensors))
 
 
 def _gsddmm_hetero(
@@ -66,7 +66,7 @@ def _gsddmm_hetero(
         messages.append(message_of(relation, op, lhs, rhs, sides))
     bypass.leave_all(relations, messages)
     pairs = zip(relations, messages, strict=True)
-    return joint([apply(m.operator("none"), relation.graph, m.tensors) for relation, m in pairs])
+    return joint([apply(m.operator(NONE), relation.graph, m.tensors) for relation, m in pairs])
 
 
 _SDDMM = module("ops.sddmm")

@@ -9,24 +9,23 @@ import torch
 from dgl import DGLError, ops
 from dgl import backend as F
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device.mode import saved_tensor_hooks
-from adaptive_gnn.graph import Graph, cache
+from adaptive_gnn.graph import Graph, records
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
-from adaptive_gnn.ops import refillable
+from adaptive_gnn.ir.reducers import SUM, Reducer
+from adaptive_gnn.ops.api import captured_segments, reduce_rows
 from adaptive_gnn.ops.autograd import apply, wants_gradient
+from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import bypass, operands
-from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
+from adaptive_gnn_dgl.extremes import extreme
 from adaptive_gnn_dgl.joint import as_operator
-from adaptive_gnn_dgl.messages import Message
+from adaptive_gnn_dgl.messages import REDUCERS, Message
 from adaptive_gnn_dgl.relations import check_range
 from adaptive_gnn_dgl.replacing import module, opaque
 
 _KEY = "segments"
 _STOCK_KERNELS = module("_sparse_ops")
-_sightings = WeakTensorKeyDictionary()
 _unversioned_view = torch.ops.aten._unsafe_view.default
 """``gather`` saves its input only for the shape, yet would refuse a later edit of it."""
 
@@ -43,14 +42,12 @@ def _is_familiar(lengths: Tensor) -> bool:
     """On a GPU, lengths that keep coming back are ours, since DGL's gradient waits for them."""
     if lengths.is_cpu:
         return False
-    count = 0
-    if not saved_tensor_hooks(False):
-        count = _sightings[lengths] = _sightings.get(lengths, 0) + 1
-    return count > bypass.FAMILIAR_AFTER
+    policy.note_use(usage := records.record_of(lengths).usage, lengths.data_ptr())
+    return policy.is_familiar(usage)
 
 
 def _segments(lengths: Tensor, rows: int) -> Graph:
-    known = cache.lookup(lengths)
+    known = records.lookup(lengths)
     graph: Graph | None = known.derived.get(_KEY)
     total = graph.num_edges if graph else max(int(lengths.sum()), known.ids.highest, 0)
     check_lengths(known.ids.lowest, total, rows, "seglen")
@@ -64,44 +61,54 @@ def _segments(lengths: Tensor, rows: int) -> Graph:
     return graph
 
 
-def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: str, shortest: int) -> Tensor:
+def _by_dgls_kernel(lengths: Tensor, value: Tensor, reducer: Reducer, shortest: int) -> Tensor:
     """With fewer steps around it than DGL takes, which pays for checking the lengths."""
     reporting.fallback_calls["segment_reduce", "small input"] += 1
     offsets = torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
-    if reducer in IDENTITIES:
-        best, edges = _STOCK_KERNELS._segment_reduce(reducer, value.detach().contiguous(), offsets)
+    if reducer.is_extreme:
+        best, edges = _STOCK_KERNELS._segment_reduce(
+            reducer.name, value.detach().contiguous(), offsets
+        )
         infinite = best.isinf()
         if wants_gradient([value]):  # gathering gives derivatives of every order
             value = _unversioned_view(value, value.shape)
             best = value.gather(0, edges.view(best.shape).clamp_(0, len(value) - 1))
         return as_operator(best).masked_fill(infinite, 0)
     out: Tensor = F.segment_reduce("sum", value, offsets)
-    if reducer == "sum":
+    if reducer is SUM:
         return out
     if not shortest or out.requires_grad:  # autograd must not keep the caller's tensor
         lengths = lengths.clamp(min=1)
     return out / lengths.view(-1, *[1] * (out.dim() - 1))
 
 
-def _for_any_lengths(lengths: Tensor, value: Tensor, reducer: str) -> Tensor:
+def _for_any_lengths(lengths: Tensor, value: Tensor, reducer: Reducer) -> Tensor:
     """DGL's own gradient would wait, and its kernels may launch outside a capture."""
-    rows = refillable.rows_of(lengths.cumsum(0), len(value))
-    if reducer in IDENTITIES:
-        value = value.masked_fill(value.isnan(), IDENTITIES[reducer])
-    out = refillable.reduce_rows(value, rows, reducer, len(lengths) + 1)[:-1]
-    return out.masked_fill(out.isinf(), 0) if reducer in IDENTITIES else out
+    rows = captured_segments(lengths.cumsum(0), len(value))
+    if reducer.is_extreme:
+        value = value.masked_fill(value.isnan(), reducer.identity)
+    out = reduce_rows(value, rows, reducer, len(lengths) + 1, "seglen")[:-1]
+    return out.masked_fill(out.isinf(), 0) if reducer.is_extreme else out
 
 
 def _segment_reduce(
     original: Callable[..., Tensor], seglen: Any, value: Any, reducer: str = "sum"
 ) -> Tensor:
-    if reducer not in ("sum", "mean", *IDENTITIES):
+    if reducer not in REDUCERS:
         raise DGLError(f"reducer must be sum, mean, max or min, got {reducer!r}")
+    return _reduce_segments(seglen, value, REDUCERS[reducer])
+
+
+def _reduce_segments(seglen: Any, value: Any, reducer: Reducer) -> Tensor:
     value = operands.floats(value, "value")
     lengths, rows = operands.integers(seglen, "seglen", value.device), value.shape[0]
-    if refillable.takes("segment_reduce", lengths):
+    if records.is_refilled_by_user("segment_reduce", lengths):
         return _for_any_lengths(lengths, value, reducer)
-    if rows < bypass.SEGMENT_ROWS and bypass.is_allowed(value) and not _is_familiar(lengths):
+    if (
+        policy.is_small_for_dgl(rows, "other")
+        and bypass.is_allowed(value)
+        and not _is_familiar(lengths)
+    ):
         listed = lengths.tolist()
         shortest, total = min(listed, default=0), sum(listed)
         check_lengths(shortest, total, rows, "seglen")
@@ -111,7 +118,7 @@ def _segment_reduce(
     message = Message(
         "copy", (value if graph.num_edges == rows else value[: graph.num_edges],), "e"
     )
-    if reducer in IDENTITIES:
+    if reducer.is_extreme:
         return extreme(message, reducer, graph, None)
     return as_operator(apply(message.operator(reducer), graph, message.tensors))
 
@@ -119,13 +126,13 @@ def _segment_reduce(
 def _scatter_add(original: Callable[..., Tensor], x: Any, idx: Any, m: int) -> Tensor:
     x = operands.floats(x, "x")
     ids = operands.integers(idx, "idx", x.device)
-    if len(ids) == len(x) and refillable.takes("scatter_add", ids):
-        return refillable.reduce_rows(x, ids, "sum", int(m))
-    known = cache.lookup(ids)
+    if len(ids) == len(x) and records.is_refilled_by_user("scatter_add", ids):
+        return reduce_rows(x, records.as_captured(ids), SUM, int(m), "idx")
+    known = records.lookup(ids)
     if known.ids.count != len(x):
         raise DGLError(f"x must have a row per id in idx, got {len(x)} and {known.ids.count}")
     check_range(known.ids, m, "idx")
-    op = Message("copy", (x,), "e").operator("sum")
+    op = Message("copy", (x,), "e").operator(SUM)
     return as_operator(apply(op, known.graph(None, 0, int(m)), (x,)))
 
 

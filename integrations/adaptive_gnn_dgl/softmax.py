@@ -12,8 +12,10 @@ from dgl import backend as F
 from dgl.base import ALL, is_all
 from torch import Tensor
 
-from adaptive_gnn.graph import Graph, cache
+from adaptive_gnn.capture.seams import count
+from adaptive_gnn.graph import Graph, records
 from adaptive_gnn.graph.survey import survey
+from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops.softmax import softmax
 from adaptive_gnn_dgl import bypass, operands
 from adaptive_gnn_dgl.joint import as_operator, joint
@@ -52,7 +54,7 @@ def _grouping(rows: Tensor, num_rows: int) -> Graph:
 
 
 def _normalise(graph: Graph, logits: Tensor) -> Tensor:
-    op = Message("copy", (logits,), "e").operator("none")
+    op = Message("copy", (logits,), "e").operator(NONE)
     return as_operator(softmax(op, graph, (logits,)))
 
 
@@ -66,8 +68,8 @@ def _edge_softmax(
     relation = relation_of(gidx)
     if is_all(eids):
         logits = operands.features(logits, "logits", relation, "e")
-        if bypass.takes(relation, logits, on_cpu=bypass.SOFTMAX_EDGES):
-            bypass.note("edge_softmax", relation)
+        if bypass.takes(relation, logits, kind="softmax"):
+            count(bypass.small_input(relation, "edge_softmax"))
             return _Stock.apply(gidx, logits, eids, norm_by)
         return _normalise(_oriented(relation, norm_by), logits)
     logits, eids = operands.floats(logits, "logits"), operands.integers(eids, "eids")
@@ -76,7 +78,7 @@ def _edge_softmax(
             f"logits must have a row per edge in eids, and both be on {relation.device}; got "
             f"{len(logits)} rows on {logits.device} and {len(eids)} ids on {eids.device}"
         )
-    check_range(cache.lookup(eids).ids, relation.rows["e"], "eids")
+    check_range(records.lookup(eids).ids, relation.rows["e"], "eids")
     whole = _oriented(relation, norm_by)
     part = _grouping(whole.dst.values.index_select(0, eids), whole.num_dst)
     if len(logits) == len(eids):

@@ -12,12 +12,13 @@ from dgl import DGLError, ops
 from dgl import backend as F
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.ops.autograd import apply, wants_gradient, zeros_for_none
-from adaptive_gnn_dgl import bypass, operands
-from adaptive_gnn_dgl.extremes import IDENTITIES, extreme
+from adaptive_gnn_dgl import bypass
+from adaptive_gnn_dgl.extremes import extreme
 from adaptive_gnn_dgl.joint import joint
-from adaptive_gnn_dgl.messages import Chain, Message, message_of
+from adaptive_gnn_dgl.messages import REDUCERS, Chain, Message, message_of
 from adaptive_gnn_dgl.relations import GraphIndex, Relation, all_relations, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
 
@@ -26,11 +27,11 @@ def aggregate(relation: Relation, message: Message | Chain, reduce: str, finite:
     """A ``finite`` max or min has zeros for infinities, as DGL's has on a graph without edges."""
     if type(message) is Message and message.op == "dot":
         raise DGLError("gspmm has no op 'dot': reduce the result of gsddmm")
-    if reduce in ("sum", "mean"):
-        op = message.operator(reduce)
-        return zeros_for_none(apply(op, relation.graph, message.tensors, message.constants))
-    if reduce not in IDENTITIES:
+    if (reducer := REDUCERS.get(reduce)) is None:
         raise DGLError(f"reduce_op must be sum, mean, max or min, got {reduce!r}")
+    if reducer.is_linear:
+        op = message.operator(reducer)
+        return zeros_for_none(apply(op, relation.graph, message.tensors, message.constants))
     graph, order = relation.graph, None
     if wants_gradient(message.tensors):
         graph, order = relation.in_tie_order
@@ -38,7 +39,7 @@ def aggregate(relation: Relation, message: Message | Chain, reduce: str, finite:
         pairs = zip(message.tensors, message.sides, strict=True)
         tensors = tuple(t.index_select(0, order) if side == "e" else t for t, side in pairs)
         message = message._replace(tensors=tensors)
-    return extreme(message, reduce, graph, None if finite else relation.empty_rows)
+    return extreme(message, reducer, graph, None if finite else relation.empty_rows)
 
 
 def _gspmm(
@@ -51,8 +52,7 @@ def _gspmm(
 ) -> Tensor:
     relation = relation_of(gidx)
     if bypass.takes_aggregation(relation, op, reduce_op, lhs_data, rhs_data):
-        bypass.note("gspmm", relation)
-        return original(gidx, op, reduce_op, lhs_data, rhs_data)
+        raise bypass.small_input(relation, "gspmm")
     message = message_of(relation, op, lhs_data, rhs_data, "ue")
     bypass.leave_wide_sum(relation, op, reduce_op, message.tensors[0])
     return aggregate(relation, message, reduce_op, finite=not relation.rows["e"])
@@ -109,7 +109,7 @@ def _gspmm_hetero(
 
 def _replace_inf_with_zero(original: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """It follows every max and min. On the CPU, filling whole rows is far faster than masking."""
-    if type(x) is Tensor and x.is_cpu and x.dim() > 1 and not operands.obstacle(x.device):
+    if type(x) is Tensor and x.is_cpu and x.dim() > 1 and not device_obstacle(x.device):
         values = x.detach().flatten(1)
         rows = values.sum(1).isfinite().logical_not_().nonzero().view(-1)
         if len(rows) == 0:

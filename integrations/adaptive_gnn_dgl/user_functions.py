@@ -19,20 +19,20 @@ from dgl.udf import EdgeBatch
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.lazy.tensor import defer, pending, plain
 from adaptive_gnn.capture.seams import Seam
-from adaptive_gnn.device import scope
+from adaptive_gnn.device import mode
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
+from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import bypass, operands, spmm
 from adaptive_gnn_dgl.joint import as_operator
-from adaptive_gnn_dgl.messages import Chain
+from adaptive_gnn_dgl.messages import REDUCERS, Chain
 from adaptive_gnn_dgl.relations import Relation, relation_of
 
 functions.register()
-
-_COORDINATES = 3
 
 
 class _Gathered(Frame):
@@ -73,16 +73,11 @@ class _Gathered(Frame):
 
 
 def _is_worth_deferring(relation: Relation, column: Any) -> bool:
-    """Not if copying the table would cost more than gathering, nor for coordinates and scores,
-    which save little and whose gradients are often asked for."""
     if type(column) is not Column or column.dtype not in FLOATS:
         return False
     width = prod(column.shape)
-    return (
-        width > _COORDINATES
-        and not bypass.leaves_gather(relation, width, column.dtype)
-        and len(column) <= 2 * relation.rows["e"]
-    )
+    repays = policy.repays_deferring(len(column), relation.rows["e"], width, is_shown=True)
+    return repays and not bypass.leaves_gather(relation, width, column.dtype)
 
 
 def _name_of(function: Any) -> str:
@@ -90,10 +85,7 @@ def _name_of(function: Any) -> str:
 
 
 def _obstacle(device: torch.device) -> str | None:
-    step = scope.active and scope.current()
-    if torch._C._len_torch_dispatch_stack() > (step.dispatch_modes if step else 0):
-        return "a dispatch mode"
-    return operands.obstacle(device)
+    return "a dispatch mode" if mode.is_intercepted() else device_obstacle(device)
 
 
 def _served_relation(g: Any, function: Any, is_last_step: bool) -> Relation | None:
@@ -105,7 +97,8 @@ def _served_relation(g: Any, function: Any, is_last_step: bool) -> Relation | No
         return None
     columns = (column for frame in g._node_frames for column in frame._columns.values())
     if bypass.takes(relation) or not any(_is_worth_deferring(relation, c) for c in columns):
-        relation.bypassed_calls += is_last_step
+        if is_last_step:
+            policy.note_use(relation.usage, "function")
         reporting.fallback_calls[_name_of(function), "small input"] += 1
     elif reason := _obstacle(relation.device):
         reporting.fallback_calls[_name_of(function), reason] += 1
@@ -147,9 +140,9 @@ def _invoke_edge_udf(
 
 def _reduced(relation: Relation, reduce: str, dtype: torch.dtype, message: Message) -> Tensor:
     message, dst = message._replace(dtype=dtype), relation.lazy_ends[1]
-    if reduce in ("sum", "mean"):
-        return message.aggregate(dst, reduce, "none")
-    chain = Chain.of(message, dst, reduce, relation.graph.index_dtype)
+    if REDUCERS[reduce].is_linear:
+        return message.aggregate(dst, REDUCERS[reduce])
+    chain = Chain.of(message, dst, REDUCERS[reduce], relation.graph.index_dtype)
     return message.presented(spmm.aggregate(relation, chain, reduce, finite=False))
 
 
@@ -161,7 +154,7 @@ def _fused(relation: Relation, value: Any, reduce: str) -> Tensor | None:
     reduced = partial(_reduced, relation, reduce, dtype)
     if message.origin is None:
         return reduced(message)
-    return message.origin.fuse(reduced, message, is_linear=reduce in ("sum", "mean"))
+    return message.origin.fuse(reduced, message, is_linear=REDUCERS[reduce].is_linear)
 
 
 def message_passing(g: Any, mfunc: Any, rfunc: Any, afunc: Any) -> Any:

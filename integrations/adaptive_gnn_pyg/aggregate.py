@@ -8,13 +8,16 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
+from adaptive_gnn.capture.eligibility import index_obstacle
 from adaptive_gnn.capture.lazy import cost
 from adaptive_gnn.capture.lazy import tensor as lazy
-from adaptive_gnn.graph import cache
-from adaptive_gnn_pyg import eligibility, reduction, softmax_aggregation
-from adaptive_gnn_pyg.layers.unobserved import plain_reduction
+from adaptive_gnn.graph import records
+from adaptive_gnn.graph.ids import OutOfBounds
+from adaptive_gnn_pyg import reduction, softmax_aggregation
+from adaptive_gnn_pyg.indices import unwrap
+from adaptive_gnn_pyg.layers.unobserved import plain_reducer
 from adaptive_gnn_pyg.rebinding import scriptable
-from adaptive_gnn_pyg.scatter import _SCATTER
+from adaptive_gnn_pyg.scatter import SCATTER
 
 _REPEATING = (
     aggr.MultiAggregation,
@@ -31,16 +34,18 @@ def _stored_if_cheaper(module: Any, inputs: Any) -> Any:
     return inputs
 
 
-def _check_destinations(known: cache.Known, dim_size: int) -> None:
+def _check_destinations(index: Tensor, dim_size: int) -> None:
     """Callers match on PyG's sentence about an id that is too large."""
+    ids = records.lookup(index).ids
     try:
-        eligibility.check_range(known, dim_size)
-    except eligibility.BadIndex as error:
-        if (least := known.ids.highest + 1) <= dim_size:
-            raise
-        raise eligibility.BadIndex(
-            f"Encountered invalid 'dim_size' (got '{dim_size}' but expected >= '{least}'). {error}"
-        ) from None
+        ids.check(dim_size, "'edge_index'")
+    except OutOfBounds as error:
+        if (least := ids.highest + 1) > dim_size:
+            sentence = (
+                f"Encountered invalid 'dim_size' (got '{dim_size}' but expected >= '{least}')"
+            )
+            error.args = (f"{sentence}. {error}",)
+        raise error from None
 
 
 def aggregate(
@@ -55,8 +60,8 @@ def aggregate(
     module = layer._modules.get("aggr_module")
     try:
         # The layers of Python in between cost a small graph as much as the patch adds to it.
-        if is_plain and (reduce := plain_reduction(module)):
-            return _SCATTER.replacement(inputs, index, layer.node_dim, dim_size, reduce)
+        if is_plain and (reduce := plain_reducer(module)):
+            return SCATTER.replacement(inputs, index, layer.node_dim, dim_size, reduce.name)
         if is_plain and type(inputs) is lazy.Lazy:
             out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
             if out is not None:
@@ -65,15 +70,14 @@ def aggregate(
         reduction.check_for_stock(index, dim_size)
         return original(layer, inputs, index, ptr, dim_size)
     except (IndexError, ValueError, RuntimeError) as error:
-        plain = eligibility.unwrap(index)
-        cause = error if isinstance(error, eligibility.BadIndex) else error.__cause__
-        is_readable = dim_size is not None and not eligibility.index_obstacle(plain)
-        if is_readable and (plain.is_cpu or isinstance(cause, eligibility.BadIndex)):
-            _check_destinations(cache.lookup(plain), dim_size)
-        if isinstance(cause, eligibility.BadIndex):
+        plain = unwrap(index)
+        cause = error if isinstance(error, OutOfBounds) else error.__cause__
+        is_readable = dim_size is not None and not index_obstacle(plain)
+        if is_readable and (plain.is_cpu or isinstance(cause, OutOfBounds)):
+            _check_destinations(plain, dim_size)
+        if isinstance(cause, OutOfBounds):
             raise cause from None
         raise
 
 
-_AGGREGATE = scriptable(MessagePassing, "aggregate", aggregate)
-SEAMS = (_AGGREGATE,)
+SEAMS = (scriptable(MessagePassing, "aggregate", aggregate),)

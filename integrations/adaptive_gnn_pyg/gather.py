@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -17,36 +16,23 @@ from torch_geometric.nn import (
 )
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture.eligibility import check_for_stock, features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
-from adaptive_gnn.graph import cache
-from adaptive_gnn.graph.ids import out_of_bounds
-from adaptive_gnn_pyg import bypass, eligibility, hooks, sightings
+from adaptive_gnn.capture.seams import Bypassed, Declined
+from adaptive_gnn.graph import records
+from adaptive_gnn.graph.ids import OutOfBounds
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg import hooks
+from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.rebinding import scriptable
 
 functions.register()
 
-_COORDINATES = 3
 _PROJECT_FIRST = (GCNConv, GATConv, GATv2Conv, TransformerConv)
 """These gather from their own intermediate results, which no caller can edit."""
 _OWN_PARTS = (Linear, Aggregation, type(None))
-
-
-def _check_range(known: cache.Known, size: int) -> None:
-    """Callers match on PyG's sentences, and on PyTorch's "out of bounds"."""
-    bad = known.ids.outside(size)
-    if bad is None:
-        return
-    if bad < 0:
-        found = f"negative indices in 'edge_index' (got {bad})"
-    else:
-        found = f"indices in 'edge_index' that are larger than {size - 1} (got {bad})"
-    raise IndexError(
-        f"Found {found}. Please ensure that all indices in 'edge_index' point to valid indices in "
-        f"the interval [0, {size}) in your node feature matrix and try again. "
-        + out_of_bounds("'edge_index'", bad, size)
-    )
 
 
 def _is_from_pyg(part: Any) -> bool:
@@ -65,52 +51,46 @@ def _copies(layer: Any) -> str:
     return "for backward"
 
 
-def _is_worth_deferring(copies: str, rows: int, num_edges: int, work: int) -> bool:
-    """Not if copying the table would cost more than gathering, nor for users' coordinates and
-    scores, which save little and whose gradients are often asked for."""
-    return rows <= 2 * num_edges and (copies != "always" or work > _COORDINATES * num_edges)
-
-
-def _index_select_safe(original: Callable[..., Any], layer: Any, src: Any, index: Any) -> Any:
-    kind, plain, axis = type(layer), eligibility.unwrap(index), layer.node_dim
-    src = lazy.plain(src, "a gather")
-    if not (
-        isinstance(src, Tensor) and isinstance(plain, Tensor) and -src.dim() <= axis < src.dim()
-    ):
-        reporting.fall_back(kind.__name__, f"the features are no tensor with a dimension {axis}")
-        return original(layer, src, index)
-    rows, count = src.shape[axis], plain.numel()
-    work = src.numel() // (rows or 1) * count
-    if not bypass.is_large(src, count, work):
-        seen = sightings.sight(plain)
-        if not bypass.repays_reuse(seen, src, count, work):
-            if seen is not None:
-                seen.count += 1
-                if (
-                    not plain.is_cpu
-                    and seen.bound(plain) > rows
-                    and not eligibility.index_obstacle(plain)
-                ):
-                    _check_range(cache.lookup(plain), rows)
-            bypass.note(kind.__name__)
-            return original(layer, src, index)
-
-    reason = eligibility.index_obstacle(plain)
-    if reason is None:
-        _check_range(known := cache.lookup(plain), rows)
-        reason = eligibility.features_obstacle(src, plain)
-    if reason is not None:
-        reporting.fall_back(kind.__name__, reason)
-        return original(layer, src, index)
-    bypass.pass_on_familiarity(plain, known)
-    copies, source = _copies(layer), (src, axis % src.dim(), (known, rows), kind.__name__)
+def _gathered(layer: Any, src: Tensor, index: Tensor, axis: int) -> Tensor:
+    name, rows, count = type(layer).__name__, src.shape[axis], index.numel()
+    width = src.numel() // (rows or 1)
+    if not policy.is_large(src, count, count * width):
+        if usage := check_for_stock(index, rows, "'edge_index'"):
+            policy.note_use(usage, id(layer))
+        if not policy.repays_reuse(usage, src, count, count * width):
+            raise Bypassed("small input", name)
+    if reason := index_obstacle(index, may_refill=True):
+        raise Declined(reason, name)
+    known = records.lookup(index, may_refill=True)
+    known.ids.check(rows, "'edge_index'")
+    if reason := features_obstacle(src, index):
+        raise Declined(reason, name)
+    copies, source = _copies(layer), (src, axis, (known, rows), name)
     if hooks.sees_messages(layer):
-        bypass.note(kind.__name__, "messages are built for a hook")
-    elif copies == "never" or _is_worth_deferring(copies, rows, count, work):
+        reporting.fallback_calls[name, "messages are built for a hook"] += 1
+    elif copies == "never" or policy.repays_deferring(rows, count, width, copies == "always"):
         is_shown = copies == "always" or hooks.runs_users_code(layer)
         return lazy.defer(Message.of_rows(*source, copies, is_shown))
     return Message.of_rows(*source).evaluate()
 
 
-_GATHER = scriptable(MessagePassing, "_index_select_safe", _index_select_safe)
-SEAMS = (_GATHER,)
+def _index_select_safe(_: Any, layer: Any, src: Any, index: Any) -> Any:
+    src, index, axis = lazy.plain(src, "a gather"), unwrap(index), layer.node_dim
+    if not (
+        isinstance(src, Tensor) and isinstance(index, Tensor) and -src.dim() <= axis < src.dim()
+    ):
+        raise Declined(f"the features are no tensor with a dimension {axis}", type(layer).__name__)
+    try:
+        return _gathered(layer, src, index, axis % src.dim())
+    except OutOfBounds as error:  # callers match on PyG's sentences
+        bad, size = error.bad, src.shape[axis]
+        found = "negative indices in 'edge_index'"
+        found = found if bad < 0 else f"indices in 'edge_index' that are larger than {size - 1}"
+        raise IndexError(
+            f"Found {found} (got {bad}). Please ensure that all indices in 'edge_index' point to "
+            f"valid indices in the interval [0, {size}) in your node feature matrix and try again. "
+            f"{error}"
+        ) from None
+
+
+SEAMS = (scriptable(MessagePassing, "_index_select_safe", _index_select_safe),)

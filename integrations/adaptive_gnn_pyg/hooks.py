@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from adaptive_gnn.capture.module_hooks import has_module_hooks
+from adaptive_gnn.capture.ownership import has_module_hooks
 
 _LIBRARIES = ("torch.nn.", "torch_geometric.")
 

@@ -10,12 +10,11 @@ from torch import Tensor
 from torch_geometric.utils import loop
 
 from adaptive_gnn.device.streams import publish
-from adaptive_gnn_pyg import eligibility
-from adaptive_gnn_pyg.derived import Edges, recognise, vouch_for_stock
+from adaptive_gnn_pyg.derived import Recognised, recognise, vouch_for_stock
 from adaptive_gnn_pyg.rebinding import scriptable
 
 
-def _recognise(edge_index: Any, edge_attr: Any) -> Edges | None:
+def _recognise(edge_index: Any, edge_attr: Any) -> Recognised | None:
     if edge_attr is not None and not (
         isinstance(edge_index, Tensor)
         and isinstance(edge_attr, Tensor)
@@ -26,7 +25,7 @@ def _recognise(edge_index: Any, edge_attr: Any) -> Edges | None:
     return recognise(edge_index)
 
 
-def _positions(edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
+def _positions(edges: Recognised) -> tuple[Tensor, Tensor, Tensor]:
     """The edges that are no loops, those that are, and the nodes of these."""
 
     def find() -> tuple[Tensor, Tensor, Tensor]:
@@ -62,14 +61,14 @@ def add_self_loops(
     )
     if edge_attr is not None:
         if isinstance(fill_value, str):
-            eligibility.check_range(edges.dst, count)
+            edges.dst.ids.check(count, "'edge_index'")
         loop_attr = loop.compute_loop_attr(edge_index, edge_attr, count, False, fill_value)
         edge_attr = torch.cat([edge_attr, loop_attr])
     with_loops = edges.made("add", count, lambda: original(edge_index, None, None, count)[0])
     return with_loops, edge_attr
 
 
-def with_remaining_loops(edges: Edges, edge_index: Any, count: int) -> Tensor:
+def with_remaining_loops(edges: Recognised, edge_index: Any, count: int) -> Tensor:
     return edges.made(
         "add remaining", count, lambda: _ADD_REMAINING.original(edge_index, None, None, count)[0]
     )
@@ -90,7 +89,7 @@ def add_remaining_self_loops(
     if edge_attr is not None:
         others, loops, nodes = _positions(edges)
         if isinstance(fill_value, str) or len(loops):
-            eligibility.check_range(edges.dst, count)
+            edges.dst.ids.check(count, "'edge_index'")
         loop_attr = loop.compute_loop_attr(edge_index, edge_attr, count, False, fill_value)
         if len(loops):
             loop_attr[nodes] = edge_attr.index_select(0, loops)
@@ -98,7 +97,9 @@ def add_remaining_self_loops(
     return with_remaining_loops(edges, edge_index, count), edge_attr
 
 
-_REMOVE = scriptable(loop, "remove_self_loops", remove_self_loops)
-_ADD = scriptable(loop, "add_self_loops", add_self_loops)
 _ADD_REMAINING = scriptable(loop, "add_remaining_self_loops", add_remaining_self_loops)
-SEAMS = (_REMOVE, _ADD, _ADD_REMAINING)
+SEAMS = (
+    scriptable(loop, "remove_self_loops", remove_self_loops),
+    scriptable(loop, "add_self_loops", add_self_loops),
+    _ADD_REMAINING,
+)

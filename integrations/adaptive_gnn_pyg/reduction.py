@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch_geometric.typing
 from torch import Tensor
 
-from adaptive_gnn import reporting
+from adaptive_gnn.capture import eligibility
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import End, Message
-from adaptive_gnn.graph import cache
-from adaptive_gnn_pyg import bypass, eligibility, sightings
-
-REDUCTIONS = {
-    "sum": "sum",
-    "add": "sum",
-    "mean": "mean",
-    "max": "max",
-    "amax": "max",
-    "min": "min",
-    "amin": "min",
-}
+from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.graph import records
+from adaptive_gnn.graph.usage import Usage
+from adaptive_gnn.ir.reducers import Reducer
+from adaptive_gnn.ops.conventions import shares_ties
+from adaptive_gnn_pyg.indices import unwrap
 
 
 def pending(src: Any, dim: int) -> Message | None:
@@ -31,59 +26,61 @@ def pending(src: Any, dim: int) -> Message | None:
     return message
 
 
-def computed(src: Any, reason: str) -> Any:
-    return lazy.plain(src, reason)
+def ties_of(reduce: Reducer, index: Tensor) -> str | None:
+    """Who gets the gradient of a tied maximum in PyG's ``scatter``; None if we cannot tell."""
+    if not reduce.is_extreme:
+        return "none"
+    if torch_geometric.typing.WITH_TORCH_SCATTER and index.is_cuda:
+        return "first"
+    return "share" if shares_ties(index.device) else None
 
 
-def check_for_stock(index: Any, size: Any) -> sightings.Sighting | None:
-    """Raises for an id on which stock code would fault on a GPU."""
-    index = eligibility.unwrap(index)
-    if size is None or type(index) is not Tensor or index.is_cpu:
+def check_for_stock(index: Any, size: Any) -> Usage | None:
+    """On the CPU, stock code raises by itself, and no reduction is ours for its history."""
+    index = unwrap(index)
+    if type(index) is not Tensor or index.is_cpu:
         return None
-    seen = sightings.sight(index)
-    if seen is not None and seen.bound(index) > size and not eligibility.index_obstacle(index):
-        eligibility.check_range(cache.lookup(index), size, "index")
-    return seen
+    return eligibility.check_for_stock(index, size, "'index'")
 
 
-def can_serve(where: str, src: Any, index: Any, dim: int, message: Message | None) -> bool:
-    """Whether our kernels can reduce ``src``; if not, the report says why."""
-    reason = eligibility.index_obstacle(index)
-    if reason is None:
-        reason = eligibility.features_obstacle(message.terms[0].tensor if message else src, index)
-    if reason is None and not (message or -src.dim() <= dim < src.dim()):
-        reason = f"the input has no dimension {dim}"
-    if reason is not None:
-        reporting.fall_back(where, reason)
-    return reason is None
+def rows_to_reduce(src: Any, index: Any, dim: int, message: Message | None, sized: bool) -> int:
+    """Along ``dim``. It declines what our kernels cannot reduce; ``sized`` says that the size of
+    the result does not depend on the ids."""
+    features = message.terms[0].tensor if message else src
+    reason = eligibility.index_obstacle(index, may_refill=sized)
+    if reason := reason or eligibility.features_obstacle(features, index):
+        raise Declined(reason)
+    if not (message or -src.dim() <= dim < src.dim()):
+        raise Declined(f"the input has no dimension {dim}")
+    return (message or src).shape[dim]
 
 
-def end_of_index(index: Tensor, size: Any, message: Message | None = None) -> End:
+def end_of_index(index: Tensor, size: Any, count: int, message: Message | None = None) -> End:
     """With a ``message`` that gathers by the same ids, the size is taken from there."""
-    known = cache.lookup(index)
+    if count != index.shape[0]:
+        raise Declined("the index and the input differ in length")
+    known = records.lookup(index, may_refill=size is not None)
     size = max(known.ids.highest + 1, 0) if size is None else int(size)
-    eligibility.check_range(known, size, "index")
-    bypass.pass_on_familiarity(index, known)
+    known.ids.check(size, "'index'")
     gathered = [end for end in message.ends if end[0] is known] if message else ()
     return gathered[0] if gathered else (known, size)
 
 
-def end_of_offsets(where: str, ptr: Tensor, count: int) -> End | None:
+def end_of_offsets(ptr: Tensor, count: int) -> End:
     try:
-        return cache.lookup_offsets(ptr, count, "ptr"), ptr.shape[0] - 1
+        return records.lookup_offsets(ptr, count, "ptr"), ptr.shape[0] - 1
     except ValueError:
         if not ptr.is_cpu:  # stock code would fault
-            offsets = cache.lookup(ptr)
-            eligibility.check_range(offsets, count + 1, "ptr")
-            if not offsets.ids.ascending:
+            offsets = records.lookup(ptr).ids
+            offsets.check(count + 1, "'ptr'")
+            if not offsets.ascending:
                 raise
-    reporting.fall_back(where, "ptr does not cover the input")
-    return None
+    raise Declined("ptr does not cover the input")
 
 
 def message_for(where: str, src: Any, dim: int, message: Message | None, dst: End) -> Message:
     """The lazy tensor's message if it can be reduced onto ``dst``; otherwise its values."""
     if message is not None and message.reaches(dst):
         return message
-    src = computed(src, f"a {where} by a third index")
+    src = lazy.plain(src, f"a {where} by a third index")
     return Message.of_rows(src, dim % src.dim(), None, where)

@@ -2,52 +2,55 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import torch_geometric.typing
 from torch import Tensor
 from torch_geometric.utils import _scatter, _segment
 
-from adaptive_gnn import reporting
-from adaptive_gnn.graph import cache
-from adaptive_gnn.graph.bounds import row_bounds
-from adaptive_gnn.ops.conventions import shares_ties
-from adaptive_gnn_pyg import bypass, eligibility, reduction, shortcuts
-from adaptive_gnn_pyg.compiled import entries
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
+from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.seams import Bypassed, Declined
+from adaptive_gnn.ir.reducers import BY_ALIAS, PUBLIC
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg import reduction
+from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.rebinding import scriptable
 
 
-def _as_stock(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Any:
-    reduction.check_for_stock(index, dim_size)
-    return _SCATTER.original(src, index, dim, dim_size, reduce)
-
-
-def _small_scatter(src: Tensor, index: Any, dim: int, dim_size: Any, reduce: str) -> Any:
-    name = reduction.REDUCTIONS.get(reduce)
-    if (
-        src.is_cuda
-        and name
-        and (name in ("sum", "mean") or not torch_geometric.typing.WITH_TORCH_SCATTER)
-    ):
-        if dim_size is None and type(index) is Tensor and not eligibility.index_obstacle(index):
-            dim_size = _number_of_rows(index)
-        if shortcuts.fits(src, index, dim, dim_size):
-            return shortcuts.scatter(src, index, dim_size, name)
-    return _SCATTER.original(src, index, dim, dim_size, reduce)
-
-
-def _number_of_rows(index: Tensor) -> int | None:
-    if not len(index):
-        return None
-    (bound,) = row_bounds(index, index.data_ptr(), 1, len(index), index.stride(0))
-    if bound == math.inf:
-        eligibility.check_range(cache.lookup(index), int(index.max()) + 1, "index")
-    return int(bound)
+def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tensor:
+    reducer = BY_ALIAS.get(reduce) if reduce != "prod" else None  # which PyG calls "mul"
+    message = reduction.pending(src, dim) if reducer else None
+    if message is None:
+        src = lazy.plain(src, f"scatter with reduce={reduce!r} along dimension {dim}")
+        if isinstance(src, Tensor) and not (src.is_floating_point() or src.is_complex()):
+            raise Declined  # counting, not message passing
+    if reducer is None:
+        raise Declined(f"reduce={reduce!r}") if reduce in ("any", "mul") else Declined
+    count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
+    if (ties := reduction.ties_of(reducer, index)) is None:
+        raise Declined("this PyTorch has another rule for ties")
+    dst = reduction.end_of_index(index, dim_size, count)
+    return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
 
 
 def scatter(
+    _: Any, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
+) -> Tensor:
+    if type(src) is Tensor and isinstance(index, Tensor):
+        count, work = index.numel(), src.numel()
+        if not policy.is_large(src, count, work):
+            usage = reduction.check_for_stock(index, dim_size)
+            if not policy.repays_reuse(usage, src, count, work):
+                raise Bypassed("small input")
+    try:
+        return _reduced(src, unwrap(index), dim, dim_size, reduce)
+    except Declined:
+        reduction.check_for_stock(index, dim_size)
+        raise
+
+
+def _recorded_scatter(
     original: Callable[..., Any],
     src: Any,
     index: Any,
@@ -55,58 +58,34 @@ def scatter(
     dim_size: Any = None,
     reduce: str = "sum",
 ) -> Any:
-    if type(src) is Tensor and isinstance(index, Tensor):
-        count, work = index.numel(), src.numel()
-        if not bypass.is_large(src, count, work):
-            seen = reduction.check_for_stock(index, dim_size)
-            if not bypass.repays_reuse(seen, src, count, work):
-                bypass.note("scatter")
-                return _small_scatter(src, index, dim, dim_size, reduce)
+    from adaptive_gnn.capture import fx_fusion
 
-    name, plain = reduction.REDUCTIONS.get(reduce), eligibility.unwrap(index)
-    message = reduction.pending(src, dim) if name else None
+    if (
+        index_obstacle(index)
+        or features_obstacle(src, index)
+        or not isinstance(dim_size, int)  # finding it may end the graph
+        or dim not in (0, -src.dim())
+        or reduce not in BY_ALIAS
+        or reduction.ties_of(BY_ALIAS[reduce], index) is None
+    ):
+        return original(src, index, dim, dim_size, reduce)
+    # Through a view, so that the messages have one reader however often stock code looks at them.
+    stock = original(src.view_as(src), index, dim, dim_size, reduce)
+    return fx_fusion.fused(stock, src, index, reduce, reduction.ties_of(BY_ALIAS[reduce], index))
+
+
+def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:
+    ptr, message = unwrap(ptr), reduction.pending(src, 0)
     if message is None:
-        src = reduction.computed(src, f"scatter with reduce={reduce!r} along dimension {dim}")
-        if isinstance(src, Tensor) and not (src.is_floating_point() or src.is_complex()):
-            return _as_stock(src, index, dim, dim_size, reduce)  # counting, not message passing
-    if name is None:
-        if reduce in ("any", "mul"):
-            reporting.fall_back("scatter", f"reduce={reduce!r}")
-        return _as_stock(src, index, dim, dim_size, reduce)
-    if not reduction.can_serve("scatter", src, plain, dim, message):
-        return _as_stock(src, index, dim, dim_size, reduce)
-    if name in ("max", "min") and not shares_ties(plain.device):
-        reporting.fall_back("scatter", "this PyTorch has another rule for ties")
-        return _as_stock(src, index, dim, dim_size, reduce)
-    count = message.shape[dim] if message else src.shape[dim]
-    if count != plain.shape[0]:
-        reporting.fall_back("scatter", "the index and the input differ in length")
-        return _as_stock(src, index, dim, dim_size, reduce)
-
-    dst = reduction.end_of_index(plain, dim_size)
-    # Where PyG would call torch-scatter, one edge gets the whole gradient of a maximum.
-    ties = "first" if torch_geometric.typing.WITH_TORCH_SCATTER and plain.is_cuda else "share"
-    return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, name, ties)
-
-
-def segment(original: Callable[..., Any], src: Any, ptr: Any, reduce: str = "sum") -> Any:
-    plain = eligibility.unwrap(ptr)
-    message = reduction.pending(src, 0)
-    if message is None:
-        src = reduction.computed(src, "segment")
+        src = lazy.plain(src, "segment")
     if reduce not in ("sum", "mean"):
         # PyTorch divides only positive gradients among ties, and results must not change.
-        reporting.fall_back("segment", f"reduce={reduce!r}")
-    elif type(src) is Tensor and src.dim() and not bypass.is_large(src, len(src), src.numel()):
-        bypass.note("segment")
-    elif reduction.can_serve("segment", src, plain, 0, message) and (
-        dst := reduction.end_of_offsets("segment", plain, len(src))
-    ):
-        message = reduction.message_for("segment", src, 0, message, dst)
-        return message.aggregate(dst, reduce, "none")
-    return original(src, ptr, reduce)
+        raise Declined(f"reduce={reduce!r}")
+    if type(src) is Tensor and src.dim() and not policy.is_large(src, len(src), src.numel()):
+        raise Bypassed("small input")
+    dst = reduction.end_of_offsets(ptr, reduction.rows_to_reduce(src, ptr, 0, message, False))
+    return reduction.message_for("segment", src, 0, message, dst).aggregate(dst, PUBLIC[reduce])
 
 
-_SCATTER = scriptable(_scatter, "scatter", scatter, compiled=entries.scatter_of())
-_SEGMENT = scriptable(_segment, "segment", segment)
-SEAMS = (_SCATTER, _SEGMENT)
+SCATTER = scriptable(_scatter, "scatter", scatter, compiled=_recorded_scatter)
+SEAMS = (SCATTER, scriptable(_segment, "segment", segment))

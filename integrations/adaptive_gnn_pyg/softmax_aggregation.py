@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import algebra
 from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import Message
-from adaptive_gnn.capture.module_hooks import has_module_hooks
-from adaptive_gnn_pyg import eligibility, reduction
-from adaptive_gnn_pyg.layers.unobserved import home
+from adaptive_gnn.capture.ownership import has_module_hooks, home
+from adaptive_gnn_pyg import reduction
 
 _HOMES = {"forward": SoftmaxAggregation.__module__, "reduce": Aggregation.__module__}
 
@@ -34,13 +34,13 @@ def _scores(values: Message, t: Any) -> Message | None:
 def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> Tensor | None:
     """None leaves the call to the module."""
     values = reduction.pending(inputs, dim) if _is_plain(module) else None
-    if values is None or eligibility.index_obstacle(index) or len(index) != values.shape[dim]:
+    if values is None or index_obstacle(index, may_refill=True) or len(index) != values.shape[dim]:
         return None
-    if eligibility.features_obstacle(values.terms[0].tensor, index):
+    if features_obstacle(values.terms[0].tensor, index):
         return None
     if module.channels != 1 and len(values.shape) != 2:
         return None
-    t, dst = module.t, reduction.end_of_index(index, dim_size)
+    t, dst = module.t, reduction.end_of_index(index, dim_size, len(index))
     scores = _scores(values, t)
     if scores is None or not scores.reaches(dst):
         return None

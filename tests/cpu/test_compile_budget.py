@@ -15,7 +15,8 @@ from adaptive_gnn import reporting
 from adaptive_gnn.backends.cpu import compile_budget, plan, stepwise
 from adaptive_gnn.device.host import compiler
 from adaptive_gnn.ir.operator import Operand, describe
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.ir.reducers import BY_NAME, NONE, SUM
+from adaptive_gnn.planning.planner import execute
 from cupy_kernels.definitions import TRANSCENDENTAL
 from tests.support import oracle
 
@@ -62,7 +63,7 @@ def three_ways(op, g, compiled):
     for side, shape, dtype in op.operands:
         rows = 1 if side == "g" else g.rows(side)
         values = torch.randn(rows, *shape) * 3
-        if op.is_extreme:
+        if op.reduce.is_extreme:
             values = values.round()
             values.view(-1)[::37] = torch.nan
         tensors.append(values.abs().to(dtype) if dtype is torch.int32 else values.to(dtype))
@@ -94,7 +95,9 @@ def three_ways(op, g, compiled):
 def test_reductions_give_the_same_bits(g, compiled, shape, second, target, reduce, ties, dtype):
     operands = (Operand("u", shape, dtype), Operand(*second, dtype))
     expr = ("tanh", ("div", ("add", ("mul", X, W), X), C))
-    three_ways(describe(expr, operands, shape, target, reduce, shape, dtype, ties), g, compiled)
+    three_ways(
+        describe(expr, operands, shape, target, BY_NAME[reduce], shape, dtype, ties), g, compiled
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -103,7 +106,7 @@ def test_functions_give_the_same_bits(g, compiled, dtype):
     for name in sorted(TRANSCENDENTAL - {"pow"} | {"sqrt", "float16", "bfloat16"}):
         expr = ("add", (name, ("abs", ("mul", X, W))), expr)
     operands = (Operand("u", (5,), dtype), Operand("e", (), dtype), Operand("v", (5,), torch.int32))
-    three_ways(describe(expr, operands, (5,), "e", "none", (5,), dtype), g, compiled)
+    three_ways(describe(expr, operands, (5,), "e", NONE, (5,), dtype), g, compiled)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +114,7 @@ def test_functions_give_the_same_bits(g, compiled, dtype):
 )
 def test_dot_products_give_the_same_bits(g, compiled, shape):
     operands = (Operand("u", shape, torch.float32), Operand("v", shape, torch.float32))
-    op = describe(("mul", X, W), operands, shape, "e", "none", (shape[0], 1), torch.float32)
+    op = describe(("mul", X, W), operands, shape, "e", NONE, (shape[0], 1), torch.float32)
     (x, y), out = three_ways(op, g, compiled)
     expected = x.double()[g.ids("u").values] * y[g.ids("v").values]
     torch.testing.assert_close(out.double(), expected.sum(-1, True), rtol=1e-4, atol=1e-3)
@@ -135,7 +138,7 @@ def test_a_stream_of_expressions_compiles_a_few_kernels(g, compiled, monkeypatch
         expr, messages = X, x
         for name in names:
             expr, messages = (name, expr), getattr(torch, name)(messages)
-        op = describe(expr, operands, (4,), "v", "sum", (4,), torch.float32)
+        op = describe(expr, operands, (4,), "v", SUM, (4,), torch.float32)
         oracle.assert_close(execute(op, g, [x], (), None)[0], summed(g, messages))
     assert len(compiled) == 3
     assert ag.report().accelerated == 64
@@ -148,7 +151,7 @@ def test_new_expressions_get_kernels_but_new_exponents_only_a_few(g, compiled, m
     x, operands = torch.rand(23, 4), (Operand("u", (4,), torch.float32),)
     cases = [(("pow", X, ("lit", n + 0.25)), x ** (n + 0.25)) for n in range(9)]
     for expr, messages in (*cases, (("neg", X), -x)):
-        op = describe(expr, operands, (4,), "v", "sum", (4,), torch.float32)
+        op = describe(expr, operands, (4,), "v", SUM, (4,), torch.float32)
         oracle.assert_close(execute(op, g, [x], (), None)[0], summed(g, messages))
     assert [variant.computation.expr[0] for variant in compiled] == ["pow", "pow", "load", "neg"]
 

@@ -9,6 +9,7 @@ from adaptive_gnn.device.host.pool import run_ranges
 from adaptive_gnn.graph.digest import digest
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops.autograd import apply
 from tests.support import oracle
 
@@ -16,7 +17,7 @@ from tests.support import oracle
 def evaluate(name, values):
     ids = torch.zeros(len(values), dtype=torch.long)
     operands = (Operand("e", (), torch.float32),)
-    op = describe((name, load(0)), operands, (), "e", "none", (), torch.float32)
+    op = describe((name, load(0)), operands, (), "e", NONE, (), torch.float32)
     return apply(op, ag.Graph.from_edges(ids, ids), (values,))
 
 

@@ -16,7 +16,8 @@ from tests.support.patched_dgl import dgl, graph, hetero
 from tests.support.sampled_dgl import assert_blocks, assert_part_of, edges_of, ids
 
 from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
-from adaptive_gnn_dgl.guards import COPIED_IDS  # isort: skip
+from adaptive_gnn.planning.policy import COPIED_IDS
+
 from adaptive_gnn_dgl.sampling import cuda_build  # isort: skip
 
 S, L = dgl.sampling, dgl.dataloading

@@ -11,6 +11,7 @@ from torch.overrides import _get_current_function_mode
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import availability
+from adaptive_gnn.planning import policy
 from tests.support.patched_dgl import assert_same, batch, dgl, graph, hetero, moved
 
 from adaptive_gnn_dgl import boundary, bypass, relations, segment  # isort: skip
@@ -232,7 +233,7 @@ def test_new_segments_are_not_read_back_while_a_cuda_graph_is_captured(gpu, monk
         lengths, x = torch.tensor([2, 1], device=gpu), torch.ones(3, 1, device=gpu)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
         monkeypatch.setattr(segment, "check_lengths", None)
-        for _ in range(bypass.FAMILIAR_AFTER + 1):
+        for _ in range(policy.USES_THAT_SHOW_REUSE + 2):
             out = dgl.ops.segment_reduce(lengths, x)
     assert out.tolist() == [[2], [1]]
 

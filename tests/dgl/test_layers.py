@@ -102,7 +102,7 @@ def test_layer_on_a_block(place, name):
     assert_same(call, layer, g, *arguments(g, letters, torch.float64), device=place)
 
 
-@pytest.mark.parametrize(("edges", "operator"), [(40, "sum (u*(u*v)) -> v"), (400, "sum u -> v")])
+@pytest.mark.parametrize(("edges", "operator"), [(40, "sum (u*u) -> v"), (400, "sum u -> v")])
 @pytest.mark.parametrize(
     "options", [{"out_feats": 2}, {"out_feats": 6, "activation": torch.tanh}, {"weight": False}]
 )
@@ -153,7 +153,7 @@ def test_graph_conv_leaves_its_input_to_the_caller(device, edges, use):
 def test_graph_conv_checks_what_an_unusual_weight_gives():
     g, layer = graph(loops=True), nn.GraphConv(4, 2)
     layer.weight = torch.nn.Parameter(torch.ones(3, 4, 2))
-    with ag.patch(strict=True), pytest.raises(dgl.DGLError, match="rows"):
+    with ag.patch(strict=True), pytest.raises(dgl.DGLError, match="number of nodes"):
         layer(g, torch.ones(g.num_nodes(), 4))
 
 

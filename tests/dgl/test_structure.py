@@ -7,16 +7,19 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning import policy
 from tests.support.patched import reasons
 from tests.support.patched_dgl import assert_same, dgl, fn, graph, hetero, randn, rows
 
-from adaptive_gnn_dgl import bypass, relations  # isort: skip
+from adaptive_gnn_dgl import relations  # isort: skip
 
 
 @pytest.fixture
 def conversions(monkeypatch):
     made, survey = [], relations.survey
-    monkeypatch.setattr(relations, "survey", lambda pair: made.append(pair.shape) or survey(pair))
+    monkeypatch.setattr(
+        relations, "survey", lambda pair, usage: made.append(pair.shape) or survey(pair, usage)
+    )
     return made
 
 
@@ -126,7 +129,7 @@ def test_a_new_cpu_graph_starts_on_dgls_kernels_and_moves_to_ours():
     g, counts = graph(), []
     x = rows(g, "u", 2)
     with ag.patch():
-        for _ in range(bypass.FAMILIAR_AFTER + 1):
+        for _ in range(policy.USES_THAT_SHOW_REUSE + 2):
             out = dgl.ops.copy_u_mean(g, x)
             counts.append(ag.report().accelerated)
     assert counts[-2:] == [0, 1]
@@ -141,7 +144,7 @@ def test_the_gradient_of_a_max_is_never_left_to_dgl():
 
 
 def test_wide_sums_on_a_dense_cpu_graph_stay_with_dgl(monkeypatch):
-    monkeypatch.setattr(bypass, "FAMILIAR_AFTER", 0)
+    monkeypatch.setitem(policy.DGL_EDGES, "sum of copies", 0)
     g = dgl.graph(tuple(torch.randint(4, (2, 64))), num_nodes=4)
     x = rows(g, "u", 513, dtype=torch.float32)
     assert_same(dgl.ops.copy_u_sum, g, x, device="cpu", strict=False, accelerated=False)
@@ -149,7 +152,7 @@ def test_wide_sums_on_a_dense_cpu_graph_stay_with_dgl(monkeypatch):
 
 
 def test_a_large_graph_is_ours_from_the_first_call(monkeypatch):
-    monkeypatch.setattr(bypass, "PLAIN_SUM_EDGES", 100)
+    monkeypatch.setitem(policy.DGL_EDGES, "sum of copies", 100)
     g = graph()
     assert_same(dgl.ops.copy_u_sum, g, rows(g, "u", 2), device="cpu", strict=False)
     assert ag.report().fallbacks == 0
@@ -161,7 +164,7 @@ def test_a_checkpoint_takes_one_path_while_a_graph_becomes_familiar(reentrant):
 
     def gradient():
         h, x.grad = x, None
-        for _ in range(bypass.FAMILIAR_AFTER):
+        for _ in range(policy.USES_THAT_SHOW_REUSE):
             h = checkpoint(layer, g, h, use_reentrant=reentrant).squeeze(1)
         h.sum().backward()
         return x.grad
@@ -169,7 +172,7 @@ def test_a_checkpoint_takes_one_path_while_a_graph_becomes_familiar(reentrant):
     expected = gradient()
     with ag.patch():
         torch.testing.assert_close(gradient(), expected)
-    assert ag.report().fallbacks >= bypass.FAMILIAR_AFTER
+    assert ag.report().fallbacks >= policy.USES_THAT_SHOW_REUSE
 
 
 def test_compiled_models_run_on_our_kernels(device):

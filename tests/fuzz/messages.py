@@ -20,7 +20,7 @@ from torch_geometric.nn import MessagePassing
 
 import adaptive_gnn as ag
 from adaptive_gnn.backends.cpu import compile_budget
-from adaptive_gnn_pyg import bypass
+from adaptive_gnn.planning import policy
 from tests.fuzz import programs
 from tests.support.escapes import ESCAPES, Scene
 
@@ -128,6 +128,7 @@ def outcomes(seeds):
         worker.join()
 
 
+@policy.every_size()  # the graphs are tiny
 def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz.messages", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
@@ -136,7 +137,6 @@ def main(argv=None):
     options = parser.parse_args(argv)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    bypass.CPU_WIDTH = bypass.CPU_WORK = 0  # the graphs are tiny
     compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = sys.maxsize
     with ag.patch():  # so that each worker finds the compiler loaded
         Layer()(torch.ones(1, 6), torch.zeros(2, 4).long(), torch.mul, "propagate")

@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from adaptive_gnn.ops.attention import lowering, rule
+from adaptive_gnn.ir import passes as lowering
+from adaptive_gnn.planning import attention_rule
 from cupy_kernels import runtime
 from cupy_kernels.attention import pass_source, projection_source
-from tests.support.attention import Case
+from tests.support.attention import Case, shaped
 
 if reason := runtime.missing_requirement():
     pytest.skip(reason, allow_module_level=True)
@@ -21,8 +22,8 @@ from cupy_kernels.compiler import compile_source
 def test_attention_kernels(capability, name, dtype, index):
     case = Case(name, 3, 6, "cpu")
     tensors = [tensor.to(getattr(torch, dtype)) for tensor in case.inputs]
-    op = case.form.of(tensors, tensors[0].dtype, dropout=0.5)
-    layout = rule.cover(3, 6, op.dtype.itemsize)._replace(split=2, unroll=1)
+    op = shaped(case.form, tensors, tensors[0].dtype, dropout=0.5)
+    layout = attention_rule.cover(3, 6, op.dtype.itemsize)._replace(split=2, unroll=1)
     passes = [
         lowering.lower(op, kind, (True,) * len(tensors)) for kind in ("destination", "source")
     ]

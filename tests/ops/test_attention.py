@@ -8,9 +8,9 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.graph import ids
 from adaptive_gnn.ops import attention
-from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.planning import attention_rule
 from tests.support import oracle
-from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls
+from tests.support.attention import FORMS, SLOPE, Case, force, fused_calls, shaped
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -97,7 +97,7 @@ def test_extreme_scores(cuda_backend, scores, row):
 
 def check_with_tangents(case, monkeypatch):
     """Without a gradient for the edges, forward finds that of the destinations' scores."""
-    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: True)
+    monkeypatch.setattr(attention_rule, "prefers_tangents", lambda *_: True)
     *inputs, of_edges = (t.float() for t in case.inputs)
     on_device = of_edges.to(case.device)
     oracle.assert_matches(
@@ -147,7 +147,7 @@ def test_an_addend(backend, flat, shape):
     case = Case("gat edges", 2, 8, backend)
 
     def ours(addend, *tensors):
-        op = case.form.of(tensors, addend.dtype)
+        op = shaped(case.form, tensors, addend.dtype)
         return attention.attend(
             op, case.graph, attention.separate(tensors), (SLOPE,), None, addend, flat
         ).mul_(2)
@@ -201,7 +201,7 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch):
 def test_the_plain_functions_on_the_cpu(name):
     case = Case(name, 3, 4, "cpu", dropout=0.5, scale=0.5)
     inputs = [t.requires_grad_() for t in case.inputs]
-    op = case.form.of(inputs, torch.float64, **case.options)
+    op = shaped(case.form, inputs, torch.float64, **case.options)
     call = (op, case.graph, inputs, (SLOPE,), case.keep)
     (out, statistics), expected = attention.forward(*call), case.exact(*inputs)
     grad = torch.randn_like(out)
@@ -218,7 +218,7 @@ def test_no_edges(backend):
 
 
 def test_a_head_too_deep_for_the_kernels(device):
-    case = Case("transformer", 1, rule.MAX_DEPTH + 4, device, scale=0.03)
+    case = Case("transformer", 1, attention_rule.MAX_DEPTH + 4, device, scale=0.03)
     oracle.assert_matches(case.ours, case.exact, case.inputs, device)
     assert fused_calls() == 0 < ag.report().accelerated
 
@@ -249,10 +249,10 @@ def test_the_mask_is_that_of_dropout(device, dtype, probability, shape):
 
 @pytest.mark.parametrize(("heads", "depth"), SHAPES)
 def test_both_directions_sum_a_score_in_one_order(heads, depth):
-    op = FORMS["transformer"][0].of([torch.empty(1, heads, depth)] * 3, torch.float32)
+    op = shaped(FORMS["transformer"][0], [torch.empty(1, heads, depth)] * 3, torch.float32)
     for nodes, others, edges in itertools.product((9, 2**17, 2**22), (5, 2**17), (10, 2**25)):
-        there = rule.choose(op, nodes, others, edges, True)
-        back = rule.choose(op, others, nodes, edges, False)
+        there = attention_rule.choose(op, nodes, others, edges, True)
+        back = attention_rule.choose(op, others, nodes, edges, False)
         assert (there.vector, there.packs, there.lanes) == (back.vector, back.packs, back.lanes)
         assert there.vector * there.packs * there.lanes >= depth
         assert there.lanes * there.abreast * max(there.split, back.split) <= 32
@@ -260,7 +260,7 @@ def test_both_directions_sum_a_score_in_one_order(heads, depth):
 
 def test_passes_that_split_rows_differently_get_the_same_scores(cuda_backend, monkeypatch):
     """One edge of each row has all the weight, and a last bit of its score would change that."""
-    monkeypatch.setattr(rule, "_FEW_ROWS", 20)
+    monkeypatch.setattr(attention_rule, "_FEW_ROWS", 20)
     case = Case("transformer", 1, 8, cuda_backend, tuple(torch.randint(19, (2, 300))))
     values, keys, queries = (t.float().to(cuda_backend) for t in case.inputs)
     case.ours(values.requires_grad_(), keys * 1e5, queries * 1e5).sum().backward()
@@ -274,10 +274,10 @@ def test_bad_descriptions():
     with pytest.raises(ValueError, match=r"\[2, 4\] or \[2, 1\], got \[1, 1\]"):
         case.ours(x, a[:, :1], b)
     with pytest.raises(ValueError, match="between 0 and 1"):
-        case.form.of(case.inputs, x.dtype, dropout=1.5)
+        shaped(case.form, case.inputs, x.dtype, dropout=1.5)
     with pytest.raises(ValueError, match="needs a mask"):
         attention.attend(
-            case.form.of(case.inputs, x.dtype, dropout=0.5),
+            shaped(case.form, case.inputs, x.dtype, dropout=0.5),
             case.graph,
             attention.separate(case.inputs),
         )
@@ -309,7 +309,7 @@ def test_offsets_past_2_to_the_31():
     x = torch.zeros(rows, 8, 32, dtype=torch.bfloat16, device="cuda")
     x[-2:] = torch.tensor([1.0, 3.0], device="cuda").view(2, 1, 1)
     tensors = attention.project(x.requires_grad_(), *torch.zeros_like(x[:2, None]))
-    op = FORMS["gat"][0].of(tensors, x.dtype)
+    op = shaped(FORMS["gat"][0], tensors, x.dtype)
     out = attention.attend(
         op, ag.Graph.from_edges(src, dst, rows), attention.separate(tensors), (SLOPE,)
     )

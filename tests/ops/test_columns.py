@@ -6,12 +6,13 @@ from torch.utils import checkpoint
 
 from adaptive_gnn.device import launcher
 from adaptive_gnn.ops import columns
+from adaptive_gnn.planning import policy
 
 
 @pytest.fixture
 def launches(monkeypatch):
     blocks, launch = [], launcher.enqueue
-    monkeypatch.setattr(columns, "LEAST_WORK", 1)
+    monkeypatch.setattr(policy, "TALL_SUM_WORK", 1)
     monkeypatch.setattr(
         launcher, "enqueue", lambda *given: blocks.append(given[2]) or launch(*given)
     )

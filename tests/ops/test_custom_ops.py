@@ -8,7 +8,9 @@ from torch.nn import functional
 
 import adaptive_gnn as ag
 from adaptive_gnn.graph import handles
+from adaptive_gnn.ir.attention import GATV2_WITH_EDGES
 from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.reducers import BY_NAME, SUM
 from tests.conftest import GPU
 from tests.support import oracle
 from tests.support.compiled import assert_agrees, compile_anew, needs_custom_ops, our_ops
@@ -37,8 +39,8 @@ def examples(device):
 
     index = torch.stack(oracle.awkward_edges(N, N)).to(device)
     count = index.shape[1]
-    plain = custom.Edges(index, [N, N, count], "plain")
-    looped = custom.Edges(index, [N, N, count + N], "looped")
+    plain = custom.Recorded(index, [N, N, count], "plain")
+    looped = custom.Recorded(index, [N, N, count + N], "looped")
 
     def rows(*shape):
         return randn(*shape, device=device)
@@ -46,21 +48,24 @@ def examples(device):
     def reduced(edges, reduce, ties="none"):
         tensors = (rows(2, N).t().detach().requires_grad_(), rows(edges.rows("e"), 1))
         product = repr(("mul", load(0), load(1)))
-        return custom.apply(edges, product, tensors, "ue", (2,), "v", reduce, F64, ties=ties)
+        return custom.apply(
+            edges, product, tensors, "ue", (2,), "v", BY_NAME[reduce], F64, ties=ties
+        )
 
     return {
         "mean": lambda: reduced(looped, "mean"),
         "first": lambda: reduced(plain, "max", "first"),
         "share": lambda: reduced(plain, "min", "share"),
         "softmax": lambda: custom.softmax(plain, rows(count, 2)),
-        "convolve": lambda: custom.convolve(
-            looped, "sum", rows(N, 2), rows(count + N), rows(1), rows(N, 2), rows(2)
+        "convolve": lambda: looped.convolve(
+            SUM, rows(N, 2), rows(count + N), rows(1), rows(N, 2), rows(2)
         ),
-        "attend": lambda: custom.attend(
+        "attend": lambda: custom.attention.attend(
             looped,
-            "GATV2_WITH_EDGES",
+            GATV2_WITH_EDGES,
             (rows(N, 2, 3), rows(N, 2, 3), rows(1, 2, 3), rows(count + N, 2, 3)),
             F64,
+            scale=1.0,
             dropout=0.5,
             constants=[0.2],
         ),
@@ -95,8 +100,8 @@ def test_convolutions_under_capture(kind, monkeypatch):
     from adaptive_gnn.ops import custom
 
     index = torch.stack(oracle.awkward_edges(N, N)).int()
-    edges = custom.Edges(index, [N, N, index.shape[1]], "-plain")
-    assert_plain_agrees(lambda: custom.convolve(edges, kind, randn(N, 2).relu()), monkeypatch)
+    edges = custom.Recorded(index, [N, N, index.shape[1]], "-plain")
+    assert_plain_agrees(lambda: edges.convolve(BY_NAME[kind], randn(N, 2).relu()), monkeypatch)
 
 
 @pytest.mark.gpu

@@ -7,15 +7,16 @@ import torch
 import torch.nn.functional as F
 
 import adaptive_gnn as ag
-from adaptive_gnn.backends.plain import execute_plain
 from adaptive_gnn.capture.lazy import calls, functions
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.capture.lazy.tensor import defer
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.ir.expression import derivative, leaky_relu, load, renumber
 from adaptive_gnn.ir.lowering import lower
 from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops.autograd import apply
+from adaptive_gnn.planning.planner import execute_plain
 from cupy_kernels import runtime
 from cupy_kernels.schedule import Schedule
 from cupy_kernels.source import operator_source
@@ -37,7 +38,7 @@ def points(dtype):
 
 def lazy(x):
     ids = torch.arange(len(x), device=x.device)
-    return defer(Message.of_rows(x, 0, (cache.lookup(ids), len(x)), "test"))
+    return defer(Message.of_rows(x, 0, (records.lookup(ids), len(x)), "test"))
 
 
 def fused(function, *inputs):
@@ -144,7 +145,7 @@ def every_function(dtype, with_gradients, device="cpu"):
     shape, ids = (x.shape[1],), torch.zeros(len(UNARY), dtype=torch.long)
     operands = (Operand("e", shape, dtype), Operand("e", (), dtype))
     tensors = (x.repeat(len(UNARY), 1), torch.arange(len(UNARY), dtype=dtype))
-    op = describe(expr, operands, shape, "e", "none", shape, dtype)
+    op = describe(expr, operands, shape, "e", NONE, shape, dtype)
     return op, ag.Graph.from_edges(ids, ids), tensors, constants
 
 
@@ -166,7 +167,7 @@ def test_the_cuda_sources(cuda_backend, dtype, with_gradients):
 @pytest.mark.parametrize("with_gradients", [False, True])
 def test_the_plain_fallback(with_gradients):
     call = every_function(torch.float64, with_gradients)
-    assert_every_function(execute_plain(*call), call[2][0][0], with_gradients)
+    assert_every_function(execute_plain(*call)[0], call[2][0][0], with_gradients)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)

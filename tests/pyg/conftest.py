@@ -4,8 +4,8 @@ import jinja2
 import pytest
 from torch_geometric import template
 
-from adaptive_gnn.planning.selector.break_even import BreakEven
-from adaptive_gnn_pyg import bypass, seams
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg import seams
 
 seams.CATALOGUE.recognised()  # before any test has put a spy into PyG's code
 
@@ -20,8 +20,7 @@ def templates_compiled_once(tmp_path_factory):
 
 
 @pytest.fixture
-def no_bypass(monkeypatch):
+def no_bypass():
     """Small inputs are served as large ones are, without strict mode."""
-    monkeypatch.setattr(bypass, "CPU_WIDTH", 0)
-    monkeypatch.setattr(bypass, "CPU_WORK", 0)
-    monkeypatch.setattr(bypass, "_break_even", lambda _: BreakEven(new_edges=0, new_work=0))
+    with policy.every_size():
+        yield

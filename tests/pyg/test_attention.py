@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.planning import attention_rule, policy
 from tests.support import oracle
 from tests.support.attention import ON_GPU_ONLY, force, fused_calls
 from tests.support.patched import NUM_NODES, assert_same, edge_index, outputs_and_gradients, randn
@@ -109,7 +109,7 @@ def test_one_feature_per_head(cuda_backend, name):
 
 @pytest.mark.parametrize("tangents", [False, True])
 def test_the_gradient_of_an_empty_row_goes_nowhere(cuda_backend, monkeypatch, tangents):
-    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: tangents)
+    monkeypatch.setattr(attention_rule, "prefers_tangents", lambda *_: tangents)
     layer, x, edges = setting("gat", cuda_backend, add_self_loops=False, bias=False)
     assert len(edges[1].unique()) < NUM_NODES
     assert_fused(lambda: layer(x, edges).square().sum(1).sqrt(), layer, x)  # NaN flows back to 0
@@ -118,7 +118,7 @@ def test_the_gradient_of_an_empty_row_goes_nowhere(cuda_backend, monkeypatch, ta
 @pytest.mark.parametrize("tangents", [False, True])
 def test_a_saturated_softmax_has_no_gradient(cuda_backend, monkeypatch, tangents):
     """Large features would magnify any rounding that is left over."""
-    monkeypatch.setattr(rule, "prefers_tangents", lambda *_: tangents)
+    monkeypatch.setattr(attention_rule, "prefers_tangents", lambda *_: tangents)
     layer, x, edges = setting("gat", cuda_backend)
     with ag.patch(strict=True):
         layer(x * 1e8, edges.unique(dim=1)).sin().sum().backward()
@@ -144,7 +144,7 @@ def test_second_derivatives_and_batched_gradients(cuda_backend, monkeypatch, nam
         batched = torch.autograd.grad(out, leaves, seeds, retain_graph=True, is_grads_batched=True)
         return batched, torch.autograd.grad(out, leaves, seeds[0], create_graph=True)
 
-    monkeypatch.setattr("adaptive_gnn_pyg.layers.inputs.repays", lambda *_: True)
+    monkeypatch.setattr(policy, "serves_whole", lambda *_: True)
     assert_same(run, layer, x, strict=False)
     assert fused_calls() == 2
 
@@ -243,7 +243,7 @@ def test_an_unusual_layer_runs_its_own_code(cuda_backend, meddle):
     layer, x, edges = setting("gat", cuda_backend)
     meddle(layer)
     with ag.patch(strict=True):
-        assert attention.gat(layer, unobserved.reduction_of(layer, nn.GATConv), x, edges) is None
+        assert attention.gat(layer, unobserved.reducer_of(layer, nn.GATConv), x, edges) is None
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -304,9 +304,9 @@ def test_torchscript_finds_the_overloads_of_a_patched_forward():
 
 @pytest.mark.parametrize("kind", [nn.GATConv, nn.TransformerConv])
 def test_a_stream_of_odd_widths_gets_no_kernels_of_its_own(cuda_backend, monkeypatch, kind):
-    monkeypatch.setattr(rule, "MOST_ODD_SHAPES", 1)
-    monkeypatch.setattr(rule, "_answers", {})
-    monkeypatch.setattr(rule, "_odd_shapes", set())
+    monkeypatch.setattr(attention_rule, "MOST_ODD_SHAPES", 1)
+    monkeypatch.setattr(attention_rule, "_answers", {})
+    monkeypatch.setattr(attention_rule, "_odd_shapes", set())
     x, edges, fused = randn(NUM_NODES, 4, device=cuda_backend), edge_index(cuda_backend), []
     for width in (7, 11, 4, 7):
         layer = kind(4, width, 2).double().to(cuda_backend)

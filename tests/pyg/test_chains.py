@@ -198,7 +198,7 @@ def assert_compiles_fused(device, function, backend, dtype=torch.float64, **opti
 
 @needs_custom_ops
 def test_every_function_is_read_from_a_compiled_program():
-    from adaptive_gnn_pyg.compiled.messages import _step
+    from adaptive_gnn.capture.fx_reader import _step
 
     def every(a, b):
         return [f(a) for f in UNARY.values()] + [f(a, b) for f in BINARY.values()] + [abs(a), -a]

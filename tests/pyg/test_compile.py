@@ -11,6 +11,7 @@ from torch_geometric import nn
 from torch_geometric.utils import dropout_edge
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning import policy
 from tests.support import oracle
 from tests.support.compiled import assert_agrees, compile_anew, needs_custom_ops, our_ops
 from tests.support.patched import NUM_NODES, edge_index, randn
@@ -117,9 +118,7 @@ def variant(name, device, dtype=torch.float64):
     return make().to(device, dtype), [values[key] for key in names.split()]
 
 
-@pytest.mark.parametrize(
-    ("device", "name"), [*(("cpu", name) for name in list(VARIANTS)[:3]), *map(on_gpu, VARIANTS)]
-)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_variants(device, name):
     layer, inputs = variant(name, device)
     compiled, counter = compile_anew(layer, "eager" if device == "cpu" else "aot_eager")
@@ -292,9 +291,7 @@ def test_reduce_overhead_follows_the_graph(drops):
 
 
 def test_small_graphs_record_the_stock_program(monkeypatch):
-    from adaptive_gnn_pyg.compiled import sizes
-
-    monkeypatch.setattr(sizes, "LEAST_CPU_EDGES", 200)
+    monkeypatch.setattr(policy, "COMPILED_CPU_EDGES", 200)
     model = Stack(nn.GCNConv(F, 4), nn.GINConv(Linear(4, 3))).double()
     compiled, counter = compile_anew(model, "eager", dynamic=True)
     for nodes, count in ((23, 90), (41, 300), (29, 100), (37, 400)):
@@ -335,10 +332,8 @@ def test_an_index_edited_between_gather_and_scatter():
 @pytest.mark.gpu
 @pytest.mark.parametrize("large", [False, True])
 def test_a_capture_by_hand_follows_the_graph(large, monkeypatch):
-    from adaptive_gnn_pyg.compiled import sizes
-
     if large:
-        monkeypatch.setattr(sizes, "LEAST_EDGES", 0)
+        monkeypatch.setattr(policy, "COMPILED_EDGES", 0)
     model, stream = flagships().cuda().double(), torch.cuda.Stream()
     stock, (x, edges) = copy.deepcopy(model), graph("cuda")
     compiled, capture = compile_anew(model)[0], torch.cuda.CUDAGraph()

@@ -5,7 +5,7 @@ import torch
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.message_layer import Layer
 from tests.support.missing import gradients_after_stop
@@ -35,7 +35,7 @@ def test_layers_with_their_own_loops_let_the_caller_refill_the_edges(device, com
     with ag.patch(strict=True):
         for refill in (torch.Tensor.zero_, lambda edges: edges.data.zero_()):
             torch.testing.assert_close(gradient(compiled, given.copy_(edges), refill), expected)
-        monkeypatch.setattr(cache, "survey", None)  # the copy of a known graph is known
+        monkeypatch.setattr(records, "survey", None)  # the copy of a known graph is known
         torch.testing.assert_close(gradient(compiled, given.copy_(edges), id), expected)
     assert ag.report().accelerated
 
@@ -67,8 +67,8 @@ def test_batched_and_missing_gradients(compiler):
 
 @pytest.mark.parametrize(("ties", "dtype"), [("first", torch.int64), ("share", torch.float32)])
 def test_a_maximum_over_very_many_edges_keeps_its_ties(ties, dtype):
-    from adaptive_gnn.ops.custom import Edges, operator
+    from adaptive_gnn.ops.custom import Recorded, operator
 
-    edges, x = Edges(torch.zeros(1), [9, 9, 2**33], "graph"), torch.empty(9, 4, device="meta")
-    fields = ("u", operator.COPY, [], [4], [4], "v", "max", x.dtype, ties, "")
+    edges, x = Recorded(torch.zeros(1), [9, 9, 2**33], "graph"), torch.empty(9, 4, device="meta")
+    fields = ("u", repr(("load", 0)), [], [4], [4], "v", "max", x.dtype, ties, "")
     assert operator._fake(edges, [x], *fields)[1].dtype == dtype

@@ -5,7 +5,7 @@ import torch
 from torch_geometric import nn
 
 import adaptive_gnn as ag
-from adaptive_gnn_pyg.layers import attention
+from adaptive_gnn.layers import edge_features
 from benchmarks import census
 from tests.support import oracle
 from tests.support.attention import force
@@ -17,8 +17,8 @@ FILLS = ["mean", "add", "sum", "max", "min", "mul", 0.5, None, torch.tensor([1.0
 @pytest.fixture(autouse=True)
 def served(monkeypatch):
     """The calls that took our route."""
-    calls, scores = [], attention.edge_scores
-    monkeypatch.setattr(attention, "edge_scores", lambda *call: calls.append(1) or scores(*call))
+    calls, scores = [], edge_features.scores
+    monkeypatch.setattr(edge_features, "scores", lambda *call: calls.append(1) or scores(*call))
     force(monkeypatch, split=1)
     return calls
 
@@ -35,15 +35,14 @@ def setting(device, loops=slice(0, 90, 7), edge_dim=3, **options):
 @pytest.mark.parametrize("fill", FILLS, ids=str)
 @pytest.mark.parametrize("loops", [slice(0), slice(0, 90, 7), slice(None)], ids=str)
 @pytest.mark.parametrize("learned", [False, True])
-def test_every_fill_value(device, served, monkeypatch, fill, loops, learned):
-    monkeypatch.setattr(attention.inputs, "repays", lambda *_: True)
+def test_every_fill_value(device, served, no_bypass, fill, loops, learned):
     layer, x, edges, attr = setting(device, loops, fill_value=fill, dropout=0.3)
     if loops == slice(None):  # a lone edge's score has no gradient, but for rounding
         for parameter in (layer.att_src, layer.att_dst):
             parameter.requires_grad_(False)
     attr.requires_grad_(learned)
     assert_same(lambda: layer(x, edges, attr), layer, x, attr, strict=fill != "mul")
-    assert len(served) == 2
+    assert len(served) == 2 * (fill != "mul")
 
 
 @pytest.mark.parametrize("fill", ["mean", "max", 1.0])

@@ -7,6 +7,7 @@ from torch_geometric import EdgeIndex, nn, utils
 import adaptive_gnn as ag
 from adaptive_gnn.ops import columns
 from adaptive_gnn.ops.attention import project
+from adaptive_gnn.planning import policy
 from tests.support.message_layer import Layer
 from tests.support.missing import Stop, gradients_after_stop
 from tests.support.patched import NUM_NODES, edge_index, randn
@@ -74,7 +75,7 @@ def test_a_product_with_an_edge_index(device, reduce):
 
 
 def test_a_bias(cuda_backend, monkeypatch):
-    monkeypatch.setattr(columns, "LEAST_WORK", 0)
+    monkeypatch.setattr(policy, "TALL_SUM_WORK", 0)
     leaves = [randn(*shape, device=cuda_backend) for shape in ((9, 4), (4, 4), (4,))]
     out = columns.linear(*leaves)
     assert out.grad_fn.name() == "BiasedBackward"

@@ -9,7 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric.nn import FastRGCNConv, RGCNConv
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.pairs import pairs_of
 from adaptive_gnn_pyg.layers import relational
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
@@ -136,7 +136,7 @@ def test_memory_follows_the_pairs():
     nodes, count, relations = 50_000, 20_000, 500
     graph = ag.Graph.from_edges(*torch.randint(nodes, (2, count)), nodes)
     types = (torch.rand(count) ** 4 * relations).long()
-    pairs = pairs_of(graph, cache.lookup(types).ids, relations)
+    pairs = pairs_of(graph, records.lookup(types).ids, relations)
     assert pairs.inward.num_dst < 3 * count
     assert len(pairs.tile_types) < 2 * relations
 
@@ -145,7 +145,7 @@ def test_memory_follows_the_pairs():
 def test_pairs_are_freed_with_the_graph_or_the_types(dropped):
     _, _, edges, types = setting(RGCNConv, "cpu")
     held = {"graph": ag.Graph.from_edges(*edges, NUM_NODES), "types": types.clone()}
-    alive = weakref.ref(pairs_of(held["graph"], cache.lookup(held["types"]).ids, TYPES).inward)
+    alive = weakref.ref(pairs_of(held["graph"], records.lookup(held["types"]).ids, TYPES).inward)
     assert alive() is not None
     del held[dropped]
     assert alive() is None

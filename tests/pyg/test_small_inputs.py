@@ -6,11 +6,12 @@ from functools import partial
 import pytest
 import torch
 from torch_geometric import nn, utils
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 import adaptive_gnn as ag
-from adaptive_gnn_pyg import shortcuts, sightings
-from tests.support.patched import NUM_NODES, assert_same, edge_index, outputs_and_gradients, randn
+from adaptive_gnn.backends import plain
+from adaptive_gnn.capture.eligibility import glance
+from adaptive_gnn.ir.reducers import PUBLIC
+from tests.support.patched import assert_same, edge_index, outputs_and_gradients, randn
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
@@ -20,30 +21,26 @@ def test_each_row_gets_its_own_bound(cuda_backend, dtype, transposed, count):
     edges = torch.zeros(2, count, dtype=dtype, device=cuda_backend)
     edges = edges.t().contiguous().t() if transposed else edges
     edges[0, -1], edges[1, count // 2] = 40, 6
-    assert [sightings.sight(row).bound(row) for row in edges] == [41, 7]
+    assert [glance(row).bound(row) for row in edges] == [41, 7]
     edges[1, 0] = -1
-    assert [sightings.sight(row).bound(row) for row in edges] == [41, math.inf]
+    assert [glance(row).bound(row) for row in edges] == [41, math.inf]
 
 
 def test_a_slice_of_something_larger_has_no_bound(cuda_backend):
     index = torch.zeros(2, 10, dtype=torch.long, device=cuda_backend)[1, :4]
-    assert sightings.sight(index).bound(index) == math.inf
+    assert glance(index).bound(index) == math.inf
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (2, 4)], ids=str)
-def test_shortcuts_give_the_stock_result(device, shape):
+def test_the_plain_scatter_gives_the_stock_result(device, shape):
     index = edge_index(device).t().contiguous()[:, 1]
     src = randn(len(index), *shape, device=device)
-    assert shortcuts.fits(src, index, 0, 30)
     pairs = [
-        (partial(shortcuts.softmax, src, index, 30), partial(utils.softmax, src, index, None, 30))
-    ]
-    pairs += [
         (
-            partial(shortcuts.scatter, src, index, 30, name),
-            partial(utils.scatter, src, index, 0, 30, name),
+            partial(plain.scatter, src, index, 30, reducer),
+            partial(utils.scatter, src, index, 0, 30, reducer.aliases[-1]),
         )
-        for name in ("sum", "mean", "max", "min")
+        for reducer in PUBLIC.values()
     ]
     for pair in pairs:
         torch.testing.assert_close(*(outputs_and_gradients(run, [src]) for run in pair))
@@ -55,9 +52,3 @@ def test_pooling_finds_its_size_and_refuses_a_negative_id():
     assert_same(lambda: nn.global_mean_pool(x, batch), x, strict=False, accelerated=False)
     with ag.patch(), pytest.raises(IndexError, match="-1"):
         nn.global_mean_pool(x, batch - 1)
-
-
-@pytest.mark.parametrize(("row", "flow"), [(1, "source_to_target"), (0, "target_to_source")])
-def test_the_shortcut_for_normalisation(device, row, flow):
-    edges, weights = gcn_norm(edge_index(device), None, NUM_NODES, flow=flow)
-    assert torch.equal(shortcuts.gcn_weights(edges, row, NUM_NODES, None), weights)

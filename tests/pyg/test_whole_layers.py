@@ -15,9 +15,13 @@ from torch_geometric.nn.conv import gcn_conv
 
 import adaptive_gnn as ag
 from adaptive_gnn.device.scope import Scope
-from adaptive_gnn.graph import cache
-from adaptive_gnn.ops.convolution import layout
-from adaptive_gnn_pyg.layers import ordering, simple
+from adaptive_gnn.graph import records
+from adaptive_gnn.ir.rewrites import may_reorder
+from adaptive_gnn.layers import gin as gin_layer
+from adaptive_gnn.layers import linear
+from adaptive_gnn.layers import sage as sage_layer
+from adaptive_gnn.ops.conventions import shares_ties
+from adaptive_gnn.planning import policy
 from tests.support.compiled import compile_anew, needs_custom_ops
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
 
@@ -128,11 +132,12 @@ def test_the_end_of_a_list_that_dropped_loops_leave_unused(cuda_backend, assert_
 
 @pytest.mark.parametrize("prescaled", [False, True])
 def test_a_graph_that_comes_back_is_sorted(cuda_backend, assert_whole, monkeypatch, prescaled):
-    monkeypatch.setattr(layout, "EDGES_WORTH_SORTING", 0)
-    monkeypatch.setattr(layout, "CALLS_THAT_SHOW_REUSE", 0)
+    monkeypatch.setattr(policy, "SORTED_LAYER_EDGES", 0)
+    monkeypatch.setattr(policy, "USES_THAT_SHOW_REUSE", 1)
+    monkeypatch.setattr(policy, "REPEATS_THAT_SHOW_REUSE", 1)
     if prescaled:
-        monkeypatch.setattr(layout, "PRESCALED_EDGES", 0)
-        monkeypatch.setattr(layout, "PRESCALED_DEGREE", 0)
+        monkeypatch.setattr(policy, "SCALED_EDGES", 0)
+        monkeypatch.setattr(policy, "DENSE_DEGREE", 0)
     layer, x, edges = setting("gcn", cuda_backend, torch.float32)
     assert_whole(lambda: layer(x, edges), layer, x)
     assert {schedule.endswith(" w0") for schedule in schedules()} == {True, False}
@@ -297,7 +302,7 @@ def test_the_nan_of_an_isolated_node_stays_out(device, gathers, make, learnt, in
 
 
 def test_the_nan_of_a_node_that_sends_nothing_reaches_only_the_roots_matrix(device, monkeypatch):
-    monkeypatch.setattr("adaptive_gnn_pyg.layers.simple.projects_first", lambda *_, **__: True)
+    monkeypatch.setattr(policy, "projects_first", lambda *_, **__: True)
     layer, edges = nn.SAGEConv(8, 2).to(device), edge_index(device)
     x, grad = torch.randn(NUM_NODES, 8).to(device), torch.ones(NUM_NODES, 2, device=device)
     x[5], edges, parameters = torch.nan, edges[:, edges[0] != 5], list(layer.parameters())
@@ -329,7 +334,8 @@ def test_a_difference_is_taken_before_tf32_rounds(gathers, monkeypatch):
     def rounded_linear(x, *parameters):
         return torch.nn.functional.linear(x.half().to(x.dtype), *parameters)
 
-    monkeypatch.setattr(simple, "linear", rounded_linear)
+    for module in (gin_layer, sage_layer, linear):
+        monkeypatch.setattr(module, "linear", rounded_linear)
     x, edges = 1000 + torch.rand(2, 8), torch.tensor([[0, 1, 0, 1], [1, 0, 0, 1]])
     gin, graph = nn.GINConv(Linear(8, 2), eps=-2.0, aggr="mean"), nn.GraphConv(8, 2)
     weight = torch.tensor([1.0, 1, -1, -1])
@@ -427,19 +433,18 @@ def test_bad_input_gets_its_usual_error(device, name):
     [(64, 16, True, True), (16, 64, True, False), (64, 16, False, True), (48, 32, False, False)],
 )
 def test_the_narrower_side_is_summed(inputs, outputs, learnt, projects):
-    graph = ag.Graph.from_edges(*edge_index())
     x, weight = randn(1, inputs).requires_grad_(learnt), randn(outputs, inputs)
     for in_stock in (False, True):
-        assert ordering.projects_first(graph, x, weight, in_stock) == projects
-        assert ordering.projects_first(graph, x.half(), weight.half(), in_stock) == in_stock
+        assert policy.projects_first(x, weight, (90, NUM_NODES), in_stock) == projects
+    assert may_reorder(x, weight) and not may_reorder(x.half(), weight.half())
 
 
 def test_a_replayed_step_does_not_count_the_host():
-    cora = SimpleNamespace(num_edges=10_556, num_dst=2708)
+    cora = (10_556, 2708)
     x = SimpleNamespace(is_cuda=True, dtype=torch.float64, requires_grad=False)
-    assert not ordering.projects_first(cora, x, randn(64, 1433), True)
+    assert not policy.projects_first(x, randn(64, 1433), cora, True)
     with Scope(is_capture=False).entered():
-        assert ordering.projects_first(cora, x, randn(64, 1433), True)
+        assert policy.projects_first(x, randn(64, 1433), cora, True)
 
 
 def test_structure_is_freed_with_the_edges(backend):
@@ -448,11 +453,11 @@ def test_structure_is_freed_with_the_edges(backend):
     try:
         with ag.patch(strict=True):
             layer(x, edges).sum().backward()
-            src, dst = cache.lookup_pair(edges)
-            (kept,) = dst.graph(src, NUM_NODES, NUM_NODES).derived.values()
-            alive = weakref.ref(kept)
+            src, dst = records.lookup_pair(edges)
+            kept = dst.graph(src, NUM_NODES, NUM_NODES).plans.values()
+            alive = [*map(weakref.ref, kept)]
             del src, dst, kept, edges
-            assert alive() is None
+            assert [plan() for plan in alive] == [None, None]
     finally:
         gc.enable()
 
@@ -461,7 +466,7 @@ def test_structure_is_freed_with_the_edges(backend):
 def test_layers_share_one_wait_for_a_new_graph():
     layers = [setting(name, "cuda")[0] for name in FAMILIES]
     _, x, edges = setting("gcn", "cuda")
-    assert simple.shares_ties(x.device)  # which waits once in a process
+    assert shares_ties(x.device)  # which waits once in a process
     with ag.patch(strict=True), pytest.warns(UserWarning) as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
@@ -480,6 +485,7 @@ def test_a_large_graph_with_hubs(assert_whole, monkeypatch, name, prepared):
     layer, x = setting(name, "cuda")[0], randn(20_000, 8, device="cuda")
     edges = (torch.rand(2, 400_000, device="cuda") ** 3 * len(x)).long()
     if prepared:
-        monkeypatch.setattr(layout, "CALLS_THAT_SHOW_REUSE", 0)
-        monkeypatch.setattr(layout, "PRESCALED_EDGES", 0)
+        monkeypatch.setattr(policy, "USES_THAT_SHOW_REUSE", 1)
+        monkeypatch.setattr(policy, "REPEATS_THAT_SHOW_REUSE", 1)
+        monkeypatch.setattr(policy, "SCALED_EDGES", 0)
     assert_whole(lambda: layer(x, edges), layer, x, tolerance=1e-9)

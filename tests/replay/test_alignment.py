@@ -3,6 +3,7 @@ import torch
 import torch_geometric.nn as gnn
 
 from adaptive_gnn.ops import alignment
+from adaptive_gnn.planning import policy
 from tests.replay.twins import assert_twins, repeat, sgd
 from tests.support.patched import NUM_NODES, edge_index
 
@@ -11,7 +12,7 @@ from tests.support.patched import NUM_NODES, edge_index
 def padded(monkeypatch):
     """The widths of what is padded, with TF32 on."""
     widths, pad = [], alignment.pad
-    monkeypatch.setattr(alignment, "SHORTEST_SIDE", 4)
+    monkeypatch.setattr(policy, "PADDED_SIDE", 4)
     monkeypatch.setattr(alignment, "pad", lambda x, by: widths.append(x.shape[1]) or pad(x, by))
     torch.backends.cuda.matmul.allow_tf32 = True
     yield widths

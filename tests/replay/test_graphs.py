@@ -12,8 +12,7 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric.data import Data
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
-from adaptive_gnn.ops.convolution.layout import Layout
+from adaptive_gnn.graph import records
 from tests.replay.twins import assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index, reasons
 
@@ -94,11 +93,11 @@ def test_a_small_graph_is_sorted_for_a_replay(kernels, eager_calls):
     ag.patch(strict=True)
     layer, data = LAYERS["gcn"]().to(kernels), new_data(kernels)
     infer = torch.no_grad()(lambda: layer(data.x, data.edge_index))
-    src, dst = cache.lookup_pair(data.edge_index)
-    derived = dst.graph(src, NUM_NODES, NUM_NODES).derived
+    src, dst = records.lookup_pair(data.edge_index)
+    plans = dst.graph(src, NUM_NODES, NUM_NODES).plans
 
     def are_sorted():
-        return [found.buckets is None for found in derived.values() if isinstance(found, Layout)]
+        return [not plan.is_provisional for plan in plans.values()]
 
     repeat(infer, times=eager_calls)
     assert are_sorted() == [False] * eager_calls
@@ -166,11 +165,8 @@ def test_edges_that_differ_on_every_call(kernels, name, source):
         for _ in range(CALLS):
             yield step(new_edges(kernels) if source == "argument" else data.edge_index)
 
-    if name == "sage":
-        assert_twins(scenario, patched=True)
-        assert "an index that changes between replays" in reasons()
-    else:
-        assert_twins(scenario, 0, "a host read", patched=True)
+    assert_twins(scenario, patched=True)
+    assert ag.report().accelerated and "changes between replays" not in reasons()
 
 
 @pytest.mark.parametrize("bad", [-1, NUM_NODES])
@@ -186,14 +182,14 @@ def test_a_bad_id_in_new_edges_raises_on_every_call(kernels, bad):
     assert counts()["replayed"]
 
 
-def test_new_edges_are_not_captured_where_our_kernels_are_needed(kernels):
+def test_new_edges_are_captured_in_strict_mode(kernels):
     def scenario(wrap):
         if wrap is ag.replay:
             ag.patch(strict=True)
         step = wrap(pyg_step("gcn", kernels))
         return [step(new_data(kernels)) for _ in range(CALLS)]
 
-    assert_twins(scenario, 0, "our kernels need an index that is new")
+    assert_twins(scenario)
 
 
 def test_edges_that_another_replayed_step_edits(kernels):
@@ -221,11 +217,11 @@ def test_structure_that_the_cache_drops_stays_alive(kernels):
     def scenario(wrap):
         step, data = wrap(pyg_step("gcn", kernels)), new_data(kernels)
         yield repeat(step, data, times=CALLS)
-        for record in list(cache._storages.values()):
+        for record in list(records._records.values()):
             for known in list(record.views.values()):
                 known.ids._per_row.clear()
                 known.derived.clear()
-        cache._storages.clear()
+        records._records.clear()
         gc.collect()
         litter = [torch.full((128,), -1, device=kernels) for _ in range(200)]
         yield repeat(step, data), litter[0]

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import devices
-from adaptive_gnn.ops.convolution.layout import Layout
+from adaptive_gnn.device import mode
 from tests.replay.stand_in import StandIn
 from tests.support.patched import NUM_NODES, edge_index
 
@@ -19,7 +18,8 @@ def captured(call, place):
     results = []
     if place == "cpu":
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(devices, "is_captured_by_user", lambda tensor: True)
+            patch.setattr(mode, "of", lambda tensor: mode.Mode.CAPTURED)
+            patch.setattr(mode, "is_capturing", lambda device=0: True)
             graph = StandIn().record(lambda: results.extend(call()), place)
     else:
         graph = torch.cuda.CUDAGraph()
@@ -103,21 +103,20 @@ def test_a_fixed_index_keeps_its_structure(kernels, name):
             captured(call, kernels)
 
 
-def test_it_outlasts_a_replay_that_sorts_the_same_graph(kernels, monkeypatch):
+def test_it_outlasts_a_replay_that_sorts_the_same_graph(kernels):
     dgl = pytest.importorskip("tests.support.patched_dgl").dgl
     ag.patch(strict=True)
     g = dgl.graph(tuple(edge_index(kernels)), num_nodes=NUM_NODES)
     layer, x = dgl.nn.RelGraphConv(4, 4, 3).to(kernels), torch.randn(NUM_NODES, 4).to(kernels)
     types = torch.randint(3, (g.num_edges(),)).to(kernels)
-    are_sorted, build = [], Layout.__init__
-    monkeypatch.setattr(Layout, "__init__", lambda *a: are_sorted.append(a[-1]) or build(*a))
     call = torch.no_grad()(lambda: [layer(g, x, types)])
     call()
     results, replay = captured(call, kernels)
     step = ag.replay(call)
     for _ in range(10):
         step()
-    assert are_sorted == [False, False, True, True] and ag.report().replayed
+    schedules = {row["schedule"][-3:] for row in ag.report().to_dict()["operators"]}
+    assert schedules > {" w0"} and ag.report().replayed  # buckets have no list of tasks
     gc.collect()
     x.mul_(2)
     replay()

@@ -8,12 +8,11 @@ from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 import adaptive_gnn as ag
 from adaptive_gnn.graph.ids import Ids
-from adaptive_gnn.ops.cuda_plans import observers
-from adaptive_gnn.planning import selector
+from adaptive_gnn.planning import policy, selector
+from adaptive_gnn.planning.gpu import observers
 from adaptive_gnn.planning.selector import choice, rule
 from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn.planning.selector.menu import menu_for
-from adaptive_gnn_pyg import bypass
 from tests.support import oracle
 from tests.support.planted import GPU
 
@@ -91,7 +90,7 @@ def test_a_graph_that_comes_back_is_profiled_once(cuda_backend, shipped, problem
     for _ in range(20):
         out = ag.scatter_reduce(torch.ones(300, 4, device=cuda_backend), index, "sum", 50)
     assert torch.equal(out[:, 0].long(), index.bincount(minlength=50))
-    assert [problem.kind for problem in problems] == ["once"] * 12 + ["reused"]
+    assert [problem.kind for problem in problems] == ["once", "reused"]
 
 
 def test_a_second_run_loads_no_model(cuda_backend, shipped, new_process, monkeypatch):
@@ -118,8 +117,8 @@ class OnGpu:
 
 
 def test_what_is_left_to_stock_is_the_selectors_choice():
-    assert not bypass.is_large(OnGpu(), 1000, 64_000)
+    assert not policy.is_large(OnGpu(), 1000, 64_000)
     for sizes in (BreakEven(new_edges=1000), BreakEven(new_work=64_000)):
         selector.for_device(0).break_even = sizes
-        assert bypass.is_large(OnGpu(), 1000, 64_000)
-        assert not bypass.is_large(OnGpu(), 999, 63_999)
+        assert policy.is_large(OnGpu(), 1000, 64_000)
+        assert not policy.is_large(OnGpu(), 999, 63_999)

@@ -7,8 +7,8 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import launcher
-from adaptive_gnn.ops import cuda_plans
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.planning import gpu
+from adaptive_gnn.planning.planner import execute
 from adaptive_gnn.planning.selector import rule
 from adaptive_gnn.planning.selector.menu import menu_for
 from adaptive_gnn.tools.tuning import corpus, kernels, stock, subjects
@@ -63,13 +63,13 @@ def test_a_wrong_result_gets_no_time(cuda_backend, monkeypatch):
     trial = Trial(case(cuda_backend), planted.Stopwatch(cuda_backend))
     schedule = rule.choose(trial.problem)
     assert trial.time(schedule, hopeless=1) == 1e-2
-    launch = cuda_plans._Launcher._launch
+    launch = gpu.DirectPlan._launch
 
     def lose_a_row(plan, out, *rest):
         launch(plan, out, *rest)
         out[out.abs().sum(1).argmax()] = 0
 
-    monkeypatch.setattr(cuda_plans._Launcher, "_launch", lose_a_row)
+    monkeypatch.setattr(gpu.DirectPlan, "_launch", lose_a_row)
     assert (trial.time(schedule, hopeless=1), trial.race([schedule], 3)) == (None, {})
     assert set(trial.wrong) == {schedule}
 
@@ -78,13 +78,13 @@ def test_a_wrong_result_gets_no_time(cuda_backend, monkeypatch):
 def test_a_new_graph_pays_for_sorting_in_every_run(cuda_backend, monkeypatch, history, sorts):
     subject = case(cuda_backend, history)
     orders, loaded, load = {}, [], runtime.load
-    plan = cuda_plans.DirectPlan.run
+    plan = gpu.DirectPlan.run
 
     def run(self, *arguments):
         orders[id(self._arrays[3])] = self._arrays[3]
         return plan(self, *arguments)
 
-    monkeypatch.setattr(cuda_plans.DirectPlan, "run", run)
+    monkeypatch.setattr(gpu.DirectPlan, "run", run)
     monkeypatch.setattr(runtime, "load", lambda s, device: loaded.append(s) or load(s, device))
     launcher.load.cache_clear()
     stopwatch = planted.Stopwatch(cuda_backend)

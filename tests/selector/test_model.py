@@ -9,6 +9,7 @@ import torch
 
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ir.operator import Operand, describe
+from adaptive_gnn.ir.reducers import MIN
 from adaptive_gnn.planning.selector import features, locations, records, rule
 from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn.planning.selector.menu import menu_for, menus
@@ -50,7 +51,7 @@ def test_it_weighs_sorting_against_the_sort_free_form(model):
 def test_it_serves_an_expression_that_it_has_not_seen(model):
     expr = ("div", ("exp", ("mul", load(0), load(1))), ("add", load(2), ("const", 0)))
     operands = tuple(Operand(side, (24,), torch.float32) for side in "uev")
-    op = describe(expr, operands, (24,), "v", "min", (24,), torch.float32)
+    op = describe(expr, operands, (24,), "v", MIN, (24,), torch.float32)
     problems = [planted.problem(degree=degree, op=op) for degree in (2, 200)]
     assert [model.best(problem, GPU).split for problem in problems] == [1, 2]
 

@@ -8,7 +8,7 @@ import torch
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 EDITS = {
@@ -87,9 +87,9 @@ def test_overlapping_windows_do_not_pile_up_but_disjoint_slices_stay():
     index, values = torch.arange(1000) % 7, torch.ones(1000)
     for end in range(900, 1000):
         ag.scatter_reduce(values[:end], index[:end], "sum")
-    assert sum(len(storage.views) for storage in cache._storages.values()) == 2
-    first = [cache.lookup(part) for part in index.split(20)]
-    assert [cache.lookup(part) for part in index.split(20)] == first
+    assert sum(len(storage.views) for storage in records._records.values()) == 2
+    first = [records.lookup(part) for part in index.split(20)]
+    assert [records.lookup(part) for part in index.split(20)] == first
 
 
 def test_loops_that_left_for_another_process_are_not_given_again():
@@ -103,14 +103,14 @@ def test_loops_that_left_for_another_process_are_not_given_again():
 def test_a_known_pair_of_rows_is_still_watched(cuda_backend, transposed):
     edges = edge_index(cuda_backend)
     edges = edges.t().contiguous().t() if transposed else edges
-    first = cache.lookup_pair(edges)
-    assert cache.lookup_pair(edges) == first
-    assert [known.ids.count for known in cache.lookup_pair(edges[:, :9])] == [9, 9]
+    first = records.lookup_pair(edges)
+    assert records.lookup_pair(edges) == first
+    assert [known.ids.count for known in records.lookup_pair(edges[:, :9])] == [9, 9]
     edges[1].fill_(3)
     for _ in range(2):
-        assert [known.ids.values.tolist() for known in cache.lookup_pair(edges)] == edges.tolist()
+        assert [known.ids.values.tolist() for known in records.lookup_pair(edges)] == edges.tolist()
     edges.data[1, 0] = 4
-    assert cache.lookup_pair(edges)[1].ids.values[0] == 4
+    assert records.lookup_pair(edges)[1].ids.values[0] == 4
 
 
 def test_a_stream_of_batches_that_reuse_one_address(device):
@@ -131,7 +131,7 @@ def test_structure_dies_with_its_tensor_without_the_collector(device, kind):
         gc.disable()
         try:
             layer(x, edges).sum().backward()
-            held = [weakref.ref(v.ids) for s in cache._storages.values() for v in s.views.values()]
+            held = [weakref.ref(v.ids) for s in records._records.values() for v in s.views.values()]
             del edges
             assert held
             assert [ids() for ids in held] == [None] * len(held)

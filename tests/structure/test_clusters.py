@@ -3,6 +3,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.graph import clusters, profile
+from adaptive_gnn.planning import policy
 from cupy_kernels.schedule import Schedule
 
 NODES, COMMUNITY, DEGREE = 2048, 32, 12
@@ -10,8 +11,8 @@ NODES, COMMUNITY, DEGREE = 2048, 32, 12
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    monkeypatch.setattr(clusters, "FEWEST_EDGES", 1)
-    monkeypatch.setattr(clusters, "FEWEST_NODES", 1)
+    monkeypatch.setattr(policy, "PREPARED_AT_ONCE", 1)
+    monkeypatch.setattr(policy, "CLUSTERED_NODES", 1)
     monkeypatch.setattr(profile, "_FAR", 1024)
 
 
@@ -27,6 +28,7 @@ def communities(device, shuffled):
 @pytest.mark.parametrize("side", "uv")
 def test_shuffled_communities_are_visited_together(cuda_backend, side):
     graph = ag.Graph.from_edges(*communities(cuda_backend, shuffled=True), NODES)
+    graph.cluster(side)
     visits = graph.visits(side)
     assert visits.sort().values.tolist() == list(range(NODES))
     offsets, neighbours = graph.ids(side).offsets(NODES), graph.sorted_neighbours(side)
@@ -36,8 +38,8 @@ def test_shuffled_communities_are_visited_together(cuda_backend, side):
 
 def test_ids_are_left_alone_if_they_are_local_or_there_are_no_communities(cuda_backend):
     src, dst = communities(cuda_backend, shuffled=False)
-    assert ag.Graph.from_edges(src, dst, NODES).visits("v") is None
-    assert ag.Graph.from_edges(torch.randint_like(src, NODES), dst, NODES).visits("v") is None
+    for sources in (src, torch.randint_like(src, NODES)):
+        assert clusters.order_by_cluster(ag.Graph.from_edges(sources, dst, NODES), "v") is None
 
 
 @pytest.mark.parametrize("reduce", ["sum", "max"])
@@ -53,7 +55,7 @@ def test_the_order_changes_no_bit(cuda_backend, monkeypatch, reduce, cut):
         return graph.visits("v"), out, *torch.autograd.grad(out.square().sum(), x)
 
     visits, *reordered = run()
-    monkeypatch.setattr(clusters, "FEWEST_EDGES", 2**24)
+    monkeypatch.setattr(policy, "PREPARED_AT_ONCE", 2**24)
     no_visits, *plain = run()
     assert visits is not None
     assert no_visits is None

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 
 
 def profile(src, dst, nodes, side="v"):
@@ -16,7 +16,7 @@ def test_a_star(device):
 
 
 def test_one_edge_without_sources(device):
-    graph = cache.lookup(torch.tensor([1], device=device)).graph(None, 0, 2)
+    graph = records.lookup(torch.tensor([1], device=device)).graph(None, 0, 2)
     assert graph.profile("v") == pytest.approx((1, 1, 0.5, 0, 0, 0.875))
 
 

@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.content import Reading
 from tests.support.patched import NUM_NODES, edge_index, randn
 
@@ -210,10 +210,10 @@ def test_any_one_change_alters_the_digest_of_its_row(cuda_backend, dtype, count)
 def test_an_edit_anywhere_in_a_long_index_is_seen():
     index = torch.randint(1000, (2**23 + 77,), device="cuda")
     for position in (0, 2**19 + 1, 2**23 - 1, 2**23 + 76):
-        known = cache.lookup(index)
-        assert cache.lookup(index) is known
+        known = records.lookup(index)
+        assert records.lookup(index) is known
         index.data[position] += 1
-        assert cache.lookup(index).ids.values.long().equal(index)
+        assert records.lookup(index).ids.values.long().equal(index)
 
 
 @pytest.mark.parametrize("name", ["add_self_loops", "remove_self_loops"])
@@ -225,5 +225,5 @@ def test_derived_edges_belong_to_their_caller(backend, name):
         derived = derive()
         assert derived.equal(expected) and derived._base is None
         derived.detach_().data.zero_()
-        assert cache.lookup_pair(derived)[0].ids.highest == 0
-    assert cache.lookup_pair(derive()) == cache.lookup_pair(derive())
+        assert records.lookup_pair(derived)[0].ids.highest == 0
+    assert records.lookup_pair(derive()) == records.lookup_pair(derive())

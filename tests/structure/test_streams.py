@@ -13,7 +13,7 @@ from torch_geometric import nn
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import launcher, streams
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.frozen import arrays_in
 from tests.support.patched import NUM_NODES, edge_index, randn
 
@@ -80,7 +80,7 @@ def test_every_cached_array_is_published(cuda_backend, request):
     storages = request.getfixturevalue("published")
     for layer, more in calls:
         layer.to(cuda_backend).double()(x, edges, *more).sum().backward()
-    cached = arrays_in([*cache.lookup_pair(edges), cache.lookup(types)])
+    cached = arrays_in([*records.lookup_pair(edges), records.lookup(types)])
     assert len(cached) > 20
     assert [storage.nbytes() for storage in cached if storage not in storages] == []
 

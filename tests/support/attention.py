@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 import adaptive_gnn as ag
+from adaptive_gnn.ir import attention as forms
 from adaptive_gnn.ops import attention
-from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.attention import rule
+from adaptive_gnn.planning import attention_rule
 from tests.support import oracle
 
 SLOPE = 0.2
@@ -17,8 +17,12 @@ ON_GPU_ONLY = pytest.mark.parametrize(
 
 
 def force(monkeypatch, **fields):
-    choose = rule.choose
-    monkeypatch.setattr(rule, "choose", lambda *args: choose(*args)._replace(**fields))
+    choose = attention_rule.choose
+    monkeypatch.setattr(attention_rule, "choose", lambda *args: choose(*args)._replace(**fields))
+
+
+def shaped(form, tensors, dtype, **options):
+    return forms.shaped(form, forms.traits_of(tensors), dtype, **options)
 
 
 def leaky(x):
@@ -26,6 +30,7 @@ def leaky(x):
 
 
 ODD = forms.Form(
+    "odd",
     ("mul", ("sigmoid", ("mul", ("load", 0), ("load", 1))), ("add", ("load", 2), ("load", 3))),
     ("mul", ("sub", ("load", 0), ("load", 2)), ("load", 4)),
     "uvgeu",
@@ -66,7 +71,7 @@ class Case:
         self.keep = torch.rand(len(self.src), heads) >= self.dropout if self.dropout else None
 
     def ours(self, *tensors):
-        op = self.form.of(tensors, tensors[0].dtype, **self.options)
+        op = shaped(self.form, tensors, tensors[0].dtype, **self.options)
         keep = None if self.keep is None else self.keep.to(self.device)
         return attention.attend(op, self.graph, attention.separate(tensors), (SLOPE,), keep)
 

@@ -8,6 +8,7 @@ from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.ops import attention, columns, winners
 from adaptive_gnn.ops.convolution import convolve
+from adaptive_gnn.planning import policy
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.groups import GroupSampler
@@ -68,7 +69,7 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
-    columns.LEAST_WORK = 1
+    policy.TALL_SUM_WORK = 1
     with torch.no_grad():
         columns.column_sums(torch.randn(700, 36, device="cuda"))
     clusters._labels(square.dst.offsets(23), square.sorted_neighbours("v"))

@@ -8,7 +8,6 @@ A kernel is made for one shape or for any. Both do the same arithmetic in the sa
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from adaptive_gnn.device.host.emitter import F64, I32, I64, TYPES, Value, begin_kernel, splat
+from adaptive_gnn.ir.reducers import BY_NAME
 from cupy_kernels.computation import ITEM_BYTES, Computation
 
 _ARRAYS = ("out", "ties", "offsets", "rows", "cols", "edge_ids")
@@ -262,8 +262,8 @@ class _Builder:
     def _reduce_tile(self, row: Value, begin: Value, end: Value, tile: _Tile) -> None:
         emit, computation = self.emit, self.computation
         reals, integers = (ir.VectorType(kind, tile.size) for kind in (self.real, self.index))
-        start = {"max": -math.inf, "min": math.inf}.get(computation.reduce, 0.0)
-        total = emit.variable(splat(reals, start))
+        reducer = BY_NAME[computation.reduce]
+        total = emit.variable(splat(reals, reducer.identity))
         tie = emit.variable(splat(integers, -1 if computation.ties == "first" else 0))
         arrays = {"col": "cols"} if computation.reads("col") else {}
         if self.variant.permuted:
@@ -273,16 +273,17 @@ class _Builder:
             ids = {"row": row, "edge": position}
             ids |= {at: self._id(array, position) for at, array in arrays.items()}
             message = self._message(ids, tile)
-            if computation.reduce in ("sum", "mean"):
-                emit.store(emit.fadd(emit.load(total), message), total)
-            else:
+            if reducer.is_extreme:
                 self._keep_extreme(total, tie, message, ids["edge"])
+            else:
+                emit.store(getattr(emit, f"f{reducer.combine}")(emit.load(total), message), total)
 
         result, degree = emit.load(total), emit.sub(end, begin)
-        if computation.reduce == "mean":
+        if reducer.is_average:
             result = emit.fdiv(result, emit.repeat(emit.sitofp(degree, self.real), tile.size))
         zeros = splat(reals, 0.0)
-        result = emit.select(emit.icmp_signed("==", degree, I64(0)), zeros, result)
+        is_empty = emit.icmp_signed("==", degree, I64(0))
+        result = emit.select(is_empty, splat(reals, reducer.empty), result)
         target = self._locate("full", row, tile)[0]
         self._store(target, result)
         if computation.ties != "none":

@@ -17,12 +17,12 @@ from adaptive_gnn import reporting
 from adaptive_gnn.backends.cpu import stepwise
 from adaptive_gnn.backends.cpu.compile_budget import slot_of
 from adaptive_gnn.backends.cpu.kernels import Variant
-from adaptive_gnn.backends.plan import Result
+from adaptive_gnn.backends.plan import Plan, Result
 from adaptive_gnn.device.host.compiler import Kernel
 from adaptive_gnn.device.host.memory import empty
 from adaptive_gnn.device.host.pool import run_ranges
 from adaptive_gnn.device.launcher import address_of, readable
-from adaptive_gnn.ir.lowering import Lowered
+from adaptive_gnn.ir.lowering import Lowered, lowered
 from adaptive_gnn.ir.operator import Operator, accumulator, dtype_name
 from cupy_kernels.computation import Computation, Input
 
@@ -45,17 +45,15 @@ def _widened(computation: Computation) -> Computation:
     )
 
 
-class CpuPlan:
+class CpuPlan(Plan):
     """Runs the kernel for the operator's shape; until that repays compiling, the one for any shape;
     and until that does, builds the messages stepwise, except in strict mode.
 
     Results depend neither on the way nor, as a row belongs to one thread, on the number of threads.
     """
 
-    lasting = True
-
-    def __init__(self, op: Operator, lowered: Lowered, graph: Graph) -> None:
-        computation, heads, depth = lowered
+    def __init__(self, op: Operator, graph: Graph) -> None:
+        computation, heads, depth = lowered(op)
         side = "v" if computation.per_edge else op.target
         ids, count = graph.ids(side), graph.num_edges
         parts = min(count * max(heads * depth, 16) // _WORK_PER_RANGE, 4 * torch.get_num_threads())
@@ -109,8 +107,8 @@ class CpuPlan:
         variant = self._slot.variant
         computation = variant.computation
         ends = {"row": self._rows.values} | ({} if self._cols is None else {"col": self._cols})
-        lowered = Lowered(computation, variant.heads, variant.depth)
-        messages = stepwise.messages(lowered, ends, inputs, constants)
+        grid = Lowered(computation, variant.heads, variant.depth)
+        messages = stepwise.messages(grid, ends, inputs, constants)
         copy = computation._replace(
             expr=("load", 0), inputs=(Input("edge", "full", computation.real),), num_constants=0
         )

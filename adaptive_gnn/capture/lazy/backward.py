@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.capture.lazy.message import COPY, Message, Term, graph_between
+from adaptive_gnn.capture.lazy.message import Message, Term, graph_between
+from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.ops import autograd
 
 Gradients = tuple[Tensor | None, ...]

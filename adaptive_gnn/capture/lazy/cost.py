@@ -9,12 +9,9 @@ from functools import lru_cache
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy.message import Message
+from adaptive_gnn.planning import policy
 from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import TRANSCENDENTAL, steps
-
-_MOST_CALLS, _MOST_CALLS_IF_WIDE, _WIDE = 3, 6, 32
-"""Of transcendental functions. The vectors of a wide row hide one another's latency."""
-_MOST_REPEATED_CALLS = 4
 
 
 @lru_cache(maxsize=1024)
@@ -30,13 +27,8 @@ def _gradients(message: Message) -> int:
 
 
 def is_too_long(message: Message) -> bool:
-    calls = _calls(message.expr)
-    return (
-        calls > _MOST_CALLS
-        and (calls > _MOST_CALLS_IF_WIDE or message.width < _WIDE)
-        and _gradients(message) > 1
-    )
+    return policy.is_too_long(_calls(message.expr), message.width, _gradients(message))
 
 
 def is_costly_to_repeat(message: Message) -> bool:
-    return _calls(message.expr) * _gradients(message) > _MOST_REPEATED_CALLS
+    return policy.is_costly_to_repeat(_calls(message.expr), _gradients(message))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.graph.cache import Known
+from adaptive_gnn.graph.records import Known
 from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
+from adaptive_gnn.ir.operator import COPY, Operand, Operator, Shape, Softmax, describe
+from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
 from adaptive_gnn.ops import autograd, softmax_sum
 from adaptive_gnn.ops.softmax import softmax, stages
 from adaptive_gnn.reporting import Unsupported
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 End = tuple[Known, int]
 """One end of the edges: its ids, and the number of nodes that they choose from."""
 
-COPY = load(0)
 _PRODUCTS = (("mul", load(0), load(1)), ("mul", load(1), load(0)))
 Step = tuple[Callable[..., "Message | None"], tuple[tuple["Message", tuple[int, ...]], ...]]
 """A function of messages, and those, each with the places of its terms among the result's."""
@@ -48,6 +48,11 @@ def term(tensor: Tensor, source: End | str, is_copied: bool) -> Term:
     if tensor.requires_grad and not torch.is_grad_enabled():
         tensor = tensor.detach()
     return Term(tensor, source, None if tensor.is_inference() else tensor._version)
+
+
+@lru_cache(maxsize=1024)
+def _weighted(scores: Operator, values: Expr) -> Operator:
+    return scores.but(expr=values, softmax=Softmax(scores.expr))
 
 
 def graph_between(src: End | None, dst: End) -> Graph:
@@ -124,7 +129,7 @@ class Message(NamedTuple):
     def operator(
         self,
         dst: End,
-        reduce: str = "none",
+        reduce: Reducer = NONE,
         ties: str = "none",
         out_shape: Shape | None = None,
         dtype: torch.dtype | None = None,
@@ -139,7 +144,7 @@ class Message(NamedTuple):
                 for tensor, source, _ in self.terms
             ]
         )
-        target, shape = "e" if reduce == "none" else "v", self.features
+        target, shape = "e" if reduce is NONE else "v", self.features
         out_shape = shape if out_shape is None else out_shape
         return describe(
             self.expr, operands, shape, target, reduce, out_shape, dtype or self.dtype, ties
@@ -186,7 +191,7 @@ class Message(NamedTuple):
 
     def _apply(self, op: Operator, dst: End, tensors: list[Tensor]) -> Tensor:
         graph = self.graph(dst)
-        if (self.expr is not COPY or op.is_extreme) and autograd.wants_gradient(tensors):
+        if (self.expr is not COPY or not op.reduce.is_linear) and autograd.wants_gradient(tensors):
             tensors = self.safe_until_backward(op.gradients(graph.index_dtype)).tensors()
         return autograd.apply(op, graph, tensors, self.constants)
 
@@ -202,22 +207,21 @@ class Message(NamedTuple):
         op = self.operator(dst, out_shape=(*self.features[:-1], 1), dtype=dtype)
         return self._apply(op, dst, self.tensors())
 
-    def aggregate(self, dst: End, reduce: str, ties: str) -> Tensor:
-        is_linear = reduce in ("sum", "mean")
+    def aggregate(self, dst: End, reduce: Reducer, ties: str = "none") -> Tensor:
         if self.origin is not None:
             again = partial(Message.aggregate, dst=dst, reduce=reduce, ties=ties)
-            return self.origin.fuse(again, self, is_linear=is_linear)
+            return self.origin.fuse(again, self, is_linear=reduce.is_linear)
         tensors = self.tensors()
-        if is_linear or not autograd.wants_gradient(tensors):
+        if not reduce.is_extreme or not autograd.wants_gradient(tensors):
             ties = "none"
         return self.presented(self._apply(self.operator(dst, reduce, ties), dst, tensors))
 
     def softmax_sum(self, values: Expr, dst: End, dtype: torch.dtype) -> Tensor:
         """Sums an expression over the same terms, weighted by the softmax of this message."""
-        op, tensors = self.operator(dst, dtype=dtype), self.tensors()
+        op, tensors = _weighted(self.operator(dst, SUM, dtype=dtype), values), self.tensors()
         if autograd.wants_gradient(tensors):
-            tensors = self.safe_until_backward(softmax_sum.stages(op, values).gradients).tensors()
-        out = softmax_sum.softmax_sum(op, values, self.graph(dst), tensors, self.constants)
+            tensors = self.safe_until_backward(softmax_sum.stages(op).gradients).tensors()
+        out = softmax_sum.softmax_sum(op, self.graph(dst), tensors, self.constants)
         return self.presented(out)
 
     def softmax(self, dst: End, dtype: torch.dtype, masked_rows_are_zero: bool) -> Tensor:

@@ -1,17 +1,7 @@
 """Scores, their softmax over each destination's edges and the weighted sum, as one operator."""
 
-from adaptive_gnn.ops.attention.description import Attention, describe_attention
 from adaptive_gnn.ops.attention.dropout import draw_keep
 from adaptive_gnn.ops.attention.projection import project
-from adaptive_gnn.ops.attention.running import attend, backward, forward, separate
+from adaptive_gnn.ops.attention.running import Operands, attend, backward, forward, separate
 
-__all__ = [
-    "Attention",
-    "attend",
-    "backward",
-    "describe_attention",
-    "draw_keep",
-    "forward",
-    "project",
-    "separate",
-]
+__all__ = ["Operands", "attend", "backward", "draw_keep", "forward", "project", "separate"]

@@ -7,14 +7,15 @@ the input, and nothing is added up afterwards.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn.device.launcher import readable
-from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.ops.attention.description import Attention, traits_of
+from adaptive_gnn.ir.attention import traits_of
+from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ops.attention.passes import (
     NOTHING,
     Call,
@@ -33,10 +34,11 @@ from adaptive_gnn.ops.attention.running import (
 )
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
 from adaptive_gnn.ops.columns import linear
+from adaptive_gnn.planning import attention_rule
 
 
-def _parts(op: Attention, matrix: Tensor) -> range:
-    return starts_of(matrix, op.packing[1], op.heads * op.depth)
+def _parts(op: Operator, matrix: Tensor) -> range:
+    return starts_of(matrix, op.packing[1], prod(op.shape))
 
 
 def _forward(
@@ -61,7 +63,7 @@ class AttendPacked(torch.autograd.Function):
         op, (count, parts) = call.op, call.op.packing
         wanted = (True,) * count + ctx.needs_input_grad[3:]
         if needs_general_route(grad):
-            columns = matrix.view(-1, parts, op.heads, op.depth).unbind(1)
+            columns = matrix.view(-1, parts, *op.shape).unbind(1)
             results = general_backward(call, [*columns[:count], *others], grad, wanted)
             added = [grad.reshape(columns[0].shape)] * (parts - count)
             joined = torch.cat([*results[:count], *added], 1)
@@ -85,7 +87,7 @@ def side_by_side(
         and {weight.shape[0] for weight in weights} == {shape[0] * shape[1]}
         and len({tensor.dtype for tensor in weights + biases}) == 1
     )
-    if not (is_alike and rule.has_kernels(*shape)):
+    if not (is_alike and attention_rule.has_kernels(*shape)):
         return None
     return linear(x, torch.cat(weights), torch.cat(biases) if biases else None)
 

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.device import devices
 from adaptive_gnn.device.launcher import addresses_of, readable
-from adaptive_gnn.ops.attention import rule
-from adaptive_gnn.ops.attention.description import Attention
-from adaptive_gnn.ops.attention.lowering import can_use_tangents
-from adaptive_gnn.ops.attention.plans import plan
-from adaptive_gnn.ops.autograd import Constants
+from adaptive_gnn.ir.attention import softmax_of
+from adaptive_gnn.ir.operator import Operator
+from adaptive_gnn.ir.passes import can_use_tangents
 from adaptive_gnn.ops.columns import column_sums
+from adaptive_gnn.planning import attention_rule
+from adaptive_gnn.planning.planner import plan_pass
 
 if TYPE_CHECKING:
     from adaptive_gnn.graph import Graph
 
 
 class Call(NamedTuple):
-    op: Attention
+    op: Operator
     graph: Graph
     constants: Constants
     keep: Tensor | None
@@ -42,25 +44,28 @@ class Saved(NamedTuple):
 NOTHING = Saved(None, None, None)
 
 
-def is_fused(op: Attention, graph: Graph) -> bool:
+def is_fused(op: Operator, graph: Graph) -> bool:
     return (
         graph.device.type == devices.KERNEL_DEVICE
         and graph.num_edges > 0
-        and rule.has_kernels(op.heads, op.depth)
+        and graph.dst.has_kernels
+        and attention_rule.has_kernels(*op.shape)
     )
 
 
-def readable_mask(op: Attention, keep: Tensor | None) -> Tensor | None:
-    if (keep is None) != (op.dropout == 0):
+def readable_mask(op: Operator, keep: Tensor | None) -> Tensor | None:
+    if (keep is None) != (softmax_of(op).dropout == 0):
         raise ValueError("attention needs a mask if it has dropout, and only then")
     return None if keep is None else readable(keep, 1)
 
 
 def room_to_save(call: Call, wanted: tuple[bool, ...]) -> Saved:
     op, graph = call.op, call.graph
-    out = torch.empty((graph.num_dst, op.heads, op.depth), dtype=op.real, device=graph.device)
-    tilts = can_use_tangents(op, wanted) and rule.prefers_tangents(graph.num_dst, graph.num_edges)
-    statistics = out.new_empty((graph.num_dst, op.heads, 2))
+    out = torch.empty((graph.num_dst, *op.shape), dtype=op.real, device=graph.device)
+    tilts = can_use_tangents(op, wanted) and attention_rule.prefers_tangents(
+        graph.num_dst, graph.num_edges
+    )
+    statistics = out.new_empty((graph.num_dst, op.shape[0], 2))
     return Saved(out, statistics, torch.empty_like(out) if tilts else None)
 
 
@@ -73,8 +78,8 @@ def launch_forward(
 ) -> Tensor:
     """``leading`` has the addresses of the operands before ``tensors``, then of a packed addend."""
     op, graph, constants, keep, flat = call
-    width, count = op.heads * op.depth, len(op.operands)
-    shape = (graph.num_dst, width) if flat else (graph.num_dst, op.heads, op.depth)
+    width, count = prod(op.shape), len(op.operands)
+    shape = (graph.num_dst, width) if flat else (graph.num_dst, *op.shape)
     result = torch.empty(shape, dtype=op.dtype, device=graph.device)
     inputs = [readable(tensor) for tensor in tensors]
     if addend is None:
@@ -85,13 +90,13 @@ def launch_forward(
     out, statistics, tangents = saved
     words += addresses_of([out, tangents, statistics, keep])
     words += [*[0] * (2 + count), *leading[: count - len(inputs)], *addresses_of(inputs)]
-    plan(op, "forward", (), tangents is not None, graph).launch(words, constants)
+    plan_pass(op, "forward", (), tangents is not None, graph).launch(words, constants)
     return result
 
 
-def _packed_addend(op: Attention, addresses: Sequence[int]) -> tuple[int, int]:
+def _packed_addend(op: Operator, addresses: Sequence[int]) -> tuple[int, int]:
     operands, parts = op.packing
-    return (addresses[-1], parts * op.heads * op.depth) if parts > operands else (0, 0)
+    return (addresses[-1], parts * prod(op.shape)) if parts > operands else (0, 0)
 
 
 def launch_backward(
@@ -108,7 +113,7 @@ def launch_backward(
     first = len(op.operands) - len(tensors)
     out, statistics, tangents = [None if t is None else readable(t) for t in saved]
     assert statistics is not None
-    by_destination = plan(op, "destination", wanted, tangents is not None, graph)
+    by_destination = plan_pass(op, "destination", wanted, tangents is not None, graph)
     inputs, grad = [readable(tensor) for tensor in tensors], readable(grad)
     results: list[Tensor | None] = [None] * len(inputs)
     digests, shared = None, []
@@ -116,19 +121,20 @@ def launch_backward(
         if not wanted[first + i]:
             continue
         if side == "u" and digests is None:
-            digests = statistics.new_empty((graph.num_dst, op.heads, 4))
+            digests = statistics.new_empty((graph.num_dst, op.shape[0], 4))
         if side == "g":
             rows = by_destination.geometry.warps_per_tile
             results[i] = sums = statistics.new_empty((rows, shape[0] * shape[1]))
             shared.append((i, sums))
         elif i >= 0:
-            results[i] = torch.empty_like(inputs[i])
+            is_skipped = side == "e" and graph.dropped is not None
+            results[i] = (torch.zeros_like if is_skipped else torch.empty_like)(inputs[i])
     words = [0, *_packed_addend(op, targets)]
     words += addresses_of([out, tangents, statistics, keep, grad, digests])
     words += [*targets[:first], *addresses_of(results), *leading[:first], *addresses_of(inputs)]
     by_destination.launch(words, constants)
     if digests is not None:
-        plan(op, "source", wanted, False, graph).launch(words, constants)
+        plan_pass(op, "source", wanted, False, graph).launch(words, constants)
     for i, sums in shared:
         results[i] = column_sums(sums).view(inputs[i].shape).to(inputs[i].dtype)
     return results

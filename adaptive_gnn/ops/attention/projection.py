@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.device import devices, launcher, mode
 from adaptive_gnn.device.launcher import address_of, addresses_of, readable
 from adaptive_gnn.ir.operator import FLOATS, accumulator
-from adaptive_gnn.ops.attention import rule
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
+from adaptive_gnn.planning import attention_rule
 from cupy_kernels.attention import Layout, projection_source
 from cupy_kernels.schedule import BLOCK_THREADS
 
@@ -24,7 +24,7 @@ _SUMMING_BLOCKS = 2**11
 
 @lru_cache(maxsize=256)
 def _layout(shape: tuple[int, int], itemsize: int, backward: bool) -> Layout:
-    layout = rule.cover(*shape, itemsize)
+    layout = attention_rule.cover(*shape, itemsize)
     unroll = max(16 // (layout.packs * max(layout.vector, 4)), 1)
     return layout._replace(unroll=unroll, group=unroll * (4 if backward else 1))
 
@@ -110,7 +110,7 @@ def fits(x: Tensor, shape: tuple[int, ...], vectors: Sequence[Tensor]) -> bool:
         x.device.type == devices.KERNEL_DEVICE
         and type(x) is Tensor
         and x.numel() > 0
-        and rule.has_kernels(*shape)
+        and attention_rule.has_kernels(*shape)
         and x.dtype in FLOATS
         and traits[1] in (x.dtype, accumulator(x.dtype))
     )
@@ -122,7 +122,7 @@ def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     ``x`` is ``[rows, heads, depth]``, and a vector ``[1, heads, depth]``. Using the returned
     ``x`` from here on spares autograd a pass to add up its gradients.
     """
-    if not fits(x, x.shape[1:], vectors):
+    if mode.is_compiling() or not fits(x, x.shape[1:], vectors):
         return x, *plain_products(x, vectors)
     if wants_gradient((x, *vectors)):
         out: Sequence[Tensor] = _apply(x, *vectors)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ir.operator import PLAIN_TYPES
+from adaptive_gnn.backends.plan import Constants
+from adaptive_gnn.ir.attention import Traits, traits_of
+from adaptive_gnn.ir.operator import PLAIN_TYPES, Operator
 from adaptive_gnn.ops.attention import unfused
-from adaptive_gnn.ops.attention.description import Attention, Traits, traits_of
 from adaptive_gnn.ops.attention.passes import (
     Call,
     Saved,
@@ -21,7 +23,6 @@ from adaptive_gnn.ops.attention.passes import (
     room_to_save,
 )
 from adaptive_gnn.ops.autograd import (
-    Constants,
     direct_apply,
     needs_general_route,
     no_gradients,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 
 def forward(
-    op: Attention,
+    op: Operator,
     graph: Graph,
     tensors: Sequence[Tensor],
     constants: Constants = (),
@@ -43,16 +44,20 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     """The result, and ``[num_dst, heads, 2]`` of ``op.real`` for :func:`backward`."""
     keep = readable_mask(op, keep)
-    statistics = torch.empty((graph.num_dst, op.heads, 2), dtype=op.real, device=graph.device)
+    statistics = torch.empty((graph.num_dst, op.shape[0], 2), dtype=op.real, device=graph.device)
     if not is_fused(op, graph):
         with torch.no_grad():
-            return unfused.forward(op, graph, tensors, constants, keep), statistics.zero_()
+            out = unfused.forward(op, graph, tensors, constants, keep)
+            if graph.dst.has_kernels:
+                return out, statistics.zero_()
+            # The kernels may run a backward pass that is not captured.
+            return out, unfused.statistics(op, graph, tensors, constants)
     call = Call(op, graph, constants, keep, False)
     return launch_forward(call, tensors, None, Saved(None, statistics, None)), statistics
 
 
 def backward(
-    op: Attention,
+    op: Operator,
     graph: Graph,
     tensors: Sequence[Tensor],
     constants: Constants,
@@ -68,7 +73,7 @@ def backward(
     ``out``, which had better not be rounded to 16 bits.
     """
     keep, wanted = readable_mask(op, keep), tuple(wanted)
-    if not is_fused(op, graph):
+    if not (is_fused(op, graph) and torch._C._has_storage(grad)):
         with torch.no_grad():
             return unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
     saved = Saved(out if out.dtype is op.real else out.to(op.real), statistics, None)
@@ -105,7 +110,7 @@ def general_backward(
     call: Call, tensors: Sequence[Tensor], grad: Tensor, wanted: tuple[bool, ...]
 ) -> list[Any]:
     op, graph, constants, keep, _ = call
-    grad = grad.reshape(graph.num_dst, op.heads, op.depth)
+    grad = grad.reshape(graph.num_dst, *op.shape)
     return unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
 
 
@@ -129,8 +134,8 @@ class Attend(torch.autograd.Function):
 
 def _can_add(addend: Any, call: Call) -> bool:
     op, graph = call.op, call.graph
-    width = op.heads * op.depth
-    whole = (graph.num_dst, width) if call.flat else (graph.num_dst, op.heads, op.depth)
+    width = prod(op.shape)
+    whole = (graph.num_dst, width) if call.flat else (graph.num_dst, *op.shape)
     return (
         type(addend) in PLAIN_TYPES
         and (addend.dtype, addend.device, addend.layout) == (op.dtype, graph.device, torch.strided)
@@ -153,7 +158,7 @@ def separate(tensors: Sequence[Tensor]) -> Operands:
 
 
 def attend(
-    op: Attention,
+    op: Operator,
     graph: Graph,
     operands: Operands,
     constants: Constants = (),

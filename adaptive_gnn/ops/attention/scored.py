@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device.launcher import readable
+from adaptive_gnn.ir.attention import traits_of
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops.attention import projection
-from adaptive_gnn.ops.attention.description import traits_of
 from adaptive_gnn.ops.attention.passes import (
     NOTHING,
     Call,
@@ -45,7 +45,7 @@ def _forward(
     call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved
 ) -> tuple[Tensor, Tensor]:
     values, op = readable(tensors[0]), call.op
-    scores = values.new_empty((2, values.shape[0], op.heads), dtype=op.operands[1].dtype)
+    scores = values.new_empty((2, values.shape[0], op.shape[0]), dtype=op.operands[1].dtype)
     halves = _halves(scores)
     projection.launch(values, tensors[1:3], halves)
     return launch_forward(call, tensors[3:], addend, saved, [values.data_ptr(), *halves]), scores
@@ -67,7 +67,7 @@ class AttendScored(torch.autograd.Function):
         call, saved, (scores, values, *rest), grad, of_addend = recall(ctx, *grads)
         vectors, others = rest[:2], rest[2:]
         if needs_general_route(grad):
-            x = values.reshape(-1, call.op.heads, call.op.depth)
+            x = values.reshape(-1, *call.op.shape)
             tensors = [x, *projection.plain_products(x.to(scores.dtype), vectors), *others]
             results = general_backward(call, tensors, grad, wanted)
             pulled, *of_vectors = projection.plain_gradients(x, vectors, results[0], results[1:3])

@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+import torch
 from torch import Tensor
 
-from adaptive_gnn.ir.expression import load, renumber, slots
-from adaptive_gnn.ir.operator import Operand, Operator, describe
-from adaptive_gnn.ops.attention.description import Attention
-from adaptive_gnn.ops.autograd import Constants, apply, apply_in_backward, run_gradients
+from adaptive_gnn.backends.plan import Constants
+from adaptive_gnn.ir.attention import softmax_of
+from adaptive_gnn.ir.expression import load
+from adaptive_gnn.ir.operator import COPY, Operand, Operator, Part, describe
+from adaptive_gnn.ir.reducers import NONE
+from adaptive_gnn.ops.autograd import apply, apply_in_backward, run_gradients
 from adaptive_gnn.ops.softmax import softmax, stages
 
 if TYPE_CHECKING:
@@ -22,57 +25,60 @@ if TYPE_CHECKING:
 
 
 class _Steps(NamedTuple):
-    scores: Operator
-    score_reads: list[int]
+    scores: Part
     logits: Operator
-    total: Operator
-    """Of the operands that the value reads, and then the weights."""
-    value_reads: list[int]
+    total: Part
+    """It reads the weights as a further, last operand."""
 
 
 @lru_cache(maxsize=1024)
-def _steps(op: Attention) -> _Steps:
-    head, full = (op.heads, 1), (op.heads, op.depth)
-    weights = Operand("e", head, op.real)
-    score_reads, value_reads = slots(op.score), slots(op.value)
-    score, scored = renumber(op.score, score_reads.index), [op.operands[i] for i in score_reads]
-    weighted = ("mul", renumber(op.value, value_reads.index), load(len(value_reads)))
-    summed = (*(op.operands[i] for i in value_reads), weights)
+def _steps(op: Operator) -> _Steps:
+    softmax, head = softmax_of(op), (op.shape[0], 1)
+    weights, shape = Operand("e", head, op.real), op.shape if softmax.dot else head
     return _Steps(
-        describe(score, tuple(scored), full if op.dot else head, "e", "none", head, op.real),
-        score_reads,
-        describe(load(0), (weights,), head, "e", "none", head, op.real),
-        describe(weighted, summed, full, "v", "sum", full, op.dtype),
-        value_reads,
+        op.part(softmax.score, shape=shape, target="e", reduce=NONE, out_shape=head, dtype=op.real),
+        describe(COPY, (weights,), head, "e", NONE, head, op.real),
+        op.part(("mul", op.expr, load(len(op.operands))), (weights,)),
     )
 
 
-def _weights(
-    op: Attention, graph: Graph, tensors: Sequence[Tensor], constants: Constants
-) -> Tensor:
-    steps = _steps(op)
-    scores = apply(steps.scores, graph, [tensors[i] for i in steps.score_reads], constants)
-    scores = scores if op.scale == 1 else scores * op.scale
-    return softmax(steps.logits, graph, (scores,), (), op.masked_rows_are_zero)
+def _run(step: Part, graph: Graph, tensors: Sequence[Tensor], constants: Constants) -> Tensor:
+    return apply(step.operator, graph, [tensors[i] for i in step.reads], constants)
 
 
-def _dropped(op: Attention, weights: Tensor, keep: Tensor | None) -> Tensor:
-    return weights if keep is None else weights * keep.unsqueeze(-1) * op.boost
+def _scores(op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants) -> Tensor:
+    scores, scale = _run(_steps(op).scores, graph, tensors, constants), softmax_of(op).scale
+    return scores if scale == 1 else scores * scale
+
+
+def _weights(op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants) -> Tensor:
+    scores = _scores(op, graph, tensors, constants)
+    return softmax(_steps(op).logits, graph, (scores,), (), softmax_of(op).masked_rows_are_zero)
+
+
+def _dropped(op: Operator, weights: Tensor, keep: Tensor | None) -> Tensor:
+    return weights if keep is None else weights * keep.unsqueeze(-1) * softmax_of(op).boost
 
 
 def forward(
-    op: Attention,
-    graph: Graph,
-    tensors: Sequence[Tensor],
-    constants: Constants,
-    keep: Tensor | None,
+    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants, keep: Tensor | None
 ) -> Tensor:
-    steps, weights = _steps(op), _dropped(op, _weights(op, graph, tensors, constants), keep)
-    return apply(steps.total, graph, [*(tensors[i] for i in steps.value_reads), weights], constants)
+    weights = _dropped(op, _weights(op, graph, tensors, constants), keep)
+    return _run(_steps(op).total, graph, (*tensors, weights), constants)
+
+
+def statistics(
+    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants
+) -> Tensor:
+    """What the fused kernels keep of each row for backward: its peak, and one over its sum."""
+    scores, steps = _scores(op, graph, tensors, constants), stages(_steps(op).logits)
+    peak = apply(steps.peak, graph, (scores,))
+    total = apply(steps.total, graph, (scores, peak))
+    return torch.cat([peak, total.reciprocal().masked_fill_(total == 0, 0)], -1)
 
 
 def backward(
-    op: Attention,
+    op: Operator,
     graph: Graph,
     tensors: Sequence[Tensor],
     constants: Constants,
@@ -83,24 +89,25 @@ def backward(
     steps = _steps(op)
     results: list[Tensor | None] = [None] * len(tensors)
 
-    def pull_back(step: Operator, reads: list[int], *extras: Tensor) -> list[Tensor | None]:
+    def pull_back(part: Part, *extras: Tensor) -> list[Tensor | None]:
         """Adds to the results, and returns the gradients of the step's further operands."""
+        step, reads = part.operator, [i for i in part.reads if i < len(tensors)]
         wants = [*(wanted[i] for i in reads), *[True] * (len(step.operands) - len(reads))]
         gradients, available = step.gradients(graph.index_dtype), [tensors[i] for i in reads]
         parts = run_gradients(step, gradients, wants, graph, [*available, *extras], constants, None)
-        for i, part in zip(reads, parts, strict=False):
-            if part is not None:
+        for i, term in zip(reads, parts, strict=False):
+            if term is not None:
                 earlier = results[i]
-                results[i] = part if earlier is None else earlier + part
+                results[i] = term if earlier is None else earlier + term
         return parts[len(reads) :]
 
     weights = _weights(op, graph, tensors, constants)
-    (pulled,) = pull_back(steps.total, steps.value_reads, _dropped(op, weights, keep), grad)
+    (pulled,) = pull_back(steps.total, _dropped(op, weights, keep), grad)
     assert pulled is not None
     pulled, inner = _dropped(op, pulled, keep), stages(steps.logits)
     mean = apply_in_backward(inner.expected_grad, graph, (weights, pulled), (), None)
     available = (weights, weights, pulled, mean)  # the first stands for the logits, never read
     (pulled,) = run_gradients(steps.logits, inner.gradients, [True], graph, available, (), None)
     assert pulled is not None
-    pull_back(steps.scores, steps.score_reads, pulled * op.scale)
+    pull_back(steps.scores, pulled * softmax_of(op).scale)
     return results

@@ -3,10 +3,9 @@
 A call is described in full by its arguments, so it means the same in every process.
 """
 
-from adaptive_gnn.ops.custom.attention import attend
-from adaptive_gnn.ops.custom.convolution import convolve
-from adaptive_gnn.ops.custom.edges import Edges
-from adaptive_gnn.ops.custom.operator import COPY, apply
+from adaptive_gnn.ops.custom import attention, convolution, snapshot
+from adaptive_gnn.ops.custom.edges import Recorded, spell
+from adaptive_gnn.ops.custom.operator import apply
 from adaptive_gnn.ops.custom.softmax import softmax
 
-__all__ = ["COPY", "Edges", "apply", "attend", "convolve", "softmax"]
+__all__ = ["Recorded", "apply", "attention", "convolution", "snapshot", "softmax", "spell"]

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from adaptive_gnn.ir.attention import FORMS, Form, shaped, traits_of
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ops import attention
-from adaptive_gnn.ops.attention import description, unfused
+from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.custom import library
-from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.raw import RawGraph
-from adaptive_gnn.ops.softmax import stages
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.ops.custom.edges import Recorded, Structure
 
 _OPERATOR = (
     "Tensor[] operands, Tensor? keep, str kind, "
@@ -28,42 +26,18 @@ def _call(
     structure: Structure, tensors: list[Tensor], keep: Tensor | None, *fields: Any
 ) -> tuple[Any, ...]:
     kind, dtype, scale, dropout, constants = fields
-    form = getattr(description, kind)
-    op, sides = form.of(tensors, dtype, scale, dropout), form.sides
+    op, sides = shaped(FORMS[kind], traits_of(tensors), dtype, scale, dropout), FORMS[kind].sides
     if keep is not None:  # the rows are independent draws, so any will do
         keep = keep[: structure.graph.num_edges].contiguous()
     return op, structure.graph, structure.operands(tensors, sides), tuple(constants), keep
 
 
-def _forward_raw(
-    op: description.Attention,
-    graph: RawGraph,
-    tensors: list[Tensor],
-    constants: tuple[float, ...],
-    keep: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """With the statistics of the kernels, which run a backward pass that is not captured."""
-    steps = unfused._steps(op)
-    softmax = stages(steps.logits)
-
-    def run(step: Any, *operands: Tensor) -> Tensor:
-        return execute(step, graph, operands, constants, None)[0]
-
-    scores = run(steps.scores, *[tensors[i] for i in steps.score_reads]) * op.scale
-    peak = run(softmax.peak, scores)
-    total = run(softmax.total, scores, peak)
-    weights = unfused._dropped(op, run(softmax.normalise, scores, peak, total), keep)
-    out = run(steps.total, *[tensors[i] for i in steps.value_reads], weights)
-    return out, torch.cat([peak, total.reciprocal().masked_fill_(total == 0, 0)], -1)
-
-
 def _run(structure: Structure, *operator: Any) -> tuple[Tensor, Tensor]:
-    forward = _forward_raw if isinstance(structure.graph, RawGraph) else attention.forward
-    out, statistics = forward(*_call(structure, *operator))
+    out, statistics = attention.forward(*_call(structure, *operator))
     return out.contiguous(), statistics.contiguous()
 
 
-def _fake(edges: Edges, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Tensor]:
+def _fake(edges: Recorded, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Tensor]:
     dtype, (_, heads, depth) = fields[2], tensors[0].shape
     is_double = any(t.dtype == torch.float64 for t in tensors)
     real = torch.float64 if is_double else accumulator(dtype)
@@ -74,16 +48,12 @@ def _fake(edges: Edges, tensors: list[Tensor], *fields: Any) -> tuple[Tensor, Te
 def _run_backward(structure: Structure, *own: Any) -> list[Tensor]:
     *operator, out, statistics, grad, wanted = own
     op, graph, tensors, constants, keep = _call(structure, *operator)
-    if isinstance(graph, RawGraph) or not torch._C._has_storage(grad):
-        grads = unfused.backward(op, graph, tensors, constants, keep, grad, wanted)
-    else:
-        results = (out, statistics, grad)
-        grads = attention.backward(op, graph, tensors, constants, keep, *results, wanted)
-    pairs = zip(grads, getattr(description, operator[2]).sides, strict=True)
+    grads = attention.backward(op, graph, tensors, constants, keep, out, statistics, grad, wanted)
+    pairs = zip(grads, FORMS[operator[2]].sides, strict=True)
     return [structure.result(grad, side) for grad, side in pairs if grad is not None]
 
 
-def _fake_backward(edges: Edges, tensors: list[Tensor], *own: Any) -> list[Tensor]:
+def _fake_backward(edges: Recorded, tensors: list[Tensor], *own: Any) -> list[Tensor]:
     return [t.new_empty(t.shape) for t, want in zip(tensors, own[-1], strict=True) if want]
 
 
@@ -106,7 +76,7 @@ def _save(
 
 
 def _pull_back(
-    ctx: Any, edges: Edges, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
+    ctx: Any, edges: Recorded, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     *tensors, keep, out, statistics = saved
     own = (tensors, keep, *ctx.fields, out, statistics, grad, list(wanted))
@@ -123,25 +93,28 @@ library.differentiate(_attend_backward, lambda *_: [], _refuse)
 
 
 def attend(
-    edges: Edges,
-    kind: str,
+    edges: Recorded,
+    form: Form,
     tensors: Sequence[Tensor],
     dtype: torch.dtype,
-    *,
-    scale: float = 1.0,
-    dropout: float = 0.0,
-    constants: Sequence[float] = (),
+    scale: float,
+    dropout: float,
+    constants: Sequence[float],
 ) -> Tensor:
-    """``[destinations, heads, depth]``, for the ``Form`` that ``kind`` names.
-
-    The mask is drawn by the program, as any dropout's is.
-    """
+    """``[destinations, heads, depth]``. The mask is drawn by the program, as any dropout's is."""
     keep, dropout = None, guard_scalar(dropout)  # a symbolic float would restart the compiler
     if dropout:
         ones = tensors[0].new_ones((edges.rows("e"), tensors[0].shape[1]), dtype=torch.float32)
         keep = torch.nn.functional.dropout(ones, dropout) != 0
-    is_saved = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    exact = accumulator(dtype) if is_saved else dtype  # backward needs the result unrounded
-    own = (list(tensors), keep, kind, exact, scale, dropout, [guard_scalar(c) for c in constants])
+    exact = accumulator(dtype) if wants_gradient(tensors) else dtype  # backward needs it unrounded
+    own = (
+        list(tensors),
+        keep,
+        form.name,
+        exact,
+        scale,
+        dropout,
+        [guard_scalar(c) for c in constants],
+    )
     out: Tensor = _attend(*library.leading(edges), *own)[0]
     return out.to(dtype, copy=True)  # backward reads it, and stock code lets the caller edit it

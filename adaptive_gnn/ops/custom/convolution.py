@@ -9,30 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.operator import accumulator
-from adaptive_gnn.ops.convolution.description import KINDS, Kind
-from adaptive_gnn.ops.convolution.layout import Layout, layout_of
-from adaptive_gnn.ops.convolution.running import in_steps, run
+from adaptive_gnn.graph.graph import other_side
+from adaptive_gnn.ir.operator import COPY, PRODUCT
+from adaptive_gnn.ir.reducers import BY_NAME, NONE, Reducer
+from adaptive_gnn.ops.convolution import run
 from adaptive_gnn.ops.custom import library
-from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
-from adaptive_gnn.ops.raw import RawGraph
+from adaptive_gnn.ops.custom.edges import Recorded, Structure
+from adaptive_gnn.ops.custom.operator import apply
 
 _NAMES = ("x", "weight", "eps", "root", "bias")
-
-
-class _RawLayout(Layout):
-    """Has the convolution run in steps, which a raw graph serves."""
-
-    def __init__(self, graph: RawGraph, kind: Kind, real: torch.dtype) -> None:
-        self.on_gpu, self.factors = False, None
-        self._raw = graph.without_loops() if kind.replaces_loops else graph
-        if kind.factor:
-            self.factors = kind.factors(self._raw.degrees("v", real))
-
-    def edges(self, graph: Graph) -> Graph:
-        return self._raw
 
 
 @cache
@@ -54,24 +39,14 @@ def _run(
     dtype: torch.dtype,
 ) -> Tensor:
     graph, (x, weight, *terms) = structure.graph, _named(tensors, names)
-    if not (graph.rows(target) and x.shape[1]):
-        return x.new_empty((graph.rows(target), x.shape[1]), dtype=dtype)
-    structure.operands([x], "u" if target == "v" else "v")
+    structure.operands([x], other_side(target))
     if weight is not None:
         (weight,) = structure.operands([weight], "e")
-    needs = (accumulator(dtype), weight is not None)
-    if isinstance(graph, RawGraph):
-        layout: Layout = _RawLayout(graph, KINDS[kind], needs[0])
-    elif graph.num_edges:
-        layout = layout_of(graph, kind, *needs)
-    else:
-        layout = Layout(graph, KINDS[kind], *needs, is_sorted=True)
-    way = run if torch._C._has_storage(x) else in_steps
-    return way((graph, layout, kind, target, dtype), x, weight, *terms).contiguous()
+    return run((graph, BY_NAME[kind], target, dtype), x, weight, *terms).contiguous()
 
 
 def _fake(
-    edges: Edges, tensors: list[Tensor], names: str, kind: str, target: str, dtype: torch.dtype
+    edges: Recorded, tensors: list[Tensor], names: str, kind: str, target: str, dtype: torch.dtype
 ) -> Tensor:
     return tensors[0].new_empty((edges.rows(target), tensors[0].shape[1]), dtype=dtype)
 
@@ -85,7 +60,7 @@ _convolve = library.define(
 )
 
 
-def _call(edges: Edges, tensors: Sequence[Tensor | None], *fields: Any) -> Tensor:
+def _call(edges: Recorded, tensors: Sequence[Tensor | None], *fields: Any) -> Tensor:
     names = " ".join([name for name, t in zip(_NAMES, tensors, strict=False) if t is not None])
     given = [tensor for tensor in tensors if tensor is not None]
     out: Tensor = _convolve(*library.leading(edges), given, names, *fields)
@@ -102,16 +77,16 @@ def _save(
 
 
 def _pull_back(
-    ctx: Any, edges: Edges, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
+    ctx: Any, edges: Recorded, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
-    (x, weight, eps), source = saved, "u" if ctx.target == "v" else "v"
+    (x, weight, eps), source = saved, other_side(ctx.target)
 
     def gradient(name: str) -> Tensor:
         if name == "x":
             return _call(edges, (grad, weight, eps), ctx.kind, source, ctx.dtype)
         if name == "weight":
-            fields = (source + ctx.target, x.shape[1:], "e", "none", weight.dtype)
-            return apply(edges, PRODUCT, (x, grad), *fields, out_shape=())
+            fields = (source + ctx.target, x.shape[1:], "e", NONE, weight.dtype)
+            return apply(edges, repr(PRODUCT), (x, grad), *fields, out_shape=())
         if name == "eps":
             return (grad * x).sum().unsqueeze(0)
         return grad if name == "root" else grad.sum(0)
@@ -124,8 +99,8 @@ library.differentiate(_convolve, _save, _pull_back)
 
 
 def convolve(
-    edges: Edges,
-    kind: str,
+    edges: Recorded,
+    reduce: Reducer,
     x: Tensor,
     weight: Tensor | None = None,
     eps: Tensor | None = None,
@@ -133,16 +108,20 @@ def convolve(
     bias: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """As ``ops.convolution.convolve``, except that only a ``sum`` takes a ``weight``."""
-    if kind in ("max", "min"):
-        return apply(edges, COPY, (x,), "u", x.shape[1:], "v", kind, x.dtype, ties="share")
+    """As :func:`adaptive_gnn.ops.convolution.convolve`. A weighted mean takes no further term."""
+    if not reduce.is_linear:
+        return edges.apply(COPY, (x,), "u", reduce, x.dtype)
+    if reduce.is_average and weight is not None:
+        return edges.apply(
+            PRODUCT, (x, weight), "ue", reduce, torch.promote_types(x.dtype, weight.dtype)
+        )
     for term, shape in ((root, (edges.rows("v"), x.shape[1])), (bias, (x.shape[1],))):
         if term is not None and (term.shape != shape or term.device != x.device):
-            return convolve(edges, kind, x, weight, eps, dtype=dtype) + sum(
+            return convolve(edges, reduce, x, weight, eps, dtype=dtype) + sum(
                 other for other in (root, bias) if other is not None
             )  # they have to broadcast, which the kernel does not do
     tensors, dtype = (x, weight, eps, root, bias), dtype or x.dtype
     for tensor in tensors:
         if tensor is not None:
             dtype = torch.promote_types(dtype, tensor.dtype)
-    return _call(edges, tensors, kind, "v", dtype)
+    return _call(edges, tensors, reduce.name, "v", dtype)

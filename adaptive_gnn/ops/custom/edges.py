@@ -9,39 +9,36 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device import devices
-from adaptive_gnn.device.streams import publish
-from adaptive_gnn.graph import Graph, handles
-from adaptive_gnn.graph.ids import building
-from adaptive_gnn.graph.loops import with_fresh_loops
+from adaptive_gnn.device import devices, mode
+from adaptive_gnn.graph import Graph, handles, records
+from adaptive_gnn.graph.loops import slots_of_fresh_loops, with_fresh_loops
 from adaptive_gnn.graph.presumed import Presumed
-from adaptive_gnn.ops.raw import RawGraph
+from adaptive_gnn.ir.attention import Form
+from adaptive_gnn.ir.reducers import NONE, Reducer
+from cupy_kernels.computation import Expr
 
 
 def is_captured(index: Tensor) -> bool:
     """Inductor keeps our ops out of its own CUDA graphs, but anyone may capture its program."""
-    return index.is_cuda and torch.cuda.is_current_stream_capturing()
+    return mode.of(index) is mode.Mode.CAPTURED
+
+
+@mode.while_tracing
+def spell(*constants: Any) -> str:
+    """As an op's argument."""
+    return repr(constants if len(constants) > 1 else constants[0])
 
 
 class Structure(NamedTuple):
     graph: Graph
-    given: Graph | None
-    """The user's graph, if ``graph`` has other loops."""
     num_slots: int
     """The rows of a per-edge tensor in the program."""
+    given: Graph | None = None
+    """The user's graph, if ``graph`` has fresh loops."""
 
-    def _slots(self) -> Tensor | None:
+    def _slots(self, side: str) -> Tensor | None:
         """The row of each of the graph's edges; None if they are the same."""
-        given = self.given
-        if given is None or self.num_slots == self.graph.num_edges:
-            return None
-        slots: Tensor | None = given.derived.get("slots")
-        if slots is None:
-            with building(given.dst.values):
-                others = (given.ids("u").values != given.dst.values).nonzero().squeeze(1)
-                loops = torch.arange(given.num_edges, self.num_slots, device=given.device)
-                slots = given.derived["slots"] = publish(torch.cat([others, loops]))
-        return slots
+        return slots_of_fresh_loops(self.given) if side == "e" and self.given else None
 
     def operands(self, tensors: Sequence[Tensor], sides: str) -> list[Tensor]:
         """As the kernels take them. These trust the sizes, which no caller has checked."""
@@ -53,23 +50,23 @@ class Structure(NamedTuple):
                     f"expected an operand with {rows} rows on {graph.device}, "
                     f"got the shape {list(tensor.shape)} on {tensor.device}"
                 )
-            slots = self._slots() if side == "e" else None
+            slots = self._slots(side)
             operands.append(tensor if slots is None else tensor.index_select(0, slots))
         return operands
 
     def result(self, tensor: Tensor, side: str) -> Tensor:
-        slots = self._slots() if side == "e" else None
-        if slots is None:
+        if (slots := self._slots(side)) is None:
             return tensor.contiguous()
         rows = tensor.new_zeros((self.num_slots, *tensor.shape[1:]))
         return rows.index_copy_(0, slots, tensor)
 
 
-class Edges(NamedTuple):
-    """The user's own edges. All sizes follow from shapes, and none from the ids.
+class Recorded(NamedTuple):
+    """The user's own edges, with the methods of :class:`adaptive_gnn.ops.edges.Edges`.
 
-    With self loops, a per-edge tensor has a row for each given edge and then one for each new
-    loop. The rows of given loops, which are dropped, are not read, and are zero in results.
+    All sizes follow from shapes, and none from the ids. So with fresh loops, a per-edge tensor has
+    a row for each given edge and then one for each new loop. The rows of given loops, which are
+    dropped, are not read, and are zero in results.
     """
 
     ids: Tensor
@@ -83,26 +80,79 @@ class Edges(NamedTuple):
     def rows(self, side: str) -> Any:
         return self.sizes["uve".index(side)]
 
-    def _raw(self, index: Tensor) -> RawGraph:
-        reporting.fall_back("torch.compile", "CUDA graph capture")
-        src, dst = index.unbind()[:: -1 if self.form.startswith("-") else 1]
-        graph = RawGraph(src, dst, self.rows("u"), self.rows("v"))
-        return graph.with_fresh_loops() if self.form.endswith("looped") else graph
-
     def run(self, work: Callable[..., Any], *args: Any) -> Any:
         """``work(structure, *args)``, on the structure that these edges have now."""
         num_src, num_dst, num_slots = self.sizes
         if self.form == "graph":
             graph = handles.redeem(self.ids)
             devices.current_stream(graph.device_index)
-            return work(Structure(graph, None, num_slots), *args)
-        index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
-        if is_captured(index):
-            return work(Structure(self._raw(index), None, num_slots), *args)
+            return work(Structure(graph, num_slots), *args)
 
         def on_graph(graph: Graph) -> Any:
-            if self.form.endswith("looped"):
-                return work(Structure(with_fresh_loops(graph), graph, num_slots), *args)
-            return work(Structure(graph, None, num_slots), *args)
+            if not self.form.endswith("looped"):
+                return work(Structure(graph, num_slots), *args)
+            return work(Structure(with_fresh_loops(graph), num_slots, graph), *args)
 
-        return Presumed(index, num_src, num_dst, self.form.startswith("-")).run(on_graph)
+        index = self.ids if self.ids.dim() == 2 else self.ids.view(2, len(self.ids) // 2)
+        if not is_captured(index):
+            return Presumed(index, num_src, num_dst, self.form.startswith("-")).run(on_graph)
+        reporting.fall_back("torch.compile", "CUDA graph capture")
+        src, dst = map(records.as_captured, self._replace(ids=index).ends())
+        src.ids.check(num_src, "edge_index")
+        dst.ids.check(num_dst, "edge_index")
+        return on_graph(dst.graph(src, num_src, num_dst))
+
+    # The rest is traced.
+
+    def _kept_for_backward(self) -> Recorded:
+        from adaptive_gnn.ops.custom.snapshot import snapshot
+
+        return Recorded(snapshot(self.ids), self.sizes, self.form)
+
+    def looped(self) -> Recorded:
+        ids, (num_src, num_dst, count), form = self._kept_for_backward()
+        sizes = [num_src, num_dst, count + min(num_src, num_dst)]
+        return Recorded(ids, sizes, form.replace("plain", "looped"))
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        first, second = self.ids[0], self.ids[1]
+        return (second, first) if self.form.startswith("-") else (first, second)
+
+    def joined(self, of_given: Tensor, of_loops: Tensor) -> Tensor:
+        return torch.cat([of_given, of_loops])
+
+    def apply(
+        self, expr: Expr, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+    ) -> Tensor:
+        from adaptive_gnn.ops.custom.operator import apply
+
+        result = ("e" if reduce is NONE else "v", reduce, dtype)
+        return apply(self, spell(expr), tensors, sides, tensors[0].shape[1:], *result, ties="share")
+
+    def convolve(self, reduce: Reducer, x: Tensor, *terms: Any, **named: Any) -> Tensor:
+        from adaptive_gnn.ops.custom.convolution import convolve
+
+        edges = self._kept_for_backward() if reduce.replaces_loops else self
+        return convolve(edges, reduce, x, *terms, **named)
+
+    def fork(self, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.convolve(reduce, x), x
+
+    def attend(
+        self,
+        form: Form,
+        operands: Any,
+        dtype: torch.dtype,
+        options: tuple[float, float, tuple[float, ...]],
+        make_addend: Callable[[], Tensor | None],
+        is_flat: bool,
+    ) -> Tensor:
+        from adaptive_gnn.ops.custom.attention import attend
+
+        out, addend = attend(self, form, operands, dtype, *options), make_addend()
+        out = out.flatten(1) if is_flat else out
+        return out if addend is None else out + addend
+
+    def watch_silent_nodes(self, x: Tensor) -> Callable[[], bool]:
+        """A compiled program cannot wait, and takes their rows to be finite."""
+        return lambda: True

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from adaptive_gnn.ops.custom import lowering
-from adaptive_gnn.ops.custom.edges import Edges
+from adaptive_gnn.ops.custom.edges import Recorded
 from cupy_kernels.computation import Expr
 
 _library = torch.library.Library("adaptive_gnn", "DEF")
@@ -40,7 +40,7 @@ def parse(text: str) -> Expr:
     return expr
 
 
-def leading(edges: Edges) -> tuple[Any, ...]:
+def leading(edges: Recorded) -> tuple[Any, ...]:
     """The arguments with which every op begins."""
     ids, sizes, form = edges
     if ids.dim() == 2 and guard_or_true(ids.shape[1] <= 1):
@@ -59,10 +59,10 @@ def define(
     """
 
     def on_real(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
-        return Edges(index, sizes, form).run(run, *own)
+        return Recorded(index, sizes, form).run(run, *own)
 
     def on_fake(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
-        return fake(Edges(index, sizes, form), *own)
+        return fake(Recorded(index, sizes, form), *own)
 
     common = "Tensor index, SymInt[] sizes, str form, str revision"
     tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
@@ -97,7 +97,7 @@ def differentiate(
         if grad is None:
             return tuple(ctx.nothing)
         index, *saved = ctx.saved_tensors
-        edges = Edges(index, ctx.sizes, ctx.form)
+        edges = Recorded(index, ctx.sizes, ctx.form)
         grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[4])
         return *ctx.nothing[:4], list(grads), *ctx.nothing[5:]
 

@@ -8,25 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Gradient, Operand, Operator, accumulator, describe
-from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward
+from adaptive_gnn.ir.operator import Operand, Operator, Part, accumulator, describe, operands_of
+from adaptive_gnn.ir.reducers import BY_NAME, Reducer
+from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward, wants_gradient
 from adaptive_gnn.ops.custom import library
-from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.raw import RawGraph
-from adaptive_gnn.planning.dispatch import execute
+from adaptive_gnn.ops.custom.edges import Recorded, Structure
+from adaptive_gnn.planning.planner import execute
 from adaptive_gnn.reporting import Unsupported
 from cupy_kernels.schedule import Schedule
 
-COPY, PRODUCT = repr(load(0)), repr(("mul", load(0), load(1)))
-
 _INVERSE_DEGREES = "d"
 """Among the sides, a last operand that comes from the structure and not from the program."""
-
-
-def operands_of(tensors: Sequence[Tensor], sides: str) -> tuple[Operand, ...]:
-    pairs = zip(tensors, sides, strict=True)
-    return tuple([Operand(side, tuple(t.shape[1:]), t.dtype) for t, side in pairs])
 
 
 def _type_of_ties(ties: str, num_edges: Any) -> torch.dtype:
@@ -42,7 +34,9 @@ def _outline(expr: str, tensors: Sequence[Tensor], sides: str, *fields: Any) -> 
     operands = [Operand(side, (), t.dtype) for t, side in zip(tensors, sides, strict=False)]
     if sides.endswith(_INVERSE_DEGREES):
         operands.append(Operand("v", (), accumulator(dtype)))
-    return describe(library.parse(expr), tuple(operands), (), target, reduce, (), dtype, ties)
+    return describe(
+        library.parse(expr), tuple(operands), (), target, BY_NAME[reduce], (), dtype, ties
+    )
 
 
 def _run(
@@ -62,12 +56,9 @@ def _run(
     graph = structure.graph
     if sides.endswith(_INVERSE_DEGREES):
         real = accumulator(tensors[-1].dtype)
-        if isinstance(graph, RawGraph):
-            tensors = [*tensors, graph.degrees("v", real).reciprocal_()]
-        else:
-            tensors = [*tensors, graph.dst.inverse_degrees(graph.num_dst, real)]
+        tensors = [*tensors, graph.dst.powers(graph.num_dst, -1, real)]
         sides = sides[:-1] + "v"
-    fields = (tuple(shape), target, reduce, tuple(out_shape), dtype, ties)
+    fields = (tuple(shape), target, BY_NAME[reduce], tuple(out_shape), dtype, ties)
     op = describe(library.parse(expr), operands_of(tensors, sides), *fields)
     chosen = Schedule(*library.parse(schedule)) if schedule else None
     call = (op, graph, structure.operands(tensors, sides), tuple(constants), chosen)
@@ -78,7 +69,7 @@ def _run(
     return structure.result(out, target), tied
 
 
-def _fake(edges: Edges, tensors: list[Tensor], *own: Any) -> tuple[Tensor, Tensor]:
+def _fake(edges: Recorded, tensors: list[Tensor], *own: Any) -> tuple[Tensor, Tensor]:
     out_shape, target, _, dtype, ties, _ = own[4:]
     out = tensors[0].new_empty((edges.rows(target), *out_shape), dtype=dtype)
     kind = _type_of_ties(ties, edges.rows("e"))
@@ -96,13 +87,13 @@ _apply = library.define(
 
 
 def apply(
-    edges: Edges,
+    edges: Recorded,
     expr: str,
     tensors: Sequence[Tensor],
     sides: str,
     shape: Sequence[Any],
     target: str,
-    reduce: str,
+    reduce: Reducer,
     dtype: torch.dtype,
     *,
     out_shape: Sequence[Any] | None = None,
@@ -111,19 +102,17 @@ def apply(
     schedule: str = "",
 ) -> Tensor:
     """The differentiable result of the ``Operator`` with these fields; ``expr`` as its ``repr``."""
-    if reduce not in ("max", "min") or not (
-        torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-    ):
+    if not (reduce.is_extreme and wants_gradient(tensors)):
         ties = "none"
     shapes = (list(shape), list(shape if out_shape is None else out_shape))
     message = (list(tensors), sides, expr, list(constants))
-    fields = (target, reduce, dtype, ties, schedule)
+    fields = (target, reduce.name, dtype, ties, schedule)
     out: Tensor = _apply(*library.leading(edges), *message, *shapes, *fields)[0]
     return out
 
 
 def _remember(
-    ctx: Any, gradients: Sequence[Gradient | None], tensors: list[Tensor]
+    ctx: Any, gradients: Sequence[Part | None], tensors: list[Tensor]
 ) -> list[Tensor | None]:
     """Notes what :func:`_run_gradients` has to know, and returns the operands that it reads."""
     ctx.gradients = gradients
@@ -133,7 +122,7 @@ def _remember(
 
 
 def _run_gradients(
-    ctx: Any, edges: Edges, available: Sequence[Tensor | None], wanted: Sequence[bool]
+    ctx: Any, edges: Recorded, available: Sequence[Tensor | None], wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """An operand that is read and is not ``available`` is the inverse degrees."""
     results: list[Tensor | None] = [None] * len(wanted)
@@ -155,21 +144,27 @@ def _run_gradients(
 def _save(ctx: Any, output: Any, tensors: list[Tensor], *own: Any) -> list[Tensor | None]:
     ctx.sides, expr, ctx.constants, ctx.shape, _, *fields, ctx.schedule = own
     op = ctx.op = _outline(expr, tensors, ctx.sides, *fields)
-    if op.is_extreme and op.ties == "none":
-        raise ValueError(f"the gradient of a {op.reduce} needs ties to be 'first' or 'share'")
+    if op.reduce.is_extreme and op.ties == "none":
+        raise ValueError(f"the gradient of a {op.reduce.name} needs ties to be 'first' or 'share'")
     out, ties = output
     operands = _remember(ctx, op.gradients(ties.dtype)[: len(tensors)], tensors)
-    return [*operands, ties if op.is_extreme else None, out if op.ties == "share" else None]
+    return [*operands, ties if op.reduce.is_extreme else None, out if op.ties == "share" else None]
 
 
 def _pull_back(
-    ctx: Any, edges: Edges, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
+    ctx: Any, edges: Recorded, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     *available, ties, out = saved
     if ctx.sides.endswith(_INVERSE_DEGREES):
         raise Unsupported("a compiled mean has no second derivative")
     if ctx.op.ties == "share":
         available += (grad.to(accumulator(ctx.op.dtype)) / ties, out.detach())
+    elif ctx.op.statistics:
+        call = (available, ctx.sides, ctx.shape, ctx.op.target)
+        available = [*available, grad] + [
+            apply(edges, repr(op.expr), *call, op.reduce, op.dtype, constants=ctx.constants)
+            for op in ctx.op.statistics
+        ]
     else:
         available += (grad, ties)
     return _run_gradients(ctx, edges, available, wanted)

@@ -9,27 +9,16 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from adaptive_gnn.device import mode
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ops.custom.edges import Edges
-from adaptive_gnn.ops.custom.operator import COPY, PRODUCT, apply
+from adaptive_gnn.ir.operator import CLASSIC
+from adaptive_gnn.ir.reducers import NONE, Reducer
+from adaptive_gnn.ops.custom.edges import Recorded, spell
+from adaptive_gnn.ops.custom.operator import apply
 from cupy_kernels.schedule import Schedule
 
-_EXPRESSIONS = {
-    "copy": COPY,
-    "dot": PRODUCT,
-    **{op: repr((op, load(0), load(1))) for op in ("add", "sub", "mul", "div")},
-}
 
-
-@mode.while_tracing
-def _spell(*fields: Any) -> str:
-    return repr(fields)
-
-
-def edges_of(g: Graph) -> Edges:
-    return Edges(g.handle, [g.num_src, g.num_dst, g.num_edges], "graph")
+def edges_of(g: Graph) -> Recorded:
+    return Recorded(g.handle, [g.num_src, g.num_dst, g.num_edges], "graph")
 
 
 def _broadcast(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
@@ -41,21 +30,26 @@ def _broadcast(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
 
 
 def run(
-    g: Graph, op: str, reduce: str, tensors: Sequence[Tensor], sides: str, schedule: Schedule | None
+    g: Graph,
+    op: str,
+    reduce: Reducer,
+    tensors: Sequence[Tensor],
+    sides: str,
+    schedule: Schedule | None,
 ) -> Tensor:
     shape = _broadcast(list(tensors[0].shape[1:]), list(tensors[-1].shape[1:]))
     return apply(
         edges_of(g),
-        _EXPRESSIONS[op],
+        spell(CLASSIC[op]),
         tensors,
         sides[: len(tensors)],
         shape,
-        "e" if reduce == "none" else "v",
+        "e" if reduce is NONE else "v",
         reduce,
         torch.promote_types(tensors[0].dtype, tensors[-1].dtype),
         out_shape=[*shape[:-1], 1] if op == "dot" and shape else shape,
         ties="first",
-        schedule="" if schedule is None else _spell(*_fixed(schedule)),
+        schedule="" if schedule is None else spell(*_fixed(schedule)),
     )
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from adaptive_gnn.graph import cache
+from adaptive_gnn.graph import records
 from adaptive_gnn.ops.custom import lowering
 from adaptive_gnn.ops.custom.edges import is_captured
 
@@ -18,11 +18,11 @@ from adaptive_gnn.ops.custom.edges import is_captured
 def _run(edge_index: Tensor) -> Tensor:
     if is_captured(edge_index):
         return edge_index.clone(memory_format=torch.contiguous_format)
-    rows, reading = cache.presume_pair(edge_index)
+    rows, reading = records.presume_pair(edge_index)
     copy = edge_index.clone(memory_format=torch.contiguous_format)
     if reading is not None:
-        rows = cache.confirm_pair(edge_index, rows, reading)
-    cache.remember_pair(copy, rows)
+        rows = records.confirm_pair(edge_index, rows, reading)
+    records.remember_pair(copy, rows)
     return copy
 
 

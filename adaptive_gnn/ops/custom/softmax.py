@@ -8,39 +8,39 @@ from typing import Any
 from torch import Tensor
 
 from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import accumulator, describe
+from adaptive_gnn.ir.operator import PRODUCT, accumulator, classic, operands_of
+from adaptive_gnn.ir.reducers import NONE, SUM
 from adaptive_gnn.ops import softmax as eager
 from adaptive_gnn.ops.custom import library
-from adaptive_gnn.ops.custom.edges import Edges, Structure
-from adaptive_gnn.ops.custom.operator import PRODUCT, apply, operands_of
+from adaptive_gnn.ops.custom.edges import Recorded, Structure
+from adaptive_gnn.ops.custom.operator import apply
 
 _GRADIENT = repr(("mul", load(0), ("sub", load(1), load(2))))
 
 
 def _run(structure: Structure, scores: list[Tensor]) -> Tensor:
-    (operand,) = operands = operands_of(scores, "e")
-    op = describe(load(0), operands, operand.shape, "e", "none", operand.shape, operand.dtype)
+    op = classic("copy", operands_of(scores, "e"), NONE, scores[0].dtype, "none")
     tensors = structure.operands(scores, "e")
     return structure.result(eager.softmax(op, structure.graph, tensors), "e")
 
 
-def _fake(edges: Edges, scores: list[Tensor]) -> Tensor:
+def _fake(edges: Recorded, scores: list[Tensor]) -> Tensor:
     return scores[0].new_empty(scores[0].shape)
 
 
 def _pull_back(
-    ctx: Any, edges: Edges, saved: Sequence[Tensor], grad: Tensor, wanted: Sequence[bool]
+    ctx: Any, edges: Recorded, saved: Sequence[Tensor], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor]:
     (out,) = saved
     shape, real = out.shape[1:], accumulator(out.dtype)
-    mean = apply(edges, PRODUCT, (out, grad), "ee", shape, "v", "sum", real)
-    return [apply(edges, _GRADIENT, (out, grad, mean), "eev", shape, "e", "none", out.dtype)]
+    mean = apply(edges, repr(PRODUCT), (out, grad), "ee", shape, "v", SUM, real)
+    return [apply(edges, _GRADIENT, (out, grad, mean), "eev", shape, "e", NONE, out.dtype)]
 
 
 _softmax = library.define("softmax", "Tensor[] scores", "Tensor", _run, _fake)
 library.differentiate(_softmax, lambda ctx, output, scores: [output], _pull_back)
 
 
-def softmax(edges: Edges, scores: Tensor) -> Tensor:
+def softmax(edges: Recorded, scores: Tensor) -> Tensor:
     out: Tensor = _softmax(*library.leading(edges), [scores])
     return out

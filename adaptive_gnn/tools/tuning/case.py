@@ -5,10 +5,11 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
+from adaptive_gnn.backends.cuda.operators import row_side
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.lowering import Lowered, lower
+from adaptive_gnn.ir.lowering import Lowered, lowered
 from adaptive_gnn.ir.operator import Operator, dtype_name
-from adaptive_gnn.ops.cuda_plans import row_side, state_problem
+from adaptive_gnn.planning.gpu import state_problem
 from adaptive_gnn.planning.selector.problem import Problem
 from cupy_kernels.schedule import Schedule, vector_length
 from cupy_kernels.source import Source, operator_source
@@ -25,9 +26,7 @@ class Case(NamedTuple):
 
     @property
     def lowered(self) -> Lowered:
-        lowered = lower(self.op)
-        assert lowered is not None
-        return lowered
+        return lowered(self.op)
 
     @property
     def work(self) -> int:
@@ -45,7 +44,7 @@ class Case(NamedTuple):
 
     def problem(self, with_profile: bool = True) -> Problem:
         reused = self.history == "reused"
-        return state_problem(self.op, self.lowered, self.as_met(), reused, with_profile)
+        return state_problem(self.op, self.as_met(), reused, with_profile)
 
     def memory(self) -> int:
         """Roughly the bytes of the operands, of two results, and of the parts of cut rows."""

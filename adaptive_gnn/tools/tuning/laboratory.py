@@ -13,7 +13,7 @@ import torch
 
 from adaptive_gnn.device import devices
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
+from adaptive_gnn.planning.policy import PREPARED_AT_ONCE
 from adaptive_gnn.planning.selector import rule
 from adaptive_gnn.planning.selector.menu import menu_for
 from adaptive_gnn.planning.selector.problem import Problem
@@ -108,7 +108,7 @@ class Laboratory:
         for _ in range(_DRAWS):
             name, op = self._draw_subject(self.rng) if is_new else self.rng.choice(self._recent)
             drawn = Case(name, op, recipe.name, recipe.family, graph, history)
-            if op.target == "e" or graph.num_edges >= EDGES_THAT_REPAY_AT_ONCE:
+            if op.target == "e" or graph.num_edges >= PREPARED_AT_ONCE:
                 drawn = drawn._replace(history="reused")
             elif history == "sorted" and graph.ids(op.target).ascending:
                 drawn = drawn._replace(history="new")  # no feature would tell the two apart

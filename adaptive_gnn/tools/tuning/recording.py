@@ -9,7 +9,7 @@ import torch
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.operator import Operator
-from adaptive_gnn.ops import cuda_plans
+from adaptive_gnn.planning import gpu
 from adaptive_gnn.planning.selector.problem import Problem
 from adaptive_gnn.tools.tuning.case import Case
 
@@ -37,9 +37,9 @@ def recording(device: torch.device) -> Iterator[list[Case]]:
             history = "reused" if problem.reused else "sorted" if is_sorted else "new"
             cases[key] = Case(op.name, op, OWN_FAMILY, OWN_FAMILY, graph, history)
 
-    cuda_plans.observers.append(observe)
+    gpu.observers.append(observe)
     try:
         yield ordered
     finally:
-        cuda_plans.observers.remove(observe)
+        gpu.observers.remove(observe)
     ordered += sorted(cases.values(), key=lambda case: (case.history != "reused", -case.work))

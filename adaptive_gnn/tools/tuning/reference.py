@@ -8,11 +8,11 @@ from math import prod
 import torch
 from torch import Tensor
 
+from adaptive_gnn.backends.plain import build_messages
 from adaptive_gnn.backends.plan import Result
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.lowering import align
 from adaptive_gnn.ir.operator import Operator
-from adaptive_gnn.ops.messages import build_messages
 
 _ROWS = 512
 _ELEMENTS = 2**23
@@ -61,9 +61,9 @@ class Reference:
             zeros = values.new_zeros(len(self._rows), *op.shape)
             return zeros.scatter_reduce_(0, spread, values, reduce, include_self=False)
 
-        reduce = {"none": "sum", "max": "amax", "min": "amin"}.get(op.reduce, op.reduce)
+        reduce = next(iter(op.reduce.aliases), "sum")
         self._expected = reduced(messages, reduce)
-        sizes = self._expected.abs() if op.is_extreme else reduced(messages.abs(), reduce)
+        sizes = self._expected.abs() if op.reduce.is_extreme else reduced(messages.abs(), reduce)
         degrees = reduced(torch.ones_like(messages), "sum")
         slack = sizes * (_TOLERANCE + _TOLERANCE_PER_EDGE * degrees)
         self._ties, self._has_edges = None, degrees > 0

@@ -10,6 +10,7 @@ import torch
 from adaptive_gnn.ir.expression import leaky_relu, load, relu
 from adaptive_gnn.ir.lowering import lower, simplified
 from adaptive_gnn.ir.operator import Operand, Operator, Shape, describe
+from adaptive_gnn.ir.reducers import NONE, PUBLIC
 from adaptive_gnn.ops.softmax import stages
 from cupy_kernels.computation import Expr
 
@@ -67,13 +68,13 @@ def operators_of(name: str, shape: Shape, dtype: torch.dtype) -> list[Operator]:
     operands = tuple(Operand(s.lower(), narrow if s.isupper() else shape, dtype) for s in sides)
     if reduce in ("none", "dot", "softmax"):
         out_shape = narrow if reduce == "dot" else shape
-        op = describe(expr, operands, shape, "e", "none", out_shape, dtype)
+        op = describe(expr, operands, shape, "e", NONE, out_shape, dtype)
     else:
-        op = describe(expr, operands, shape, "v", reduce, shape, dtype, ties)
+        op = describe(expr, operands, shape, "v", PUBLIC[reduce], shape, dtype, ties)
     forward, gradients = [op], op.gradients(torch.int32)
     if reduce == "softmax":
         *forward, gradients = stages(op)
-    elif op.is_extreme and ties == "none":
+    elif op.reduce.is_extreme and ties == "none":
         gradients = ()
     operators = forward + [gradient.operator for gradient in gradients if gradient]
     return [op if lower(op) else simplified(op) for op in operators]

@@ -12,7 +12,7 @@ from adaptive_gnn.backends.plan import Result
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.lowering import align
 from adaptive_gnn.ir.operator import Operand
-from adaptive_gnn.ops.cuda_plans import plan_cuda
+from adaptive_gnn.planning import gpu
 from adaptive_gnn.tools.tuning.case import Case
 from adaptive_gnn.tools.tuning.reference import Reference
 from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
@@ -51,7 +51,7 @@ class Trial:
         self._burst = 0
 
     def _call(self, schedule: Schedule, graph: Graph) -> Callable[[], Result]:
-        plan = plan_cuda(self.case.op, self.case.lowered, graph, schedule)
+        plan = gpu.plan(self.case.op, graph, schedule)
         return lambda: plan.run(self._tensors, self._constants)
 
     def _timer(self, schedule: Schedule) -> Callable[[], float] | None:

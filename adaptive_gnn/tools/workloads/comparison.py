@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import adaptive_gnn as ag
-from adaptive_gnn.ops.cuda_plans import EDGES_THAT_REPAY_AT_ONCE
+from adaptive_gnn.planning.policy import PREPARED_AT_ONCE
 from adaptive_gnn.tools.workloads.agreement import norm_error, row_error
 from adaptive_gnn.tools.workloads.contender import Contender, Series
 from adaptive_gnn.tools.workloads.framework import Framework
@@ -104,7 +104,7 @@ def compare(
             output_error = row_error(output.to(device), stock_output.to(device))
         if gradient is not None and stock_gradient is not None:
             gradient_error = norm_error(gradient, stock_gradient)
-        if not unseen and tasks[0].edge_index.size(1) < EDGES_THAT_REPAY_AT_ONCE:
+        if not unseen and tasks[0].edge_index.size(1) < PREPARED_AT_ONCE:
             patched.run_round(0, warm_up=STEPS_TO_SETTLE)
             patched.forget_rounds()
         ag.reset_report()

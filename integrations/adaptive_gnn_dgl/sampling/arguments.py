@@ -12,9 +12,10 @@ from dgl import DGLError, ndarray, utils
 from dgl import backend as F
 from torch import Tensor
 
+from adaptive_gnn.planning.policy import COPIED_IDS
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.derived import is_quickly_read
-from adaptive_gnn_dgl.guards import COPIED_IDS, check_ids
+from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
 MAX_FANOUT = 2**31 - 1

@@ -12,7 +12,7 @@ from typing import Any
 from dgl import DGLGraph
 
 from adaptive_gnn import reporting
-from adaptive_gnn_dgl import operands
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.sampling import arguments, cuda_build
 from adaptive_gnn_dgl.sampling.layout import layout_of
@@ -45,7 +45,7 @@ def obstacle(g: Any) -> str | None:
         return "the graph is pinned"
     if max(layout.num_nodes) > max(_HYPERSPARSE_NODES, layout.total_edges):
         return "over 2³¹ nodes and fewer edges"
-    return operands.obstacle(layout.device)
+    return device_obstacle(layout.device)
 
 
 def may_bypass(g: Any) -> bool:

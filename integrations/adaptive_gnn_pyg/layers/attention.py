@@ -1,281 +1,212 @@
-"""``GATConv``, ``GATv2Conv`` and ``TransformerConv`` on a GPU, when nobody asks for the weights.
+"""``GATConv``, ``GATv2Conv`` and ``TransformerConv``, when nobody asks for the weights.
 
-With edge features, ``GATConv`` is served on the CPU too. Each function gives the layer's
-result, or None to leave the call to the layer's own code.
+Eager calls are served on a GPU, and ``GATConv``'s with edge features on the CPU too.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, TransformerConv
-from torch_geometric.utils import _softmax
+from torch_geometric.utils import loop
 
-from adaptive_gnn.device import devices
-from adaptive_gnn.graph import Graph
-from adaptive_gnn.graph.loops import with_fresh_loops
-from adaptive_gnn.graph.presumed import Presumed
-from adaptive_gnn.ir.operator import PLAIN_TYPES
-from adaptive_gnn.ops.attention import attend, draw_keep, project, separate
-from adaptive_gnn.ops.attention import description as forms
-from adaptive_gnn.ops.attention.packed import packed
-from adaptive_gnn.ops.attention.running import Operands
-from adaptive_gnn.ops.attention.scored import can_score, scored
-from adaptive_gnn_pyg import eligibility
+from adaptive_gnn.capture.eligibility import features_obstacle
+from adaptive_gnn.device import devices, mode
+from adaptive_gnn.ir import attention as forms
+from adaptive_gnn.ir.reducers import BY_ALIAS, SUM, Reducer
+from adaptive_gnn.ir.rewrites import may_reorder
+from adaptive_gnn.layers import attention, edge_features
+from adaptive_gnn.layers.attention import Heads, Sides
+from adaptive_gnn.layers.linear import product
+from adaptive_gnn.ops.conventions import has_our_leaky_relu
+from adaptive_gnn.ops.edges import AnyEdges, Edges
+from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.layers import inputs
-from adaptive_gnn_pyg.layers.attention_edges import edge_features, edge_scores
-from adaptive_gnn_pyg.layers.heads import gated, per_head
-from adaptive_gnn_pyg.layers.ordering import may_reorder
-from adaptive_gnn_pyg.layers.products import joined_product, product
-from adaptive_gnn_pyg.layers.unobserved import home
-
-_EDGE_METHODS = ("edge_updater", "edge_update")
+from adaptive_gnn_pyg.layers.simple import has_our_ties
+from adaptive_gnn_pyg.layers.unobserved import scores_as_stock
 
 
-def _scores_as_stock(layer: Any) -> bool:
-    kind, state = type(layer), layer.__dict__
-    homes = (kind.__module__, MessagePassing.__module__)
-    return (
-        not (state["_edge_update_forward_pre_hooks"] or state["_edge_update_forward_hooks"])
-        and state.keys().isdisjoint(_EDGE_METHODS)
-        and home(kind.edge_updater).startswith(homes)
-        and home(kind.edge_update) in homes
-        and home(sys.modules[kind.__module__].softmax) == _softmax.__name__
-        and (state["flow"], state["node_dim"]) == ("source_to_target", 0)
-        and type(layer.dropout) in (int, float)
-        and 0 <= layer.dropout <= 1
-    )
-
-
-def _has_kernels(edge_index: Any) -> bool:
-    return type(edge_index) is Tensor and edge_index.device.type == devices.KERNEL_DEVICE
-
-
-def _folds_edges(layer: Any, x: Any, edge_index: Any, attr: Any) -> bool:
-    """Whether the general operators would be spared ``GATConv``'s edges x width tensors."""
-    if attr is None or layer.lin_edge is None:
-        return False
-    first = x[0] if type(x) in (tuple, list) and x else x
-    return (
-        all(type(tensor) in PLAIN_TYPES for tensor in (edge_index, first, attr, layer.att_edge))
-        and first.dtype is attr.dtype
-        and may_reorder(attr, layer.att_edge)
-    )
-
-
-def _sides(
-    layer: Any, reduce: str, x: Any, edge_index: Any, attr: Any, size: Any, returns_weights: Any
-) -> tuple[Presumed, Tensor, Tensor | None] | None:
-    if reduce != "sum" or returns_weights is not None or not _scores_as_stock(layer):
-        return None
-    if attr is not None and (
-        eligibility.features_obstacle(attr, edge_index)
-        or attr.dim() not in (1, 2)
-        or attr.shape[:1] != edge_index.shape[1:]
-    ):
-        return None
-    sides = inputs.bipartite(layer, x, edge_index, size)
-    if sides is not None and attr is not None:  # which rows are kept depends on the loops
-        sides[0].confirm()
-    return sides
-
-
-def _are_usable(layer: Any, like: Tensor, *vectors: Any) -> bool:
-    shape = (1, layer.heads, layer.out_channels)
-    for vector in vectors:
-        if eligibility.features_obstacle(vector, like) or vector.shape != shape:
-            return False
-    return type(layer.negative_slope) in (int, float)
-
-
-def _attend(
-    layer: Any,
-    presumed: Presumed,
-    form: forms.Form,
-    operands: Operands,
-    dtype: torch.dtype,
-    make_addend: Callable[[], Tensor | None],
-    constants: tuple[float, ...] = (),
-    scale: float = 1.0,
-) -> Tensor:
-    """``dtype`` is that of the products in the score, whose sum autocast may widen.
-
-    The addend is made after the mask, as in stock code, since it may draw random numbers too.
-    """
-    if dtype.itemsize == 2 and devices.is_under_autocast(operands.tensors[0]):
-        dtype = torch.float32
+def _heads(layer: Any, *slope: float) -> Heads:
     dropout = layer.dropout if layer.training else 0.0
-    op = forms.shaped(form, operands.traits, dtype, scale, dropout, False, operands.packing)
-    keep = None
-    if dropout:  # a draw cannot be taken back
-        walked = _walked(layer, presumed.confirmed())
-        keep = draw_keep(walked.num_edges, op.heads, dropout, dtype, walked.device)
-    addend = make_addend()
-
-    def on_graph(graph: Graph) -> Tensor:
-        walked = _walked(layer, graph)
-        if layer.concat or op.heads == 1:
-            return attend(op, walked, operands, constants, keep, addend, flat=True)
-        out = attend(op, walked, operands, constants, keep).mean(dim=1)
-        return out if addend is None else out + addend
-
-    return presumed.run(on_graph)
+    join = "concat" if layer.concat else "mean"
+    return Heads(layer.heads, layer.out_channels, join, dropout, slope)
 
 
-def _walked(layer: Any, graph: Graph) -> Graph:
-    adds_loops = type(layer) is not TransformerConv and layer.add_self_loops
-    return with_fresh_loops(graph) if adds_loops else graph
+def _sides(layer: Any, reduce: Reducer, x: Any, edge_index: Any, attr: Any, size: Any) -> Any:
+    if reduce is not SUM or not scores_as_stock(layer):
+        return None
+    sides = inputs.sides_of(layer, x, edge_index, size)
+    if sides is None or attr is None:
+        return sides
+    is_features = not features_obstacle(attr, edge_index) and attr.dim() in (1, 2)
+    return sides if is_features and attr.shape[0] == edge_index.shape[1] else None
 
 
-def _with_leaky_scores(
-    layer: Any, graph: Presumed, form: forms.Form, operands: Operands, att: Tensor, residual: Any
-) -> Tensor:
-    """What follows the projections in both kinds of GAT."""
-    bias, slope = layer.bias, (layer.negative_slope,)
-    dtype = torch.promote_types(operands.tensors[0].dtype, att.dtype)
-    if residual is None:
-        return _attend(layer, graph, form, operands, dtype, lambda: bias, slope)
-    out = _attend(layer, graph, form, operands, dtype, lambda: residual, slope)
-    return out if bias is None else out + bias
+def _edges(
+    layer: Any, sides: inputs.Sides, edge_index: Tensor, adds_loops: bool, spares_more: bool = False
+) -> AnyEdges | None:
+    """The given ones. On the CPU the general operators are as good, unless we spare more."""
+    if mode.is_compiling():  # replacing self loops would end the compiled graph
+        width = layer.heads * layer.out_channels
+        is_served = adds_loops or policy.serves_whole(sides.src, edge_index.shape[1], width)
+    else:
+        is_served = (spares_more or not devices.is_on_host(edge_index)) and policy.serves_whole(
+            sides.src, edge_index.shape[1], sides.src.shape[1]
+        )
+    edges = (
+        inputs.edges_of(layer, edge_index, sides.src.shape[0], sides.num_dst) if is_served else None
+    )
+    if isinstance(edges, Edges) and edges.given.is_refillable and adds_loops:
+        # Stock code draws a number for each edge that it keeps, which only the ids can tell.
+        return None if layer.training and layer.dropout > 0 else edges
+    return edges
 
 
-def _residual(layer: Any, x_dst: Tensor | None) -> Any:
-    return None if x_dst is None or layer.res is None else product(layer.res, x_dst)
+def _has_usable_vectors(layer: Any, edge_index: Tensor, vectors: list[Any]) -> bool:
+    for vector in vectors:
+        if features_obstacle(vector, edge_index) or vector.dim() != 3:
+            return False
+        if tuple(vector.shape) != (1, layer.heads, layer.out_channels):
+            return False
+    return isinstance(layer.negative_slope, (int, float)) and has_our_leaky_relu(edge_index.device)
 
 
-def _gat_operands(
-    layer: Any, graph: Graph, values: Tensor, x_dst: Tensor | None, is_square: bool
-) -> list[Tensor]:
-    """The values, and the scores of both ends."""
-    if layer.lin is not None and is_square:
-        return [*project(values, layer.att_src, layer.att_dst)]
-    values, of_src = project(values, layer.att_src)
-    if x_dst is None:
-        return [values, of_src, of_src.new_zeros((graph.num_dst, layer.heads, 1))]
-    own = per_head(layer, product(layer.lin_dst if layer.lin is None else layer.lin, x_dst))
-    return [values, of_src, project(own, layer.att_dst)[1]]
+def _can_fill(layer: Any, sides: inputs.Sides, edge_index: Tensor) -> bool:
+    fill = layer.fill_value
+    if not (layer.add_self_loops and isinstance(fill, str)):
+        return True
+    is_reducer = fill != "prod" and fill in BY_ALIAS and has_our_ties(BY_ALIAS[fill], edge_index)
+    # Stock code raises for an edge into a node that gets no loop, where it can see the ids.
+    return is_reducer and (mode.is_compiling() or sides.num_dst <= sides.src.shape[0])
+
+
+def _attr_and_fill(
+    layer: Any, edges: AnyEdges, edge_index: Tensor, attr: Tensor
+) -> tuple[Any, Any]:
+    matrix, fill = attr.view(-1, 1) if attr.dim() == 1 else attr, layer.fill_value
+    if not layer.add_self_loops:
+        return matrix, None
+    if isinstance(fill, str):
+        return matrix, BY_ALIAS[fill]
+    count = min(edges.rows("u"), edges.rows("v"))
+    return matrix, loop.compute_loop_attr(edge_index, attr, count, False, fill).view(count, -1)
+
+
+def _addends(layer: Any, x_dst: Tensor | None) -> tuple[Any, Any]:
+    """What a GAT adds inside the kernel, and what afterwards."""
+    if x_dst is None or getattr(layer, "res", None) is None:
+        return layer.bias, None
+    return product(layer.res, x_dst), layer.bias
 
 
 def gat(
     layer: Any,
-    reduce: str,
+    reduce: Reducer,
     x: Any,
     edge_index: Any,
     edge_attr: Any = None,
     size: Any = None,
     return_attention_weights: Any = None,
-) -> Tensor | None:
+) -> Any:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, size)
+    if sides is None or return_attention_weights is not None:
+        return None
     has_edges = edge_attr is not None and layer.lin_edge is not None
-    if not (_has_kernels(edge_index) or _folds_edges(layer, x, edge_index, edge_attr)):
+    vectors = [layer.att_src, layer.att_dst, *([layer.att_edge] if has_edges else [])]
+    if not _has_usable_vectors(layer, edge_index, vectors):
         return None
-    sides = _sides(layer, reduce, x, edge_index, edge_attr, size, return_attention_weights)
-    att_src, att_dst = layer.att_src, layer.att_dst
-    vectors = (att_src, att_dst, layer.att_edge) if has_edges else (att_src, att_dst)
-    if sides is None or not _are_usable(layer, edge_index, *vectors):
+    if edge_attr is not None and not _can_fill(layer, sides, edge_index):
         return None
-    presumed, x_src, x_dst = sides
-    graph = presumed.graph
-    residual, lin = _residual(layer, x_dst), layer.lin
-    values, is_square = product(layer.lin_src if lin is None else lin, x_src), x is x_src
-    tensors = []
-    if not (lin is not None and is_square and can_score(values, graph, vectors[:2])):
-        tensors = _gat_operands(layer, graph, per_head(layer, values), x_dst, is_square)
-    form, walked, others = forms.GAT, _walked(layer, graph), []
-    if has_edges:
-        form = forms.GAT_WITH_EDGES
-        others = [edge_scores(layer, graph, edge_index, edge_attr)]
-    if not form.fits(tensors + others, walked):
+    folds = has_edges and sides.src.dtype == edge_attr.dtype and may_reorder(edge_attr, vectors[2])
+    edges = _edges(layer, sides, edge_index, layer.add_self_loops, folds)
+    if edges is None:
         return None
-    operands = separate(tensors + others) if tensors else scored(values, vectors[:2], others)
-    return _with_leaky_scores(layer, presumed, form, operands, att_src, residual)
+    heads, (addend, bias) = _heads(layer, layer.negative_slope), _addends(layer, sides.dst)
+
+    def on_edges() -> list[Tensor]:
+        if not has_edges:
+            return []
+        given = _attr_and_fill(layer, edges, edge_index, edge_attr)
+        return [edge_features.scores(edges, heads, layer.lin_edge, vectors[2], *given)]
+
+    if layer.lin is None:
+        ends = Sides(sides.src, layer.lin_src, sides.dst, layer.lin_dst)
+    else:
+        ends = Sides(sides.src, layer.lin, None if isinstance(x, Tensor) else sides.dst, layer.lin)
+    form = forms.GAT_WITH_EDGES if has_edges else forms.GAT
+    walked = edges.looped() if layer.add_self_loops else edges
+    both = (vectors[0], None if sides.dst is None else vectors[1])
+    out = attention.gat(walked, heads, form, ends, both, on_edges, addend)
+    return out if out is None or bias is None else out + bias
 
 
 def gatv2(
     layer: Any,
-    reduce: str,
+    reduce: Reducer,
     x: Any,
     edge_index: Any,
     edge_attr: Any = None,
     return_attention_weights: Any = None,
-) -> Tensor | None:
-    if not _has_kernels(edge_index):
+) -> Any:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, None)
+    if sides is None or sides.dst is None or return_attention_weights is not None:
         return None
-    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
-    if sides is None or not _are_usable(layer, edge_index, att := layer.att):
+    if edge_attr is not None and (
+        layer.lin_edge is None or not _can_fill(layer, sides, edge_index)
+    ):
         return None
-    presumed, x_src, x_dst = sides
-    graph = presumed.graph
-    if x_dst is None or (edge_attr is not None and layer.lin_edge is None):
+    if not _has_usable_vectors(layer, edge_index, [layer.att]):
         return None
-    residual, matrix, tensors = _residual(layer, x_dst), None, []
-    if x is x_src and not layer.share_weights:
-        matrix = joined_product(layer, x, [layer.lin_l, layer.lin_r], (0, 1))
-    if matrix is None:
-        tensors = [per_head(layer, product(layer.lin_l, x_src))] * 2
-        if not (layer.share_weights and x is x_src):
-            tensors[1] = per_head(layer, product(layer.lin_r, x_dst))
-    form, walked = forms.GATV2, _walked(layer, graph)
-    tensors.append(att)
-    if edge_attr is not None:
-        form, attr = forms.GATV2_WITH_EDGES, edge_features(layer, graph, edge_index, edge_attr)
-        tensors.append(per_head(layer, product(layer.lin_edge, attr)))
-    if not form.fits(tensors, walked):
+    edges = _edges(layer, sides, edge_index, layer.add_self_loops)
+    if edges is None:
         return None
-    operands = separate(tensors) if matrix is None else packed(matrix, att.shape[1:], 2, tensors)
-    return _with_leaky_scores(layer, presumed, form, operands, att, residual)
+    heads, (addend, bias) = _heads(layer, layer.negative_slope), _addends(layer, sides.dst)
 
+    def on_edges() -> list[Tensor]:
+        if edge_attr is None:
+            return []
+        given = _attr_and_fill(layer, edges, edge_index, edge_attr)
+        return [edge_features.projected(edges, heads, layer.lin_edge, *given)]
 
-def _can_join_skip(layer: Any, x: Tensor) -> bool:
-    """It must have the result's shape and type. A lazy one draws its weights after the mask."""
-    inputs = layer.in_channels
-    is_lazy = (inputs if type(inputs) is int else inputs[1]) <= 0
-    return (layer.concat or layer.heads == 1) and not is_lazy and not devices.is_under_autocast(x)
+    if isinstance(x, Tensor):
+        ends = Sides(x, layer.lin_l, None, None if layer.share_weights else layer.lin_r)
+    else:
+        ends = Sides(sides.src, layer.lin_l, sides.dst, layer.lin_r)
+    walked = edges.looped() if layer.add_self_loops else edges
+    out = attention.gatv2(walked, heads, ends, layer.att, on_edges, addend)
+    return out if out is None or bias is None else out + bias
 
 
 def transformer(
     layer: Any,
-    reduce: str,
+    reduce: Reducer,
     x: Any,
     edge_index: Any,
     edge_attr: Any = None,
     return_attention_weights: Any = None,
-) -> Tensor | None:
-    if not _has_kernels(edge_index):
+) -> Any:
+    sides = _sides(layer, reduce, x, edge_index, edge_attr, None)
+    if sides is None or sides.dst is None or return_attention_weights is not None:
         return None
-    sides = _sides(layer, reduce, x, edge_index, edge_attr, None, return_attention_weights)
-    if sides is None or (edge_attr is None) != (layer.lin_edge is None):
+    if (edge_attr is None) != (layer.lin_edge is None) or (
+        edge_attr is not None and edge_attr.dim() != 2
+    ):
         return None
-    presumed, x_src, x_dst = sides
-    graph = presumed.graph
-    if x_dst is None or (edge_attr is not None and edge_attr.dim() != 2):
+    edges, heads = _edges(layer, sides, edge_index, False), _heads(layer)
+    if edges is None:
         return None
-    shape, matrix, tensors = (layer.heads, layer.out_channels), None, []
-    is_added = layer.root_weight and layer.lin_beta is None
-    if x is x_src:
-        modules = [layer.lin_query, layer.lin_key, layer.lin_value]
-        if is_added and _can_join_skip(layer, x):
-            modules.append(layer.lin_skip)
-        matrix = joined_product(layer, x, modules, (2, 1, 0, 3)[: len(modules)])
-    if matrix is None:
-        query, key = product(layer.lin_query, x_dst), product(layer.lin_key, x_src)
-        tensors = [per_head(layer, t) for t in (product(layer.lin_value, x_src), key, query)]
-    form = forms.TRANSFORMER
-    if edge_attr is not None:
-        form = forms.TRANSFORMER_WITH_EDGES
-        tensors.append(per_head(layer, product(layer.lin_edge, edge_attr)))
-    if not form.fits(tensors, graph):
-        return None
-    operands = separate(tensors) if matrix is None else packed(matrix, shape, 3, tensors)
 
-    def make_addend() -> Any:
-        return product(layer.lin_skip, x_dst) if is_added and operands.packing[1] < 4 else None
+    def on_edges() -> list[Tensor]:
+        return [] if edge_attr is None else [heads.split(product(layer.lin_edge, edge_attr))]
 
-    dtype = operands.traits[1][1]
-    out = _attend(layer, presumed, form, operands, dtype, make_addend, (), shape[1] ** -0.5)
-    if is_added or not layer.root_weight:
+    is_gated = layer.root_weight and layer.lin_beta is not None
+    skip = layer.lin_skip if layer.root_weight and not is_gated else None
+    modules = [layer.lin_query, layer.lin_key, layer.lin_value]
+    widths = layer.in_channels
+    is_lazy = (widths if isinstance(widths, int) else widths[1]) <= 0
+    out = attention.transformer(
+        edges, heads, sides.src, sides.dst, modules, skip, is_lazy, on_edges
+    )
+    if out is None or not is_gated:
         return out
-    return gated(layer, out, product(layer.lin_skip, x_dst))
+    return attention.gated(layer.lin_beta, out, product(layer.lin_skip, sides.dst))

@@ -2,55 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import features_obstacle, glance, index_obstacle
+from adaptive_gnn.device import devices, mode
 from adaptive_gnn.graph.presumed import Presumed
-from adaptive_gnn_pyg import bypass, eligibility
-from adaptive_gnn_pyg.layers.unprepared import Unprepared, unprepared
+from adaptive_gnn.ops.edges import AnyEdges, Edges, Unprepared
+from adaptive_gnn.planning import policy
 
 
-def is_edge_index(edge_index: Any) -> bool:
-    if type(edge_index) is not Tensor or eligibility.index_obstacle(edge_index, 2):
+class Sides(NamedTuple):
+    src: Tensor
+    dst: Tensor | None
+    num_dst: Any
+
+
+def is_edge_index(edge_index: Any, may_refill: bool = True) -> bool:
+    """A compiled program may not ask for a length that depends on data, and serves 0 too."""
+    if type(edge_index) is not Tensor or index_obstacle(edge_index, 2, may_refill):
         return False
-    rows, count = edge_index.shape
-    return rows == 2 and count > 0
+    return edge_index.shape[0] == 2 and (mode.is_compiling() or edge_index.shape[1] > 0)
 
 
 def is_matrix(x: Any, edge_index: Tensor) -> bool:
-    return not eligibility.features_obstacle(x, edge_index) and x.dim() == 2 and x.numel() > 0
+    if features_obstacle(x, edge_index) or x.dim() != 2:
+        return False
+    return mode.is_compiling() or x.numel() > 0
 
 
-def is_vector(values: Any, length: int, edge_index: Tensor) -> bool:
-    """Or absent."""
-    return values is None or (
-        not eligibility.features_obstacle(values, edge_index) and values.shape == (length,)
-    )
+def is_none_or_vector(values: Any, length: Any, edge_index: Tensor) -> bool:
+    if values is None:
+        return True
+    is_vector = not features_obstacle(values, edge_index) and values.dim() == 1
+    return is_vector and values.shape[0] == length
 
 
-def repays(x: Tensor, edge_index: Tensor, width: int) -> bool:
-    """On a GPU a whole layer takes fewer calls than stock code at any size."""
-    count = edge_index.shape[1]
-    return x.is_cuda or bypass.is_large(x, count, count * width)
-
-
-def graph_of(layer: Any, edge_index: Tensor, num_src: int, num_dst: int) -> Presumed | None:
-    """With the layer's messages running from sources to destinations."""
-    is_reversed = layer.flow != "source_to_target"
-    if is_reversed and (layer.flow != "target_to_source" or num_src != num_dst):
-        return None
-    return Presumed(edge_index, num_src, num_dst, is_reversed)
-
-
-def _sides(
-    layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Tensor, Tensor | None, int] | None:
-    """The features of the sources and of the destinations, and how many of these there are."""
+def sides_of(layer: Any, x: Any, edge_index: Any, size: Any) -> Sides | None:
+    """For a layer that takes one tensor or a pair."""
     if not is_edge_index(edge_index):
         return None
     x_src = x_dst = x
-    if type(x) in (tuple, list):
+    if isinstance(x, (tuple, list)):
         if len(x) != 2 or layer.flow != "source_to_target":
             return None
         x_src, x_dst = x
@@ -58,40 +53,53 @@ def _sides(
             return None
     if not is_matrix(x_src, edge_index):
         return None
-    num_src = x_src.shape[0]
-    num_dst = num_src if x_dst is None else x_dst.shape[0]
+    num_dst = (x_src if x_dst is None else x_dst).shape[0]
     if size is not None:
-        if type(size) not in (tuple, list) or [*map(type, size)] != [int, int]:
+        if not isinstance(size, (tuple, list)) or len(size) != 2:
             return None
-        if x_dst is None:
-            num_dst = size[1]
-        if tuple(size) != (num_src, num_dst):
+        if not (isinstance(size[0], int) and isinstance(size[1], int)):
             return None
-    return x_src, x_dst, num_dst
+        num_dst = size[1] if x_dst is None else num_dst
+        if size[0] != x_src.shape[0] or size[1] != num_dst:
+            return None
+    return Sides(x_src, x_dst, num_dst)
 
 
-def _prepared(layer: Any, x: Tensor, edge_index: Tensor, num_dst: int) -> Presumed | None:
-    if not repays(x, edge_index, x.shape[1]):
+def edges_of(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> AnyEdges | None:
+    """With the layer's messages running from sources to destinations."""
+    is_reversed = layer.flow != "source_to_target"
+    if is_reversed and (layer.flow != "target_to_source" or num_src != num_dst):
         return None
-    return graph_of(layer, edge_index, x.shape[0], num_dst)
+    if not mode.is_compiling():
+        return Edges(Presumed(edge_index, num_src, num_dst, is_reversed))
+    from adaptive_gnn.ops.custom import Recorded
+
+    form = "-plain" if is_reversed else "plain"
+    return Recorded(edge_index, [num_src, num_dst, edge_index.shape[1]], form)
 
 
-def bipartite(
-    layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Presumed, Tensor, Tensor | None] | None:
-    """The graph and the features of its two sides, for a layer that takes one tensor or a pair."""
-    if (sides := _sides(layer, x, edge_index, size)) is None:
+def _unprepared(layer: Any, sides: Sides, edge_index: Tensor) -> Unprepared | None:
+    """None for a graph that is for our kernels, or whose ids may be out of range."""
+    if (
+        devices.is_on_host(edge_index)
+        or edge_index.dtype is not torch.int64
+        or layer.flow != "source_to_target"
+        or not policy.may_stay_unprepared(sides.src, edge_index.shape[1])
+        or (record := glance(edge_index, 2)) is None
+    ):
         return None
-    graph = _prepared(layer, sides[0], edge_index, sides[2])
-    return None if graph is None else (graph, sides[0], sides[1])
-
-
-def cheapest_bipartite(
-    layer: Any, x: Any, edge_index: Any, size: Any
-) -> tuple[Presumed | Unprepared, Tensor, Tensor | None] | None:
-    """As :func:`bipartite`, for a layer that can do without a prepared graph."""
-    if (sides := _sides(layer, x, edge_index, size)) is None:
+    policy.note_use(usage := record.own_usage, id(layer))
+    if policy.is_familiar(usage):
         return None
-    call = (layer, sides[0], edge_index, sides[2])
-    graph = unprepared(*call) or _prepared(*call)
-    return None if graph is None else (graph, sides[0], sides[1])
+    src, dst = edge_index.unbind()
+    is_valid = record.bound(src) <= sides.src.shape[0] and record.bound(dst) <= sides.num_dst
+    return Unprepared(src, dst, sides.num_dst) if is_valid else None
+
+
+def cheapest_edges(layer: Any, sides: Sides, edge_index: Tensor) -> AnyEdges | Unprepared | None:
+    """For a layer that adds no loops, and so can do without a prepared graph."""
+    if not mode.is_compiling() and (edges := _unprepared(layer, sides, edge_index)):
+        return edges
+    if not policy.serves_whole(sides.src, edge_index.shape[1], sides.src.shape[1]):
+        return None
+    return edges_of(layer, edge_index, sides.src.shape[0], sides.num_dst)

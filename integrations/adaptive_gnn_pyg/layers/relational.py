@@ -10,22 +10,23 @@ import torch_geometric.typing
 from torch import Tensor
 from torch_geometric.nn import FastRGCNConv
 
-from adaptive_gnn.graph import cache
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.pairs import pairs_of
+from adaptive_gnn.ir.reducers import BY_ALIAS, SUM, Reducer
+from adaptive_gnn.layers.rgcn import reduce_messages, transform_neighbours
 from adaptive_gnn.ops.convolution import convolve
-from adaptive_gnn.ops.typed import reduce_messages, transform_neighbours
-from adaptive_gnn_pyg import bypass, eligibility, sightings
+from adaptive_gnn.ops.edges import Edges
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg.indices import usage_of
 from adaptive_gnn_pyg.layers import inputs
-from adaptive_gnn_pyg.layers.simple import is_served
+from adaptive_gnn_pyg.layers.simple import has_our_ties
 
-MANY_RELATIONS = 8
-"""From here on, stock code's loop costs more than our preparation even on the CPU."""
 _HEURISTIC = "_use_segment_matmul_heuristic_output"
-_FAST_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean"}
 
 
 def _is_index(values: Any, edge_index: Tensor) -> bool:
-    return not eligibility.index_obstacle(values) and values.device == edge_index.device
+    return not index_obstacle(values) and values.device == edge_index.device
 
 
 def _repays(layer: Any, edge_index: Tensor, has_features: bool) -> bool:
@@ -33,11 +34,11 @@ def _repays(layer: Any, edge_index: Tensor, has_features: bool) -> bool:
     work = count * (layer.in_channels_l if has_features else layer.out_channels)
     if type(layer) is FastRGCNConv:  # which has no loop, but copies a matrix for each edge
         work *= matrices.shape[-1] if has_features else 1
-        if matrices.is_cuda and bypass.is_familiar(sightings.sight(edge_index, 2)):
+        if matrices.is_cuda and policy.is_familiar(usage_of(edge_index)):
             return True
-    elif matrices.is_cuda or layer.num_relations >= MANY_RELATIONS:
+    elif matrices.is_cuda or layer.num_relations >= policy.MANY_RELATIONS:
         return True
-    return bypass.is_large(matrices, count, work)
+    return policy.is_large(matrices, count, work)
 
 
 def _may_reduce_all_relations_at_once(layer: Any, has_features: bool) -> bool:
@@ -67,18 +68,22 @@ def _fits(layer: Any, x_src: Any, x_dst: Any, edge_index: Tensor) -> bool:
     return inputs.is_matrix(x_dst, edge_index) and x_src.shape[1] == layer.in_channels_l
 
 
-def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor | None:
-    if not (inputs.is_edge_index(edge_index) and _is_index(edge_type, edge_index)):
+def rgcn(
+    layer: Any, reduce: Reducer, x: Any, edge_index: Any, edge_type: Any = None
+) -> Tensor | None:
+    if not (
+        inputs.is_edge_index(edge_index, may_refill=False) and _is_index(edge_type, edge_index)
+    ):
         return None
     weight, num_types, is_fast = layer.weight, layer.num_relations, type(layer) is FastRGCNConv
     if (
         edge_type.shape[0] != edge_index.shape[1]
-        or eligibility.features_obstacle(weight, edge_index)
+        or features_obstacle(weight, edge_index)
         or not weight.numel()
         or (layer.num_bases is None and weight.shape[0] != num_types)
-        or not inputs.is_vector(layer.bias, layer.out_channels, edge_index)
-        or not is_served(reduce, edge_index)
-        or (is_fast and _FAST_REDUCTIONS.get(layer.aggr) != reduce)
+        or not inputs.is_none_or_vector(layer.bias, layer.out_channels, edge_index)
+        or not has_our_ties(reduce, edge_index)
+        or (is_fast and not (reduce.is_linear and BY_ALIAS.get(layer.aggr) is reduce))
     ):
         return None
     x_src, x_dst = x if type(x) is tuple and len(x) == 2 else (x, x)
@@ -89,15 +94,15 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
         return None
     has_features = x_src.is_floating_point()
     if not _repays(layer, edge_index, has_features) or (
-        reduce != "sum" and _may_reduce_all_relations_at_once(layer, has_features)
+        reduce is not SUM and _may_reduce_all_relations_at_once(layer, has_features)
     ):
         return None
-    presumed = inputs.graph_of(layer, edge_index, x_src.shape[0], x_dst.shape[0])
-    types = cache.lookup(edge_type).ids
-    if presumed is None or types.outside(num_types) is not None:
+    edges = inputs.edges_of(layer, edge_index, x_src.shape[0], x_dst.shape[0])
+    types = records.lookup(edge_type).ids
+    if not (isinstance(edges, Edges) and types.fits(num_types)):
         return None
 
-    graph = presumed.confirmed()
+    graph = edges.source.confirmed()
     pairs, sources = pairs_of(graph, types, num_types), graph.ids("u")
     if has_features:
         rows = transform_neighbours(pairs, reduce, x_src, _matrices(layer))
@@ -114,4 +119,4 @@ def rgcn(layer: Any, reduce: str, x: Any, edge_index: Any, edge_type: Any = None
     else:  # TorchScript takes this attribute's type from what a call has left in it
         layer.__dict__[_HEURISTIC] = bool(layer.__dict__.get(_HEURISTIC))
     dtype = None if is_fast else torch.get_default_dtype()
-    return convolve(pairs.outward, "sum", rows, None, None, root, layer.bias, dtype)
+    return convolve(pairs.outward, SUM, rows, None, None, root, layer.bias, dtype)

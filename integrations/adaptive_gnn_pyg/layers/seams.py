@@ -7,36 +7,43 @@ from typing import Any
 
 from torch_geometric import nn
 
-from adaptive_gnn.capture.seams import Seam
-from adaptive_gnn.graph.presumed import OutOfBounds
-from adaptive_gnn_pyg.compiled import entries
+from adaptive_gnn.capture.seams import Declined, Seam
+from adaptive_gnn.graph.ids import OutOfBounds
+from adaptive_gnn.layers import linear
 from adaptive_gnn_pyg.layers import attention, relational, simple
-from adaptive_gnn_pyg.layers.unobserved import reduction_of
+from adaptive_gnn_pyg.layers.unobserved import reducer_of
 from adaptive_gnn_pyg.rebinding import scriptable
 
-_LAYERS: dict[Any, Callable[..., Any]] = {
-    nn.GCNConv: simple.gcn,
-    nn.SAGEConv: simple.sage,
-    nn.GraphConv: simple.graph_conv,
-    nn.GINConv: simple.gin,
-    nn.RGCNConv: relational.rgcn,
-    nn.FastRGCNConv: relational.rgcn,
-    nn.GATConv: attention.gat,
-    nn.GATv2Conv: attention.gatv2,
-    nn.TransformerConv: attention.transformer,
-}
+linear.register(nn.Linear)
 
 
-def _seam(kind: Any, whole: Callable[..., Any]) -> Seam:
-    def forward(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
-        reduce = reduction_of(layer, kind)
+def _seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
+    def serve(_: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        reduce = reducer_of(layer, kind)
         try:
             out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
         except OutOfBounds:  # the layer's own code drops such an edge, or has its own error for it
             out = None
+        if out is None:
+            raise Declined
+        return out
+
+    def record(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+        reduce = reducer_of(layer, kind)
+        out = None if reduce is None else whole(layer, reduce, *args, **kwargs)
         return original(layer, *args, **kwargs) if out is None else out
 
-    return scriptable(kind, "forward", forward, compiled=entries.forward_of(kind))
+    return scriptable(kind, "forward", serve, compiled=record if compiles else None)
 
 
-SEAMS = tuple(_seam(kind, whole) for kind, whole in _LAYERS.items())
+SEAMS = (
+    _seam(nn.GCNConv, simple.gcn),
+    _seam(nn.SAGEConv, simple.sage),
+    _seam(nn.GraphConv, simple.graph_conv),
+    _seam(nn.GINConv, simple.gin),
+    _seam(nn.RGCNConv, relational.rgcn, compiles=False),
+    _seam(nn.FastRGCNConv, relational.rgcn, compiles=False),
+    _seam(nn.GATConv, attention.gat),
+    _seam(nn.GATv2Conv, attention.gatv2),
+    _seam(nn.TransformerConv, attention.transformer),
+)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import reporting
 from adaptive_gnn.ir.operator import PLAIN_TYPES
-from adaptive_gnn_pyg.eligibility import unwrap
+from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.sampling import pinned
 from adaptive_gnn_pyg.sampling.placement import Place, moved
 

@@ -12,7 +12,7 @@ from adaptive_gnn.graph.ids import building
 from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.sampling.derived import Derived, is_quickly_read
 from adaptive_gnn.sampling.relational import Neighbourhood
-from adaptive_gnn_pyg.eligibility import unwrap
+from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.topology import Topology, by_type
 from adaptive_gnn_pyg.sampling.workers import PatchCarrier, is_spawning

@@ -13,7 +13,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.relational import Relation
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights
-from adaptive_gnn_pyg.eligibility import unwrap
+from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.sampling.validation import BadArgument, check_ids
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn_pyg.eligibility import BadIndex, unwrap
+from adaptive_gnn.graph.ids import OutOfBounds
+from adaptive_gnn_pyg.indices import unwrap
 
 
 class BadArgument(ValueError, RuntimeError):
@@ -26,7 +27,7 @@ def check_ids(ids: Tensor, size: int | None, name: str) -> None:
         allowed = "not be negative" if size is None else f"lie in [0, {size})"
         stock = f"index {bad} is out of bounds for dimension 0 with size "
         stock += str(max(highest + 1, 0) if size is None else size)
-        raise BadIndex(f"{name} holds the id {bad}; ids must {allowed}: {stock}")
+        raise OutOfBounds(f"{name} holds the id {bad}; ids must {allowed}: {stock}")
 
 
 def checked_seeds(seeds: Tensor, size: int, name: str) -> Tensor:

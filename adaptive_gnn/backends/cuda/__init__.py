@@ -1,0 +1,1 @@
+"""Plans that run on the CUDA kernels. PyTorch owns the memory and the stream."""

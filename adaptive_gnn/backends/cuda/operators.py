@@ -1,0 +1,103 @@
+"""An operator as one launch, or as the atomic form with its preparation and its ending."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.backends.plan import Constants, Plan, Result
+from adaptive_gnn.device import launcher
+from adaptive_gnn.device.launcher import address_of, readable
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.layouts import Layout
+from adaptive_gnn.ir.lowering import lowered
+from adaptive_gnn.ir.operator import Operator, dtype_name
+from adaptive_gnn.ir.reducers import MIN, SUM
+from cupy_kernels.geometry import operator_geometry
+from cupy_kernels.schedule import Schedule, vector_length
+from cupy_kernels.source import operator_source
+
+
+def row_side(op: Operator) -> str:
+    """The end of the edges that the kernel calls a row."""
+    return "u" if op.target == "u" else "v"
+
+
+def has_atomic_form(op: Operator) -> bool:
+    return op.reduce.is_linear or op.reduce.is_extreme
+
+
+class DirectPlan(Plan):
+    """One launch that writes every element of the result."""
+
+    def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
+        computation, heads, depth = lowered(op)
+        vector = vector_length(computation, depth, schedule.vector_bytes)
+        kind = (computation, schedule, vector, dtype_name(graph.index_dtype))
+        self._kernel = launcher.load(
+            operator_source, graph.device_index, *kind, layout.is_permuted, op.finish
+        )
+        sizes = (graph.rows(row_side(op)), graph.num_edges, heads, depth)
+        self._blocks, words, *room = operator_geometry(*kind, *sizes, layout.num_tasks)
+        self._space = launcher.Workspace(2, graph.device, *room)
+        self._words, self._arrays = [*layout.addresses, *words], layout.arrays
+        self._num_constants = computation.num_constants
+        self._shape = (graph.rows(op.target), *op.out_shape)
+        self._dtype, self._device = op.dtype, graph.device
+        self._ties_dtype = None if op.ties == "none" else graph.index_dtype
+        self.label = (op.name, str(schedule))
+
+    def _launch(
+        self,
+        out: Tensor,
+        ties: Tensor | None,
+        tensors: Sequence[Tensor],
+        constants: Constants,
+        second_pass: int = 0,
+    ) -> None:
+        inputs = [*map(readable, tensors)]
+        words = [out.data_ptr(), address_of(ties), 0, 0, second_pass, *self._words]
+        words += map(Tensor.data_ptr, inputs)
+        if count := self._num_constants:
+            words += struct.unpack(f"{count}q", struct.pack(f"{count}d", *constants[:count]))
+        else:
+            words.append(0)
+        launcher.launch(self._kernel, self._blocks, words, self._space)
+
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        out = torch.empty(*self._shape, dtype=self._dtype, device=self._device)
+        ties = None if self._ties_dtype is None else torch.empty_like(out, dtype=self._ties_dtype)
+        self._launch(out, ties, tensors, constants)
+        return out, ties
+
+
+class AtomicPlan(DirectPlan):
+    """The sort-free form: the kernel combines into a prepared buffer, which is finished here."""
+
+    def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
+        super().__init__(op, graph, schedule, layout)
+        self._op = op
+        if op.reduce is not SUM:
+            degrees = graph.ids(op.target).degrees(self._shape[0])
+            self._degrees = degrees.view(-1, *[1] * len(op.out_shape))
+
+    def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        op = self._op
+        start = -torch.inf if op.reduce.is_extreme else 0.0
+        out = torch.full(self._shape, start, dtype=op.real, device=self._device)
+        self._launch(out, None, tensors, constants)
+        ties = None
+        if self._ties_dtype is not None:
+            first = torch.iinfo(self._ties_dtype).max if op.ties == "first" else 0
+            ties = torch.full_like(out, first, dtype=self._ties_dtype)
+            self._launch(out, ties, tensors, constants, second_pass=1)
+        if op.reduce.is_average:
+            out.div_(self._degrees.clamp(min=1))
+        elif op.reduce.is_extreme:
+            (out.neg_() if op.reduce is MIN else out).masked_fill_(self._degrees == 0, 0)
+            if ties is not None and op.ties == "share":
+                ties += out == 0
+        return out.to(op.dtype), ties

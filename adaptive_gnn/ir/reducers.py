@@ -1,0 +1,77 @@
+"""The ways in which the messages to a node become one row."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+
+class Factor(NamedTuple):
+    """A number per node that the graph supplies: a power of its degree, or 0 if that is 0."""
+
+    side: str
+    """The end of an edge, ``u`` or ``v``, whose number multiplies the edge's message."""
+    degree: str
+    """``v`` counts a node's incoming edges, and ``u`` its outgoing ones."""
+    power: float
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """All that the back ends and the gradients know of a reduction. See also reducer.cuh."""
+
+    name: str
+    combine: str = "add"
+    """The primitive that joins two values."""
+    identity: float = 0.0
+    empty: float = 0.0
+    """The result of a node without messages."""
+    aliases: tuple[str, ...] = ()
+    """Its other names in the frameworks. The first is that of ``Tensor.scatter_reduce``."""
+    is_average: bool = False
+    """Whether the kernels divide by the number of messages, and so apply the ``factors``."""
+    factors: tuple[Factor, ...] = ()
+    replaces_loops: bool = False
+    """Whether the graph's own loops give way to exactly one on every node."""
+    statistics: tuple[tuple[str, str], ...] = ()
+    """Further reductions that the gradient reads: a reducer's name, and a formula of ``m``."""
+    gradient: str = ""
+    """That of a message ``m``, from the result's ``g`` and the statistics ``a``, ``b`` and ``c``.
+    Sums need none, and maxima follow the operator's rule for ties."""
+
+    @property
+    def is_linear(self) -> bool:
+        return self.combine == "add"
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.combine in ("maximum", "minimum")
+
+    @cached_property
+    def transposed(self) -> Reducer:
+        """Of a linear reducer: the one that takes the result's gradient back to the sources."""
+        return replace(self, is_average=False) if self.is_average else self
+
+
+NONE = Reducer("none")
+"""Keeps a result per edge."""
+SUM = Reducer("sum", aliases=("sum", "add"))
+MEAN = Reducer("mean", aliases=("mean",), is_average=True, factors=(Factor("v", "v", -1),))
+MAX = Reducer("max", "maximum", -math.inf, aliases=("amax",))
+MIN = Reducer("min", "minimum", math.inf, aliases=("amin",))
+
+PUBLIC = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN)}
+BY_ALIAS = PUBLIC | {alias: reducer for reducer in PUBLIC.values() for alias in reducer.aliases}
+
+# GCN's sums, in which each edge is divided by the roots of its ends' degrees.
+_ROOTS = (Factor("u", "v", -0.5), Factor("v", "v", -0.5))
+NORMALISED = Reducer("normalised", factors=_ROOTS)
+NORMALISED_WITH_LOOPS = Reducer("normalised with loops", factors=_ROOTS, replaces_loops=True)
+NORMALISED_BY_SIDE = Reducer("normalised by side", factors=(Factor("u", "u", -0.5), _ROOTS[1]))
+
+BY_NAME = PUBLIC | {
+    reducer.name: reducer
+    for reducer in (NONE, NORMALISED, NORMALISED_WITH_LOOPS, NORMALISED_BY_SIDE)
+}

@@ -1,0 +1,1 @@
+"""GCN, SAGE, GIN, attention and R-GCN: each once, for both frameworks, eager and compiled."""

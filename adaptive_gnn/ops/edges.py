@@ -1,0 +1,163 @@
+"""The edges of a layer's call, with all that a layer can do on them.
+
+There are three kinds with the same methods: these two, and those that ``torch.compile`` records.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.backends import plain
+from adaptive_gnn.device import mode
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.loops import slots_of_fresh_loops, with_fresh_loops
+from adaptive_gnn.graph.presumed import Presumed
+from adaptive_gnn.ir.attention import Form, shaped
+from adaptive_gnn.ir.operator import describe, operands_of
+from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
+from adaptive_gnn.ops import autograd, convolution
+from adaptive_gnn.ops.attention import Operands, attend, draw_keep, separate
+from cupy_kernels.computation import Expr
+
+if TYPE_CHECKING:
+    from adaptive_gnn.ops.custom import Recorded
+
+AnyEdges: TypeAlias = "Edges | Recorded"
+_T = TypeVar("_T")
+
+
+class Edges(NamedTuple):
+    """For an eager call. Tensors per edge have a row for each edge that is walked."""
+
+    source: Presumed
+    has_fresh_loops: bool = False
+    takes_none_as_zeros: bool = False
+    """Whether a missing gradient of a result counts as zeros, as it does in DGL's operators."""
+
+    @property
+    def given(self) -> Graph:
+        """Only its sizes and device can be relied on, until an operation has run."""
+        return self.source.graph
+
+    def rows(self, side: str) -> int:
+        return (self._walked(self.given) if side == "e" else self.given).rows(side)
+
+    def _walked(self, graph: Graph) -> Graph:
+        return with_fresh_loops(graph) if self.has_fresh_loops else graph
+
+    def _run(self, work: Callable[..., _T], *args: Any) -> _T:
+        if not self.has_fresh_loops:
+            return self.source.run(work, *args)
+        return self.source.run(lambda graph: work(with_fresh_loops(graph), *args))
+
+    def looped(self) -> Edges:
+        """With one loop on every node in the place of the given loops."""
+        return Edges(self.source, True, self.takes_none_as_zeros)
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """The source and the destination of each given edge."""
+        graph = self.source.confirmed()
+        return graph.ids("u").values, graph.dst.values
+
+    def joined(self, of_given: Tensor, of_loops: Tensor) -> Tensor:
+        """A tensor per edge of :meth:`looped`, from the rows of the given edges and new loops."""
+        rows, slots = torch.cat([of_given, of_loops]), slots_of_fresh_loops(self.source.confirmed())
+        return rows if slots is None else rows.index_select(0, slots)
+
+    def apply(
+        self, expr: Expr, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+    ) -> Tensor:
+        """Any operator whose message has the first operand's shape. Ties share a gradient."""
+        shape, target = tuple(tensors[0].shape[1:]), "e" if reduce is NONE else "v"
+        ties = "share" if reduce.is_extreme and autograd.wants_gradient(tensors) else "none"
+        op = describe(expr, operands_of(tensors, sides), shape, target, reduce, shape, dtype, ties)
+        return self._run(lambda graph: autograd.apply(op, graph, tensors))
+
+    def convolve(
+        self,
+        reduce: Reducer,
+        x: Tensor,
+        weight: Tensor | None = None,
+        eps: Tensor | None = None,
+        root: Tensor | None = None,
+        bias: Tensor | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        """See :func:`adaptive_gnn.ops.convolution.convolve`."""
+        if not self.takes_none_as_zeros:
+            return self._run(convolution.convolve, reduce, x, weight, eps, root, bias, dtype)
+        out = self._run(convolution.convolve, reduce, x, weight, eps, root, None, dtype)
+        return autograd.zeros_for_none(out) if bias is None else autograd.zeros_for_none(out) + bias
+
+    def fork(self, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._run(convolution.fork, reduce, x)
+
+    def attend(
+        self,
+        form: Form,
+        operands: Operands | Sequence[Tensor],
+        dtype: torch.dtype,
+        options: tuple[float, float, tuple[float, ...]],
+        make_addend: Callable[[], Tensor | None],
+        is_flat: bool,
+    ) -> Tensor:
+        """``options`` are the scale, dropout and constants. The addend is made after the mask, as
+        in stock code, since it may draw random numbers too."""
+        scale, dropout, constants = options
+        given = operands if isinstance(operands, Operands) else separate(operands)
+        op, keep = shaped(form, given.traits, dtype, scale, dropout, False, given.packing), None
+        if dropout:  # a draw cannot be taken back
+            walked = self._walked(self.source.confirmed())
+            keep = draw_keep(walked.num_edges, op.shape[0], dropout, dtype, walked.device)
+        addend = make_addend()
+        rest = (given, constants, keep, addend, is_flat, self.takes_none_as_zeros)
+        return self._run(lambda graph: attend(op, graph, *rest))
+
+    def watch_silent_nodes(self, x: Tensor) -> Callable[[], bool]:
+        """Whether the rows of the nodes that send nothing are finite, to be asked after the next
+        operation. It waits for nothing that is queued meanwhile. A replayed step cannot wait at
+        all, and takes them to be."""
+        graph, total, arrived = self.given, None, None
+        if not mode.replayed_step() and len(nodes := graph.kept("silent nodes", _silent_nodes)):
+            total = x.detach().index_select(0, nodes).sum().to("cpu", non_blocking=True)
+            arrived = torch.cuda.current_stream(x.device).record_event() if x.is_cuda else None
+
+        def are_finite() -> bool:
+            if arrived is not None:
+                arrived.synchronize()
+            return graph is self.given and (total is None or math.isfinite(total.item()))
+
+        return are_finite
+
+
+def _silent_nodes(graph: Graph) -> Tensor:
+    return (graph.ids("u").degrees(graph.num_src) == 0).nonzero().squeeze(1)
+
+
+class Unprepared(NamedTuple):
+    """A small new graph on a GPU, whose ids are in range. Preparing it would take the host longer
+    than PyTorch's own gather and scatter, so those run, with none of a framework's Python."""
+
+    src: Tensor
+    dst: Tensor
+    num_dst: int
+
+    def convolve(
+        self, reduce: Reducer, x: Tensor, weight: Tensor | None = None, eps: Tensor | None = None
+    ) -> Tensor:
+        reporting.fallback_calls["whole layer", "small input"] += 1
+        src, dst, num_dst = self
+        messages = x.index_select(0, src)
+        if weight is not None:
+            messages = weight.unsqueeze(1) * messages
+        if eps is not None and reduce is SUM and eps.dtype is x.dtype and x.is_contiguous():
+            spread = dst.as_strided(messages.shape, (dst.stride(0), 0))
+            return (x * eps.add(1)).scatter_add_(0, spread, messages)
+        out = plain.scatter(messages, dst, num_dst, reduce)
+        return out if eps is None else out.addcmul(x, eps.add(1))

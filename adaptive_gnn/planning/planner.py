@@ -1,0 +1,193 @@
+"""Finds or makes the plan for an operator on a graph, and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+from typing import Any
+
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.backends.cuda.attention import PassPlan
+from adaptive_gnn.backends.plain import PlainPlan, can_replace_kernel
+from adaptive_gnn.backends.plan import Constants, Fed, Finished, Plan, Result
+from adaptive_gnn.device import availability, devices, mode
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.buckets import Buckets
+from adaptive_gnn.graph.layouts import buckets_of
+from adaptive_gnn.graph.loops import without_loops
+from adaptive_gnn.ir import passes
+from adaptive_gnn.ir.lowering import align, lower, simplified, sum_features
+from adaptive_gnn.ir.operator import Operator, accumulator
+from adaptive_gnn.ir.reducers import Factor
+from adaptive_gnn.ir.rewrites import Folded, fold
+from adaptive_gnn.planning import gpu, policy
+from adaptive_gnn.reporting import operator_calls
+from cupy_kernels.computation import TOTAL
+from cupy_kernels.errors import KernelError
+from cupy_kernels.schedule import Schedule
+
+_MAX_PLANS = 512
+_is_deterministic = mode.is_deterministic
+
+
+def execute(
+    op: Operator,
+    graph: Graph,
+    tensors: Sequence[Tensor],
+    constants: Constants = (),
+    schedule: Schedule | None = None,
+) -> Result:
+    """Runs ``op`` outside autograd. The caller vouches that the tensors match it and the graph."""
+    key = (op, schedule, _is_deterministic())
+    plan = graph.plans.get(key)
+    if plan is None or (plan.is_provisional and _is_outgrown(plan, op, graph)):
+        reporting.trim()
+        if not graph.dst.has_kernels:
+            return _without_dropped(op, graph, execute_plain(op, graph, tensors, constants))
+        if graph.num_edges == 0 or prod(op.shape) == 0:
+            operator_calls[op.name, "empty"] += 1
+            return execute_plain(op, graph, tensors, constants)
+        if lower(op) is None:
+            return _through_simpler(op, graph, tensors, constants, schedule)
+        try:
+            plan = _keep(graph, key, _plan(op, graph, schedule, plan is None))
+        except KernelError as error:
+            if not (availability.is_past_stock() and can_replace_kernel(op)):
+                raise
+            availability.give_way(op.name, error)
+            return _without_dropped(op, graph, execute_plain(op, graph, tensors, constants))
+    operator_calls[plan.label] += 1
+    result = plan.run(tensors, constants)
+    return result if graph.dropped is None else _without_dropped(op, graph, result)
+
+
+def execute_plain(
+    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants
+) -> Result:
+    """In plain PyTorch, whose autograd and batching see all of it."""
+    edges = without_loops(graph) if op.reduce.replaces_loops else graph
+    folded = fold(op, False)
+    plan = _finished(folded.operator, lambda bare: PlainPlan(bare, edges))
+    return _fed(op, folded, plan, edges, None).run(tensors, constants)
+
+
+def plan_pass(
+    op: Operator, kind: str, wanted: tuple[bool, ...], tangents: bool, graph: Graph
+) -> PassPlan:
+    """For one of attention's kernels; see :func:`adaptive_gnn.ir.passes.lower`."""
+    key = (op, kind, wanted, tangents)
+    plan: PassPlan | None = graph.plans.get(key)
+    if plan is None or (plan.is_provisional and _is_outgrown(plan, op, graph)):
+        is_prepared = _is_prepared(op, graph, plan is None)
+        plan = gpu.plan_pass(op, passes.lower(*key), graph, is_prepared)
+        plan.is_provisional = not (is_prepared or graph.is_refillable)
+        _keep(graph, key, plan)
+    return plan
+
+
+def _is_prepared(op: Operator, graph: Graph, is_first_use: bool) -> bool:
+    if is_first_use and not mode.is_in_backward():
+        policy.note_use(graph.usage, op)
+    return policy.repays_preparing(op, graph)
+
+
+def _is_outgrown(plan: Plan, op: Operator, graph: Graph) -> bool:
+    """Nothing can be prepared during a capture, whose replays then go on reading the old arrays."""
+    if mode.is_capturing(graph.device_index):
+        graph.derived["captured", plan] = None
+        return False
+    if not _is_prepared(op, graph, True):
+        return False
+    graph.buckets.clear()
+    for key, other in graph.plans.copy().items():
+        if other.is_provisional:
+            graph.plans.pop(key, None)
+    return True
+
+
+def _keep(graph: Graph, key: Hashable, plan: Plan) -> Plan:
+    if len(graph.plans) >= _MAX_PLANS:
+        graph.plans.clear()
+    graph.plans[key] = plan
+    if plan.is_provisional and mode.is_capturing(graph.device_index):
+        graph.derived["captured", plan] = None
+    return plan
+
+
+def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: bool) -> Plan:
+    """Picks the layout, rewrites the operator for it, and has a back end plan that."""
+    on_gpu, buckets, edges = graph.device.type == devices.KERNEL_DEVICE, None, graph
+    is_prepared = not on_gpu or schedule is not None or _is_prepared(op, graph, is_first_use)
+    devices.current_stream(graph.device_index)
+    if op.in_layer and not is_prepared and policy.may_use_buckets(graph):
+        power = next((factor.power for factor in op.reduce.factors), 0)
+        lists_edges = any(operand.side == "e" for operand in op.operands)
+        real = accumulator(op.dtype)
+        buckets = buckets_of(graph, power, real, op.reduce.replaces_loops, lists_edges)
+    elif op.reduce.replaces_loops:
+        edges = without_loops(graph)
+    folded = fold(op, buckets is None and policy.scales_nodes(op, edges))
+    if not edges.num_edges:
+        plan = _finished(folded.operator, lambda bare: PlainPlan(bare, edges))
+    elif on_gpu:
+        plan = gpu.plan(folded.operator, edges, schedule, is_prepared, buckets)
+        if op.in_layer and op.reduce.is_linear and op.ties == "none":
+            plan.label = (_name_in_layer(op), plan.label[1])
+    else:
+        from adaptive_gnn.backends.cpu.plan import CpuPlan
+
+        plan = _finished(folded.operator, lambda bare: CpuPlan(bare, edges))
+    plan = _fed(op, folded, plan, edges, buckets)
+    plan.is_provisional = not (is_prepared or graph.is_refillable)
+    return plan
+
+
+def _name_in_layer(op: Operator) -> str:
+    is_plain = op.expr[0] == "load" or op.expr == ("mul", ("load", 0), ("load", 1))
+    return f"layer {op.reduce.name} -> {op.target}" if is_plain else op.name
+
+
+def _finished(op: Operator, make: Callable[[Operator], Plan]) -> Plan:
+    if op.finish == TOTAL:
+        return make(op)
+    bare, reads = op.part(op.expr)
+    return Finished(op, make(bare), reads)
+
+
+def _fed(op: Operator, folded: Folded, plan: Plan, edges: Graph, buckets: Buckets | None) -> Plan:
+    def array(read: Any) -> Any:
+        if not isinstance(read, Factor):
+            return read
+        if buckets is not None and read.degree == "v":
+            return buckets.factors
+        size, real = edges.rows(read.degree), accumulator(op.dtype)
+        return edges.ids(read.degree).powers(size, read.power, real, op.reduce.replaces_loops)
+
+    if folded.operator is op:
+        return plan
+    return Fed(plan, [*map(array, folded.reads)], array(folded.scale))
+
+
+def _without_dropped(op: Operator, graph: Graph, result: Result) -> Result:
+    """A result per edge is zero for those that only keep their places."""
+    if op.target == "e" and graph.dropped is not None:
+        result[0].masked_fill_(align(graph.dropped, len(op.out_shape)), 0)
+    return result
+
+
+def _through_simpler(
+    op: Operator,
+    graph: Graph,
+    tensors: Sequence[Tensor],
+    constants: Constants,
+    schedule: Schedule | None,
+) -> Result:
+    simpler = simplified(op)
+    expanded = [
+        align(tensor, len(operand.shape)).expand(-1, *operand.shape)
+        for tensor, operand in zip(tensors, simpler.operands, strict=True)
+    ]
+    out, ties = execute(simpler, graph, expanded, constants, schedule)
+    return out if op.out_shape == op.shape else sum_features(out, op), ties

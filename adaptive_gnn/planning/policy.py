@@ -1,0 +1,308 @@
+"""Every size at which message passing takes one route and not another.
+
+*Work* is edges x features. The figures for a GPU suit an H200; those that depend most on the host's
+speed are in the selector's ``BreakEven``, which ``tune`` measures again. A replayed step spends no
+time on the host, so there every call is ours.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import reporting
+from adaptive_gnn.device import devices, mode
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph.usage import Usage
+from adaptive_gnn.ir.operator import Operator
+from adaptive_gnn.planning import selector
+from adaptive_gnn.planning.selector import rule
+from adaptive_gnn.planning.selector.break_even import BreakEven
+
+_ignores_size = False
+
+
+@contextmanager
+def every_size() -> Iterator[None]:
+    """Serves small calls too, as strict mode does, but leaves stock code the others. For tests."""
+    global _ignores_size
+    before, _ignores_size = _ignores_size, True
+    try:
+        yield
+    finally:
+        _ignores_size = before
+
+
+def serves_every_size() -> bool:
+    return reporting.strict or _ignores_size
+
+
+# Graphs that come back
+
+USES_THAT_SHOW_REUSE, REPEATS_THAT_SHOW_REUSE = 12, 6
+"""By all callers, and by one. A single step of a deep model on a mini-batch may pass the first."""
+
+
+def note_use(usage: Usage, caller: Hashable) -> None:
+    if not usage.is_familiar and usage.note(caller) > REPEATS_THAT_SHOW_REUSE:
+        usage.is_familiar |= usage.total > USES_THAT_SHOW_REUSE
+
+
+def is_familiar(usage: Usage | None) -> bool:
+    """For the choice between stock code and ours, which a checkpoint must repeat."""
+    if usage is None:
+        return False
+    return bool(mode.replayed_step()) or (usage.is_familiar and not mode.saved_tensor_hooks(False))
+
+
+# Layouts
+
+PREPARED_AT_ONCE, SORTED_LAYER_EDGES = 2**24, 2**18
+"""Edges from which even a new graph is sorted, and from which a familiar one leaves its buckets."""
+DENSE_DEGREE, SCALED_EDGES = 16, 2**22
+"""From both on, a factor per edge costs a GPU more than another pass over the nodes."""
+CLUSTERED_NODES, CLUSTERED_DEGREE = 2**17, 8
+"""Below either, L2 holds the features or there is too little to gain for the search."""
+
+
+def may_use_buckets(graph: Graph) -> bool:
+    return (
+        graph.index_dtype is torch.int32 and graph.dropped is None and not mode.is_deterministic()
+    )
+
+
+def repays_preparing(op: Operator, graph: Graph) -> bool:
+    """Whether to sort a graph on a GPU, list its tasks and measure its profile for the selector."""
+    count, is_familiar = graph.num_edges, graph.usage.is_familiar
+    if graph.is_refillable:
+        return False
+    if op.target == "e" or count >= PREPARED_AT_ONCE or mode.is_deterministic():
+        return True
+    if op.in_layer and may_use_buckets(graph):
+        return is_familiar and (count >= SORTED_LAYER_EDGES or bool(mode.replayed_step()))
+    if is_familiar or op.in_layer:
+        return True
+    # A model can weigh what a new graph needs, whereas the rules prepare any large one.
+    return count >= rule.EDGES_WORTH_PREPARING and (
+        op.softmax is not None or "once" not in selector.for_device(graph.device_index).kinds
+    )
+
+
+def repays_clustering(graph: Graph) -> bool:
+    nodes = graph.num_dst
+    return (
+        graph.num_edges >= max(PREPARED_AT_ONCE, CLUSTERED_DEGREE * nodes)
+        and CLUSTERED_NODES <= nodes == graph.num_src
+        and graph.src is not None
+        and not graph.is_refillable
+    )
+
+
+# Rewrites
+
+HOST_WORK = 2**26
+"""What a GPU sums in the time that the host takes over one more call."""
+TALL_SUM_WORK, WIDE = 2**31, 256
+"""In rows x width x width, since PyTorch's sum over rows grows faster than the width, up to a
+point. Below it the host spends more on our kernel than the GPU saves."""
+PADDED_SIDE = 512
+"""With fewer outputs, padding a matrix product takes as long as its aligned kernel saves."""
+ROUTED_DEGREE = 24
+"""From here on, the CPU routes a maximum's gradient to the winners, and walks no edges."""
+
+
+def scales_nodes(op: Operator, graph: Graph) -> bool:
+    """Whether a factor of the gathered end is applied to the nodes, and not on each edge."""
+    least = SCALED_EDGES if graph.device.type == devices.KERNEL_DEVICE else 0
+    return (
+        any(factor.side != op.target for factor in op.reduce.factors)
+        and op.operands[0].dtype.itemsize > 2
+        and graph.num_edges >= max(least, DENSE_DEGREE * graph.num_dst)
+    )
+
+
+def projects_first(
+    x: Tensor, matrix: Tensor, sizes: tuple[Any, Any], in_stock: bool, more_calls: int = 0
+) -> bool:
+    """Whether a sum over neighbours costs less after a linear map, or ``in_stock`` is about equal.
+
+    It depends on no history, since a checkpoint must take the same route when it runs again.
+    ``sizes`` are the edges and destinations. ``more_calls`` are those that only this order needs.
+    """
+    projected, summed = matrix.shape
+    fixed = 0
+    if x.is_cuda and not mode.is_compiling() and not mode.replayed_step():
+        fixed, rows = HOST_WORK, sizes[0] + 2 * sizes[1]
+        projected, summed = rows * projected + fixed, rows * summed + fixed
+    if torch.is_grad_enabled() and matrix.requires_grad and not x.requires_grad:
+        projected *= 2  # such features are summed once, but their projection each way
+    projected += more_calls * fixed
+    return bool(10 * projected <= 11 * summed if in_stock else 11 * projected < 10 * summed)
+
+
+def projects_together(matrix: Tensor) -> bool:
+    """Whether to apply two such matrices as one, which passes over the features and their
+    gradient once, but has to part the two results and to join their gradients."""
+    outputs, inputs = matrix.shape
+    return inputs >= 4 * outputs
+
+
+def repays_column_sums(rows: int, width: int) -> bool:
+    return rows * width * min(width, WIDE) >= TALL_SUM_WORK or bool(mode.replayed_step())
+
+
+# Ours or stock code
+
+CPU_WORK, CPU_WIDTH = 2**18, 8
+"""On the CPU, our kernels or a lazy tensor take a call that reaches both."""
+CPU_CACHED_EDGES = 2**13
+UNPREPARED_WORK = 2**25
+"""Below it, PyTorch's gather and scatter take a GPU's host less time than a new graph's buckets."""
+MANY_RELATIONS = 8
+"""From here on, stock R-GCN's loop costs more than our preparation on any graph."""
+COORDINATES = 3
+"""Rows of so few features save little by being lazy, and their gradients are often asked for."""
+_EXACT_IN_BFLOAT16 = 256
+_UNTUNED = BreakEven()
+
+
+def _break_even(tensor: Tensor) -> BreakEven:
+    return selector.for_device(tensor.get_device()).break_even if tensor.is_cuda else _UNTUNED
+
+
+def _stock_work(features: Tensor, work: int) -> int:
+    """In a training step, stock code spends a third as long on features that get no gradient."""
+    return work // 3 if torch.is_grad_enabled() and not features.requires_grad else work
+
+
+def _or_replayed(is_large: bool) -> bool:
+    """A large call must not be captured as stock code, which would cost more than replay saves."""
+    if (step := mode.replayed_step()) is None:
+        return is_large
+    step.needs_kernels |= is_large
+    return True
+
+
+def _is_large_on_cpu(num_edges: int, work: int) -> bool:
+    return work >= CPU_WORK and work >= CPU_WIDTH * num_edges
+
+
+def is_large(features: Tensor, num_edges: int, work: int) -> bool:
+    """Whether a gather or scatter is ours whatever its history."""
+    if serves_every_size() or (features.itemsize == 2 and num_edges > _EXACT_IN_BFLOAT16):
+        return _or_replayed(True)  # a stock sum in half precision could stall
+    sizes, must_repeat = _break_even(features), mode.is_deterministic()
+    if features.is_cpu:
+        large = _is_large_on_cpu(num_edges, work)
+        return _or_replayed(large or (must_repeat and num_edges >= sizes.familiar_edges))
+    large = work >= sizes.new_work and _stock_work(features, work) >= sizes.new_work
+    return _or_replayed(large or must_repeat or num_edges >= sizes.new_edges)
+
+
+def repays_reuse(usage: Usage | None, features: Tensor, num_edges: int, work: int) -> bool:
+    """Whether one that is not large is ours because its graph comes back."""
+    sizes = _break_even(features)
+    is_sizeable = num_edges >= sizes.familiar_edges or (
+        work >= sizes.familiar_work and _stock_work(features, work) >= sizes.familiar_work
+    )
+    return is_sizeable and is_familiar(usage)
+
+
+def caches_at_once(edge_index: Tensor) -> bool:
+    """Whether to keep the loops and normalisation even of a new graph."""
+    return _or_replayed(
+        serves_every_size() or edge_index.shape[1] >= _break_even(edge_index).new_edges
+    )
+
+
+def repays_caching(edge_index: Tensor, usage: Usage | None) -> bool:
+    return (edge_index.is_cuda or edge_index.shape[1] >= CPU_CACHED_EDGES) and is_familiar(usage)
+
+
+def repays_deferring(rows: int, num_edges: int, width: int, is_shown: bool) -> bool:
+    """Whether a gather becomes lazy. Not if copying its table would cost more than gathering."""
+    return rows <= 2 * num_edges and (width > COORDINATES or not is_shown)
+
+
+def serves_whole(x: Tensor, num_edges: Any, width: Any) -> bool:
+    """For a layer. On a GPU it takes fewer calls than stock code at any size."""
+    if mode.is_compiling():
+        return repays_compiled(x.device.type, num_edges, width)
+    return x.is_cuda or is_large(x, num_edges, num_edges * width)
+
+
+def may_stay_unprepared(x: Tensor, num_edges: int) -> bool:
+    work = num_edges * x.shape[1]
+    return work < UNPREPARED_WORK and x.itemsize > 2 and not is_large(x, num_edges, work)
+
+
+# Under torch.compile
+
+COMPILED_EDGES, COMPILED_WIDE_EDGES, COMPILED_CPU_EDGES = 2**20, 2**18, 2**15
+"""Our ops cost host time and interrupt CUDA graphs. A limit on work would split the graphs at
+another size for each layer's width, and so use up the compiler's few recompilations."""
+_UNBOUNDED = 2**48
+
+
+def repays_compiled(device_type: str, num_edges: Any, width: Any) -> bool:
+    """The answer becomes a guard. It is true also if the number of edges depends on data."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_true, statically_known_true
+
+    if serves_every_size():
+        return True
+    least = COMPILED_CPU_EDGES
+    if device_type != "cpu":
+        least = COMPILED_WIDE_EDGES if guard_or_true(width >= WIDE) else COMPILED_EDGES
+    if statically_known_true(num_edges < _UNBOUNDED):  # no guard may narrow a declared range
+        return not statically_known_true(num_edges < least)
+    return guard_or_true(num_edges >= least)
+
+
+# Lazy messages on the CPU, where each gradient evaluates the whole expression again
+
+MOST_FUNCTIONS, MOST_FUNCTIONS_IF_WIDE, WIDE_FOR_FUNCTIONS, MOST_REPEATED_FUNCTIONS = 3, 6, 32, 4
+"""Calls of transcendental functions. The vectors of a wide row hide one another's latency."""
+
+
+def is_too_long(functions: int, width: int, gradients: int) -> bool:
+    most = MOST_FUNCTIONS if width < WIDE_FOR_FUNCTIONS else MOST_FUNCTIONS_IF_WIDE
+    return functions > most and gradients > 1
+
+
+def is_costly_to_repeat(functions: int, gradients: int) -> bool:
+    return functions * gradients > MOST_REPEATED_FUNCTIONS
+
+
+# Ours or DGL's kernels, which have less to prepare for a graph that is seen once
+
+DGL_EDGES = {"sum of copies": 2**22, "softmax": 2**11, "other": 2**17, "gpu": 2**19}
+"""From so many edges on, our kernels take even the first call: on the CPU by its kind."""
+DGL_LAZY_WORK_ON_GPU = 2**24
+DGL_WIDE_SUM = 512
+"""Our CPU kernel walks a row's edges once per 64 features, and DGL's once in all."""
+TINY_MATRIX, TINY_ROWS = 64, 2**20
+"""Up to these sizes, a matrix is copied for each row of its type and all are multiplied at once."""
+COPIED_IDS = 2**13
+"""So many ids are checked sooner in a copy on the host than by a kernel."""
+
+
+def is_small_for_dgl(num_edges: int, kind: str) -> bool:
+    return num_edges < DGL_EDGES[kind]
+
+
+def leaves_gather_to_dgl(num_edges: int, width: int, on_cpu: bool) -> bool:
+    work = num_edges * width
+    return not _is_large_on_cpu(num_edges, work) if on_cpu else work < DGL_LAZY_WORK_ON_GPU
+
+
+def leaves_sum_to_dgl(num_edges: int, num_dst: int, width: int) -> bool:
+    """On the CPU, in float32."""
+    return width > DGL_WIDE_SUM and num_edges >= DENSE_DEGREE * num_dst
+
+
+def copies_matrices(rows: int, matrix_size: int) -> bool:
+    return matrix_size <= TINY_MATRIX and rows <= TINY_ROWS
