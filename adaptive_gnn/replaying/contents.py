@@ -127,6 +127,8 @@ class Contents:
             )
         elif fields:
             self._found.namespaces.append((fields, name))
+            if self._relevance.is_open(cls):  # then the names can be read, as well as the values
+                self._found.summaries.append((partial(tuple, fields), name))
             for key, item in fields.items():
                 self._trail.follow(item, field_name(name, key), is_mentioned(key, item))
         elif not isinstance(value, dict):  # each module has a dozen of those, for its hooks

@@ -64,6 +64,7 @@ _IMMUTABLE = (
     *(types.ClassMethodDescriptorType, np.ufunc, type(np.concatenate)),
 )
 _IMMUTABLE_NAMES = frozenset(("_tuplegetter", "_lru_list_elem", "itemgetter"))
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _REFLECTING = frozenset(map(id, (getattr, hasattr, setattr, delattr, vars, dir, globals)))
 _NUMPY_SEEDING = (np.random.seed, np.random.get_state, np.random.set_state)
 _WORD = struct.calcsize("P")
@@ -141,6 +142,19 @@ def hides_state(cls: type) -> bool:
     if package(cls.__module__) == "torch" and (cls is torch.ScriptFunction or _is_enum(cls)):
         return False
     return any(_adds_fields(base) and not _is_known(base) for base in cls.__mro__)
+
+
+@lru_cache(maxsize=1024)
+def reads_own_fields(cls: type) -> bool:
+    """Whether it inherits C methods that have ``vars()`` in hand, and so need name no attribute.
+
+    ``SimpleNamespace`` compares and prints itself that way, and no profiler is told of either.
+    """
+    return any(
+        base.__dictoffset__ and type(member) in _C_METHODS and member.__objclass__ is base
+        for base in cls.__mro__
+        for member in vars(base).values()
+    )
 
 
 def is_foreign_class(cls: type) -> bool:

@@ -385,6 +385,58 @@ def fields_that_dataclasses_lists(patch, folder):
     return lambda: listed(options)[0], setter(options, "scale")
 
 
+class Options(types.SimpleNamespace):
+    pass
+
+
+for name, read in {
+    "equality": lambda held, other: 1 + (held == other),
+    "membership": lambda held, other: 1 + (held in [other]),
+    "repr": lambda held, other: len(repr(held)),
+    "str": lambda held, other: len(str([held])),
+    "f_string": lambda held, other: len(f"{held}"),
+    "percent": lambda held, other: len("%s" % held),  # noqa: UP031
+}.items():
+    for kind in (types.SimpleNamespace, Options):
+        COMPARED[f"{name}_of_{kind.__name__}"] = lambda *_, read=read, kind=kind: (
+            functools.partial(read, held := kind(), kind(scale=10)),
+            lambda value: setattr(held, "scale", 10**value),
+        )
+
+
+@compared
+def field_that_is_renamed(patch, folder):
+    held = types.SimpleNamespace()
+    return lambda: len(repr(held)), lambda v: (vars(held).clear(), setattr(held, "x" * v, 0))
+
+
+@compared
+def list_in_a_nested_namespace(patch, folder):
+    scales = []
+    held = types.SimpleNamespace(inner=types.SimpleNamespace(scales=scales))
+    return lambda: len(repr(held)), scales.append
+
+
+for name, read in {
+    "reduce_ex": lambda held: held.__reduce_ex__(2)[2],
+    "reduce": lambda held: held.__reduce__()[2],
+    "literal": lambda held: getattr(held, "__dict__"),  # noqa: B009
+    "template": lambda held: "{0.__dict__}".format(held),  # noqa: UP030, UP032
+}.items():
+
+    def listed_by_object(patch, folder, read=read):
+        held = type("Settings", (), {})()
+        return lambda: len(str(read(held))), lambda value: setattr(held, "scale", 10**value)
+
+    COMPARED[f"fields_that_object_lists_by_{name}"] = listed_by_object
+
+
+@eager("cannot be watched")
+def iterator_in_a_namespace(patch, folder):
+    held = types.SimpleNamespace(position=itertools.count(9))
+    return lambda: len(repr(held)), lambda value: value > 1 and next(held.position)
+
+
 @compared
 def field_of_a_format_string(patch, folder):
     options, template = argparse.Namespace(), "{0.scale}"
