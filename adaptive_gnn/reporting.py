@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from adaptive_gnn.tables import format_table
 from cupy_kernels.errors import Unsupported as Unsupported
 
 Unsupported.__module__ = "adaptive_gnn"  # for tracebacks
@@ -91,22 +92,17 @@ class Report:
         }
 
     def __str__(self) -> str:
-        lines = [f"adaptive-gnn: {self.accelerated} calls accelerated, {self.fallbacks} fell back"]
-        for header, counts in (
-            (("Accelerated", "Schedule"), self._operators),
-            (("Fell back", "Reason"), self._fallbacks),
-            (("Step", "How it ran"), self._steps),
-        ):
-            if counts:
-                rows: list[tuple[str, ...]]
-                rows = [(*header, "Calls"), *((*key, str(n)) for key, n in counts.items())]
-                a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
-                lines += ["", *(f"{x:<{a}}  {y:<{b}}  {z:>{c}}" for x, y, z in rows)]
-        if self._skipped:
-            rows = [("Not patched", "Reason"), *self._skipped.items()]
-            width = max(len(row[0]) for row in rows)
-            lines += ["", *(f"{seam:<{width}}  {reason}" for seam, reason in rows)]
-        return "\n".join(lines)
+        tables = [
+            [{what: a, how: b, "Calls": str(calls)} for (a, b), calls in counts.items()]
+            for what, how, counts in (
+                ("Accelerated", "Schedule", self._operators),
+                ("Fell back", "Reason", self._fallbacks),
+                ("Step", "How it ran", self._steps),
+            )
+        ]
+        tables.append([{"Not patched": s, "Reason": why} for s, why in self._skipped.items()])
+        totals = f"adaptive-gnn: {self.accelerated} calls accelerated, {self.fallbacks} fell back"
+        return "\n\n".join([totals, *(format_table(rows, left=2) for rows in tables if rows)])
 
 
 def report() -> Report:

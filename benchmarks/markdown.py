@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from adaptive_gnn.tables import format_table
 from benchmarks.targets import Outcome
 
 Row = dict[str, str]
 
 
 def table(rows: list[Row], otherwise: str = "Not measured.") -> str:
-    """A column that is empty throughout is left out."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    columns = [column for column in columns if any(row.get(column) for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([r.get(c, "") for c in columns] for r in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else otherwise
+    return format_table(rows, markdown=True) if rows else otherwise
 
 
 def verdicts(outcomes: Iterable[Outcome]) -> str:

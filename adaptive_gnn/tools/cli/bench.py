@@ -11,9 +11,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import workload
 from adaptive_gnn.tools.cli.arguments import positive_float, positive_int
-from adaptive_gnn.tools.cli.table import format_table, mebibytes
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn.tools.workloads.task import node_task
 
@@ -63,8 +63,8 @@ def _row(case: str, step: Any, bypassed: float | None) -> dict[str, str]:
         "Stock": f"{stock.time.ms:.2f} ms" if stock else "out of memory",
         "Patched": f"{patched.time.ms:.2f} ms" if patched else "out of memory",
         "Speed-up": f"{step.speedup:.2f}x" if step.speedup else "",
-        "Stock peak": mebibytes(stock and stock.peak_bytes),
-        "Patched peak": mebibytes(patched and patched.peak_bytes),
+        "Stock peak": workload.mebibytes(stock and stock.peak_bytes),
+        "Patched peak": workload.mebibytes(patched and patched.peak_bytes),
         "First call": f"{patched.first_call_ms:,.0f} ms" if patched else "",
         "Bypassed": "" if bypassed is None else f"{bypassed:.0%}",
     }

@@ -11,9 +11,9 @@ import torch
 from tqdm import tqdm
 
 import adaptive_gnn as ag
+from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import workload
 from adaptive_gnn.tools.cli.arguments import positive_int
-from adaptive_gnn.tools.cli.table import format_table, mebibytes
 from adaptive_gnn.tools.datasets import GraphData
 
 _MODELS = ("gcn", "sage-mean", "gat")
@@ -73,6 +73,6 @@ def _row(model: str, side: str, fit: Any, stock: Any) -> dict[str, str]:
         "Total": f"{fit.seconds:.2f} s" if fit else "out of memory",
         "Step": f"{fit.step_ms:.1f} ms" if fit else "",
         "Step speed-up": f"{stock.step_ms / fit.step_ms:.1f}x" if compared else "",
-        "Peak memory": mebibytes(fit and fit.peak_bytes),
+        "Peak memory": workload.mebibytes(fit and fit.peak_bytes),
         "Test accuracy": f"{fit.accuracy:.1%}" if fit and fit.accuracy is not None else "",
     }

@@ -20,10 +20,10 @@ from adaptive_gnn.planning.selector import locations
 from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn.planning.selector.choice import for_gpu
 from adaptive_gnn.planning.selector.problem import KINDS
+from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import arguments, installation
 from adaptive_gnn.tools.cli.errors import CommandError
 from adaptive_gnn.tools.cli.script import Script, read_script
-from adaptive_gnn.tools.cli.table import format_table
 from adaptive_gnn.tools.datasets import DatasetError
 from adaptive_gnn.tools.tuning import corpus, stock
 from adaptive_gnn.tools.tuning.laboratory import Laboratory

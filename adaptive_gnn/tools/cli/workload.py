@@ -118,6 +118,10 @@ def describe(graph: GraphData) -> str:
     return f"{graph.name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, on {device}"
 
 
+def mebibytes(count: int | None) -> str:
+    return "" if count is None else f"{count / 2**20:,.0f} MiB"
+
+
 def _read(workloads: ModuleType, source: str | None, device: torch.device) -> GraphData:
     if source is None:
         return datasets.planted_communities(*_BUILT_IN[device.type], device=device)
