@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from adaptive_gnn.tools.cli import workload
-from adaptive_gnn_pyg import workloads
+from adaptive_gnn.tools.cli import demo, workload
 from adaptive_gnn_pyg.workloads import planetoid
 
 QUICK = ("--models", "gcn", "--epochs", "1")
@@ -59,12 +58,12 @@ def test_citation_graphs_come_from_pyg_when_no_file_has_them(cli, monkeypatch):
 
 
 def test_running_out_of_memory_is_a_result(cli, graph_file, monkeypatch):
-    def fit(model, graph, real=workloads.fit, **options):
+    def fit(framework, model, graph, real=demo.fit, **options):
         if graph.name == "mine":
             raise torch.cuda.OutOfMemoryError
-        return real(model, graph, **options)
+        return real(framework, model, graph, **options)
 
-    monkeypatch.setattr(workloads, "fit", fit)
+    monkeypatch.setattr(demo, "fit", fit)
     done = cli("demo", graph_file, *QUICK)
     assert done.code == 0
     assert re.search("gcn, stock +out of memory", done.out)

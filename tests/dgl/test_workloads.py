@@ -11,6 +11,7 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.tools.cli import main, workload
 from adaptive_gnn.tools.datasets import planted_communities
+from adaptive_gnn.tools.workloads.comparison import compare
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn.tools.workloads.task import node_task
 from benchmarks import results, run, tables
@@ -18,7 +19,7 @@ from benchmarks.suites import SUITES, accuracy, operators
 from benchmarks.targets import outcomes
 from tests.support.patched_dgl import dgl
 
-from adaptive_gnn_dgl import workloads  # isort: skip
+from adaptive_gnn_dgl.workloads import FRAMEWORK  # isort: skip
 from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
 
 DGL = ("--framework", "dgl", "--device", "cpu")
@@ -46,7 +47,7 @@ def launch(tmp_path, monkeypatch):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_agrees_with_stock(model, monkeypatch):
     monkeypatch.setattr(ag, "patch", lambda patch=ag.patch: patch(strict=True))
-    result = workloads.compare(model, 16, [node_task(planted_communities(64, 4))], seconds=1e-4)
+    result = compare(FRAMEWORK, model, 16, [node_task(planted_communities(64, 4))], seconds=1e-4)
     assert result.output_error < 1e-4
     assert result.gradient_error < 1e-3
     assert result.bypassed == 0
@@ -61,7 +62,7 @@ def test_stock_runs_on_the_cpu_where_it_has_no_cuda(gpu):
             for name in ("memory_reserved", "memory_allocated", "max_memory_allocated"):
                 patch.setattr(torch.cuda, name, lambda device: 0)
             patch.setattr(torch.optim.Adam, "step", lambda self: None)
-        result = workloads.compare("gcn", 16, tasks, seconds=1e-4, rounds=2, unseen=True)
+        result = compare(FRAMEWORK, "gcn", 16, tasks, seconds=1e-4, rounds=2, unseen=True)
     assert result.agrees
     assert result.bypassed == HAS_CUDA  # whose kernels take new small graphs
     assert (result.train.stock.peak_bytes is None) != HAS_CUDA

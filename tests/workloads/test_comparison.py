@@ -5,9 +5,10 @@ from torch_geometric.nn import MessagePassing
 import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import planted_communities
 from adaptive_gnn.tools.workloads.agreement import row_error
+from adaptive_gnn.tools.workloads.comparison import compare
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn.tools.workloads.task import node_task
-from adaptive_gnn_pyg.workloads import compare
+from adaptive_gnn_pyg.workloads import FRAMEWORK
 from adaptive_gnn_pyg.workloads.models import Model
 
 
@@ -35,7 +36,7 @@ def intercept(monkeypatch):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_agrees_with_stock_on_our_kernels(model, tasks, monkeypatch):
     monkeypatch.setattr(ag, "patch", lambda patch=ag.patch: patch(strict=True))
-    result = compare(model, 16, tasks, seconds=0.001)
+    result = compare(FRAMEWORK, model, 16, tasks, seconds=0.001)
     assert result.output_error < 1e-4
     assert result.gradient_error < 1e-3
     assert result.bypassed == 0
@@ -46,12 +47,12 @@ def test_every_model_agrees_with_stock_on_our_kernels(model, tasks, monkeypatch)
 
 def test_a_wrong_output_is_noticed(tasks, intercept):
     intercept(lambda out, _, patched: out.index_fill(0, torch.tensor([5]), 0) if patched else out)
-    assert not compare("gcn", 16, tasks, seconds=0.001).agrees
+    assert not compare(FRAMEWORK, "gcn", 16, tasks, seconds=0.001).agrees
 
 
 def test_a_wrong_gradient_is_noticed(tasks, intercept):
     intercept(lambda out, _, patched: 2 * out - out.detach() if patched else out)
-    result = compare("gcn", 16, tasks, seconds=0.001)
+    result = compare(FRAMEWORK, "gcn", 16, tasks, seconds=0.001)
     assert result.output_error == 0
     assert not result.agrees
 
@@ -63,7 +64,7 @@ def test_stock_running_out_of_memory_leaves_the_other_figures(tasks, intercept):
         return out
 
     intercept(change)
-    result = compare("gcn", 16, tasks, seconds=0.001, rounds=2)
+    result = compare(FRAMEWORK, "gcn", 16, tasks, seconds=0.001, rounds=2)
     assert result.train.stock is result.train.speedup is result.gradient_error is None
     assert result.train.patched.time.samples >= 4
     assert result.infer.speedup > 0
@@ -72,7 +73,7 @@ def test_stock_running_out_of_memory_leaves_the_other_figures(tasks, intercept):
 def test_unseen_tasks_never_repeat_an_index_tensor_and_rounds_alternate(tasks, intercept):
     calls = []
     intercept(lambda out, edge_index, patched: calls.append((edge_index, patched)) or out)
-    compare("gcn", 16, tasks, seconds=0.001, rounds=3, unseen=True)
+    compare(FRAMEWORK, "gcn", 16, tasks, seconds=0.001, rounds=3, unseen=True)
     addresses = [edge_index.data_ptr() for edge_index, _ in calls]
     assert len({*addresses, tasks[0].edge_index.data_ptr()}) == len(calls) + 1
     states = torch.tensor([patched for _, patched in calls]).unique_consecutive()

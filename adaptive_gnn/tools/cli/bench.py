@@ -7,13 +7,13 @@ import itertools
 import json
 import sys
 from dataclasses import asdict
-from typing import Any
 
 from tqdm import tqdm
 
 from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import workload
 from adaptive_gnn.tools.cli.arguments import positive_float, positive_int
+from adaptive_gnn.tools.workloads.comparison import StepComparison, compare
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn.tools.workloads.task import node_task
 
@@ -29,18 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    workloads = workload.load_workloads(options.framework)
+    framework = workload.load_framework(options.framework)
     models = options.models or MODELS
     workload.check_models(models, options.widths)
-    graph = workload.open_graph(workloads, options.graph, options.device)
-    workload.prepare(workloads, options.device, models)
+    graph = workload.open_graph(framework, options.graph, options.device)
+    workload.prepare(framework, options.device, models)
     print(workload.describe(graph), file=sys.stderr if options.json else sys.stdout, flush=True)
 
     tasks, seconds = [node_task(graph)], options.seconds / _ROUNDS
     rows, disagreeing = [], []
     cases = list(itertools.product(models, options.widths))
     for model, width in tqdm(cases, unit="case", leave=False):
-        result = workloads.compare(model, width, tasks, seconds=seconds, rounds=_ROUNDS)
+        result = compare(framework, model, width, tasks, seconds=seconds, rounds=_ROUNDS)
         if not result.agrees:
             disagreeing.append(f"{model} at width {width}")
         if options.json:
@@ -51,20 +51,20 @@ def execute(options: argparse.Namespace) -> int:
     if not options.json:
         print(f"\n{format_table(rows)}")
     if disagreeing:
-        name = workloads.FRAMEWORK.name
-        print(f"Results differ from stock {name}'s: {', '.join(disagreeing)}", file=sys.stderr)
+        listed = ", ".join(disagreeing)
+        print(f"Results differ from stock {framework.name}'s: {listed}", file=sys.stderr)
     return 1 if disagreeing else 0
 
 
-def _row(case: str, step: Any, bypassed: float | None) -> dict[str, str]:
+def _row(case: str, step: StepComparison, bypassed: float | None) -> dict[str, str]:
     stock, patched = step.stock, step.patched
     return {
         "Model, width, step": case,
         "Stock": f"{stock.time.ms:.2f} ms" if stock else "out of memory",
         "Patched": f"{patched.time.ms:.2f} ms" if patched else "out of memory",
         "Speed-up": f"{step.speedup:.2f}x" if step.speedup else "",
-        "Stock peak": workload.mebibytes(stock and stock.peak_bytes),
-        "Patched peak": workload.mebibytes(patched and patched.peak_bytes),
+        "Stock peak": workload.mebibytes(stock.peak_bytes if stock else None),
+        "Patched peak": workload.mebibytes(patched.peak_bytes if patched else None),
         "First call": f"{patched.first_call_ms:,.0f} ms" if patched else "",
         "Bypassed": "" if bypassed is None else f"{bypassed:.0%}",
     }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -15,6 +14,8 @@ from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import workload
 from adaptive_gnn.tools.cli.arguments import positive_int
 from adaptive_gnn.tools.datasets import GraphData
+from adaptive_gnn.tools.workloads.fitting import Fit, fit
+from adaptive_gnn.tools.workloads.framework import Framework
 
 _MODELS = ("gcn", "sage-mean", "gat")
 _SIDES: dict[str, Callable] = {"stock": contextlib.nullcontext, "patched": ag.patch}
@@ -30,12 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     models = options.models or _MODELS
-    workloads = workload.load_workloads(options.framework)
-    stock_device = workloads.FRAMEWORK.stock_device(options.device)
+    framework = workload.load_framework(options.framework)
+    stock_device = framework.stock_device(options.device)
     epochs = options.epochs or (100 if stock_device.type == "cuda" else 15)
     workload.check_models(models, [options.width])
-    graph = workload.open_graph(workloads, options.graph, options.device)
-    workload.prepare(workloads, options.device, models)
+    graph = workload.open_graph(framework, options.graph, options.device)
+    workload.prepare(framework, options.device, models)
     print(workload.describe(graph))
     if graph.y is None or graph.test_mask is None:
         print("It has no labelled test nodes, so there is no accuracy to report.")
@@ -47,10 +48,10 @@ def execute(options: argparse.Namespace) -> int:
     rows, graphs = [], {"stock": graph.to(stock_device), "patched": graph}
     for model in models:
         fits = {
-            side: _train(workloads.fit, model, side, graphs[side], options.width, epochs)
+            side: _train(framework, model, side, graphs[side], options.width, epochs)
             for side in _SIDES
         }
-        rows += [_row(model, side, fit, fits["stock"]) for side, fit in fits.items()]
+        rows += [_row(model, side, fits[side], fits["stock"]) for side in _SIDES]
     print(format_table(rows))
     print("\nThe total includes the first step, which compiles kernels and sorts the edges.")
     print(f"\nWhat the patch did:\n{ag.report()}")
@@ -58,21 +59,25 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _train(fit: Callable, model: str, side: str, graph: GraphData, width: int, epochs: int) -> Any:
-    """A `Fit`, or None if the GPU's memory ran out."""
+def _train(
+    framework: Framework, model: str, side: str, graph: GraphData, width: int, epochs: int
+) -> Fit | None:
+    """One side's training, or None if the GPU's memory ran out."""
     progress = tqdm(total=epochs, desc=f"{model}, {side}", unit="epoch", leave=False)
     with _SIDES[side](), progress, contextlib.suppress(torch.cuda.OutOfMemoryError):
-        return fit(model, graph, epochs=epochs, width=width, after_epoch=progress.update)
+        return fit(framework, model, graph, epochs=epochs, width=width, after_epoch=progress.update)
     return None
 
 
-def _row(model: str, side: str, fit: Any, stock: Any) -> dict[str, str]:
-    compared = fit and stock and fit is not stock
+def _row(model: str, side: str, result: Fit | None, stock: Fit | None) -> dict[str, str]:
+    if result is None:
+        return {"Model": f"{model}, {side}", "Total": "out of memory"}
+    speedup = f"{stock.step_ms / result.step_ms:.1f}x" if stock and stock is not result else ""
     return {
         "Model": f"{model}, {side}",
-        "Total": f"{fit.seconds:.2f} s" if fit else "out of memory",
-        "Step": f"{fit.step_ms:.1f} ms" if fit else "",
-        "Step speed-up": f"{stock.step_ms / fit.step_ms:.1f}x" if compared else "",
-        "Peak memory": workload.mebibytes(fit and fit.peak_bytes),
-        "Test accuracy": f"{fit.accuracy:.1%}" if fit and fit.accuracy is not None else "",
+        "Total": f"{result.seconds:.2f} s",
+        "Step": f"{result.step_ms:.1f} ms",
+        "Step speed-up": speedup,
+        "Peak memory": workload.mebibytes(result.peak_bytes),
+        "Test accuracy": "" if result.accuracy is None else f"{result.accuracy:.1%}",
     }

@@ -21,6 +21,7 @@ from adaptive_gnn.planning.selector.choice import Selector
 from adaptive_gnn.tools.cli import installation, workload
 from adaptive_gnn.tools.cli.installation import pip, version_of
 from adaptive_gnn.tools.datasets import planted_communities
+from adaptive_gnn.tools.workloads.fitting import fit
 from cupy_kernels import disk_cache, runtime
 from cupy_kernels.errors import KernelError
 
@@ -167,14 +168,14 @@ def _check_kernel(device: torch.device) -> str:
     return "a weighted sum was compiled, and agrees with PyTorch"
 
 
-def _check_patch(framework: str, device: torch.device) -> str:
-    workloads = workload.load_workloads(framework)
-    name = workloads.FRAMEWORK.name
+def _check_patch(key: str, device: torch.device) -> str:
+    framework = workload.load_framework(key)
+    name = framework.name
     graph = planted_communities(2048, 16, device=device)
     with ag.patch(strict=True):
         ag.reset_report()
         for model in ("gcn", "gat"):
-            workloads.fit(model, graph, epochs=1)
+            fit(framework, model, graph, epochs=1)
         calls = ag.report().accelerated
     if not calls:
         raise RuntimeError(f"{name}'s layers ran, but none of their calls reached our kernels")

@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 import torch
 
@@ -18,7 +17,9 @@ from adaptive_gnn.tools import datasets
 from adaptive_gnn.tools.cli import arguments, installation
 from adaptive_gnn.tools.cli.errors import CommandError
 from adaptive_gnn.tools.datasets import DatasetError, GraphData
-from adaptive_gnn.tools.workloads.framework import check_model
+from adaptive_gnn.tools.workloads import planetoid
+from adaptive_gnn.tools.workloads.fitting import fit
+from adaptive_gnn.tools.workloads.framework import Framework, check_model
 from adaptive_gnn.tools.workloads.task import node_task
 from cupy_kernels import disk_cache, runtime
 
@@ -57,14 +58,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_workloads(framework: str | None = None) -> ModuleType:
+def load_framework(key: str | None = None) -> Framework:
+    """For None, PyG unless only DGL is installed."""
     installed = [key for key, names in _FRAMEWORKS.items() if importlib.util.find_spec(names[1])]
-    framework = framework or next(iter(installed), "pyg")
-    if framework not in installed:
-        name, _, packages = _FRAMEWORKS[framework]
+    key = key or next(iter(installed), "pyg")
+    if key not in installed:
+        name, _, packages = _FRAMEWORKS[key]
         fix = installation.pip("install", *packages)
         raise CommandError(f"this command needs {name}; install it with: {fix}")
-    return importlib.import_module(f"adaptive_gnn_{framework}.workloads")
+    return importlib.import_module(f"adaptive_gnn_{key}.workloads").FRAMEWORK
 
 
 def check_models(models: Sequence[str], widths: Sequence[int]) -> None:
@@ -76,10 +78,10 @@ def check_models(models: Sequence[str], widths: Sequence[int]) -> None:
         raise CommandError(str(error)) from error
 
 
-def open_graph(workloads: ModuleType, source: str | None, device: torch.device) -> GraphData:
+def open_graph(framework: Framework, source: str | None, device: torch.device) -> GraphData:
     """The graph on `device`, checked to have something to train on."""
     try:
-        graph = _read(workloads, source, device).to(device)
+        graph = _read(framework, source, device).to(device)
         node_task(graph)
     except ValueError as error:
         raise CommandError(str(error)) from error
@@ -88,7 +90,7 @@ def open_graph(workloads: ModuleType, source: str | None, device: torch.device) 
     return graph
 
 
-def prepare(workloads: ModuleType, device: torch.device, models: Sequence[str]) -> None:
+def prepare(framework: Framework, device: torch.device, models: Sequence[str]) -> None:
     """Say if a GPU will go unused, and pay PyTorch's start-up costs before anything is timed."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -101,10 +103,9 @@ def prepare(workloads: ModuleType, device: torch.device, models: Sequence[str]) 
             raise CommandError(f"{problem}. Or use --device cpu")
     elif not torch.cuda.is_available() and installation.driver_gpus():
         print("PyTorch cannot use this GPU; `adaptive-gnn doctor` says why.", file=sys.stderr)
-    framework = workloads.FRAMEWORK
     tiny = datasets.planted_communities(256, 4, device=framework.stock_device(device))
     for model in models:
-        workloads.fit(model, tiny, epochs=1)
+        fit(framework, model, tiny, epochs=1)
     if framework.stock_device(device) != device:
         print(f"This {framework.name} has no CUDA, so stock runs on the CPU.", file=sys.stderr)
 
@@ -122,19 +123,19 @@ def mebibytes(count: int | None) -> str:
     return "" if count is None else f"{count / 2**20:,.0f} MiB"
 
 
-def _read(workloads: ModuleType, source: str | None, device: torch.device) -> GraphData:
+def _read(framework: Framework, source: str | None, device: torch.device) -> GraphData:
     if source is None:
         return datasets.planted_communities(*_BUILT_IN[device.type], device=device)
     if source in datasets.SYNTHETIC_GRAPHS:
         return datasets.synthetic_graph(source, device=device)
     if Path(source).is_file() or datasets.find_graph(source):
         return datasets.load_graph(source)
-    if graph := workloads.load_planetoid(source, disk_cache.directory() / "datasets"):
-        return graph
+    if source.lower() in planetoid.NAMES:
+        return planetoid.load(framework, source.lower(), disk_cache.directory() / "datasets")
     try:
         return datasets.load_graph(source)
     except DatasetError as error:
         if os.sep in source or source.endswith(".npz"):
             raise
-        known = ", ".join(("cora", "citeseer", "pubmed", *datasets.SYNTHETIC_GRAPHS))
+        known = ", ".join((*planetoid.NAMES, *datasets.SYNTHETIC_GRAPHS))
         raise DatasetError(f"{error}. These need no file: {known}") from error

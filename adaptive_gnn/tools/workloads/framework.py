@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from adaptive_gnn.tools.workloads.task import Task
 
@@ -16,6 +16,7 @@ MODELS = ("gcn", "gin", "sage-sum", "sage-mean", "sage-max", *ATTENTION)
 WITH_LOOPS = ("gcn", "gat", "gatv2")
 """The models in which every node is its own neighbour."""
 HEADS = 8
+"""Of the first layer, which share the hidden width. As in the GAT paper, the second has one."""
 
 
 def check_model(name: str, width: int) -> None:
@@ -32,11 +33,15 @@ def perceptron(inputs: int, width: int, outputs: int) -> nn.Module:
 
 @dataclass(frozen=True)
 class Framework:
+    """What an integration's `workloads.FRAMEWORK` supplies."""
+
     name: str
     model: Callable[[str, int, int, int, float], nn.Module]
     """From the name, inputs, width, outputs and dropout. It takes a task's `arguments`."""
     switch: Callable[[], Callable[[bool], None]]
     """Makes a function that turns the patch off and on quickly, and keeps the caches."""
+    read_planetoid: Callable[[str, str], list[Tensor]]
+    """From a dataset's name and a folder: its edges, features, labels and three masks."""
     prepare: Callable[[Task, str], Task] = lambda task, model: task
     """Puts a task in the form that a model takes."""
     stock_has_gpu: bool = True

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import (
@@ -19,36 +16,17 @@ from torch_geometric.nn import (
 
 from adaptive_gnn.tools.workloads.framework import HEADS, check_model, perceptron
 
-Layers = tuple[nn.Module, nn.Module]
+_ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "transformer": TransformerConv}
 
 
-def _gcn(inputs: int, width: int, outputs: int) -> Layers:
-    return GCNConv(inputs, width), GCNConv(width, outputs)
-
-
-def _gin(inputs: int, width: int, outputs: int) -> Layers:
-    return GINConv(perceptron(inputs, width, width)), GINConv(perceptron(width, width, outputs))
-
-
-def _sage(inputs: int, width: int, outputs: int, aggr: str) -> Layers:
-    return SAGEConv(inputs, width, aggr=aggr), SAGEConv(width, outputs, aggr=aggr)
-
-
-def _attention(inputs: int, width: int, outputs: int, layer: type[nn.Module]) -> Layers:
-    """As in the GAT paper: eight heads that share the hidden width, then one."""
-    return layer(inputs, width // HEADS, heads=HEADS), layer(width, outputs)
-
-
-_LAYERS: dict[str, Callable[[int, int, int], Layers]] = {
-    "gcn": _gcn,
-    "gin": _gin,
-    "sage-sum": partial(_sage, aggr="sum"),
-    "sage-mean": partial(_sage, aggr="mean"),
-    "sage-max": partial(_sage, aggr="max"),
-    "gat": partial(_attention, layer=GATConv),
-    "gatv2": partial(_attention, layer=GATv2Conv),
-    "transformer": partial(_attention, layer=TransformerConv),
-}
+def _layer(name: str, inputs: int, width: int, outputs: int, heads: int) -> nn.Module:
+    if name == "gcn":
+        return GCNConv(inputs, outputs)
+    if name == "gin":
+        return GINConv(perceptron(inputs, width, outputs))
+    if name in _ATTENTION:
+        return _ATTENTION[name](inputs, outputs // heads, heads=heads)
+    return SAGEConv(inputs, outputs, aggr=name.removeprefix("sage-"))
 
 
 class Model(nn.Module):
@@ -57,7 +35,8 @@ class Model(nn.Module):
     def __init__(self, name: str, inputs: int, width: int, outputs: int, dropout: float) -> None:
         super().__init__()
         check_model(name, width)
-        self.first, self.second = _LAYERS[name](inputs, width, outputs)
+        self.first = _layer(name, inputs, width, width, HEADS)
+        self.second = _layer(name, width, width, outputs, 1)
         self.dropout = dropout
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None) -> Tensor:
