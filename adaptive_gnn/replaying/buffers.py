@@ -12,7 +12,7 @@ _FIELD_NAMES = re.compile(":[^:]*:")
 
 
 def size(value: Any) -> int | None:
-    """In bytes, if its content is all that there is to compare."""
+    """The bytes of a buffer, or None unless its content is all that there is to compare."""
     if isinstance(value, np.ndarray):
         return None if value.dtype.hasobject and value.dtype != object else value.nbytes
     try:
@@ -24,7 +24,7 @@ def size(value: Any) -> int | None:
 
 
 def content(value: Any) -> Any:
-    """Of an array of objects, their addresses."""
+    """A comparable copy of a buffer. An array of objects gives their addresses."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, np.ndarray.tobytes(value)
     try:

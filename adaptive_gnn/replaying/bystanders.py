@@ -56,7 +56,7 @@ def check_draws(device: torch.device) -> None:
 
 @contextmanager
 def held_back() -> Iterator[None]:
-    """Only from 3.12 on does Python tell of the calls of a thread that is already running."""
+    """Holds other threads' clashing calls. Before 3.12, Python cannot watch a running thread."""
     monitoring: Any = getattr(sys, "monitoring", None)
     tools = [tool for tool in (4, 3) if monitoring and monitoring.get_tool(tool) is None]
     if not tools or not exist():

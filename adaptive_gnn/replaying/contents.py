@@ -6,9 +6,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
-from types import (
-    MemberDescriptorType,
-)
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -22,7 +20,7 @@ from adaptive_gnn.replaying.places import field_name, item_name
 from adaptive_gnn.replaying.trail import Trail
 
 MAX_COMPARED_BYTES = 2**21
-"""Of all arrays together. Comparing more takes about as long as a small step does eagerly."""
+"""The limit on all arrays together. Comparing more takes as long as a small step does eagerly."""
 _FEW_BYTES = 2**12
 """So many are compared even where nothing mentions them."""
 
@@ -79,7 +77,7 @@ class Contents:
             self._definitions.class_of_something(type(tensor))
 
     def thread_local(self, local: threading.local, name: str) -> None:
-        """Its attributes are those of the thread that asks."""
+        """Watches its attributes as the thread that asks sees them."""
         self._definitions.class_of_something(type(local))
         self._found.summaries.append((lambda: set(vars(local)), name))
         for key in self._relevance.named(vars(local)) | (
@@ -136,7 +134,7 @@ class Contents:
 
 
 def _describe_tensor(tensor: Tensor) -> Any:
-    """An edit may give a sparse tensor new memory."""
+    """A summary of a tensor that is not dense. An edit may give a sparse one new memory."""
     with torch._C.DisableTorchFunctionSubclass():
         is_edited_in_place = tensor.layout is torch.strided or tensor.is_inference()
         return type(tensor), tensor.requires_grad, is_edited_in_place or tensor._version

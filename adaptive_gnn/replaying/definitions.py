@@ -34,7 +34,7 @@ HOLDERS: tuple[type, ...] = (
 )
 """C types that do no more than hold other objects."""
 _INDIRECT_CALLS = frozenset(("map", "filter", "starmap", "iter", "reduce", "partial"))
-"""A profiler is not told of the C functions that these call."""
+"""Functions that call others, and tell no profiler if those are written in C."""
 
 
 class Definitions:
@@ -120,7 +120,7 @@ class Definitions:
                     self._trail.attribute(module, key, f"{name}.{key}")
 
     def class_of_something(self, cls: type) -> None:
-        """As against a class that the step has in hand, and may call."""
+        """Watches an object's class, which the step does not have in hand and so cannot call."""
         if id(cls) not in self._found.seen:
             self._found.seen[id(cls)] = cls
             self.class_(cls)
@@ -149,7 +149,7 @@ class Definitions:
                 self._trail.attribute(cls, key, name)
 
     def holder(self, holder: Any, name: str) -> None:
-        """A cached function holds its table of results, among other things."""
+        """Follows what one of ``HOLDERS`` holds, such as a cached function's table of results."""
         own_fields = getattr(holder, "__dict__", None)
         if type(holder) is _CACHED_FUNCTION and package(holder.__module__) in FRAMEWORKS:
             return

@@ -21,7 +21,7 @@ _POINTWISE = frozenset(
     )
 )
 _TENSORS_PER_LAUNCH = {1: 110, 2: 64, 3: 48}
-"""By the number of lists."""
+"""How many tensors one launch takes, by the number of lists."""
 _LENGTHS = range(2**11, 2**15 + 1, 2**11)
 _WORTH_REPEATING, _FEWEST_SCALED = 2**17, 3
 LONG = 2**13
@@ -29,7 +29,7 @@ LONG = 2**13
 
 
 def _lists(args: Sequence[Any]) -> list[list[Tensor]] | None:
-    """None unless element ``i`` of a tensor meets only element ``i`` of its partners."""
+    """The lists of operands, if element ``i`` of a tensor meets only that of its partners."""
     lists = [arg for arg in args if isinstance(arg, list | tuple)]
     if not lists or lists[0] is not args[0] or len({*map(len, lists)}) > 1:
         return None
@@ -50,7 +50,7 @@ def _lists(args: Sequence[Any]) -> list[list[Tensor]] | None:
 
 
 def _piece_length(sizes: list[int], per_launch: int) -> int | None:
-    """The shortest that needs no further launch."""
+    """The shortest length of a piece that needs no further launch."""
     room = len(sizes) + -len(sizes) % per_launch
     for length in _LENGTHS:
         if sum(-(-size // length) for size in sizes) <= room:
@@ -81,7 +81,7 @@ def _is_scaling(func: Any, args: Sequence[Any]) -> bool:
 
 
 def _scale(func: Any, tensors: Sequence[Tensor], numbers: Sequence[Tensor]) -> None:
-    """PyTorch takes a launch for each tensor, unless its divisor has its shape."""
+    """Divides by expanded numbers, since PyTorch takes a launch for each divisor that is not."""
     pairs = list(zip(tensors, numbers, strict=True))
     short = [pair for pair in pairs if pair[0].numel() <= _WORTH_REPEATING]
     if len(short) < _FEWEST_SCALED:

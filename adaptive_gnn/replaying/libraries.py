@@ -26,7 +26,7 @@ _TYPING = ("typing", "abc", "collections.abc")
 
 
 class Libraries:
-    """``users_names`` is None if the user's code may look up any name."""
+    """What to watch of the libraries that ran. ``users_names`` is None for any name."""
 
     def __init__(self, reach: Reach, users_names: set[str] | None) -> None:
         self.names: set[str] = set()
@@ -112,7 +112,7 @@ class Libraries:
 
 
 def _holds_settings(module: Any) -> bool:
-    """Of any other, only the functions are watched, and what the user's code names."""
+    """Whether its data is watched, and not only its functions and what the user's code names."""
     return not (
         str(module).startswith(_PLUMBING) or is_machinery(module) or package(module) in OURS
     )

@@ -29,7 +29,7 @@ _FIELD = re.compile(r"\{[^{}]*?\.([\w.]+)")
 class Mentions(NamedTuple):
     names: frozenset[str]
     globals: tuple[str, ...]
-    """``optimizer.step`` does not name the ``step`` of a script's loop."""
+    """The names that are used as globals: ``optimizer.step`` does not name a loop's ``step``."""
     imports: tuple[str, ...]
     computes_attributes: bool
     computes_globals: bool
@@ -76,5 +76,5 @@ def _is_literal(steps: list[dis.Instruction], start: int) -> bool:
 
 
 def _is_load(step: dis.Instruction) -> bool:
-    """Of one value. From Python 3.13 on, some instructions load two."""
+    """Whether it loads one value. From Python 3.13 on, some instructions load two."""
     return step.opname.startswith("LOAD_") and step.opname.count("LOAD") == 1

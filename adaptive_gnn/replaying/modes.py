@@ -95,5 +95,5 @@ def is_enclosed() -> bool:
 
 
 def function_modes() -> list[Any]:
-    """Such as the one behind ``torch.set_default_device``. They count as part of the step."""
+    """The active modes, as of ``torch.set_default_device``. They count as part of the step."""
     return [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]

@@ -14,9 +14,8 @@ import torch
 from adaptive_gnn.replaying import trees
 
 _version = torch._C._dynamo.guards.dict_version
-_ABSENT: Any = object()
 _BOOKKEEPING = frozenset(("next_id", "__warningregistry__", "__slotnames__", "__annotations__"))
-"""The first numbers the handles of hooks."""
+"""Items that no result depends on. ``next_id`` numbers the handles of hooks."""
 
 
 def of_class(cls: type) -> dict[str, Any]:
@@ -26,7 +25,7 @@ def of_class(cls: type) -> dict[str, Any]:
 
 
 class Namespace:
-    """What counts in it: the items with these ``names`` (all, for None), and any callable."""
+    """A snapshot of one dict: the items with these ``names`` (all, for None), and any callable."""
 
     def __init__(self, fields: dict[Any, Any], title: str, names: Container[Any] | None) -> None:
         self.fields, self._title, self._names = fields, title, names
@@ -45,7 +44,7 @@ class Namespace:
         changed = [
             key
             for key, value in self._before.items()
-            if not trees.is_same(now.get(key, _ABSENT), value)
+            if not trees.is_same(now.get(key, trees.MISSING), value)
         ]
         changed += [
             key
@@ -56,6 +55,8 @@ class Namespace:
 
 
 class Namespaces:
+    """Tests many at once for a change, by the versions of their dicts."""
+
     def __init__(self, spaces: list[Namespace]) -> None:
         self._spaces, self._dicts = spaces, [space.fields for space in spaces]
         self._versions: list[Any] = [None] * len(spaces)

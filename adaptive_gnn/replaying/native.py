@@ -82,7 +82,7 @@ def _home(function: Any) -> str:
 
 
 def is_safe_for_frameworks(function: Any) -> bool:
-    """They may call any C function that does not reach out of the process or the step."""
+    """Whether a framework may call it: any C function that stays within the process and step."""
     home, name = _home(function), function.__name__
     if home in _SYSTEM:
         return (home, name) in _PURE_FUNCTIONS or name in ("getpid", "urandom")
@@ -130,7 +130,7 @@ def _is_known(cls: type) -> bool:
 
 
 def _is_enum(cls: type) -> bool:
-    """As pybind11 makes them."""
+    """Whether it is an enum as pybind11 makes them."""
     return "__entries" in vars(cls)
 
 

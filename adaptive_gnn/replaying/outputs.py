@@ -48,7 +48,7 @@ class _View:
 
 
 class Outputs:
-    """``staged`` is the call that was captured, and ``filled`` the leaves with a new gradient."""
+    """Makes each replay's result. ``staged`` was captured, and ``filled`` got a new gradient."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Outputs:
         self._add_views(group, whole, lambda call: whole.clone())
 
     def of(self, call: Call) -> Any:
-        """After a replay of this call, and once the gradients are in place."""
+        """The result of this call, after its replay and once the gradients are in place."""
         twins = self._kept.copy()
         for key, output, needs_grad in self._copies:
             twins[key] = results.spent(output, True) if needs_grad else output.clone()

@@ -10,7 +10,6 @@ from torch import Tensor
 from adaptive_gnn.replaying import trees
 from adaptive_gnn.replaying.namespaces import Namespace
 
-MISSING: Any = object()
 _TRANSPARENT = frozenset(("_modules", "_parameters", "_buffers", "_store", "_mapping"))
 
 

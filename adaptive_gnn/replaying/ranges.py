@@ -55,5 +55,5 @@ class Ranges:
 
 
 def fit(limited: Iterable[tuple[Tensor, Tensor | int]]) -> bool:
-    """It waits for the device once, as the check of any new index does."""
+    """Whether every id is in range. It waits once, as the check of any new index does."""
     return bool(reduce(and_, (((ids >= 0) & (ids < limits)).all() for ids, limits in limited)))

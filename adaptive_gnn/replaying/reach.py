@@ -47,7 +47,7 @@ _ENVIRON: Any = os.environ
 _GET_VARIABLE, _LIST_VARIABLES = _ENVIRON.__getitem__.__code__, ("__iter__", "__len__", "__repr__")
 
 Code = dict[tuple[int, int], tuple[CodeType, dict[str, Any]]]
-"""Each with its globals."""
+"""Code that ran, each with its globals, by the ids of both."""
 
 
 class _Party(enum.Enum):
@@ -75,7 +75,7 @@ class Reach:
 
     def __init__(self) -> None:
         self.code: Code = {}
-        """The user's."""
+        """The user's code that ran."""
         self.library_code: Code = {}
         self.objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.readings: dict[Any, tuple[Callable[[], Any], str]] = {}
@@ -90,7 +90,10 @@ class Reach:
         """An obstacle that is reported for want of a more telling one."""
 
     def covers(self, other: Reach) -> bool:
-        """Libraries apart, which run other code in a capture than in a rehearsal."""
+        """Whether all that ``other`` reached is here too.
+
+        Libraries are left out, since they run other code in a capture than in a rehearsal.
+        """
         return (
             self.code.keys() >= other.code.keys()
             and set(self.objects) >= set(other.objects)
@@ -105,7 +108,7 @@ class Reach:
 
     @contextmanager
     def recording(self, note: Callable[[str], None]) -> Iterator[None]:
-        """``note`` is told of obstacles, and must not raise."""
+        """Profiles the block into this. ``note`` is told of obstacles, and must not raise."""
         parties = [_Party.US]
         kernel_runtime = [inspect.unwrap(f).__code__ for f in (launcher.enqueue, runtime.load)]
 
@@ -152,7 +155,7 @@ class Reach:
         return _Party.FRAMEWORK if home in FRAMEWORKS else caller
 
     def _note_reflection(self, frame: FrameType) -> None:
-        """As in ``repr`` of an ``argparse.Namespace``, or ``dataclasses.astuple``."""
+        """Opens the classes that a helper has in hand, as ``dataclasses.astuple`` does."""
         for cls in map(type, frame.f_locals.values()):
             if not native.is_constant(cls) and not issubclass(cls, type):
                 self.reflected.add(cls)

@@ -58,7 +58,7 @@ class Relevance:
         return _is_container(value) or may_be_computed or key in self.libraries.names
 
     def is_taken_from_store(self, key: Any) -> bool:
-        """The same, for a value in a PyG ``Data``."""
+        """Whether a value of a PyG ``Data`` that cannot be compared has to bar a capture."""
         return self._opens_stores or key in self.names or key in self.libraries.names
 
     def is_open(self, cls: type) -> bool:

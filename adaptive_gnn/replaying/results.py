@@ -51,7 +51,10 @@ def _saved_names(node_type: type) -> list[str]:
 
 
 def _is_freed(node: Any) -> bool:
-    """What still has its data is not unpacked, since a checkpoint would run again for that."""
+    """Whether a backward pass has freed what the node saved.
+
+    What still has its data is not unpacked, since a checkpoint would run again for that.
+    """
     try:
         for name in _saved_names(node.__class__):
             saved = getattr(node, name)
@@ -76,8 +79,8 @@ def is_spent(tensor: Tensor) -> bool:
 
 
 def released(result: Any) -> Any:
-    """Without its used-up graphs. A caller who kept one would keep the parameters' autograd nodes,
-    which are tied to this stream and would break a later capture."""
+    """The result without its used-up graphs. A caller who kept one would keep the parameters'
+    autograd nodes, which are tied to this stream and would break a later capture."""
     try:
         flat = trees.Flat(result)
     except trees.Circular:

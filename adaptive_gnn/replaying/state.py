@@ -20,8 +20,9 @@ from torch.nn import Parameter
 
 from adaptive_gnn.replaying import trees
 from adaptive_gnn.replaying.namespaces import Namespaces
-from adaptive_gnn.replaying.places import MISSING, field_name, item_name
+from adaptive_gnn.replaying.places import field_name, item_name
 from adaptive_gnn.replaying.reach import Reach
+from adaptive_gnn.replaying.trees import MISSING
 from adaptive_gnn.replaying.walk import places_of
 
 _TENSOR_FACTS: tuple[Callable[[Tensor], Any], ...] = (

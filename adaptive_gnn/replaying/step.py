@@ -28,17 +28,17 @@ _R = TypeVar("_R")
 
 MAX_CAPTURES, _MAX_TRIALS = 8, 16
 _MAX_UNREPEATED = 4
-"""Such a trial may be all that keeps a mini-batch in memory."""
+"""Trials kept for calls that were seen once. Each may be all that keeps a mini-batch in memory."""
 _REPLAYS_THAT_PAY = 32
 _QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
 """Of calls unlike any before, so many are expected to differ in their state, and so many in their
 arguments. After those, ever more are not even recorded, up to the last figure in a row."""
 
 _lock = threading.RLock()
-"""Graphs share their memory, and rehearsals the process's switches."""
+"""Makes steps take turns: graphs share their memory, and rehearsals the process's switches."""
 _is_capturing = threading.Event()
 _LONGEST_WAIT = 1.0
-"""In seconds, for a warm-up call, which may itself be waiting for this thread. A capture is not."""
+"""Seconds to wait for a warm-up call, which may itself wait for this thread. A capture does not."""
 
 
 def _wait_for_turn() -> bool:
@@ -49,6 +49,8 @@ def _wait_for_turn() -> bool:
 
 
 class Replayer:
+    """The captures of one step, and the trials that may become captures."""
+
     def __init__(self, step: Callable[..., Any]) -> None:
         self._step = step
         self._name = f"replay({getattr(step, '__name__', type(step).__name__)})"

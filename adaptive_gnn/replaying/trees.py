@@ -1,4 +1,9 @@
-"""Takes arguments and results apart into tensors and a comparable outline, and rebuilds them."""
+"""Takes arguments and results apart into tensors and a comparable outline, and rebuilds them.
+
+PyTorch's pytree does not serve. It opens a dataclass or a PyG ``Data`` only if the class is
+registered for the whole process, it equates the keys ``1`` and ``True``, and it makes two lists of
+one that occurs twice. It also takes longer, and this runs on every replay.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +23,14 @@ from torch.nn import UninitializedBuffer, UninitializedParameter
 
 _VALUES = (str, bytes, numbers.Number, enum.Enum, range, PurePath, torch.dtype, torch.device)
 _STORE_PLUMBING = frozenset(("_mapping", "_parent", "_cached_attr", "_slice_dict", "_inc_dict"))
+MISSING: Any = object()
+"""Stands for an item or an attribute that is not there."""
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
 @lru_cache(maxsize=1024)
 def kind_of(cls: type) -> str:
+    """How its instances are taken apart. An ``object`` is not, and is known by its identity."""
     if cls is type(None) or issubclass(cls, _VALUES):
         return "float" if issubclass(cls, float) else "value"
     if issubclass(cls, Tensor):

@@ -24,12 +24,12 @@ from adaptive_gnn.replaying import native, reasons, stores, trees
 from adaptive_gnn.replaying.contents import Contents
 from adaptive_gnn.replaying.definitions import HOLDERS, Definitions
 from adaptive_gnn.replaying.origins import is_library
-from adaptive_gnn.replaying.places import MISSING, Places
+from adaptive_gnn.replaying.places import Places
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.trail import STEP, Trail
 
 _MAX_OBJECTS = 100_000
-_STRUCTURE = ("adaptive_gnn.graph", "adaptive_gnn.structure", "dgl.heterograph_index")
+_STRUCTURE = ("adaptive_gnn.graph", "dgl.heterograph_index")
 """Objects of these modules never change, but for what they cache."""
 _GLOBAL_HOOKS = [
     hooks
@@ -40,6 +40,7 @@ _GLOBAL_HOOKS = [
 
 
 def places_of(step: Any, arguments: Iterable[Any], reach: Reach) -> Places:
+    """All that has to be compared before a replay of the code in ``reach``."""
     trail = Trail(reach)
     trail.found.summaries += reach.readings.values()
     trail.follow(step, STEP)
@@ -77,7 +78,6 @@ class _Walk:
         self._found.containers += [
             t for key, t in self._libraries.tables.items() if key not in self._found.seen
         ]
-        self._weakly_held = self._trail.unmentioned = []
         self._trail.is_mentioned = True
         self._definitions.check_closures([code for code, _ in reach.code.values()])
 
@@ -148,4 +148,4 @@ def _value_of(variable: ContextVar[Any]) -> Any:
     try:
         return variable.get()
     except LookupError:
-        return MISSING
+        return trees.MISSING

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
@@ -30,14 +31,6 @@ _PARTS = {
     torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
     torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
 }
-
-
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _leaves(value)
-        else:
-            yield value
 
 
 def _storages(tensor: Tensor) -> list[Any]:
@@ -61,8 +54,8 @@ def _outputs(func: Any) -> list[tuple[int, str]]:
     return [(i, a.name) for i, a in arguments if a.alias_info is not None and a.alias_info.is_write]
 
 
-def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
-    return _leaves(args[i] if i < len(args) else kwargs.get(name) for i, name in _outputs(func))
+def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    return tree_leaves([args[i] if i < len(args) else kwargs.get(n) for i, n in _outputs(func)])
 
 
 class Watch(TorchDispatchMode):
@@ -103,7 +96,7 @@ class Watch(TorchDispatchMode):
             self._lift(args[0])
         self._check(func, args, kwargs)
         self.differentiates |= torch._C._current_graph_task_id() >= 0
-        operands = list(_leaves((*args, *kwargs.values())))
+        operands = tree_leaves((args, kwargs))
         self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
         for tensor in _written(func, args, kwargs):
             if tensor is not None:
@@ -111,7 +104,7 @@ class Watch(TorchDispatchMode):
         is_capture = self._scope.is_capture
         result = foreach.spread(func, args, kwargs) if is_capture else func(*args, **kwargs)
         given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
-        for tensor in _leaves([result]):
+        for tensor in tree_leaves(result):
             if isinstance(tensor, Tensor):
                 made = [storage for storage in _storages(tensor) if id(storage) not in given]
                 self._made.update(made)

@@ -6,7 +6,7 @@ class CommandError(Exception):
 
 
 def explain(error: Exception, path: str) -> str:
-    """Without the error's number. ``path`` is blamed where the system names no file."""
+    """The message without the error's number. ``path`` is blamed if the system names no file."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename or path}"
     return str(error)

@@ -47,12 +47,12 @@ class Module(NamedTuple):
 
 
 def name_module(arguments: list[str]) -> Module | None:
-    """From the rest of a command line; None if that is empty."""
+    """The module that the rest of a command line names, or None if that is empty."""
     return Module(arguments[0], arguments[1:]) if arguments else None
 
 
 def read_script(arguments: list[str]) -> Script | None:
-    """From the rest of a command line; None if that is empty."""
+    """The script that the rest of a command line names, or None if that is empty."""
     argv = arguments[1:] if arguments[:1] == ["--"] else arguments
     if not argv:
         return None
@@ -75,7 +75,7 @@ def _search_first(folder: str) -> None:
 
 
 def _new_main() -> ModuleType:
-    """It stays, as does `sys.argv`, for threads and exit handlers."""
+    """Installs a fresh `__main__`. It stays, as does `sys.argv`, for threads and exit handlers."""
     main = ModuleType("__main__")
     vars(main).update(__builtins__=builtins)
     sys.modules["__main__"] = sys.modules["__mp_main__"] = main

@@ -83,7 +83,7 @@ def write_in_forks(folder: Path) -> None:
 
 
 def _rows(content: bytes) -> Iterator[tuple[int, reporting.Row, int]]:
-    """A process that is still running may have written half of the last."""
+    """A journal's counts. A process that is still running may have written half of the last."""
     end = 0
     with suppress(struct.error, ValueError):
         while True:

@@ -37,7 +37,7 @@ class Contest(NamedTuple):
 
 
 def _targets(seconds: np.ndarray) -> np.ndarray:
-    """How bad a hopeless candidate is hardly matters."""
+    """Log times over the best, squeezed, since how bad a hopeless candidate is hardly matters."""
     return _SQUEEZE * np.log1p(np.minimum(np.log(seconds / seconds.min()), _WORST) / _SQUEEZE)
 
 

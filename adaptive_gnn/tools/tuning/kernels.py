@@ -28,7 +28,7 @@ def compile_to_disk(source: Source, capability: int) -> None:
 
 
 class Kernels:
-    """The results reach the launches through the disk cache."""
+    """Knows which sources are compiled. The results reach the launches through the disk cache."""
 
     def __init__(self, capability: int) -> None:
         self.seconds = 0.0

@@ -49,7 +49,7 @@ _SECONDS_OF_NOISY_FINALISTS = 6e-3
 
 
 def _finalists(case: Case, seconds: dict[Schedule, float]) -> list[Schedule]:
-    """The host's speed drifts during a search, so on a new graph all that are quick run in turn."""
+    """The leaders to race again. The host's speed drifts, so on a new graph all quick ones run."""
     ranking, count = sorted(seconds, key=seconds.__getitem__), _FINALISTS
     if case.history != "reused":
         totals = accumulate(map(seconds.__getitem__, ranking))

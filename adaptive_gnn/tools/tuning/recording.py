@@ -21,7 +21,7 @@ _MOST_EDGES_HELD = 2**26
 
 @contextmanager
 def recording(device: torch.device) -> Iterator[list[Case]]:
-    """At the end, the list has the cases in which most time is likely to go first."""
+    """Gives a list that is filled at the end of the block, with the costliest cases first."""
     cases: dict[Hashable, Case] = {}
     held: set[Graph] = set()
     ordered: list[Case] = []

@@ -29,7 +29,7 @@ class Effort(NamedTuple):
 
 
 def _is_a_step(a: Shape, b: Shape) -> bool:
-    """Two fields may move, since lanes trade against both the split and the packs."""
+    """Whether they are neighbours. Two fields may move, as lanes trade against split and packs."""
     ratios = [max(x / y, y / x) for x, y in zip(a[1:], b[1:], strict=True)]
     return a.form == b.form and max(ratios) == 2 and math.prod(ratios) <= 4
 

@@ -44,7 +44,7 @@ def crossing(wins: Callable[[int], bool], start: int, default: int, deadline: fl
 def measure_break_even(
     make_steps: MakeSteps, selector: Selector, stopwatch: Stopwatch, deadline: float
 ) -> BreakEven:
-    """With the patch on. A size for which no time or memory is left stays as it is."""
+    """Races both paths, with the patch on. A size that lacks time or memory stays as it is."""
     current = selector.break_even
 
     def timed(step: Step, sizes: BreakEven) -> float:

@@ -1,4 +1,4 @@
-"""The only source of timings, and it needs a GPU."""
+"""Times calls on a GPU, with or without the host's share."""
 
 from __future__ import annotations
 

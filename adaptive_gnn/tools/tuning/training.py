@@ -36,7 +36,7 @@ def _contest(measurement: Measurement, table: Candidates, base: Model | None) ->
 
 
 def train(measurements: Iterable[Measurement], base: Model | None = None) -> Model:
-    """With a ``base``, the new trees correct its own. A kind with too few cases gets none."""
+    """Fits trees for each kind that has enough cases. With a ``base``, they correct its own."""
     useful, table = [m for m in measurements if len(m.on_menu()) > 1], Candidates()
     trees = dict(base.trees) if base else {}
     for kind in KINDS:

@@ -39,7 +39,7 @@ def _random_operand(operand: Operand, graph: Graph) -> Tensor:
 
 
 class Trial:
-    """On a reused graph the time is the GPU's. On a new one it includes the host and sorting."""
+    """A case with operands. Times are the GPU's, and on a new graph include host and sorting."""
 
     def __init__(self, case: Case, stopwatch: Stopwatch) -> None:
         self.case, self.problem = case, case.problem()
@@ -55,7 +55,7 @@ class Trial:
         return lambda: plan.run(self._tensors, self._constants)
 
     def _timer(self, schedule: Schedule) -> Callable[[], float] | None:
-        """None if the schedule gives a wrong result."""
+        """A function that times the schedule once, or None if it gives a wrong result."""
         op, graph, stopwatch = self.case.op, self.case.as_met(), self._stopwatch
         call = self._call(schedule, graph)
         # The result will get this memory, which may still hold the last schedule's right answer.

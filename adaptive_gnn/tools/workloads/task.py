@@ -33,7 +33,7 @@ class Task:
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        """Those of a model."""
+        """What a model is called with."""
         return self.x, self.edge_index, self.batch
 
     def to(self, device: torch.device) -> Task:

@@ -11,7 +11,7 @@ from adaptive_gnn.tools.workloads.task import Task
 
 
 class Trainer:
-    """The same arguments give the same initial weights and the same dropout masks."""
+    """Steps one model. The same arguments give the same initial weights and dropout masks."""
 
     def __init__(
         self,
