@@ -1,6 +1,7 @@
 # Each target sets up .venv first. Examples:
 #   make demo DATASET=cora ARGS="--epochs 200"
 #   make test ARGS="-k softmax"
+#   make test-upstream PYG=../pytorch_geometric DGL=../dgl
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -24,7 +25,17 @@ RELEASE_TESTS := \
 	$(wildcard tests/*/test_*_gradients.py) tests/dgl/test_user_functions.py \
 	$(addprefix tests/replay/test_,steps.py state.py foreach.py)
 
-.PHONY: demo test test-newest lint format
+# Upstream's tests of what the patch replaces. DGL's test_sparse_emb.py is left out: it spawns
+# processes, which have no patch and talk over TCP.
+PYG_TESTS ?= test/nn/conv test/nn/aggr test/utils
+DGL_TESTS ?= \
+	$(addprefix tests/python/common/,ops function test_readout.py) \
+	$(patsubst %,tests/python/common/test_heterograph-%.py,apply-edges kernel specialization update-all) \
+	$(addprefix tests/python/pytorch/,nn/test_nn.py nn/conv mpops)
+UPSTREAM := PYTHONPATH="$(CURDIR):$(CURDIR)/integrations" "$(abspath $(BIN))/python" -m pytest -q \
+	-p tests.upstream.plugin -p no:cacheprovider --rootdir . -o addopts=
+
+.PHONY: demo test test-newest test-upstream lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/adaptive-gnn demo $(if $(DATASET),"$(DATASET)") $(ARGS)
@@ -38,6 +49,12 @@ test-newest: $(NEWEST)/.tests
 	$(NEWEST)/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
 	$(NEWEST)/bin/python -m pytest -n $(WORKERS) --maxprocesses 8 --dist worksteal \
 		-k "not emulator" $(RELEASE_TESTS) $(ARGS)
+
+# PYG and DGL are checkouts, outside this one, at the installed releases. Either may be left out.
+test-upstream: $(VENV)/.dev
+	$(if $(PYG)$(DGL),,$(error name a checkout: make test-upstream PYG=path DGL=path))
+	$(if $(PYG),cd "$(PYG)" && $(UPSTREAM) $(PYG_TESTS) $(ARGS))
+	$(if $(DGL),cd "$(DGL)" && $(UPSTREAM) -o pythonpath=tests $(DGL_TESTS) $(ARGS))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

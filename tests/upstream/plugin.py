@@ -1,0 +1,79 @@
+"""A pytest plugin that runs PyG's or DGL's own tests under the patch: ``make test-upstream``.
+
+Their graphs are tiny, so every size is given to our kernels. A run that accelerates nothing proves
+nothing, and fails. The counts are those of one process, so it cannot be spread with ``-n``.
+"""
+
+import configparser
+import fnmatch
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from adaptive_gnn.planning.policy import every_size
+
+import adaptive_gnn as ag
+
+_LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
+_CONTACTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
+
+
+def _stay_offline(event, arguments):
+    """Outside a test it acts as a network that is down, for which PyG's ``onlyOnline`` probes.
+
+    An address that is no tuple is a Unix socket's, such as those of ``multiprocessing``.
+    """
+    if event in _LOOK_UPS or (event in _CONTACTS and isinstance(arguments[1], tuple)):
+        if "PYTEST_CURRENT_TEST" in os.environ:
+            pytest.skip("it would contact the network")
+        raise OSError("upstream's tests run offline")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stock", action="store_true", help="see what fails without the patch too")
+    parser.addoption(
+        "--known-failures",
+        type=Path,
+        default=Path(__file__).with_name("known_failures.ini"),
+        help="the tests that are expected to fail, with reasons",
+    )
+
+
+def pytest_configure(config):
+    sys.addaudithook(_stay_offline)
+    os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to the home folder
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(ag.patch())
+    stack.enter_context(every_size())
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.stock:
+        ag.unpatch()  # only now, since on a current PyTorch DGL imports only under the patch
+        return
+    known = configparser.ConfigParser(interpolation=None)
+    known.read_string(config.option.known_failures.read_text())
+    for title in known.sections():
+        reason = " ".join(known[title]["reason"].split())
+        for pattern in known[title]["tests"].split():
+            for item in items:
+                if fnmatch.fnmatchcase(item.nodeid, pattern.replace("[", "[[]")):
+                    item.add_marker(pytest.mark.xfail(reason=reason))
+
+
+def _is_vacuous(config):
+    return not (config.option.stock or config.option.collectonly or ag.report().accelerated)
+
+
+def pytest_sessionfinish(session):
+    if session.exitstatus == pytest.ExitCode.OK and _is_vacuous(session.config):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.line(str(ag.report()).partition("\n")[0])
+    if _is_vacuous(config):
+        terminalreporter.line("FAILED: no call ran on our kernels", red=True)
