@@ -1,4 +1,4 @@
-"""``python -m benchmarks.selector COMMAND``; docs/selector.md gives the order."""
+"""``python -m benchmarks.selector COMMAND``; benchmarks/README.md gives the order."""
 
 from __future__ import annotations
 
