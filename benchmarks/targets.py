@@ -26,6 +26,7 @@ SAMPLING = {
     "node2vec": ("node2vec, against all CPU cores", 50),
     "training": ("a training epoch", None),
 }
+NO_SLOWER = "none over 5% slower"
 _FEWEST_FUSED_LAYERS = 36
 
 
@@ -185,7 +186,7 @@ def no_slower(what: str, records: list[Record], step: str) -> Outcome:
     slower = sum(value < SLOWEST for value in summary.values)
     if summary.cases:
         measured = f"{summary.mean:.2f}x, worst {summary.values[0]:.2f}x, {slower} slower"
-    return _outcome(what, summary, measured, "none over 5% slower", bool(measured) and not slower)
+    return _outcome(what, summary, measured, NO_SLOWER, bool(measured) and not slower)
 
 
 def _noting(outcome: Outcome, records: list[Record], side: str) -> Outcome:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks import revisions, targets
@@ -18,11 +17,19 @@ from .sources import Sources
 
 _ROOT = Path(__file__).parents[2]
 _REGION = re.compile(r"^<!-- generated: (\S+) -->\n(?:(?!<!--).*\n)*<!-- end -->$", re.MULTILINE)
+
+
+def _verdicts(*groups: Iterable[targets.Outcome]) -> str:
+    """The targets, but for those that the table of losses shows."""
+    return verdicts(o for group in groups for o in group if o.target != targets.NO_SLOWER)
+
+
 _REGIONS: dict[str, Callable[[Sources], str]] = {
     "machines": overview.machines,
-    "speed-targets": lambda sources: verdicts(targets.speed(sources.gpu)),
+    "speed-targets": lambda sources: _verdicts(
+        targets.speed(sources.gpu), targets.safety(sources.gpu)
+    ),
     "behind-the-means": overview.behind_the_means,
-    "other-targets": lambda sources: verdicts(targets.safety(sources.gpu)),
     "large-graphs": models.large_graphs,
     "large-models": models.large_models,
     "small-models": models.small_models,
@@ -32,11 +39,8 @@ _REGIONS: dict[str, Callable[[Sources], str]] = {
     "overheads": models.overheads,
     "census": models.census,
     "losses": overview.losses,
-    "dgl-targets": lambda sources: verdicts(targets.against_dgl(sources.gpu)),
-    "dgl-models": models.dgl_models,
-    "cpu-targets": lambda sources: verdicts(
-        chain(targets.on_the_cpu(sources.cpu), targets.small_against_dgl(sources.cpu))
-    ),
+    "dgl-targets": lambda sources: _verdicts(targets.against_dgl(sources.gpu)),
+    "cpu-targets": lambda sources: _verdicts(targets.on_the_cpu(sources.cpu)),
     "cpu-models": models.cpu_models,
     "sampling": jobs.sampling,
     "other-samplers": jobs.other_samplers,

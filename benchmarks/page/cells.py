@@ -8,6 +8,8 @@ from benchmarks.case import Record
 from benchmarks.markdown import number
 from benchmarks.ratios import Gap, Ratio, Summary
 
+STEPS = {"train": "training", "infer": "inference"}
+
 
 def where(records: Iterable[Record], **wanted: object) -> list[Record]:
     return [r for r in records if all(r[key] == value for key, value in wanted.items())]

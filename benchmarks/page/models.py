@@ -65,7 +65,10 @@ def large_models(sources: Sources) -> str:
     figures["compiled training, against the fastest peer"] = over("fastest", mode="compiled")
     for peer in ("stock", "pyg-csr", "dgl"):
         figures[f"inference, against {PEERS[peer]}"] = over(peer, "infer")
-    return _measured_rows(_by_model(select(sources.gpu, "large"), figures, "Patched PyG"))
+    rows = _by_model(select(sources.gpu, "large"), figures, "Model")
+    figures = {f"patched DGL, {word}": over("stock", step) for step, word in cells.STEPS.items()}
+    rows += _by_model(select(sources.gpu, "dgl-large"), figures, "Model")
+    return _measured_rows(rows)
 
 
 def small_models(sources: Sources) -> str:
@@ -75,14 +78,9 @@ def small_models(sources: Sources) -> str:
         ("small", "small graphs replayed", "replay"),
         ("minibatch", "mini-batches", "patched"),
     ):
-        figures = {f"{label}, {words}": over("stock", step, mode) for step, words in STEPS.items()}
+        figures = {f"{label}, {w}": over("stock", step, mode) for step, w in cells.STEPS.items()}
         rows += _by_model(select(sources.gpu, suite), figures, "Against stock PyG")
     return _measured_rows(rows)
-
-
-def dgl_models(sources: Sources) -> str:
-    figures = {words.capitalize(): over("stock", step) for step, words in STEPS.items()}
-    return _measured_rows(_by_model(select(sources.gpu, "dgl-large"), figures, "Large graphs"))
 
 
 def cpu_models(sources: Sources) -> str:
@@ -160,5 +158,4 @@ def census(sources: Sources) -> str:
     if not records:
         return "Not measured."
     others = [r["subject"] for r in records if not r["fused"] or r["status"] != "ok"]
-    count = f"{len(records) - len(others)} of {len(records)} layers have none."
-    return f"{count} The others are {', '.join(sorted(others))}."
+    return f"These still have one: {', '.join(sorted(others))}."

@@ -11,13 +11,15 @@ from benchmarks.case import Record
 from benchmarks.markdown import number, table
 from benchmarks.ratios import PEERS, Gap, Ratio, Summary, milliseconds, over, speedup
 from benchmarks.suites import SUITES
-from benchmarks.targets import SLOWEST, STEPS, select
+from benchmarks.targets import SLOWEST, select
 
 from . import cells
 from .sources import Sources, measured
 
 _SOFTWARE = {"torch": "PyTorch", "pyg": "PyG", "dgl": "DGL", "cuda": "CUDA"}
 _NAMED = 2
+_NO_SLOWER = ("small", "minibatch", "dgl-small", "dgl-minibatch", "dgl-cpu")
+"""The suites whose target is that no case is over 5% slower. They are listed even if none loses."""
 
 
 def machines(sources: Sources) -> str:
@@ -84,26 +86,14 @@ def behind_the_means(sources: Sources) -> str:
 def _comparisons(sources: Sources) -> Iterator[tuple[str, list[Record], Ratio]]:
     large, small = select(sources.gpu, "large"), select(sources.gpu, "small")
     for peer, name in PEERS.items():
-        yield (
-            f"`large`, training step in our better mode, against {name}",
-            large,
-            over(peer, mode="best"),
-        )
+        yield f"`large`, training, against {name}", large, over(peer, mode="best")
         yield f"`large`, inference, against {name}", large, over(peer, "infer")
-    for step, words in STEPS.items():
-        yield f"`small`, replayed {words}", small, over("stock", step, "replay")
-    for records, place in ((sources.gpu, ""), (sources.cpu, " on the CPU")):
-        for suite in (
-            "small",
-            "minibatch",
-            "cpu",
-            "dgl-large",
-            "dgl-small",
-            "dgl-minibatch",
-            "dgl-cpu",
-        ):
-            for step, words in STEPS.items():
-                yield f"`{suite}`{place}, {words}", select(records, suite), over("stock", step)
+    for step, word in cells.STEPS.items():
+        yield f"`small`, replayed {word}", small, over("stock", step, "replay")
+    for records, place in ((sources.gpu, ""), (sources.cpu, ", CPU")):
+        for suite in ("cpu", "dgl-large", *_NO_SLOWER):
+            for step, word in cells.STEPS.items():
+                yield f"`{suite}`{place}, {word}", select(records, suite), over("stock", step)
         for suite in ("operators", "dgl-operators", "sampling", "sampling-others", "sampling-cpu"):
             yield f"`{suite}`{place}", select(records, suite), speedup
 
@@ -112,14 +102,17 @@ def losses(sources: Sources) -> str:
     rows = []
     for label, records, ratio in _comparisons(sources):
         summary = Summary.of(records, ratio)
-        if lost := [case for case in summary.cases if case[0] < 1]:
+        lost = [case for case in summary.cases if case[0] < 1]
+        has_target = bool(summary.cases) and records[0]["suite"] in _NO_SLOWER
+        if lost or (has_target and "replayed" not in label):
             worst = (f"{cells.name(record)} {value:.2f}x" for value, record in lost[:_NAMED])
             rows.append(
                 {
                     "Suite": label,
+                    "Mean": cells.mean(records, ratio) if has_target else "",
                     "Slower": f"{len(lost)} of {len(summary.cases)}",
                     "By over 5%": str(sum(value < SLOWEST for value, _ in lost)),
-                    "The worst": ", ".join(worst),
+                    "The worst": ", ".join(worst) or cells.worst(records, ratio),
                 }
             )
     failures = [
