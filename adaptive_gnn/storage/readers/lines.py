@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-import codecs
+import gzip
 import io
+import json
 import lzma
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xz
+from xz.strategy import RollingBlockReadStrategy
 
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.sources import InputError
-from adaptive_gnn.storage.readers.unpacking import unpacked
+from adaptive_gnn.storage.readers.sources import InputError, refusing
 
 LONGEST_LINE = 1 << 20
 BATCH_CHARACTERS = 1 << 18
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+# By a file's first bytes. Python's own bz2 and lzma end without an error where a later stream
+# begins badly, which would lose rows unseen.
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P\x90)": lambda file: pa.input_stream(file, "bz2"),
+    rb"\xfd7zXZ\0": lambda file: xz.open(file, block_read_strategy=RollingBlockReadStrategy(1)),
+    rb"": nullcontext,
 }
+_DAMAGE = EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError, xz.XZError
 # Control characters, a stray byte-order mark, and what undecodable bytes were turned into.
 _NOT_TEXT = re.compile("[\0-\x08\x0e-\x1f\ufeff\udc80-\udcff]")
 
@@ -48,27 +54,28 @@ def matches(strings: Any, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(strings, pattern).to_numpy(zero_copy_only=False)
 
 
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file, refusing(_DAMAGE, f"{path} is damaged or truncated"):
+        unpack = next(use for magic, use in _UNPACKERS.items() if re.match(magic, file.peek()))
+        with unpack(file) as binary:
+            yield binary
+
+
 def _blocks(path: Path, options: Options) -> Iterator[str]:
-    try:
-        with path.open("rb") as file:
-            with unpacked(file) as binary:
-                start = binary.read(512)
-            if start[257:262] == b"ustar":
-                raise InputError(f"{path} is a tar archive; unpack it and pass the file inside")
-            marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-            encoding = options.encoding or marked or "utf-8"
-            with unpacked(file) as binary:
-                text = io.TextIOWrapper(binary, encoding, "surrogateescape")
-                yield text.read(1).removeprefix("\ufeff")
-                while block := text.read(BATCH_CHARACTERS):
-                    yield block
-    except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise
-        raise InputError(f"{path} is damaged or truncated: {error}") from None
+    with _unpacked(path) as binary:
+        start = binary.read(512)
+    if start[257:262] == b"ustar":
+        raise InputError(f"{path} is a tar archive; unpack it and pass the file inside")
+    encoding = options.encoding or json.detect_encoding(start)
+    with _unpacked(path) as binary, io.TextIOWrapper(binary, encoding, "surrogateescape") as text:
+        yield text.read(1).removeprefix("\ufeff")
+        while block := text.read(BATCH_CHARACTERS):
+            yield block
 
 
 def read_lines(path: Path, options: Options) -> Iterator[Lines]:
+    """Any line end ends a line, and accents are composed, so that equal names compare equal."""
     number, rest = 1, ""
     for block in _blocks(path, options):
         if found := _NOT_TEXT.search(block):
@@ -97,9 +104,7 @@ def _why_not_text(character: str, options: Options) -> str:
     if character == "\ufeff":
         return "a second byte-order mark, as where two files were joined; remove it"
     if character < " ":
-        hint = options.hint("encoding", "utf-16-le")
-        return (
-            f"the control character {character!r}; remove it, or for UTF-16 without a mark {hint}"
-        )
+        hint = "for UTF-16 without a mark " + options.hint("encoding", "utf-16-le")
+        return f"the control character {character!r}; remove it, or {hint}"
     hint = options.hint("encoding", "cp1252")
     return f"not valid {options.encoding or 'UTF-8'}; {hint}, or whichever it was saved in"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from errno import EINVAL
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +27,18 @@ class InputError(ValueError):
 
 class InputNote(UserWarning):
     """Something in an input was left out, or read in one of several possible ways."""
+
+
+@contextmanager
+def refusing(errors: tuple[type[Exception], ...], fault: str) -> Iterator[None]:
+    """Makes what a library raises on bad bytes an InputError. The system's own errors pass."""
+    try:
+        yield
+    except errors as error:
+        # A damaged offset makes a seek fail with EINVAL.
+        if isinstance(error, InputError) or getattr(error, "errno", None) not in (None, EINVAL):
+            raise
+        raise InputError(f"{fault}: {error}") from None
 
 
 def tell(message: str) -> None:

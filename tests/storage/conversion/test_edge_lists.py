@@ -69,6 +69,7 @@ def test_numbers_in_any_dress(write, text):
     "content",
     [
         *(CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
+        *(CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be")),
         *(module.compress(CLEAN.encode("utf-16")) for module in (gzip, bz2, lzma)),
         CLEAN.replace(",", "\t"),
         CLEAN.replace("ë", "e\u0308", 1),
@@ -87,8 +88,13 @@ def test_names_in_any_dress(write, content):
 @pytest.mark.parametrize("module", [gzip, bz2, lzma], ids=lambda module: module.__name__)
 def test_every_stream_of_a_compressed_file_counts(write, module):
     empty, first, last = map(module.compress, (b"", b"0 1\n1 2\n", b"2 0\n"))
-    assert read(write(empty + first + bytes(4) + last + bytes(8))) == NUMBERS
-    for damaged in (b"?" + last[1:], last[:3], last[:-1]):
+    assert read(write(empty + first + last)) == NUMBERS
+    faults, padded = [b"?" + last[1:], last[:3], last[:-1]], bytes(4) + last + bytes(8)
+    if module is bz2:  # the only one of the formats that has no padding
+        faults.append(padded)
+    else:
+        assert read(write(empty + first + padded)) == NUMBERS
+    for damaged in faults:
         with pytest.raises(InputError, match="damaged or truncated"):
             read(write(first + damaged))
 
@@ -129,7 +135,7 @@ def test_a_first_edge_that_looks_like_a_header_is_kept(write):
             NUMBERS,
         ),
         (CLEAN.encode("cp1252"), "line 3: not valid UTF-8", {"encoding": "cp1252"}, NAMES),
-        (CLEAN.encode("utf-16-le"), "line 1: the control", {"encoding": "utf-16-le"}, NAMES),
+        (f"中\n{CLEAN}".encode("utf-16-le"), "2: the control", {"encoding": "utf-16-le"}, NAMES),
         ("0,0,1\n1,1,2\n2,2,0\n", "first column counts the rows", {"columns": "2,3"}, NUMBERS),
         ("0 1 2\n1 2 0\n", "must be transposed", {"columns": "1,2"}, NUMBERS[:2]),
         ("0 1 1\n1 0 0\n1 0 0\n", "a matrix", {"columns": "1,2"}, [(0, 1), (1, 0), (1, 0)]),
