@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptive_gnn.storage.errors import StoreError
-from adaptive_gnn.storage.format import verification
+from adaptive_gnn.storage.format import audit
 from adaptive_gnn.storage.format.manifest import MANIFEST, PAGE, VERSION, Manifest, read_manifest
 from adaptive_gnn.storage.format.tables import Table
 from adaptive_gnn.storage.names import Names
@@ -74,7 +74,7 @@ class Store:
 
         ``progress`` is called with the number of bytes checked since its last call.
         """
-        verification.verify(self._manifest, self._tables, progress)
+        audit.verify(self._manifest, self._tables, progress)
 
     def to_pyg(self) -> tuple[Any, Any]:
         """A read-only ``(FeatureStore, GraphStore)``, which PyG's loaders take as their data."""

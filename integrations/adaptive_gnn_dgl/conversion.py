@@ -8,8 +8,7 @@ import dgl
 
 from adaptive_gnn.storage.readers.sources import InputError, Parts
 
-_FEATURES = ("feat", "features", "feature", "x")
-_LABELS = ("label", "labels", "y")
+_KEYS = {"features": ("feat", "features", "feature", "x"), "labels": ("label", "labels", "y")}
 
 
 def take_apart(graph: Any) -> Parts:
@@ -20,5 +19,9 @@ def take_apart(graph: Any) -> Parts:
     if not graph.is_homogeneous:
         raise InputError("a store has one type of node and edge; pass dgl.to_homogeneous(graph)")
     src, dst = graph.edges(order="eid")
-    others = [f"edata[{key!r}]" for key in graph.edata]
-    return Parts(src, dst, graph.num_nodes(), dict(graph.ndata), _FEATURES, _LABELS, others)
+    unused, values = dict(graph.ndata), {}
+    for role, keys in _KEYS.items():
+        if key := next((key for key in keys if key in unused), None):
+            values[role] = unused.pop(key)
+    others = [*unused, *(f"edata[{key!r}]" for key in graph.edata)]
+    return Parts(src, dst, graph.num_nodes(), values, others)

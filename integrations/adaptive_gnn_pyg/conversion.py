@@ -19,9 +19,9 @@ def take_apart(data: Any) -> Parts:
     if len(shape := list(data.edge_index.shape)) != 2 or shape[0] != 2:
         raise InputError(f"edge_index must have the shape [2, edges], got {shape}")
     src, dst = data.edge_index
-    values = {key: data[key] for key in ("x", "y") if key in data}
-    others = sorted(set(data.keys()) - {"edge_index", "num_nodes", *values})
-    if "y" in values and tuple(getattr(data.y, "shape", ()))[:1] != (data.num_nodes,):
-        del values["y"]
+    keys = {role: key for role, key in (("features", "x"), ("labels", "y")) if key in data}
+    others = sorted(set(data.keys()) - {"edge_index", "num_nodes", *keys.values()})
+    if "labels" in keys and tuple(getattr(data.y, "shape", ()))[:1] != (data.num_nodes,):
+        del keys["labels"]
         others.append("y, which does not have a row for each node")
-    return Parts(src, dst, data.num_nodes, values, ("x",), ("y",), others)
+    return Parts(src, dst, data.num_nodes, {role: data[key] for role, key in keys.items()}, others)

@@ -138,9 +138,9 @@ def test_a_wrong_store_is_not_published(tmp_path, changes, message):
     with pytest.raises(ValueError, match=message), StoreWriter(tmp_path / "s") as writer:
         writer.set_counts(3, 2)
         writer.add_edges(given["src"], given["dst"], given["ids"])
-        writer.add_user_ids(given["user"])
-        writer.add_stored_ids([0, 1, 2])
+        writer.add_ids("user_ids", given["user"])
+        writer.add_ids("stored_ids", [0, 1, 2])
         for rows in given["x"]:
-            writer.add_features(rows)
+            writer.add_rows("features", rows)
         writer.publish()
     assert listing(tmp_path) == []

@@ -7,12 +7,13 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.storage.format.writer import StoreWriter
+from adaptive_gnn.storage.readers.arrays import HeldArray
 
 
-def _rows(table, ids):
-    """PyTorch cannot index every dtype."""
-    is_few = torch.is_tensor(table) and 0 < len(ids) < 10
-    return torch.stack([table[i] for i in ids]) if is_few else table[ids]
+def _add_rows(writer, name, table, ids):
+    array = HeldArray(table, name)
+    (rows,) = array.read(len(table))
+    writer.add_rows(name, rows[ids], array.bits_of)
 
 
 def write_store(path, src, dst, num_nodes, x=None, y=None, names=None, chunk=1000, **options):
@@ -27,12 +28,12 @@ def write_store(path, src, dst, num_nodes, x=None, y=None, names=None, chunk=100
             writer.add_edges(stored[src[ids]], stored[dst[ids]], ids)
         for first in range(0, max(num_nodes, 1), chunk):
             part = slice(first, first + chunk)
-            writer.add_user_ids(user_ids[part])
-            writer.add_stored_ids(stored[part])
+            writer.add_ids("user_ids", user_ids[part])
+            writer.add_ids("stored_ids", stored[part])
             if x is not None:
-                writer.add_features(_rows(x, user_ids[part]))
+                _add_rows(writer, "features", x, user_ids[part])
             if y is not None:
-                writer.add_labels(y[user_ids[part]])
+                _add_rows(writer, "labels", y, user_ids[part])
             if names is not None:
                 writer.add_names(names[part])
         writer.publish()

@@ -78,10 +78,8 @@ def convert(
         stored_ids = writing.write_structure(space, writer, ends, order)
         intake.discard(seen.pieces)
         for role, table in tables.items():
-            add = writer.add_features if role == "features" else writer.add_labels
-            writing.write_rows(
-                space, add, role, table, nodes.keys.get(role), stored_ids, not reorder
-            )
+            keys = nodes.keys.get(role)
+            writing.write_rows(space, writer, role, table, keys, stored_ids, not reorder)
         for names in nodes.each_name():
             writer.add_names(names)
         writer.publish({"reorder": bool(reorder), "undirected": bool(undirected)})

@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
-from adaptive_gnn.storage.conversion.grouping import scrambled
 from adaptive_gnn.storage.conversion.permutations import totals
 from adaptive_gnn.storage.conversion.sorting import Sorter, whole_keys
 from adaptive_gnn.storage.conversion.spool import Spool
 from adaptive_gnn.storage.conversion.workspace import STEP, Workspace, spans
+from adaptive_gnn.storage.format.integers import scrambled
 
 # Nodes of one piece move at once and blind to each other, so even a small graph is cut up.
 _LEAST_PIECES = 64

@@ -8,17 +8,11 @@ import numpy as np
 
 from adaptive_gnn.storage.conversion.sorting import Sorter, whole_keys
 from adaptive_gnn.storage.conversion.workspace import Workspace
+from adaptive_gnn.storage.format.integers import scrambled
 
 _BIN_BITS = 17
 
 Mapper = Callable[[np.ndarray], np.ndarray]
-
-
-def scrambled(values: np.ndarray, bits: int) -> np.ndarray:
-    """A hash of each integer, of so many bits."""
-    mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
-    return (mixed >> np.uint64(64 - bits)).view(np.int64)
 
 
 def label_groups(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 
 from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
@@ -25,8 +24,8 @@ def write_structure(
     stored_degrees = gather(stored_degrees, order)
     count, done = int(stored_degrees.sum()), 0
     writer.set_counts(len(order), count)
-    writer.add_user_ids(order)
-    writer.add_stored_ids(stored_ids)
+    writer.add_ids("user_ids", order)
+    writer.add_ids("stored_ids", stored_ids)
     sorter = Sorter(
         space, stored_degrees, src=np.int32, id=np.uint32 if count <= 2**32 else np.int64
     )
@@ -42,7 +41,7 @@ def write_structure(
 
 def write_rows(
     space: Workspace,
-    add: Callable[[np.ndarray | torch.Tensor], None],
+    writer: StoreWriter,
     role: str,
     table: SeenRows,
     keys: Iterable[np.ndarray] | None,
@@ -50,10 +49,7 @@ def write_rows(
     in_order: bool,
 ) -> None:
     def write(rows: np.ndarray) -> None:
-        if table.source.torch_dtype is not None:
-            add(torch.from_numpy(rows.copy()).view(table.source.torch_dtype))
-        else:
-            add(rows.astype(table.dtype, copy=False))
+        writer.add_rows(role, rows.astype(table.dtype, copy=False), table.source.bits_of)
 
     write(np.empty((0, *table.source.shape), table.dtype))
     if (keys is not None or not in_order) and 0 not in table.source.shape:

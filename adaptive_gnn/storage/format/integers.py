@@ -1,4 +1,4 @@
-"""Little-endian integers of 1 to 8 bytes, and a test that two streams hold the same pairs."""
+"""Little-endian integers of 1 to 8 bytes, and a hash for them."""
 
 from __future__ import annotations
 
@@ -21,15 +21,8 @@ def unpack(rows: Array) -> Array:
     return wide.view("<i8").reshape(-1)
 
 
-def _mix(bits: Array) -> Array:
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    return bits ^ bits >> np.uint64(31)
-
-
-def pair_sum(first: Array, second: Array | None = None) -> int:
-    """Summed over two streams modulo 2⁶⁴, it tells whether they are equal but for their order."""
-    bits = _mix(first.astype(np.uint64) + np.uint64(1))
-    if second is not None:
-        bits = _mix(bits + second.astype(np.uint64))
-    return int(bits.sum(dtype=np.uint64))
+def scrambled(values: Array, bits: int = 64) -> Array:
+    """A hash of each integer, of so many bits."""
+    mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+    return (mixed >> np.uint64(64 - bits)).view(np.int64)

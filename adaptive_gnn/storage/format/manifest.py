@@ -13,13 +13,14 @@ import torch
 import xxhash
 
 from adaptive_gnn.storage.errors import StoreError
+from adaptive_gnn.storage.sizes import format_size, parse_size
 
 FORMAT, VERSION = "adaptive-gnn store", 1
 MANIFEST = "manifest.json"
 TABLE_FILE = re.compile(r"[a-z_]+\.[0-9a-f]{16}\.blocks")
 PAGE, PAYLOAD = 4096, 4088
 """A page is its payload and then a checksum."""
-MAX_BLOCK = 2**26
+_MAX_BLOCK = 2**26
 _MAX_MANIFEST = 2**20
 
 DTYPES: dict[str, torch.dtype] = {
@@ -37,8 +38,15 @@ def width_of(largest: int) -> int:
     return max(-(-max(largest, 0).bit_length() // 8), 1)
 
 
-def is_block_size(size: int) -> bool:
-    return PAGE <= size <= MAX_BLOCK and size % PAGE == 0
+def _is_block_size(size: int) -> bool:
+    return PAGE <= size <= _MAX_BLOCK and size % PAGE == 0
+
+
+def block_bytes(block_size: int | str) -> int:
+    if not _is_block_size(size := parse_size(block_size, "block_size")):
+        most = f"a multiple of {PAGE} bytes up to {format_size(_MAX_BLOCK)}"
+        raise ValueError(f"block_size must be {most}, got {block_size!r}")
+    return size
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,7 @@ def _is_row_type(value: Any) -> bool:
 
 _RULES = {
     "id": lambda value: isinstance(value, str) and re.fullmatch("[0-9a-f]{16}", value),
-    "block_size": lambda value: _is_count(value) and is_block_size(value),
+    "block_size": lambda value: _is_count(value) and _is_block_size(value),
     "degree_counts": lambda value: _are_counts(value) and len(value) <= 64,
     "features": _is_row_type,
     "labels": _is_row_type,

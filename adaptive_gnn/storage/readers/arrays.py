@@ -3,82 +3,62 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from adaptive_gnn.storage.format.manifest import DTYPES
 from adaptive_gnn.storage.readers import mapped, sources
+from adaptive_gnn.storage.readers.npy import SavedArray
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, Piece, Rows, tell
 
 _LISTED = ", ".join(DTYPES)
-_AS_BITS = {
-    torch.bfloat16: torch.int16,
-    torch.float8_e4m3fn: torch.int8,
-    torch.float8_e5m2: torch.int8,
-}
+_AS_BITS = {"bfloat16": torch.int16, "float8_e4m3fn": torch.int8, "float8_e5m2": torch.int8}
 
 
-@dataclass(frozen=True)
-class Array:
-    """``read(n)`` yields the array from its start, ``n`` rows at a time."""
+class HeldArray:
+    """A tensor on any device, or a NumPy array, which ``read`` yields so many rows at a time.
 
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    read: Callable[[int], Iterator[np.ndarray]]
-    transposed: Callable[[], Array]
-    torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
+    ``bits_of`` names a dtype that NumPy lacks. The values are then integers that hold its bits.
+    """
 
+    def __init__(self, value: Any, name: str) -> None:
+        self.name, self._given, self.bits_of = name, value, None
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, and a store has no mask; pass .filled(...)")
+        if isinstance(value, np.ndarray | list | tuple | range):
+            value = self._given = np.asarray(value)
+        elif not isinstance(value, torch.Tensor):
+            kind = type(value).__name__
+            raise TypeError(f"{name} must be a tensor, an array or a path, got {kind}")
+        elif value.layout != torch.strided:
+            raise TypeError(f"{name} must be a dense tensor, got the layout {value.layout}")
+        elif (dtype := str(value.dtype).removeprefix("torch.")) not in DTYPES:
+            raise InputError(f"{name} must have one of the dtypes {_LISTED}, got {value.dtype}")
+        elif dtype in _AS_BITS:
+            value, self.bits_of = value.detach().resolve_neg().view(_AS_BITS[dtype]), dtype
+        self._values, self.shape = value, tuple(value.shape)
+        self.dtype = _on_host(value.new_empty(0) if torch.is_tensor(value) else value).dtype
 
-def in_memory(value: object, name: str) -> Array:
-    if isinstance(value, torch.Tensor):
-        return _from_tensor(value, name)
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, and a store has no mask; pass .filled(...)")
-    if not isinstance(value, np.ndarray | list | tuple | range):
-        raise TypeError(f"{name} must be a tensor, an array or a path, got {type(value).__name__}")
-    return _from_numpy(np.asarray(value), name)
+    def transposed(self) -> HeldArray:
+        return HeldArray(self._given.T, self.name)
 
-
-def _from_numpy(array: np.ndarray, name: str, torch_dtype: torch.dtype | None = None) -> Array:
-    def read(step: int) -> Iterator[np.ndarray]:
-        release = mapped.page_releaser(array)
-        for begin in range(0, len(array), step):
-            view = array[begin : begin + step]
+    def read(self, step: int) -> Iterator[np.ndarray]:
+        is_on_host = getattr(self._values, "is_cpu", True)
+        values = _on_host(self._values) if is_on_host else self._values
+        release = mapped.page_releaser(values) if is_on_host else None
+        for begin in range(0, len(values), step):
+            view = _on_host(values[begin : begin + step])
             yield mapped.copy_releasing(view, release, 4 * sources.PIECE_BYTES) if release else view
 
-    return Array(
-        name,
-        array.shape,
-        array.dtype,
-        read,
-        lambda: _from_numpy(array.T, name, torch_dtype),
-        torch_dtype,
-    )
+
+Array = HeldArray | SavedArray
 
 
-def _from_tensor(tensor: torch.Tensor, name: str) -> Array:
-    if tensor.layout != torch.strided:
-        raise TypeError(f"{name} must be a dense tensor, got the layout {tensor.layout}")
-    if tensor.dtype not in DTYPES.values():
-        raise InputError(f"{name} must have one of the dtypes {_LISTED}, got {tensor.dtype}")
-    plain, torch_dtype = tensor.detach().resolve_conj().resolve_neg(), None
-    if tensor.dtype in _AS_BITS:
-        plain, torch_dtype = plain.view(_AS_BITS[tensor.dtype]), tensor.dtype
-    if plain.is_cpu:
-        return _from_numpy(plain.numpy(), name, torch_dtype)
-
-    def read(step: int) -> Iterator[np.ndarray]:
-        for begin in range(0, len(plain), step):
-            yield plain[begin : begin + step].cpu().numpy()
-
-    dtype = torch.empty(0, dtype=plain.dtype).numpy().dtype
-    return Array(
-        name, tuple(plain.shape), dtype, read, lambda: _from_tensor(tensor.T, name), torch_dtype
-    )
+def _on_host(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if torch.is_tensor(values) else values
 
 
 def rows_per_piece(row_bytes: int) -> int:
@@ -90,16 +70,13 @@ def array_rows(array: Array) -> Rows:
         raise InputError(f"{array.name} must have a row for each node, got a single value")
     if array.dtype.name not in DTYPES:
         raise InputError(f"{array.name} must hold numbers ({_LISTED}), got {array.dtype}")
-    dtype, shape = array.dtype.newbyteorder("="), array.shape[1:]
+    dtype, count, shape = array.dtype.newbyteorder("="), array.shape[0], array.shape[1:]
 
     def pieces() -> Iterator[Piece]:
         for values in array.read(rows_per_piece(math.prod(shape) * dtype.itemsize)):
             yield Piece(np.ascontiguousarray(values, dtype))
 
-    count = array.shape[0]
-    return Rows(
-        array.name, pieces, shape, dtype, count, is_array=True, torch_dtype=array.torch_dtype
-    )
+    return Rows(array.name, pieces, shape, dtype, count, is_array=True, bits_of=array.bits_of)
 
 
 def array_edges(array: Array, is_edge_index: bool = False) -> Edges:
@@ -110,43 +87,38 @@ def array_edges(array: Array, is_edge_index: bool = False) -> Edges:
         )
     if array.shape == (2, 2) and not is_edge_index:
         tell(f"{array.name} has the shape [2, 2]; its first row is taken as the sources")
-    pairs = array.transposed() if array.shape[0] == 2 else array
-    return _edges(array.name, [pairs])
+    return _edges(array.name, [array.transposed() if array.shape[0] == 2 else array])
 
 
-def paired_edges(src: Array, dst: Array, name: str) -> Edges:
+def paired_edges(src: Array, dst: Array) -> Edges:
     if len(src.shape) != 1 or src.shape != dst.shape:
         raise InputError(
             "sources and destinations must be equally long vectors, "
             f"got the shapes {list(src.shape)} and {list(dst.shape)}"
         )
-    return _edges(name, [src, dst])
+    return _edges("graph", [src, dst])
 
 
 def _edges(name: str, arrays: list[Array]) -> Edges:
     count = arrays[0].shape[0]
     for array in arrays:
-        if count and (array.dtype.kind not in "iuU" or array.torch_dtype):
-            got = array.torch_dtype or array.dtype
+        if count and (array.dtype.kind not in "iuU" or array.bits_of):
+            got = DTYPES[array.bits_of] if array.bits_of else array.dtype
             raise InputError(f"{array.name} must hold integer ids or strings, got {got}")
     step = rows_per_piece(2 * max(8, *(array.dtype.itemsize for array in arrays)))
 
     def pieces() -> Iterator[Ids]:
-        for parts in zip(*(array.read(step) for array in arrays), strict=True):
-            if all(map(_fits_int64, parts)):
-                yield np.column_stack([part.astype(np.int64, copy=False) for part in parts]).ravel()
-            else:
-                names = np.column_stack([part.astype(str) for part in parts]).ravel().tolist()
-                yield joined(names, name)
+        for columns in zip(*(array.read(step) for array in arrays), strict=True):
+            yield interleaved(columns, name)
 
     return Edges(name, pieces, count, is_array=True)
 
 
-def _fits_int64(ids: np.ndarray) -> bool:
-    return ids.dtype.kind == "i" or (ids.dtype.kind == "u" and int(ids.max()) < 2**63)
-
-
-def joined(names: list[str], source: str) -> bytes:
+def interleaved(columns: Sequence[np.ndarray], source: str) -> Ids:
+    """The ids of these columns, row after row: as int64 if all fit that, and else as names."""
+    if all(c.dtype.kind == "i" or (c.dtype.kind == "u" and int(c.max()) < 2**63) for c in columns):
+        return np.column_stack([ids.astype(np.int64, copy=False) for ids in columns]).ravel()
+    names = list(map(str, np.column_stack([ids.astype(object) for ids in columns]).flat))
     text = "\0".join(names)
     if text.count("\0") >= len(names) or "" in names:
         raise InputError(f"{source}: a node's name is empty or holds a NUL character")

@@ -1,4 +1,7 @@
-"""NumPy's .npy and .npz files, by plain reads. A pickle in one is refused, never loaded."""
+"""NumPy's .npy and .npz files, whole or in pieces. A pickle in one is refused, never loaded.
+
+They are read, not mapped, so that on any system only the piece in hand takes memory.
+"""
 
 from __future__ import annotations
 
@@ -9,40 +12,50 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from adaptive_gnn.storage.readers import sources
-from adaptive_gnn.storage.readers.arrays import Array
-from adaptive_gnn.storage.readers.sources import InputError
+from adaptive_gnn.storage.readers.sources import InputError, refusing
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_BAD_HEADER = ValueError, SyntaxError, TypeError, tokenize.TokenError
+_BAD_ARCHIVE = EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
 
 
 @dataclass(frozen=True)
-class _Stored:
+class SavedArray:
+    """A .npy file, or a member of an .npz archive. Its values begin at the byte ``start``."""
+
     name: str
     shape: tuple[int, ...]
-    dtype: np.dtype
     by_column: bool
+    dtype: np.dtype
     start: int
-    open: Opener
-    open_seekable: Opener
+    open: Callable[[], IO[bytes]]
+    scratch: Path | None = None  # where a member is unpacked if it must be read out of order
+    bits_of = None
 
-    def array(self) -> Array:
-        flipped = replace(self, shape=self.shape[::-1], by_column=not self.by_column)
-        return Array(self.name, self.shape, self.dtype, self.read, flipped.array)
+    def transposed(self) -> SavedArray:
+        return replace(self, shape=self.shape[::-1], by_column=not self.by_column)
+
+    def whole(self) -> np.ndarray:
+        with self._values() as file:
+            values = self._take(file, math.prod(self.shape))
+            return values.reshape(self.shape, order="F" if self.by_column else "C")
 
     def read(self, step: int) -> Iterator[np.ndarray]:
         count, row = self.shape[0], self.shape[1:]
         by_column = self.by_column and math.prod(row) > 1
-        with (self.open_seekable if by_column else self.open)() as file:
-            file.seek(self.start)
+        with self._values() as file, ExitStack() as stack:
+            if by_column and self.scratch:
+                member, file = file, stack.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+                file.seek(self.start)
+                shutil.copyfileobj(member, file)
             for begin in range(0, count, step):
                 size = min(step, count - begin)
                 if not by_column:
@@ -54,6 +67,12 @@ class _Stored:
                     column[:] = self._take(file, size)
                 yield columns.reshape(*row[::-1], size).T
 
+    @contextmanager
+    def _values(self) -> Iterator[IO[bytes]]:
+        with refusing(_BAD_ARCHIVE, f"{self.name} is damaged"), self.open() as file:
+            file.read(self.start)  # after a seek, zipfile may skip the member's checksum
+            yield file
+
     def _take(self, file: IO[bytes], count: int) -> np.ndarray:
         data = file.read(count * self.dtype.itemsize)
         if len(data) < count * self.dtype.itemsize:
@@ -61,15 +80,12 @@ class _Stored:
         return np.frombuffer(data, self.dtype)
 
 
-def _describe(name: str, size: int, opener: Opener, open_seekable: Opener) -> Array:
-    with opener() as file:
-        try:
-            if npy_format.read_magic(file) == (1, 0):
-                shape, by_column, dtype = npy_format.read_array_header_1_0(file)
-            else:
-                shape, by_column, dtype = npy_format.read_array_header_2_0(file)
-        except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
-            raise InputError(f"{name} is not a valid .npy file: {error}") from None
+def _describe(name: str, size: int, opener: Callable[[], IO[bytes]]) -> SavedArray:
+    with opener() as file, refusing(_BAD_HEADER, f"{name} is not a valid .npy file"):
+        if npy_format.read_magic(file) == (1, 0):
+            shape, by_column, dtype = npy_format.read_array_header_1_0(file)
+        else:
+            shape, by_column, dtype = npy_format.read_array_header_2_0(file)
         start = file.tell()
     if dtype.hasobject:
         raise InputError(f"{name} holds pickled objects, which are never loaded; save plain arrays")
@@ -79,46 +95,30 @@ def _describe(name: str, size: int, opener: Opener, open_seekable: Opener) -> Ar
             f"{name} has {size:,} bytes, but {list(shape)} of {dtype} takes {expected:,}: "
             + ("it is truncated" if size < expected else "more was appended to it")
         )
-    return _Stored(name, shape, dtype, by_column, start, opener, open_seekable).array()
+    return SavedArray(name, shape, by_column, dtype, start, opener)
 
 
-def npy_array(path: Path) -> Array:
-    def opener() -> IO[bytes]:
-        return path.open("rb")
-
-    return _describe(str(path), path.stat().st_size, opener, opener)
+def npy_array(path: Path) -> SavedArray:
+    return _describe(str(path), path.stat().st_size, lambda: path.open("rb"))
 
 
-@contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
+def npz_arrays(path: Path, scratch: Path | None = None) -> dict[str, Callable[[], SavedArray]]:
+    """For each key, what opens its array. One that is never opened may hold anything."""
+
+    def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
         with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+            return archive.open(member)  # which keeps the file open
 
+    def describe(key: str, member: zipfile.ZipInfo) -> SavedArray:
+        name = f"{path} ({key})"
+        with refusing(_BAD_ARCHIVE, f"{name} is damaged"):
+            array = _describe(name, member.file_size, partial(open_member, member))
+        return replace(array, scratch=scratch)
 
-def npz_keys(path: Path) -> list[str]:
-    with _archive(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
-
-
-def npz_array(path: Path, key: str, scratch: Path) -> Array:
-    """An array that is not stored row by row is unpacked into ``scratch`` while it is read."""
-    if key not in npz_keys(path):
-        raise InputError(f"{path} holds no array called {key}")
-
-    @contextmanager
-    def opener() -> Iterator[IO[bytes]]:
-        with _archive(path) as archive, archive.open(f"{key}.npy") as member:
-            yield member
-
-    @contextmanager
-    def unpacked() -> Iterator[IO[bytes]]:
-        with opener() as member, tempfile.TemporaryFile(dir=scratch) as copy:
-            shutil.copyfileobj(member, copy, sources.PIECE_BYTES)
-            yield copy
-
-    with _archive(path) as archive:
-        size = archive.getinfo(f"{key}.npy").file_size
-    return _describe(f"{path} ({key})", size, opener, unpacked)
+    fault = f"{path} is not an .npz archive, or is damaged"
+    with refusing(_BAD_ARCHIVE, fault), zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    # NumPy writes no comments. One wrong length makes a comment of all later entries.
+    if any(member.comment for member in members.values()):
+        raise InputError(f"{fault}: its list of keys breaks off")
+    return {key: partial(describe, key, member) for key, member in members.items()}

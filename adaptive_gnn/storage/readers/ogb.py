@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from adaptive_gnn.storage.readers.arrays import array_edges, array_rows
-from adaptive_gnn.storage.readers.npy import npz_array, npz_keys
+from adaptive_gnn.storage.readers.npy import SavedArray, npz_arrays
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.sources import (
-    Dataset,
-    Edges,
-    InputError,
-    Piece,
-    Rows,
-    tell,
-)
+from adaptive_gnn.storage.readers.sources import Dataset, Edges, InputError, Piece, Rows, tell
 
 # The datasets in text, by their names and those of their downloads. OGB's own loader adds the
 # reverse of every edge of the first ones, and their folders do not say so.
@@ -47,53 +40,49 @@ def ogb_dataset(raw: Path, scratch: Path, undirected: bool) -> Dataset:
     return dataset
 
 
-def _single(counts: Iterator[Piece], raw: Path) -> int:
-    first = next(counts, Piece(np.empty(0))).values
+def _count(rows: Rows, raw: Path) -> int:
+    first = next(rows.pieces(), Piece(np.empty(0))).values
     if first.size != 1 or first.dtype.kind not in "iu" or first.item() < 0:
         raise InputError(f"{raw} must hold one graph, with one count of nodes and one of edges")
     return int(first.item())
 
 
 def _binary(raw: Path, scratch: Path) -> Dataset:
-    data = raw / "data.npz"
+    data, labels = raw / "data.npz", raw / "node-label.npz"
 
-    def rows(path: Path, key: str) -> Callable[[], Rows]:
-        return lambda: array_rows(npz_array(path, key, scratch))
+    def array(key: str, path: Path = data) -> SavedArray:
+        if key not in (arrays := npz_arrays(path, scratch)):
+            raise InputError(f"{path} holds no array called {key}")
+        return arrays[key]()
 
-    num_nodes, count = (
-        _single(rows(data, f"num_{of}_list")().pieces(), raw) for of in ("nodes", "edges")
-    )
-    edges = array_edges(npz_array(data, "edge_index", scratch), is_edge_index=True)
+    keys, lists = set(npz_arrays(data)), ("num_nodes_list", "num_edges_list")
+    num_nodes, count = (_count(array_rows(array(key)), raw) for key in lists)
+    edges = array_edges(array("edge_index"), is_edge_index=True)
     if edges.count != count:
         raise InputError(f"{data} is declared to hold {count:,} edges, but holds {edges.count:,}")
-    keys = npz_keys(data)
-    values = {"features": ("node_feat", rows(data, "node_feat"))} if "node_feat" in keys else {}
-    if (labels := raw / "node-label.npz").exists():
-        values["labels"] = labels.name, rows(labels, "node_label")
-    others = set(keys) - {"edge_index", "num_nodes_list", "num_edges_list", "node_feat"}
-    others |= {file.name for file in raw.iterdir()} - {data.name, labels.name}
-    return Dataset(
-        replace(edges, num_nodes=num_nodes, first_id=0, is_array=False), values, sorted(others)
-    )
+    values = {"features": lambda: array_rows(array("node_feat"))} if "node_feat" in keys else {}
+    if labels.exists():
+        values["labels"] = lambda: array_rows(array("node_label", labels))
+    others = {*keys, *os.listdir(raw)} - {"edge_index", "node_feat", *lists, data.name, labels.name}
+    edges = replace(edges, num_nodes=num_nodes, first_id=0, is_array=False)
+    return Dataset(edges, values, sorted(others))
 
 
 def _text(raw: Path, undirected: bool) -> Dataset:
-    from adaptive_gnn.storage.readers.edge_lists import numbered_edges
-    from adaptive_gnn.storage.readers.node_tables import table_rows
-    from adaptive_gnn.storage.readers.text import TextTable
+    from adaptive_gnn.storage.readers import edge_lists, node_tables, text
 
-    def rows(name: str) -> Callable[[], Rows]:
+    def rows(name: str) -> Rows:
         options = Options("features", delimiter=",", header=False, key="none")
-        return lambda: table_rows(TextTable(raw / name, options, whole_numbers_stay=True))
+        return node_tables.table_rows(text.TextTable(raw / name, options, whole_numbers_stay=True))
 
     lists = "num-node-list.csv.gz", "num-edge-list.csv.gz"
-    num_nodes, count = (_single(rows(name)().pieces(), raw) for name in lists)
-    edges = numbered_edges(
+    num_nodes, count = (_count(rows(name), raw) for name in lists)
+    edges = edge_lists.numbered_edges(
         raw / "edge.csv.gz", Options("edges"), 0, 0, num_nodes, count, delimiter=","
     )
     files = {"features": "node-feat.csv.gz", "labels": "node-label.csv.gz"}
-    values = {role: (name, rows(name)) for role, name in files.items() if (raw / name).exists()}
-    others = {file.name for file in raw.iterdir()} - {"edge.csv.gz", *lists, *files.values()}
+    values = {role: partial(rows, name) for role, name in files.items() if (raw / name).exists()}
+    others = set(os.listdir(raw)) - {"edge.csv.gz", *lists, *files.values()}
     return Dataset(_directed_as_in_ogb(edges, raw, undirected), values, sorted(others))
 
 

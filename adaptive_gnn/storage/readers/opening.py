@@ -59,7 +59,7 @@ def _kind(path: Path) -> str:
 
 def _array(value: Any, name: str, options: Options) -> arrays.Array:
     options.allow_only("an array")
-    return npy.npy_array(Path(value)) if is_path(value) else arrays.in_memory(value, name)
+    return npy.npy_array(Path(value)) if is_path(value) else arrays.HeldArray(value, name)
 
 
 def _open_rows(value: Any, options: Options, other: Options | None = None) -> Rows:
@@ -78,9 +78,8 @@ def _open_rows(value: Any, options: Options, other: Options | None = None) -> Ro
 
 def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
     if isinstance(graph, tuple) and len(graph) == 2:
-        return arrays.paired_edges(
-            _array(graph[0], "src", options), _array(graph[1], "dst", options), "graph"
-        )
+        src, dst = _array(graph[0], "src", options), _array(graph[1], "dst", options)
+        return arrays.paired_edges(src, dst)
     kind = _kind(Path(graph)) if is_path(graph) else "array"
     if kind in ("array", "npy"):
         return arrays.array_edges(_array(graph, "graph", options))
@@ -95,7 +94,7 @@ def _take_apart(graph: object) -> Parts | None:
     if isinstance(graph, Graph):
         if graph.num_src != graph.num_dst:
             raise InputError(f"a store has one set of nodes, got the bipartite {graph}")
-        return Parts(graph.ids("u").values, graph.ids("v").values, graph.num_dst, {}, (), (), [])
+        return Parts(graph.ids("u").values, graph.ids("v").values, graph.num_dst, {}, [])
     if hasattr(graph, "shape") and hasattr(graph, "stride"):  # such as PyG's EdgeIndex
         return None
     for base in type(graph).__mro__:
@@ -117,13 +116,8 @@ def _open_dataset(graph: Any, options: Options, undirected: bool, scratch: Path)
             raise InputError(f"the format of {edges.name} counts its ids from {edges.first_id}")
         return Dataset(edges)
     edges = _open_edges((parts.src, parts.dst), options, undirected)
-    dataset = Dataset(replace(edges, num_nodes=parts.num_nodes, first_id=0))
-    unused = dict(parts.node_data)
-    for role, keys in (("features", parts.feature_keys), ("labels", parts.label_keys)):
-        if key := next((key for key in keys if key in unused), None):
-            dataset.values[role] = key, partial(_open_rows, unused.pop(key), Options(role))
-    dataset.others = [*unused, *parts.other_keys]
-    return dataset
+    values = {role: partial(_open_rows, rows, Options(role)) for role, rows in parts.values.items()}
+    return Dataset(replace(edges, num_nodes=parts.num_nodes, first_id=0), values, parts.others)
 
 
 def _is_same_file(first: Any, second: Any) -> bool:
@@ -155,7 +149,7 @@ def open_inputs(
             continue
         parsed[role].allow_only(f"this conversion, which was given no {role}")
         if role in dataset.values:
-            tables[role] = replace(dataset.values[role][1](), order_is_stated=True)
+            tables[role] = replace(dataset.values[role](), order_is_stated=True)
     _tell_unused(tables.values())
     tell_left_out(str(graph) if is_path(graph) else "graph", dataset.others)
     return dataset.edges, tables

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from adaptive_gnn.storage.readers.arrays import joined, rows_per_piece
+from adaptive_gnn.storage.readers.arrays import interleaved, rows_per_piece
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece
+from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, refusing
 
 # Measured: Arrow's libraries, the pandas that they import, and one batch.
 _READER_BYTES = 128 << 20
@@ -27,15 +27,11 @@ _EXACT = 2**53
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as file:
-            yield pq.ParquetFile(
-                file, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
-            )
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise
-        raise InputError(f"{path} is damaged, or not a Parquet file: {error}") from None
+    fault = f"{path} is damaged, or not a Parquet file"
+    with path.open("rb") as file, refusing((pa.ArrowException, OSError), fault):
+        yield pq.ParquetFile(
+            file, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+        )
 
 
 def _is_list(kind: Any) -> bool:
@@ -150,10 +146,7 @@ class ParquetTable:
         return size
 
     def _to_ids(self, arrays: list[Any]) -> Ids:
-        if all(pa.types.is_integer(a.type) and pc.max(a).as_py() < 2**63 for a in arrays):
-            return np.column_stack([a.to_numpy().astype(np.int64) for a in arrays]).ravel()
-        rows = zip(*(array.to_pylist() for array in arrays), strict=True)
-        return joined([str(name) for row in rows for name in row], self.name)
+        return interleaved([array.to_numpy(zero_copy_only=False) for array in arrays], self.name)
 
     def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
         for arrays, _ in self._batches(columns, self._id_bytes(columns)):

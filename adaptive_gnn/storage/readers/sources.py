@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from errno import EINVAL
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import torch
 
 # The size of one piece of binary input. It does not follow the budget, so that the store does not.
 PIECE_BYTES = 1 << 20
@@ -102,7 +101,7 @@ class Rows:
     # Why the first row may be a header, and the option that settles it.
     header_doubt: str | None = None
     is_array: bool = False
-    torch_dtype: torch.dtype | None = None  # one that NumPy lacks; the values are its bits
+    bits_of: str | None = None  # a dtype that NumPy lacks, whose bits the values hold
     place: str = "row"
     reader_bytes: int = 0
     # The columns that are neither key nor value, with their titles.
@@ -114,8 +113,9 @@ class Dataset:
     """Edges, and what came with them."""
 
     edges: Edges
-    # For "features" and "labels": what the input calls them, and how to open them.
-    values: dict[str, tuple[str, Callable[[], Rows]]] = field(default_factory=dict)
+    # What opens the "features" and the "labels".
+    values: Mapping[str, Callable[[], Rows]] = field(default_factory=dict)
+    # What else the input holds, as a note names it.
     others: list[str] = field(default_factory=list)
 
 
@@ -125,7 +125,5 @@ class Parts(NamedTuple):
     src: object
     dst: object
     num_nodes: int
-    node_data: dict[str, object]
-    feature_keys: tuple[str, ...]
-    label_keys: tuple[str, ...]
-    other_keys: list[str]
+    values: dict[str, object]  # its "features" and "labels"
+    others: list[str]

@@ -1,17 +1,15 @@
-"""A strict reader of the `.npz` graph format, which docs/cli.md describes."""
+"""Finds and checks a graph in the `.npz` format that docs/cli.md describes."""
 
 from __future__ import annotations
 
 import os
-import tokenize
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from adaptive_gnn.storage.readers.npy import npz_arrays
+from adaptive_gnn.storage.readers.sources import InputError
 from adaptive_gnn.tools.datasets.graph_data import GraphData
 
 _DATA_VARIABLE = "ADAPTIVE_GNN_DATA"
@@ -24,18 +22,6 @@ _EDGE_VALUES = {
 }
 _KEYS = {"indptr", "indices", "graph_ptr", "x", "y", *_MASKS, *_SPARSE_FEATURES, *_EDGE_VALUES}
 _KINDS = {"integers": "iu", "numbers": "iufb", "booleans": "b"}
-# What zipfile and NumPy's header parser raise on bytes that are not what they expect.
-_DAMAGE = (
-    EOFError,
-    MemoryError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    ValueError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 Arrays = dict[str, np.ndarray]
 
@@ -93,27 +79,15 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 
 def _read_arrays(path: Path) -> Arrays:
+    arrays, what = {}, "it"
     try:
-        archive = zipfile.ZipFile(path)
-    except _DAMAGE as error:
-        raise DatasetError(f"not an .npz archive, or one that was cut short ({error})") from error
-    arrays = {}
-    with archive:
-        for member in archive.infolist():
-            key = member.filename.removesuffix(".npy")
-            # NumPy writes no comments. One wrong length makes a comment of all later entries.
-            if member.comment:
-                raise DatasetError(f"the archive's list of keys is damaged after {key!r}")
+        for key, open_array in npz_arrays(path).items():
             if key not in _KEYS:
                 raise DatasetError(f"unknown key {key!r}; expected {', '.join(sorted(_KEYS))}")
-            try:
-                with archive.open(member) as stream:
-                    arrays[key] = np.lib.format.read_array(stream, allow_pickle=False)
-                    # The checksum is only verified once the member has been read to its end.
-                    if stream.read(1):
-                        raise ValueError("more data than its header declares")
-            except _DAMAGE as error:
-                raise DatasetError(f"cannot read {key!r}: {error}") from error
+            what = repr(key)
+            arrays[key] = open_array().whole()
+    except (InputError, MemoryError, OSError) as error:
+        raise DatasetError(f"cannot read {what}: {error}") from error
     return arrays
 
 
@@ -143,13 +117,9 @@ def _parse(name: str, arrays: Arrays) -> GraphData:
         _check_members_are_disjoint(found["graph_ptr"], indptr, edge_index)
     if (features := _features(arrays, num_nodes)) is not None:
         found["x"] = features
-    tensors: dict[str, Tensor] = {key: _owned(value) for key, value in found.items()}
-    return GraphData(name, num_nodes, _owned(edge_index), **tensors)
-
-
-def _owned(array: np.ndarray) -> Tensor:
-    """A copy that PyTorch owns, so that it is writable and resizable like any other tensor."""
-    return torch.from_numpy(np.ascontiguousarray(array)).clone()
+    # Copies that PyTorch owns are writable and resizable like any other tensor.
+    tensors = {key: torch.tensor(np.ascontiguousarray(value)) for key, value in found.items()}
+    return GraphData(name, num_nodes, torch.tensor(edge_index), **tensors)
 
 
 def _vector(
