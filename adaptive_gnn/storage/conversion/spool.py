@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
+from adaptive_gnn.storage.format.files import read_into, write_all
+
 
 def write_at(file: IO[bytes], offset: int, array: np.ndarray) -> None:
-    view = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    while view:
-        count = os.pwrite(file.fileno(), view, offset)
-        view, offset = view[count:], offset + count
+    write_all(file.fileno(), np.ascontiguousarray(array).reshape(-1).view(np.uint8), offset)
 
 
-def read_at(file: IO[bytes], offset: int, array: np.ndarray) -> np.ndarray:
-    view = array.reshape(-1).view(np.uint8).data
-    while view:
-        if not (count := os.preadv(file.fileno(), [view], offset)):
-            raise OSError("a temporary file of the conversion is shorter than was written")
-        view, offset = view[count:], offset + count
-    return array
+def read_at(file: IO[bytes], offset: int, array: np.ndarray) -> None:
+    if read_into(file.fileno(), array.reshape(-1).view(np.uint8), offset) < array.nbytes:
+        raise OSError("a temporary file of the conversion is shorter than was written")
 
 
 class Spool:
@@ -48,9 +42,8 @@ class Spool:
 
     def __iter__(self) -> Iterator[Any]:
         for offset, shape, dtype in self._index:
-            array = read_at(
-                self._file, offset, np.empty(shape, np.uint8 if dtype is None else dtype)
-            )
+            array = np.empty(shape, np.uint8 if dtype is None else dtype)
+            read_at(self._file, offset, array)
             yield array.tobytes() if dtype is None else array
 
     def close(self) -> None:

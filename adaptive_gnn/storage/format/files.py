@@ -43,13 +43,13 @@ def read_into(fd: int, out: Array, offset: int) -> int:
     return done
 
 
-def write_all(fd: int, data: Array, offset: int, name: Path | str) -> None:
+def write_all(fd: int, data: Array, offset: int, name: str | None = None) -> None:
     done = 0
     try:
         while done < len(data):
             done += os.pwrite(fd, data[done:].data, offset + done)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(name)) from None
+        raise OSError(error.errno, error.strerror, name) from None
 
 
 def drop_cached(fd: int, offset: int, size: int) -> None:

@@ -67,7 +67,7 @@ class TableWriter:
         pages = np.empty((count, PAGE), np.uint8)
         pages[:, :PAYLOAD] = self._payload[: count * PAYLOAD].reshape(count, PAYLOAD)
         pages[:, PAYLOAD:] = _checksums(pages, self._salt, self._written)
-        write_all(self._fd, pages.reshape(-1), self._written * PAGE, self._file)
+        write_all(self._fd, pages.reshape(-1), self._written * PAGE, str(self._file))
         self._written += count
         if self._written % _SYNC_PAGES == 0:
             self._sync()

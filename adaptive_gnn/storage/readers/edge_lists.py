@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptive_gnn.storage.readers import cells, lookalikes, tables
+from adaptive_gnn.storage.readers import cells, lookalikes
 from adaptive_gnn.storage.readers.edge_tables import table_edges
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
@@ -44,10 +44,9 @@ def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
             )
             break
     edges = table_edges(table)
-    in_doubt = tables.may_have_numbered_header(table) and not table.comments
-    if in_doubt and not lookalikes.begins_with_an_edge(table, is_spaced=table.delimiter == " "):
+    if table.header_doubt and not table.comments and not lookalikes.begins_with_an_edge(table):
         next(edges.pieces())  # a plain fault in the first rows says more
-        raise InputError(f"{path}: {tables.numbered_header_doubt(table)}")
+        raise table.fault(table.header_doubt)
     return edges
 
 
@@ -106,7 +105,7 @@ def _changes(path: Path, options: Options) -> Iterator[np.ndarray]:
     table = TextTable(path, options)
     if table.sample and table.width < 3:
         raise InputError(f"{path} is a dynamic network, but has no third column of +1 and -1")
-    for chosen, blame in table.cells_of(range(2, min(table.width, 4))):
+    for chosen, blame in table.read(range(2, min(table.width, 4))):
         yield cells.to_changes(chosen, min(table.width, 4) - 2, blame)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from adaptive_gnn.storage.readers import headers, lookalikes, node_kinds, tables
+from adaptive_gnn.storage.readers import headers, lookalikes, node_kinds
 from adaptive_gnn.storage.readers.fields import is_number
-from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, listing, tell_left_out
-from adaptive_gnn.storage.readers.tables import Table, title
+from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, tell_left_out
+from adaptive_gnn.storage.readers.tables import Table, counts_rows
 
 _VALUES = re.compile(r"(edge.?)?(weight|time|timestamp|ts|date|count|rating|score|value)s?")
 
@@ -16,8 +16,8 @@ _VALUES = re.compile(r"(edge.?)?(weight|time|timestamp|ts|date|count|rating|scor
 def table_edges(table: Table, used: Sequence[int] = ()) -> Edges:
     """``used`` are further columns that the caller reads."""
     columns, kinds = _endpoints(table), table.options.kinds
-    tell_left_out(table.name, tables.unused(table, [*columns, *used]).values())
-    guessed = table.header is None and table.options.header is None
+    tell_left_out(table.name, table.unused([*columns, *used]).values())
+    guessed = not table.header and table.options.header is None
 
     def pieces() -> Iterator[Ids]:
         ids = table.ids(columns)
@@ -36,12 +36,12 @@ def table_edges(table: Table, used: Sequence[int] = ()) -> Edges:
 def _endpoints(table: Table) -> list[int]:
     hint = table.options.hint("columns", "SOURCE,DESTINATION") + ", by name or by number from 1"
     if table.options.columns:
-        chosen = tables.resolve(table, table.options.columns)
+        chosen = table.resolve(table.options.columns)
         if len(chosen) != 2 or chosen[0] == chosen[1]:
-            got = listing(title(table, column) for column in chosen)
+            got = table.titles(chosen)
             raise InputError(f"an edge has two different columns, got {got}; {hint}")
         return chosen
-    header, columns = table.header or [], _without_index(table)
+    header, columns = table.header, _without_index(table)
     is_named = bool(header) and not headers.are_placeholders(header)
     if (is_named or len(columns) == 2) and (named := headers.endpoint_columns(header)):
         return named
@@ -61,18 +61,18 @@ def _endpoints(table: Table) -> list[int]:
         numeric = [all(is_number(row[i] or "0") for row in table.sample) for i in columns]
         clear = len(columns) == 2 or all(numeric[:2]) or (all(numeric[2:]) and not any(numeric[:2]))
         if all(numeric[:3]) and (doubt := lookalikes.other_reading(table, columns, all(numeric))):
-            raise InputError(f"{table.name}: {doubt}; if each row is one edge, {hint}")
+            raise table.fault(f"{doubt}; if each row is one edge, {hint}")
     if not clear:
-        known = listing(title(table, column) for column in columns)
-        raise InputError(f"{table.name}: which of the columns {known} are the nodes? {hint}")
+        known = table.titles(columns)
+        raise table.fault(f"which of the columns {known} are the nodes? {hint}")
     return columns[:2]
 
 
 def _without_index(table: Table) -> list[int]:
     """A data frame's index is no end of an edge, unless it may have been set to one."""
-    header, columns = table.header or [], tables.filled(table)
+    header, columns = table.header, table.filled()
     for column in headers.key_columns(header):
-        counts = tables.counts_rows(tables.whole_numbers(table, column))
+        counts = counts_rows(table.whole_numbers(column))
         is_idle = counts or headers.are_placeholders(header)
         if headers.is_index(header[column]) and is_idle and len(columns) > 2:
             columns.remove(column)

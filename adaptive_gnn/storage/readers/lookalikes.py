@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from adaptive_gnn.storage.readers import tables
 from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
-from adaptive_gnn.storage.readers.tables import Table
+from adaptive_gnn.storage.readers.tables import Table, counts_rows
+from adaptive_gnn.storage.readers.text import TextTable
 
 # The two nodes, a weight and a time.
 _USUAL_WIDTH = 4
@@ -25,8 +25,8 @@ def other_reading(table: Table, columns: Sequence[int], all_numbers: bool) -> st
     if (width := len(columns)) < 3:
         return None
     rows = len(table.sample)
-    first, second, third = (tables.whole_numbers(table, column) for column in columns[:3])
-    if all_numbers and third and rows > 2 and tables.counts_rows(first):
+    first, second, third = (table.whole_numbers(column) for column in columns[:3])
+    if all_numbers and third and rows > 2 and counts_rows(first):
         return "its first column counts the rows, as in a data frame or an adjacency list"
     if all_numbers and (width > _USUAL_WIDTH or (third and rows in (2, width))):
         return f"its {width:,} columns could be a matrix, or an edge_index that must be transposed"
@@ -72,9 +72,9 @@ def _alike(table: Table, columns: Sequence[int]) -> tuple[int, int] | None:
     return None
 
 
-def begins_with_an_edge(table: Table, is_spaced: bool) -> bool:
+def begins_with_an_edge(table: TextTable) -> bool:
     """Whether later rows show that a first row ``0,1`` is an edge, and not pandas's header."""
-    sources, destinations = (tables.whole_numbers(table, column) for column in range(2))
+    sources, destinations = (table.whole_numbers(column) for column in range(2))
     if len(table.sample) == 1:
         return True
     if not sources or not destinations:
@@ -91,12 +91,12 @@ def begins_with_an_edge(table: Table, is_spaced: bool) -> bool:
     if _meets_ids_in_order(edges) and not _meets_ids_in_order(edges[1:]):
         return True
     # Graph libraries write such files; pandas only if asked for spaces, and then without a header.
-    return is_sorted and (is_spaced or _begins_a_pattern(edges))
+    return is_sorted and (table.delimiter == " " or _begins_a_pattern(edges))
 
 
 def _meets_ids_in_order(edges: list[tuple[int, int]]) -> bool:
     met = list(dict.fromkeys(node for edge in edges for node in sorted(edge)))[:_LONG_RUN]
-    return len(met) == _LONG_RUN and tables.counts_rows(met)
+    return len(met) == _LONG_RUN and counts_rows(met)
 
 
 def _begins_a_pattern(edges: list[tuple[int, int]]) -> bool:
@@ -126,7 +126,7 @@ def refusing_counts(table: Table, pieces: Iterator[Ids]) -> Iterator[Ids]:
         yield ids
     first = table.sample[0]
     if others > 2 and first[0] == str(largest) and str(others) in first[1:]:
-        raise InputError(
-            f"{table.name}: its first row, {shown(' '.join(first))}, could be the numbers of nodes "
+        raise table.fault(
+            f"its first row, {shown(' '.join(first))}, could be the numbers of nodes "
             f"and edges; to skip or to keep it, {table.options.hint('header', 'yes', 'no')}"
         )

@@ -10,8 +10,8 @@ import numpy as np
 
 from adaptive_gnn.storage.readers import headers
 from adaptive_gnn.storage.readers.fields import is_number
-from adaptive_gnn.storage.readers.sources import Ids, InputError, KindCheck
-from adaptive_gnn.storage.readers.tables import Table, title
+from adaptive_gnn.storage.readers.sources import Ids, KindCheck
+from adaptive_gnn.storage.readers.tables import Table
 
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
 # These say which end of an edge a column is, or that it holds ids, and not what the ids are of.
@@ -45,7 +45,7 @@ def _names_differ(names: list[str]) -> bool:
 
 
 def _names(table: Table, columns: Sequence[int]) -> list[str] | None:
-    if not table.header or headers.are_placeholders(table.header):
+    if headers.are_placeholders(table.header):
         return None
     names = [table.header[column] for column in columns]
     return names if all(names) else None
@@ -58,9 +58,9 @@ def _values(table: Table, column: int) -> set[float]:
 
 def kind_check(table: Table, columns: Sequence[int]) -> KindCheck | None:
     """What refuses the table once its nodes are known, if its columns may be of two kinds."""
-    numbered = all(any(is_number(row[column]) for row in table.sample) for column in columns)
+    numbered = all(any(map(is_number, table.sampled(column))) for column in columns)
     if names := _names(table, columns):
-        if set(columns) == set(headers.endpoint_columns(table.header or []) or ()):
+        if set(columns) == set(headers.endpoint_columns(table.header) or ()):
             return None
         goods = any(map(headers.are_goods, names))
         if not _names_differ(names) or not (numbered or goods):
@@ -80,9 +80,9 @@ def kind_check(table: Table, columns: Sequence[int]) -> KindCheck | None:
         used = is_source | is_destination
         shared = np.count_nonzero(is_source & is_destination)
         if shared and (not fewest or _count_apart(is_source[used], is_destination[used], fewest)):
-            first, second = (title(table, column) for column in columns)
-            raise InputError(
-                f"{table.name}: the columns {first} and {second} could be two kinds of node, since "
+            first, second = (table.titles([column]) for column in columns)
+            raise table.fault(
+                f"the columns {first} and {second} could be two kinds of node, since "
                 f"{why}, and {shared:,} of the ids are in both; if an id is the same node in "
                 f"either column, {table.options.hint('kinds', 'one')}, or else edges.kinds=two"
             )

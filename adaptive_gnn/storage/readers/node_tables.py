@@ -5,42 +5,39 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from adaptive_gnn.storage.readers import headers, tables
+from adaptive_gnn.storage.readers import headers
 from adaptive_gnn.storage.readers.fields import is_number
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.sources import InputError, Piece, Rows, listing, tell
-from adaptive_gnn.storage.readers.tables import Table, title
+from adaptive_gnn.storage.readers.sources import InputError, Piece, Rows, tell
+from adaptive_gnn.storage.readers.tables import WHOLE, Table, counts_rows
 
 _SOME_ID = re.compile(r"([\W_]id|Id|ID)$")
 
 
 def table_rows(table: Table, other: Options | None = None) -> Rows:
     """``other`` are the options of the other role, if this file gives both features and labels."""
-    doubt = tables.numbered_header_doubt(table) if tables.may_have_numbered_header(table) else None
-    key = _key(table)
+    doubt, key = table.header_doubt, _key(table)
     if doubt and key is None and table.width > 2:
-        raise InputError(f"{table.name}: {doubt}")
-    columns = tables.resolve(table, table.options.columns or ()) or _values(table, key, other)
+        raise table.fault(doubt)
+    columns = table.resolve(table.options.columns) or _values(table, key, other)
     if not columns:
         raise InputError(f"{table.name} has no column of values")
     width, dtype = table.value_type(columns)
     shape = () if width == 1 and table.options.role == "labels" else (width,)
     rival = _rival_key(table, key)
 
-    def check_rival(count: int) -> None:
-        if rival and rival[0] <= count:
-            options, usual = table.options, "none" if key is None else key + 1
-            raise InputError(
-                f"{table.name}: column {title(table, rival[1])} could name the node of each row; "
-                f"{options.hint('key', 'COLUMN')} if it does, or else {options.role}.key={usual}"
-            )
-
     def pieces() -> Iterator[Piece]:
         count = 0
         for piece in table.values(key, columns):
             rows = piece.values.reshape(-1, *shape)
             count += len(rows)
-            check_rival(table.count or count)
+            if rival and rival[0] <= (table.count or count):
+                options, usual = table.options, "none" if key is None else key + 1
+                raise table.fault(
+                    f"column {table.titles([rival[1]])} could name the node of each row; "
+                    f"{options.hint('key', 'COLUMN')} if it does, or else "
+                    f"{options.role}.key={usual}"
+                )
             yield piece._replace(values=rows)
 
     return Rows(
@@ -53,16 +50,16 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
         header_doubt=doubt,
         place=table.place,
         reader_bytes=table.reader_bytes(columns),
-        unused=tables.unused(table, [key, *columns]),
+        unused=table.unused([key, *columns]),
     )
 
 
 def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
     """The columns of this role, where the user names none. A label is never a feature unasked."""
-    names, role = table.header or [], table.options.role
+    names, role = table.header, table.options.role
     ids = [] if key is None else [key, *headers.key_columns(names)]
-    taken = tables.resolve(table, other.columns or ()) if other else []
-    free = [column for column in tables.filled(table) if column not in ids + taken]
+    taken = table.resolve(other.columns) if other else []
+    free = table.filled(without=ids + taken)
     labels = [column for column in headers.label_columns(names) if column in free]
     if taken and role == "features":
         return free
@@ -72,8 +69,8 @@ def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
         labels = [named["y"]]
     if other is None:
         if role == "features" and 1 < len(labels) < len(free):
-            raise InputError(
-                f"{table.name}: the columns {listing(title(table, column) for column in labels)} "
+            raise table.fault(
+                f"the columns {table.titles(labels)} "
                 "could be labels, or features such as words; to say which columns are features, "
                 + table.options.hint("columns", "COLUMNS")
             )
@@ -83,7 +80,7 @@ def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
         labels = free
     stems = {names[column].rstrip("0123456789") for column in labels if names}
     if not labels or len(stems) > 1 or (labels == free and not taken):
-        known = listing(title(table, column) for column in free or taken)
+        known = table.titles(free or taken)
         raise InputError(
             f"{table.name} gives both features and labels; which of the columns {known} is the "
             "label? set the option labels.columns=COLUMN, and the others are the features; a "
@@ -93,30 +90,31 @@ def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
 
 
 def _key(table: Table) -> int | None:
+    """The column that names each row's node: by its name, or else by its different values."""
     options = table.options
     hint = options.hint("key", "COLUMN", "none")
     if options.key is not None:
-        return None if options.by_position else tables.resolve(table, [options.key])[0]
-    if len(tables.filled(table)) < 2:
+        return None if options.by_position else table.resolve([options.key])[0]
+    if len(table.filled()) < 2:
         return None
-    if named := headers.key_columns(table.header or []):
+    if named := headers.key_columns(table.header):
         if any(row[column] != row[named[0]] for row in table.sample for column in named):
-            known = listing(title(table, column) for column in named)
-            raise InputError(f"{table.name}: which of the columns {known} names the node? {hint}")
-        return min(named, key=lambda column: headers.is_index((table.header or [])[column]))
-    for column in tables.filled(table) if table.header else [0]:
+            known = table.titles(named)
+            raise table.fault(f"which of the columns {known} names the node? {hint}")
+        return min(named, key=lambda column: headers.is_index(table.header[column]))
+    for column in table.filled() if table.header else [0]:
         if _mostly_differ(table, column, lambda cell: not is_number(cell) and cell[:1] not in "[{"):
             return column
-    like_ids = [i for i, name in enumerate(table.header or []) if _SOME_ID.search(name)]
-    labels = headers.label_columns(table.header or [])
+    like_ids = [i for i, name in enumerate(table.header) if _SOME_ID.search(name)]
+    labels = headers.label_columns(table.header)
     for column in [*like_ids, 0]:
         # Some of 0.0, 0.5, 1.0 are whole, but not because they are ids.
-        in_floats = all(re.search("[.,]", row[column]) for row in table.sample)
-        if column in labels or (in_floats and not tables.whole_numbers(table, column)):
+        in_floats = all(re.search("[.,]", cell) for cell in table.sampled(column))
+        if column in labels or (in_floats and not table.whole_numbers(column)):
             continue
-        if _mostly_differ(table, column, tables.is_whole):
+        if _mostly_differ(table, column, WHOLE.fullmatch):
             tell(
-                f"{table.name}: column {title(table, column)} is taken as the node of each row; "
+                f"{table.name}: column {table.titles([column])} is taken as the node of each row; "
                 f"if it is not, {hint}"
             )
             return column
@@ -124,7 +122,7 @@ def _key(table: Table) -> int | None:
 
 
 def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], object]) -> bool:
-    cells = [row[column] for row in table.sample]
+    cells = table.sampled(column)
     return 2 * len(set(filter(could_be_id, cells))) > len(cells)
 
 
@@ -134,20 +132,16 @@ def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:
     Rows in their order, or by a data frame's index, fit any graph of as many nodes. No later check
     would notice that they were meant to go by another column.
     """
-    others = [column for column in tables.filled(table) if column != key]
+    others = table.filled(without=[key])
     if table.options.key is not None or len(others) < 2 or len(table.sample) < 2:
         return None
     if key is not None and table.header and not headers.is_index(table.header[key]):
         return None
-    rivals = []
-    for column in set(others).difference(headers.label_columns(table.header or [])):
-        ids = tables.whole_numbers(table, column)
+    rivals, keys = [], [] if key is None else table.whole_numbers(key)
+    for column in set(others).difference(headers.label_columns(table.header)):
+        ids = table.whole_numbers(column)
         if ids and min(ids) >= 0 and len(set(ids)) == len(ids):
-            agrees = tables.counts_rows(ids) if key is None else _follows(ids, table, key)
+            shifts = {id - other for id, other in zip(ids, keys, strict=False)}
+            agrees = counts_rows(ids) if key is None else len(shifts) <= 1
             rivals += [] if agrees else [(max(ids), column)]
     return min(rivals, default=None)
-
-
-def _follows(ids: list[int], table: Table, key: int) -> bool:
-    keys = tables.whole_numbers(table, key)
-    return not keys or len({id - other for id, other in zip(ids, keys, strict=True)}) == 1

@@ -5,53 +5,19 @@ from __future__ import annotations
 import codecs
 import io
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from adaptive_gnn.storage.readers.sources import InputError
 
-ROLES = ("edges", "features", "labels")
+_VALUES = "features", "labels"
+ROLES = "edges", *_VALUES
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
 
-@dataclass(frozen=True)
-class Options:
-    """For one input. None leaves the choice to the reader."""
+def _one_of(*plain: object, **named: object) -> Callable[[Any], Any]:
+    choices = {str(value): value for value in plain} | named
 
-    role: str
-    encoding: str | None = None
-    delimiter: str | None = None
-    skip_rows: int | None = None
-    comments: bool | None = None
-    header: bool | None = None
-    columns: tuple[str, ...] | None = None
-    ids: str | None = None
-    first_id: int | None = None
-    kinds: str | None = None
-    key: str | None = None
-    decimal: str | None = None
-    dtype: str | None = None
-
-    @property
-    def by_position(self) -> bool:
-        return self.key is not None and self.key.lower() == "none"
-
-    def hint(self, name: str, *values: str) -> str:
-        return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
-
-    def sharing_a_file_with(self, other: Options) -> Options:
-        """How a file is read need be said only once for its features and its labels."""
-        unset = (f.name for f in fields(self) if getattr(self, f.name) is None)
-        shared = {name: getattr(other, name) for name in unset if name not in ("columns", "dtype")}
-        return replace(self, **shared)
-
-    def allow_only(self, source: str, *names: str) -> None:
-        for field in fields(self)[1:]:
-            if getattr(self, field.name) is not None and field.name not in names:
-                raise InputError(f"the option {self.role}.{field.name} does not apply to {source}")
-
-
-def _one_of(choices: Mapping[str, Any]) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
         if str(value).lower() in choices:
             return choices[str(value).lower()]
@@ -83,25 +49,45 @@ def _columns(value: Any) -> tuple[str, ...]:
     return tuple(str(column).strip() for column in listed)
 
 
-_yes_or_no = _one_of({"yes": True, "no": False})
-_COMMON = {
-    "encoding": _encoding,
-    "delimiter": _one_of(DELIMITERS),
-    "skip_rows": _count,
-    "comments": _yes_or_no,
-    "header": _yes_or_no,
-    "columns": _columns,
-    "ids": _one_of({"text": "text"}),
-}
-_FOR_EDGES = _COMMON | {
-    "first_id": _one_of({"0": 0, "1": 1}),
-    "kinds": _one_of({"one": "one", "two": "two", "1": "one", "2": "two"}),
-}
-_FOR_VALUES = _COMMON | {
-    "key": str,
-    "decimal": _one_of({"point": ".", "comma": ","}),
-    "dtype": _one_of({name: name for name in ("float16", "float32", "float64", "int64")}),
-}
+def _option(parse: Callable[[Any], Any], *roles: str) -> Any:
+    """A field that these roles have, or all, and what makes its value from the user's."""
+    return field(default=None, metadata=dict.fromkeys(roles or ROLES, parse))
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read one input. None leaves the choice to the reader."""
+
+    role: str
+    encoding: str | None = _option(_encoding)
+    delimiter: str | None = _option(_one_of(**DELIMITERS))
+    skip_rows: int | None = _option(_count)
+    comments: bool | None = _option(_one_of(yes=True, no=False))
+    header: bool | None = _option(_one_of(yes=True, no=False))
+    columns: tuple[str, ...] | None = _option(_columns)
+    ids: str | None = _option(_one_of("text"))
+    first_id: int | None = _option(_one_of(0, 1), "edges")
+    kinds: str | None = _option(_one_of("one", "two", **{"1": "one", "2": "two"}), "edges")
+    key: str | None = _option(str, *_VALUES)
+    decimal: str | None = _option(_one_of(point=".", comma=","), *_VALUES)
+    dtype: str | None = _option(_one_of("float16", "float32", "float64", "int64"), *_VALUES)
+
+    @property
+    def by_position(self) -> bool:
+        return self.key is not None and self.key.lower() == "none"
+
+    def hint(self, name: str, *values: str) -> str:
+        return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
+
+    def sharing_a_file_with(self, other: Options) -> Options:
+        """How a file is read need be said only once for its features and its labels."""
+        unset = {name for name, value in vars(self).items() if value is None} - {"columns", "dtype"}
+        return replace(self, **{name: getattr(other, name) for name in unset})
+
+    def allow_only(self, source: str, *names: str) -> None:
+        for name, value in vars(self).items():
+            if value is not None and name not in ("role", *names):
+                raise InputError(f"the option {self.role}.{name} does not apply to {source}")
 
 
 def parse_options(given: Mapping[str, object]) -> dict[str, Options]:
@@ -113,7 +99,7 @@ def parse_options(given: Mapping[str, object]) -> dict[str, Options]:
             raise InputError(
                 f"the option {full_name!r} must begin with edges., features. or labels."
             )
-        parsers: Mapping[str, Callable[[Any], Any]] = _FOR_EDGES if role == "edges" else _FOR_VALUES
+        parsers = {f.name: f.metadata[role] for f in fields(Options) if role in f.metadata}
         if name not in parsers:
             raise InputError(f"there is no option {full_name!r}; {role} has {', '.join(parsers)}")
         try:

@@ -16,9 +16,8 @@ import pyarrow.parquet as pq
 from adaptive_gnn.storage.readers.arrays import interleaved, rows_per_piece
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, refusing
+from adaptive_gnn.storage.readers.tables import ARROW_BYTES, Table
 
-# Measured: Arrow's libraries, the pandas that they import, and one batch.
-_READER_BYTES = 128 << 20
 # A column holds a page and a dictionary, packed and unpacked. Writers keep each near 1 MiB.
 _COLUMN_BYTES = 6 << 20
 _SAMPLE_ROWS = 64
@@ -35,9 +34,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _is_list(kind: Any) -> bool:
-    return (
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _decoded(column: Any) -> Any:
@@ -45,30 +42,27 @@ def _decoded(column: Any) -> Any:
 
 
 def _text(value: object) -> str:
-    return (
-        "[]" if isinstance(value, list) else str(int(value) if isinstance(value, bool) else value)
-    )
+    """A value as the sample shows it."""
+    if isinstance(value, list):
+        return "[]"
+    return str(int(value) if isinstance(value, bool) else value)
 
 
-class ParquetTable:
+class ParquetTable(Table):
     place = "row"
 
     def __init__(self, path: Path, options: Options) -> None:
         options.allow_only(str(path), "columns", "key", "kinds")
         self.name, self.options = str(path), options
         self._files = _parts(path) if path.is_dir() else [path]
-        self.count: int | None = 0
-        self.sample: list[list[str]] = []
         self._list_widths: dict[int, int] = {}
-        self._largest_column = 0
+        self.count, self.sample, self._largest_column = 0, [], 0
         with _opened(self._files[0]) as file:
             self._schema = file.schema_arrow
-        self._names: list[str] = self._schema.names
-        self.header: list[str] | None = self._names
-        self.width = len(self._names)
+        self.header, self.width = self._schema.names, len(self._schema)
         if not self.width:
             raise InputError(f"{path} holds no data")
-        if len(set(self._names)) < self.width:
+        if len(set(self.header)) < self.width:
             raise InputError(f"{path} has two columns of the same name")
         for part in self._files:
             with _opened(part) as file:
@@ -84,7 +78,7 @@ class ParquetTable:
             self._largest_column = max(self._largest_column, *sizes)
         if metadata.num_rows and not self.sample:
             columns = []
-            for index, name in enumerate(self._names):
+            for index, name in enumerate(self.header):
                 batches = file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False)
                 column = next(batches).column(0)
                 # Python's dates have a smaller range, and are never ids or values.
@@ -107,17 +101,15 @@ class ParquetTable:
                 )
 
     def reader_bytes(self, columns: Sequence[int]) -> int:
-        return _READER_BYTES + (len(columns) + 1) * min(_COLUMN_BYTES, 4 * self._largest_column)
+        return ARROW_BYTES + (len(columns) + 1) * min(_COLUMN_BYTES, 4 * self._largest_column)
 
     def _batches(self, columns: Sequence[int], row_bytes: int) -> Iterator[tuple[list[Any], int]]:
         """The columns of each batch, and the number of its first row."""
-        names, first = [self._names[column] for column in columns], 1
+        names, first = [self.header[column] for column in columns], 1
+        step, distinct = rows_per_piece(row_bytes), list(dict.fromkeys(names))
         for part in self._files:
             with _opened(part) as file:
-                step = rows_per_piece(row_bytes)
-                for batch in file.iter_batches(
-                    step, columns=list(dict.fromkeys(names)), use_threads=False
-                ):
+                for batch in file.iter_batches(step, columns=distinct, use_threads=False):
                     arrays = [_decoded(batch.column(name)) for name in names]
                     for name, array in zip(names, arrays, strict=True):
                         self._refuse(array.is_null(), first, name, "has no value")
@@ -126,9 +118,8 @@ class ParquetTable:
 
     def _refuse(self, mask: Any, first: int, name: str, why: str, per_row: int = 1) -> None:
         if (index := pc.index(mask, True).as_py()) >= 0:
-            raise InputError(
-                f"{self.name}, row {first + index // per_row}: the column {name!r} {why}"
-            )
+            row = first + index // per_row
+            raise InputError(f"{self.name}, row {row}: the column {name!r} {why}")
 
     def _id_bytes(self, columns: Sequence[int]) -> int:
         """Checks that these columns hold ids, and says about how much a row of them takes."""
@@ -137,11 +128,10 @@ class ParquetTable:
             field = self._schema.field(column)
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
             if not pa.types.is_integer(kind) and "string" not in str(kind).partition("<")[0]:
-                raise InputError(
-                    f"{self.name}: the column {field.name!r} must hold integers or strings, "
-                    f"got {kind}"
+                raise self.fault(
+                    f"the column {field.name!r} must hold integers or strings, got {kind}"
                 )
-            longest = max((len(row[column]) for row in self.sample), default=0)
+            longest = max(map(len, self.sampled(column)), default=0)
             size += 8 if pa.types.is_integer(kind) else 64 + 2 * longest
         return size
 
@@ -157,14 +147,13 @@ class ParquetTable:
         for field in map(self._schema.field, columns):
             kind = field.type.value_type if _is_list(field.type) else field.type
             if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
-                raise InputError(
-                    f"{self.name}: the column {field.name!r} must hold numbers, got {field.type}; "
+                raise self.fault(
+                    f"the column {field.name!r} must hold numbers, got {field.type}; "
                     f"to leave it out, {self.options.hint('columns', 'A,B')}"
                 )
             dtypes.append(np.dtype(kind.to_pandas_dtype()))
-        return sum(self._list_widths.get(column, 1) for column in columns), np.result_type(
-            *set(dtypes)
-        )
+        width = sum(self._list_widths.get(column, 1) for column in columns)
+        return width, np.result_type(*set(dtypes))
 
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         width, dtype = self.value_type(columns)
@@ -173,15 +162,11 @@ class ParquetTable:
             pairs = zip(columns, arrays, strict=False)
             parts = [self._numbers(column, array, first, dtype) for column, array in pairs]
             values = np.concatenate(parts, axis=1, dtype=dtype)
-            if key is None:
-                yield Piece(values)
-            else:
-                yield Piece(
-                    values, self._to_ids(arrays[-1:]), np.arange(first, first + len(values))
-                )
+            ids = self._to_ids(arrays[-1:]) if keys else None
+            yield Piece(values, ids, np.arange(first, first + len(values)))
 
     def _numbers(self, column: int, array: Any, first: int, common: np.dtype) -> np.ndarray:
-        name, count, width = self._names[column], len(array), self._list_widths.get(column, 1)
+        name, count, width = self.header[column], len(array), self._list_widths.get(column, 1)
         if _is_list(array.type):
             uneven = pc.not_equal(pc.list_value_length(array), width)
             self._refuse(uneven, first, name, f"does not have {width} values, as in the first row")

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from adaptive_gnn.storage.readers import cells, fields, tables
+from adaptive_gnn.storage.readers import cells, fields
 from adaptive_gnn.storage.readers.headers import are_goods, endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.rounding import Rounding
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, tell
+from adaptive_gnn.storage.readers.tables import ARROW_BYTES, Table
 
-# Measured: Arrow's libraries, the pandas that they import, and one batch of lines.
-_READER_BYTES = 128 << 20
-# Measured too: a column's share of the sample, and of a batch that is one long line.
+# Measured: a column's share of the sample, and of a batch that is one long line.
 _COLUMN_BYTES = 256
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 18
@@ -36,9 +34,10 @@ def _blank(delimiters: Iterable[str]) -> str:
     return "|".join(f"^{cell}([{delimiter}]{cell})*$" for delimiter in delimiters)
 
 
-class TextTable:
+class TextTable(Table):
+    """Its delimiter, header and decimal mark are found from the first rows, or are options."""
+
     place = "line"
-    count: int | None = None
     id_range: range | None = None  # where the format fixes it
 
     def __init__(self, path: Path, options: Options, whole_numbers_stay: bool = False) -> None:
@@ -65,7 +64,7 @@ class TextTable:
         self.width = fields.usual_width(list(rows))[0] or 2
         self._first_line = numbers[0] if numbers else 0
         index = find_header(rows, numbers, self.width, self.name, options)
-        self.header = None if index is None else rows[index]
+        self.header = [] if index is None else rows[index]
         if index is not None:
             self.width, self._last_skipped = len(rows[index]), numbers[index]
             if index:
@@ -75,19 +74,19 @@ class TextTable:
                 raise InputError(f"{path} holds a header and no data; if that row is data, {hint}")
         data = rows if index is None else rows[index + 1 :]
         self.sample = [row for row in data if len(row) == self.width]
-        named = not cells.are_numbers([row[0] for row in self.sample])
+        named = not cells.are_numbers(self.sampled(0))
         for number, text in self.comments:
             if re.match(r"\s*[#%][^\W_]", text) and (named or _CELL_ERROR.match(text)):
                 self._check_comment(number, text)
         if options.role == "edges" and index is None and options.header is None:
             self.header = self._header_in_comment()
 
-    def _header_in_comment(self) -> list[str] | None:
+    def _header_in_comment(self) -> list[str]:
         """As SNAP and ``numpy.savetxt`` write it."""
         text = self.comments[-1][1].lstrip("#% \t") if self.comments else ""
         names = fields.split_line(text, self.delimiter) or []
         is_known = endpoint_columns(names) or any(map(are_goods, names[1:2]))
-        return names if len(names) == self.width and is_known else None
+        return names if len(names) == self.width and is_known else []
 
     def _first_lines(self) -> tuple[list[int], list[str]]:
         numbers: list[int] = []
@@ -144,43 +143,36 @@ class TextTable:
             widths = pc.list_value_length(rows).to_numpy()
             if (widths != self.width).any():
                 index = int((widths != self.width).argmax())
-                raise self._wrong_width(
-                    lines.numbers[index], lines.text[index].as_py(), widths[index]
-                )
+                number, text = lines.numbers[index], shown(lines.text[index].as_py())
+                why = f"expected {self.width} fields, got {widths[index]} in {text}"
+                if number == self._first_line:
+                    why += f"; if it is a title, {self.options.hint('skip_rows', str(number))}"
+                raise InputError(f"{self.name}, line {number}: {why}")
             yield pc.utf8_trim_whitespace(rows.flatten()), lines.numbers
-
-    def _wrong_width(self, number: int, text: str, width: int) -> InputError:
-        fault = f"{self.name}, line {number}: expected {self.width} fields, got {width}"
-        fault += f" in {shown(text)}"
-        if number == self._first_line:
-            fault += f"; if it is a title, {self.options.hint('skip_rows', str(number))}"
-        return InputError(fault)
 
     def _take(
         self, batch: Any, numbers: np.ndarray, columns: Sequence[int]
     ) -> tuple[Any, cells.Blame]:
+        """The cells of these columns, and what names the line and column of one."""
+
+        def blame(index: int, why: str) -> InputError:
+            row, place = divmod(index, len(columns))
+            where = f"line {numbers[row]}, column {columns[place] + 1}"
+            return InputError(f"{self.name}, {where}: {why}")
+
         if list(columns) != list(range(self.width)):
             batch = batch.take((np.arange(0, len(batch), self.width)[:, None] + columns).ravel())
-        return batch, partial(self._blame, numbers, columns)
+        return batch, blame
 
-    def cells_of(self, columns: Sequence[int]) -> Iterator[tuple[Any, cells.Blame]]:
+    def read(self, columns: Sequence[int]) -> Iterator[tuple[Any, cells.Blame]]:
         return (self._take(batch, numbers, columns) for batch, numbers in self._batches())
 
-    def _blame(
-        self, numbers: np.ndarray, columns: Sequence[int], index: int, why: str
-    ) -> InputError:
-        row, column = divmod(index, len(columns))
-        return InputError(f"{self.name}, line {numbers[row]}, column {columns[column] + 1}: {why}")
-
-    def _sampled(self, columns: Sequence[int]) -> list[str]:
-        return [row[column] for row in self.sample for column in columns]
-
     def reader_bytes(self, columns: Sequence[int]) -> int:
-        return _READER_BYTES + (_COLUMN_BYTES * self.width >> 20 << 20)
+        return ARROW_BYTES + (_COLUMN_BYTES * self.width >> 20 << 20)
 
     def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
-        numbers_only = all(cells.are_numbers(self._sampled([column])) for column in columns)
-        for ends, blame in self.cells_of(columns):
+        numbers_only = all(cells.are_numbers(self.sampled(column)) for column in columns)
+        for ends, blame in self.read(columns):
             if self.id_range is not None:
                 yield cells.to_ids_in(self.id_range, ends, blame)
                 continue
@@ -196,20 +188,19 @@ class TextTable:
 
     def _check_two_columns(self) -> None:
         rows = [",".join(row) for row in self.sample]
-        if self.header is None and all(re.fullmatch(r"-?\d+,\d+", row) for row in rows):
-            if tables.may_have_numbered_header(self):
-                raise InputError(f"{self.name}: {tables.numbered_header_doubt(self)}")
-            raise InputError(
-                f"{self.name}: {shown(rows[0])} could be two numbers or one; "
+        if not self.header and all(re.fullmatch(r"-?\d+,\d+", row) for row in rows):
+            raise self.fault(
+                self.header_doubt
+                or f"{shown(rows[0])} could be two numbers or one; "
                 f"{self.options.hint('delimiter', 'comma')} or {self.options.role}.decimal=comma"
             )
 
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         options = self.options
-        decimal = cells.find_decimal(self._sampled(columns), self.delimiter, self.name, options)
+        decimal = cells.find_decimal(self.sampled(*columns), self.delimiter, self.name, options)
         if key is None and self.width == 2 and self.delimiter == "," and not options.delimiter:
             self._check_two_columns()
-        numbers_only = key is not None and cells.are_numbers(self._sampled([key]))
+        numbers_only = key is not None and cells.are_numbers(self.sampled(key))
         rounding, has_floats = Rounding(len(columns), options), False
         for batch, numbers in self._batches():
             chosen, blame = self._take(batch, numbers, columns)
