@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from adaptive_gnn.storage.loading.crew import Stopped
+from adaptive_gnn.storage.loading.crew import Signals, Stopped
 from adaptive_gnn.storage.loading.memory import mapped
 from adaptive_gnn.storage.loading.meter import Meter
-from adaptive_gnn.storage.loading.signals import Signals
 from adaptive_gnn.storage.loading.spill import Shelf, Spill
 
 SLAB = 4 * 4096

@@ -70,7 +70,7 @@ def convert(
         if edges.changes is not None:
             ends = removals.remaining(space, ends, edges.changes(), edges.implied == "links")
             has_edges = len(ends) > 0
-        ends = _with_reverses(space, ends, edges, undirected)
+        ends = reversal.with_reverses(space, ends, edges.implied, undirected)
         if reorder and has_edges:
             order = layout.choose_order(space, ends, nodes.count)
         else:
@@ -107,13 +107,3 @@ def _plan(space: Workspace, edges: Edges, tables: Iterable[Rows], stated: int | 
     space.reserve(reader_bytes, row_bytes)
     space.require(expected)
     return stated
-
-
-def _with_reverses(
-    space: Workspace, ends: Iterable[np.ndarray], edges: Edges, undirected: bool
-) -> Iterable[np.ndarray]:
-    if edges.implied == "all":
-        return reversal.with_each_reversed(ends)
-    if edges.implied == "links":
-        return reversal.with_links_reversed(ends)
-    return reversal.with_missing_reversed(space, ends) if undirected else ends

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -13,12 +12,6 @@ from adaptive_gnn.storage.conversion.grouping import label_groups
 from adaptive_gnn.storage.conversion.spool import Spool
 from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 from adaptive_gnn.storage.readers.sources import Ids
-
-
-class Named(NamedTuple):
-    num_nodes: int
-    names: Spool
-    numbers: list[Spool]  # for each stream
 
 
 def _texts(ids: Ids) -> list[bytes]:
@@ -30,7 +23,10 @@ def _digests(ids: Ids) -> np.ndarray:
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, _texts(ids))), "S16")
 
 
-def number_names(space: Workspace, streams: Sequence[Iterable[Ids]], as_text: bool) -> Named:
+def number_names(
+    space: Workspace, streams: Sequence[Iterable[Ids]], as_text: bool
+) -> tuple[int, Spool, list[Spool]]:
+    """The number of nodes, their names, and each stream with numbers in place of names."""
     distinct, count = space.spool(), 0
 
     def provisional(values: np.ndarray) -> np.ndarray:
@@ -63,7 +59,7 @@ def number_names(space: Workspace, streams: Sequence[Iterable[Ids]], as_text: bo
 
     spools = [space.spool().extend(space.track(numbered(s), "numbering", None)) for s in streams]
     next(labels, None)  # lets its files go
-    return Named(count, names, spools)
+    return count, names, spools
 
 
 def _ascending(distinct: Spool, count: int, names: Spool) -> np.ndarray:

@@ -50,13 +50,11 @@ def find_nodes(
     else:
         streams = [ends, *(table.keys for table in keyed.values())]
         as_text = any(stream.has_text for stream in streams)
-        named = number_names(space, [stream.pieces for stream in streams], as_text)
+        count, names, (numbered, *keys) = number_names(space, [s.pieces for s in streams], as_text)
         discard(ends.pieces)
-        keys = dict(zip(keyed, named.numbers[1:], strict=True))
-        nodes = Nodes(named.num_nodes, named.numbers[0], {**keys}, named.names)
+        nodes = Nodes(count, numbered, dict(zip(keyed, keys, strict=True)), names)
     if edges.check_kinds is not None:
-        columns = ((ids[end::2] for ids in nodes.ends) for end in range(2))
-        edges.check_kinds(*(used_ids(column, nodes.count) for column in columns))
+        edges.check_kinds(nodes.ends, nodes.count)
     for role, table in keyed.items():
         _check_keyed_header(nodes, role, table, stated)
     if stated not in (None, nodes.count):
@@ -112,11 +110,8 @@ def _check_keyed_header(nodes: Nodes, role: str, table: SeenRows, stated: int | 
 
 def _from_range(nodes: range, ends: SeenIds, keyed: dict[str, SeenRows]) -> Nodes:
     def shifted(seen: SeenIds) -> Iterable[np.ndarray]:
-        return (
-            Stream(lambda: (ids - nodes.start for ids in seen.pieces))
-            if nodes.start
-            else seen.pieces
-        )
+        stream = Stream(lambda: (ids - nodes.start for ids in seen.pieces))
+        return stream if nodes.start else seen.pieces
 
     for table in keyed.values():
         for keys, places in zip(table.keys.pieces, table.places, strict=True):

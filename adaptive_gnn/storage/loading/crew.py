@@ -1,4 +1,4 @@
-"""Threads that live no longer than an epoch, unlike those of the operators' pool."""
+"""The threads of an epoch: how they share work, wait for one another, and stop."""
 
 from __future__ import annotations
 
@@ -15,12 +15,32 @@ class Stopped(Exception):
     """Unwinds the work of an epoch that has been left."""
 
 
+class Signals:
+    """One lock serves all, since the garbage collector may take it in any thread."""
+
+    def __init__(self, changed: threading.Condition) -> None:
+        self.changed, self.stop = changed, threading.Event()
+
+    def wait_for(self, condition: Callable[[], object]) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.stop.is_set() or condition())
+        if self.stop.is_set():
+            raise Stopped
+
+    def post(self, change: Callable[..., object], *arguments: Any) -> None:
+        with self.changed:
+            change(*arguments)
+            self.changed.notify_all()
+
+
 def settle(futures: Iterable[Future[Any]]) -> None:
     """Returns once none of them can touch memory any more."""
     wait([future for future in futures if not future.cancel()])
 
 
 class Crew:
+    """Threads that live no longer than an epoch, unlike those of the operators' pool."""
+
     def __init__(self, size: int, stop: threading.Event) -> None:
         self.size, self._stop = size, stop
         self._executor = ThreadPoolExecutor(size, THREAD_NAME)

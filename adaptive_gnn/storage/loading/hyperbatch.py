@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.format.manifest import PAGE
-from adaptive_gnn.storage.format.tables import Table
 from adaptive_gnn.storage.kernels import caching
 from adaptive_gnn.storage.loading.crew import Crew
 from adaptive_gnn.storage.loading.group import Sample
@@ -52,7 +51,7 @@ class Preparer:
         self._is_serving, self._wait = is_serving, wait
         self._setup, self._crew, self._meter = setup, crews[1], meter
         self._bounds, self._plan, self._cache = setup.bounds, setup.plan, setup.cache
-        self._tables: Mapping[str, Table] = setup.tables
+        self._tables = setup.tables
         self._arena = mapped(self._plan.arena)
         self._rows = self._arena.view(self._bounds.row_dtype)
         scanning = self._plan.slots, setup.buffer, crews, meter, setup.reads_blocks

@@ -14,13 +14,12 @@ from typing import Any
 from torch import Tensor
 
 from adaptive_gnn.storage.loading.assembly import Assembler
-from adaptive_gnn.storage.loading.crew import THREAD_NAME, Crew, Stopped
+from adaptive_gnn.storage.loading.crew import THREAD_NAME, Crew, Signals, Stopped
 from adaptive_gnn.storage.loading.group import Sample
 from adaptive_gnn.storage.loading.hyperbatch import Preparer
 from adaptive_gnn.storage.loading.meter import Meter
 from adaptive_gnn.storage.loading.schedule import Schedule
 from adaptive_gnn.storage.loading.setup import Setup
-from adaptive_gnn.storage.loading.signals import Signals
 from adaptive_gnn.storage.loading.spill import Spill
 
 

@@ -150,11 +150,8 @@ class Scanner:
             if memory is not None:
                 memory = memory[skipped * PAGE :]
             else:
-                if (
-                    buffered
-                    and not skipped
-                    and count == min(table.block_pages, table.pages - first)
-                ):
+                is_whole = not skipped and count == min(table.block_pages, table.pages - first)
+                if buffered and is_whole:
                     memory = self._buffer.reserve((table.name, number))
                 if memory is None:
                     memory, slot = slot, slot[count * PAGE :]

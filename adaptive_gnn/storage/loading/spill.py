@@ -18,9 +18,9 @@ import xxhash
 from adaptive_gnn.storage.format.files import drop_cached, open_direct, read_into, write_all
 from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.format.manifest import PAGE
+from adaptive_gnn.storage.loading.crew import Signals
 from adaptive_gnn.storage.loading.memory import mapped, whole_pages
 from adaptive_gnn.storage.loading.meter import Meter
-from adaptive_gnn.storage.loading.signals import Signals
 
 _GROWTH = 2**28
 """Writes that lengthen a file cannot overlap, so it is lengthened ahead of them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 
 import numpy as np
@@ -76,7 +76,10 @@ def kind_check(table: Table, columns: Sequence[int]) -> KindCheck | None:
     else:
         return None
 
-    def check(is_source: np.ndarray, is_destination: np.ndarray) -> None:
+    def check(ends: Iterable[np.ndarray], count: int) -> None:
+        is_source, is_destination = np.zeros((2, count), bool)
+        for ids in ends:
+            is_source[ids[::2]] = is_destination[ids[1::2]] = True
         used = is_source | is_destination
         shared = np.count_nonzero(is_source & is_destination)
         if shared and (not fewest or _count_apart(is_source[used], is_destination[used], fewest)):

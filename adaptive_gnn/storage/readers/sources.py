@@ -16,8 +16,8 @@ PIECE_BYTES = 1 << 20
 
 # Node ids: int64, or names in UTF-8 with a NUL between each two.
 Ids: TypeAlias = np.ndarray | bytes
-# Given which nodes are sources and which are destinations, it raises if they may be of two kinds.
-KindCheck: TypeAlias = Callable[[np.ndarray, np.ndarray], None]
+# Given the edges and the number of nodes, it raises if the two columns may be of two kinds.
+KindCheck: TypeAlias = Callable[[Iterable[np.ndarray], int], None]
 
 
 class InputError(ValueError):
