@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from adaptive_gnn.storage.readers.sources import Ids, InputError, shown
+from adaptive_gnn.storage.readers.sources import Ids, InputError, shown, tell
 from adaptive_gnn.storage.readers.tables import Table, counts_rows
 from adaptive_gnn.storage.readers.text import TextTable
 
@@ -14,6 +14,8 @@ from adaptive_gnn.storage.readers.text import TextTable
 _USUAL_WIDTH = 4
 # So many ids do not turn up in the order 0, 1, 2 ... by chance.
 _LONG_RUN = 16
+# Up to so many rows are too few to compare the spread of their columns.
+_FEW_ROWS = 16
 _MOST_DISTINCT = 1 << 14
 # The ratio up to which the first two columns are unlike: with relations in the second, or first.
 _UNLIKE_SPANS = 2 / 3, 1 / 2
@@ -30,10 +32,14 @@ def other_reading(table: Table, columns: Sequence[int], all_numbers: bool) -> st
         return "its first column counts the rows, as in a data frame or an adjacency list"
     if all_numbers and (width > _USUAL_WIDTH or (third and rows in (2, width))):
         return f"its {width:,} columns could be a matrix, or an edge_index that must be transposed"
-    if not (first and second and third) or rows < 3 or min(third) < 0:
+    if not (first and second and third) or min(third) < 0:
         return None
-    written_alike = len({table.sample[0][column].isdecimal() for column in columns[:3]}) == 1
-    if written_alike and min(third) <= max(first + second) and (ends := _alike(table, columns[:3])):
+    if len({table.sample[0][column].isdecimal() for column in columns[:3]}) > 1:
+        return None
+    low, high = sorted((max(first), max(third)))
+    if 1 < rows <= _FEW_ROWS and max(second) < low and high <= 2 * low:
+        return "it could hold triples such as head, relation, tail, since its middle column is low"
+    if rows > 2 and min(third) <= max(first + second) and (ends := _alike(table, columns[:3])):
         return (
             f"it could hold triples such as head, relation, tail, since column {ends[1] + 1} looks "
             f"more like column {ends[0] + 1} than the first two look like each other"
@@ -83,20 +89,41 @@ def begins_with_an_edge(table: TextTable) -> bool:
     if (0, 1) in edges[1:]:
         return False
     is_sorted = sources == sorted(sources)
-    # Of a sorted file, the sample holds all edges among these nodes.
-    early = {edge for edge in edges if is_sorted and max(edge) < sources[-1]}
-    for some in (set(edges), early):
-        if len(some) > 2 and some == {edge[::-1] for edge in some}:
-            return True
-    if _meets_ids_in_order(edges) and not _meets_ids_in_order(edges[1:]):
+    if _is_symmetric(edges) or (_meets_ids_in_order(edges) and not _meets_ids_in_order(edges[1:])):
         return True
-    # Graph libraries write such files; pandas only if asked for spaces, and then without a header.
-    return is_sorted and (table.delimiter == " " or _begins_a_pattern(edges))
+    if not is_sorted or _begins_a_pattern(edges):
+        return is_sorted
+    # Graph libraries write such files, and pandas only if asked for spaces.
+    if table.delimiter != " " or _breaks_a_pattern(edges):
+        return False
+    hint = table.options.hint("header", "yes")
+    tell(f"{table.name}: its first row, '0 1', is taken as an edge; if it is a header, {hint}")
+    return True
+
+
+def _in_order_met(edges: list[tuple[int, int]]) -> list[int]:
+    return list(dict.fromkeys(node for edge in edges for node in sorted(edge)))[:_LONG_RUN]
 
 
 def _meets_ids_in_order(edges: list[tuple[int, int]]) -> bool:
-    met = list(dict.fromkeys(node for edge in edges for node in sorted(edge)))[:_LONG_RUN]
-    return len(met) == _LONG_RUN and counts_rows(met)
+    return len(met := _in_order_met(edges)) == _LONG_RUN and counts_rows(met)
+
+
+def _breaks_a_pattern(edges: list[tuple[int, int]]) -> bool:
+    """Whether the later rows are in order, symmetric or counted from 1, but for the first."""
+    later = edges[1:]
+    if later == sorted(later) and later[0] < edges[0]:
+        return True
+    from_one = len(later) > 2 and not any(0 in edge for edge in later)
+    return _is_symmetric(later) or (from_one and not counts_rows(_in_order_met(edges)))
+
+
+def _is_symmetric(edges: list[tuple[int, int]]) -> bool:
+    sources = [source for source, _ in edges]
+    is_sorted = sources == sorted(sources)
+    # Of a sorted file, the sample holds all edges among these nodes.
+    early = {edge for edge in edges if is_sorted and max(edge) < sources[-1]}
+    return any(len(some) > 2 and some == {e[::-1] for e in some} for some in (set(edges), early))
 
 
 def _begins_a_pattern(edges: list[tuple[int, int]]) -> bool:

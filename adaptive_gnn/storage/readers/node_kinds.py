@@ -59,6 +59,7 @@ def _values(table: Table, column: int) -> set[float]:
 def kind_check(table: Table, columns: Sequence[int]) -> KindCheck | None:
     """What refuses the table once its nodes are known, if its columns may be of two kinds."""
     numbered = all(any(map(is_number, table.sampled(column))) for column in columns)
+    rated = False
     if names := _names(table, columns):
         if set(columns) == set(headers.endpoint_columns(table.header) or ()):
             return None
@@ -78,17 +79,25 @@ def kind_check(table: Table, columns: Sequence[int]) -> KindCheck | None:
 
     def check(ends: Iterable[np.ndarray], count: int) -> None:
         is_source, is_destination = np.zeros((2, count), bool)
+        loops = 0
         for ids in ends:
             is_source[ids[::2]] = is_destination[ids[1::2]] = True
+            loops += int(np.count_nonzero(ids[::2] == ids[1::2]))
         used = is_source | is_destination
         shared = np.count_nonzero(is_source & is_destination)
         if shared and (not fewest or _count_apart(is_source[used], is_destination[used], fewest)):
-            first, second = (table.titles([column]) for column in columns)
-            raise table.fault(
-                f"the columns {first} and {second} could be two kinds of node, since "
-                f"{why}, and {shared:,} of the ids are in both; if an id is the same node in "
-                f"either column, {table.options.hint('kinds', 'one')}, or else edges.kinds=two"
-            )
+            reason = why
+        elif rated and 0 < loops != np.count_nonzero(used):
+            # User 7 may well rate item 7. A graph has no self loops as a rule, or else all.
+            reason = "ratings follow them, some rows have one id twice"
+        else:
+            return
+        first, second = (table.titles([column]) for column in columns)
+        raise table.fault(
+            f"the columns {first} and {second} could be two kinds of node, since {reason}, and "
+            f"{shared:,} of the ids are in both; if an id is the same node in either column, "
+            f"{table.options.hint('kinds', 'one')}, or else edges.kinds=two"
+        )
 
     return check
 

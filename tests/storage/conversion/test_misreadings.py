@@ -150,6 +150,30 @@ def test_sorted_rows_do_not_make_a_header_an_edge(convert, save):
 
 
 @pytest.mark.parametrize(
+    "rows",
+    [
+        sorted(EDGES + [edge[::-1] for edge in EDGES]),
+        sorted((u + 1, v + 1) for u, v in EDGES),
+        sorted([(0, 0), *EDGES]),
+    ],
+    ids=["both ways", "from 1", "out of order"],
+)
+def test_a_numbered_header_above_sorted_edges_with_spaces(convert, save, rows):
+    path = save(rows, None, "space")
+    with pytest.raises(ValueError, match=r"pandas .*edges\.header=yes"):
+        convert(path)
+    assert convert(path, options={"edges.header": "yes"}).named == rows
+
+
+@pytest.mark.parametrize("rows", [sorted(EDGES), [(1, 2), (2, 3), (3, 4)]])
+def test_a_first_edge_that_nothing_settles_is_named(convert, save, rows):
+    path = save([(0, 1), *rows], False, "space")
+    got = convert(path)
+    assert got.named == [(0, 1), *rows] and "edges.header=yes" in got.notes
+    assert not convert(path, options={"edges.header": "no"}).notes
+
+
+@pytest.mark.parametrize(
     ("rows", "names", "form"),
     [
         ([("ann", "bob"), ("cy", "di")], None, "comma"),
@@ -189,6 +213,15 @@ def test_users_and_items_are_not_merged_unasked(convert, save, names, form):
     user, item = names.split()[:2] if names else ("source", "destination")
     assert got.named == [(f"{user}:{u}", f"{item}:{i}") for u, i, *_ in RATINGS]
     assert got.store.num_nodes == 6
+
+
+def test_ratings_by_as_many_users_as_there_are_items(convert, save):
+    rows = np.random.default_rng(0).integers(1, [41, 41, 6], (600, 3))
+    with pytest.raises(ValueError, match=r"edges\.kinds=two"):
+        convert(save(rows, False, "tab"))
+    links = rows[rows[:, 0] != rows[:, 1]]
+    for graph in (links, np.vstack([links, [(node, node, 1) for node in range(1, 41)]])):
+        assert convert(save(graph, False, "tab")).store.num_nodes == 40
 
 
 def test_two_kinds_show_only_in_the_whole_file(convert, save):
@@ -240,6 +273,16 @@ def test_the_ends_of_triples_are_asked_for(convert, save, order, names, form, si
     head = order.index(0) + 1
     got = convert(path, options={"edges.columns": f"{head}-{head},3-3"})
     assert got.named == [(h, t) for h, _, t in triples]
+
+
+def test_a_few_triples(convert, save):
+    triples = [(3, 0, 4), (4, 1, 3), (2, 2, 4), (3, 1, 2)]
+    path = save(triples, False, "tab")
+    with pytest.raises(ValueError, match=r"head, relation, tail.*edges\.columns="):
+        convert(path)
+    assert convert(path, options={"edges.columns": "1,3"}).named == [t[::2] for t in triples]
+    weighted = [(*edge, weight) for weight, edge in enumerate(EDGES, 1)]
+    assert convert(save(weighted, False, "tab")).named == EDGES
 
 
 @pytest.mark.parametrize("high", [2, 6, 20, 900, 10**9])
