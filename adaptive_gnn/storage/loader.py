@@ -138,7 +138,7 @@ class BlockLoader(Epochs[Batch]):
         self.epoch = checks.size(epoch, "epoch")
 
     def stats(self) -> dict[str, Any]:
-        """Of the current or last epoch: bytes read, read sizes, hit rates and time waited."""
+        """The current or last epoch's bytes read, read sizes, hit rates and time waited."""
         return self._meter.snapshot()
 
     def _batches(self, key: Key) -> Iterator[Batch]:

@@ -35,7 +35,7 @@ def _fetch(source: scanner.Scanner, table: Table, rows: Array) -> Array:
 
 
 def read_rows(store: Store, name: str, index: Any) -> Tensor:
-    """Of ``"features"`` or ``"labels"``. It keeps no state, so threads and forks may call it."""
+    """The ``"features"`` or ``"labels"`` of these nodes. Threads and forks may call it."""
     ids, _ = checked_ids(index, store.num_nodes, "index")
     tables = [store._tables["stored_ids"], store._tables[name]]
     with ExitStack() as stack:

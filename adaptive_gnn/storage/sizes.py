@@ -28,7 +28,7 @@ def parse_size(value: object, name: str) -> int:
 
 
 def format_size(size: int) -> str:
-    """Rounded up, so that ``parse_size`` gives back at least ``size``."""
+    """A size as text, rounded up so that ``parse_size`` gives back at least ``size``."""
     power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES))
     if not power:
         return f"{size}B"

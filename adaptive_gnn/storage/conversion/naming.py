@@ -19,7 +19,7 @@ def _texts(ids: Ids) -> list[bytes]:
 
 
 def _digests(ids: Ids) -> np.ndarray:
-    """Two of a billion names share 128 bits with a chance of about 10⁻²¹."""
+    """A hash of each name. Two of a billion share its 128 bits with a chance of about 10⁻²¹."""
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, _texts(ids))), "S16")
 
 

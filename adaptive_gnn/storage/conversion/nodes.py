@@ -80,7 +80,7 @@ def find_nodes(
 def _check_headers(
     edges: Edges, ends: SeenIds, tables: dict[str, SeenRows], stated: int | None
 ) -> None:
-    """A header that is taken for a row would shift every other row by one node."""
+    """Refuses a doubtful first row that is one too many, which would shift all others by a node."""
     counts = [table.count for table in tables.values() if not table.source.header_doubt]
     if stated is not None or counts:
         expected = counts[0] if stated is None else stated
@@ -99,7 +99,7 @@ def _check_headers(
 
 
 def _check_keyed_header(nodes: Nodes, role: str, table: SeenRows, stated: int | None) -> None:
-    """As a row, a header is for a node that has another row, or that no edge has."""
+    """Refuses a doubtful first row whose node has another row, or no edge."""
     if not table.source.header_doubt:
         return
     node = next(iter(nodes.keys[role]))[0]
@@ -156,7 +156,7 @@ def _check_keys(nodes: Nodes, role: str, table: SeenRows) -> None:
 
 
 def _check_orders(nodes: Nodes, tables: dict[str, SeenRows]) -> None:
-    """Rows without a key may follow the ids, or the rows of the table that has one."""
+    """Refuses rows without a key that could follow the ids, or the table that has one."""
     for role, table in tables.items():
         if table.source.keyed or table.source.order_is_stated:
             continue

@@ -52,7 +52,7 @@ def _cut(counts: np.ndarray, capacity: int) -> tuple[list[int], list[int]]:
 
 
 class Sorter:
-    """Records with the field ``key`` and the given ones. Iterate once, after adding them all."""
+    """Sorts records with the field ``key`` and the given ones. Add them all, then iterate once."""
 
     def __init__(self, space: Workspace, counts: np.ndarray, **fields: Any) -> None:
         self._dtype = np.dtype([("key", np.int32), *fields.items()])

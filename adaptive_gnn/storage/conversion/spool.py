@@ -20,7 +20,7 @@ def read_at(file: IO[bytes], offset: int, array: np.ndarray) -> None:
 
 
 class Spool:
-    """Arrays or ``bytes``. They come back as they went in, any number of times."""
+    """Keeps arrays or ``bytes`` in a file, and yields them again any number of times."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._end = file, 0

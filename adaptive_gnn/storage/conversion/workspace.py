@@ -57,7 +57,7 @@ class Workspace(ExitStack):
         self.sort_bytes = self._budget - held
 
     def file(self) -> IO[bytes]:
-        """It has no name, so that it is gone with the process however that ends."""
+        """A scratch file without a name, so that it is gone with the process however that ends."""
         return self.enter_context(tempfile.TemporaryFile(buffering=0, dir=self._scratch))
 
     def spool(self) -> Spool:

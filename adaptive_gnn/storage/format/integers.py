@@ -10,7 +10,7 @@ Array = np.ndarray[Any, Any]
 
 
 def pack(values: Array, width: int) -> Array:
-    """``[len(values), width]`` bytes."""
+    """Each value's lowest bytes, as ``[len(values), width]``."""
     return np.ascontiguousarray(values, "<i8").view(np.uint8).reshape(-1, 8)[:, :width]
 
 

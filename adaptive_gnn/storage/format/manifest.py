@@ -51,7 +51,7 @@ def block_bytes(block_size: int | str) -> int:
 
 @dataclass(frozen=True)
 class RowType:
-    """Of the features or labels of one node."""
+    """The dtype and shape of one node's features or labels."""
 
     dtype: str
     shape: tuple[int, ...]

@@ -15,7 +15,7 @@ from adaptive_gnn.storage.format.manifest import MANIFEST, TABLE_FILE
 
 
 def _lock(fd: int, wait: bool) -> bool:
-    """False if another holds the lock, or the file system has none."""
+    """Takes a file's lock. False if another holds it, or the file system has none."""
     import fcntl
 
     try:
@@ -51,7 +51,11 @@ def _resolved(path: Path) -> Path:
 
 
 class Draft:
-    """The folder of a store in the making. A lock in it tells that its process still lives."""
+    """The folder of a store in the making. A lock in it tells that its process still lives.
+
+    It lies beside the store's place, or inside it if that is a mount point or its parent is read-
+    only. Any error or Ctrl-C removes it.
+    """
 
     def __init__(self, path: Path, overwrite: bool) -> None:
         self._path, self._overwrite = _resolved(path), overwrite
@@ -116,7 +120,7 @@ class Draft:
             self._move_in()
 
     def _move_in(self) -> None:
-        """Tables are named after their store, so that the manifest alone decides which count."""
+        """Replaces a store. Tables are named after theirs, so the manifest decides which count."""
         path, new = self._path, set(os.listdir(self.folder)) - {MANIFEST}
         try:
             for name in new:

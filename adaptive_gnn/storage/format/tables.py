@@ -78,7 +78,7 @@ class TableWriter:
 
 
 class Table:
-    """Holds its file open, so that it still reads the same rows once the store is replaced."""
+    """Reads checked rows. It holds its file open, and so outlives a replacement of the store."""
 
     def __init__(self, folder: Path, manifest: Manifest, name: str) -> None:
         self.name, self.file = name, folder / file_name(manifest.id, name)

@@ -101,7 +101,7 @@ class StoreWriter:
         self._append("names", np.frombuffer(b"".join(encoded), np.uint8))
 
     def publish(self, notes: dict[str, Any] | None = None) -> None:
-        """``notes`` is JSON that describes the conversion, and has no effect on reading."""
+        """Checks the store and makes it appear. ``notes`` is JSON about the conversion."""
         self._end_lists(self._num_nodes, self._rows["edges"], np.empty(0, np.int64))
         manifest = Manifest(
             id=self._draft.id,

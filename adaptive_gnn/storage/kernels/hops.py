@@ -16,7 +16,7 @@ def make_keys(rows: Array, shift: int, keys: Array) -> None:
 
 @kernel
 def count_picks(spans: Array, fanout: int, num_edges: int) -> int:
-    """For lists from ``spans[2 i]`` to ``spans[2 i + 1]``; -1 if one cannot be a list."""
+    """The picks from the lists ``spans[2 i]`` to ``spans[2 i + 1]``; -1 if one cannot be a list."""
     total = 0
     for i in range(0, len(spans), 2):
         if not 0 <= spans[i] <= spans[i + 1] <= num_edges:
@@ -28,7 +28,7 @@ def count_picks(spans: Array, fanout: int, num_edges: int) -> int:
 
 @kernel
 def pick_positions(spans: Array, fanout: int, key: tuple[int, int, int], out: Array) -> None:
-    """As the in-memory sampler does. ``spans[i]`` becomes the number of picks of entry ``i``."""
+    """Draws edges as the in-memory sampler does. ``spans[i]`` becomes entry ``i``'s count."""
     at = 0
     for i in range(len(spans) // 2):
         begin, count = spans[2 * i], spans[2 * i + 1] - spans[2 * i]

@@ -27,7 +27,7 @@ class Hop(NamedTuple):
 
 
 def _most_picks(manifest: Manifest, entries: int, repeats: int, fanout: int) -> int:
-    """As if the frontier were the nodes of highest degree, and repeated the very highest."""
+    """A hop's most edges: from the nodes of highest degree, repeating the very highest."""
     most = manifest.max_degree if fanout < 0 else min(fanout, manifest.max_degree)
     total, left = 0, entries
     for digits, count in reversed(list(enumerate(manifest.degree_counts))):
@@ -74,7 +74,7 @@ class Bounds:
             raise Unsupported(f"a mini-batch may hold {most} nodes or edges a hop, got {count}")
 
     def batch_bytes(self, nodes: int, edges: int, with_features: bool = True) -> int:
-        """Of the tensors of a finished mini-batch."""
+        """The size of a finished mini-batch's tensors."""
         row = 8 + self.columns.get("labels", 0) + with_features * self.columns.get("features", 0)
         return nodes * row + 24 * edges + 8 * PAGE
 
@@ -89,11 +89,11 @@ class Bounds:
         return max([whole_pages(4 * self.nodes), *map(self.record_bytes, self.hops)])
 
     def spans_bytes(self, entries: int) -> int:
-        """In the arena: a key, and two offsets, first as they are stored and then widened."""
+        """Arena space for a key and two offsets an entry, as they are stored and then widened."""
         return ((24 + self._span_size) * entries + 15) // 8 * 8
 
     def picks_bytes(self, hop: Hop) -> int:
-        """In the arena: a key and an edge for each pick, and afterwards the nodes."""
+        """Arena space for a key and an edge a pick, and afterwards for the nodes."""
         size = max((8 + self.edge_size) * hop.picks + 8, 8 * (hop.known + hop.picks))
         return -(-size // 8) * 8
 
@@ -105,7 +105,7 @@ class Bounds:
         return whole_pages(most) + self.tray + PAGE
 
     def scratch_bytes(self) -> int:
-        """Of a thread that labels a hop: its record, a hash table, the nodes and the picks."""
+        """What a thread needs to label a hop: its record, a hash table, the nodes and the picks."""
         needs = [16 * self.most_nodes(hop) + 8 * hop.picks + 16 for hop in self.hops]
         return self.largest_record() + whole_pages(max([8 * self.nodes, *needs]))
 
@@ -113,7 +113,7 @@ class Bounds:
         return hop.known + min(hop.picks, self.manifest.num_nodes)
 
     def packed_bytes(self, size: int, lists: int = 1) -> int:
-        """In the spill, where each tray of rows, at least half full, is padded to whole pages."""
+        """Spill space for rows. Each tray, at least half full, is padded to whole pages."""
         return size + size * 2 * PAGE // LEAST_TRAY + lists * PAGE
 
     def _shelf_bytes(self) -> int:

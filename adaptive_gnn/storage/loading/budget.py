@@ -27,7 +27,7 @@ _PIECE, _STAGE, _READ_AHEAD = 2**20, 2**24, 2**26
 
 
 def local_processes() -> int:
-    """Those that ``torchrun`` started on this machine, which share its cores and disks."""
+    """How many processes ``torchrun`` started on this machine, to share its cores and disks."""
     count = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(int(count), 1) if count.isdecimal() else 1
 
@@ -99,7 +99,7 @@ class Plan:
         self._buy_room(purse, bounds, tables, wishes)
 
     def cached_rows(self, largest_batch: int) -> int:
-        """In RAM. The cache borrows what mini-batches leave of the room set aside for them."""
+        """How many rows RAM caches. The cache borrows what mini-batches leave of their room."""
         unused = self.live_batches * max(self._batch - largest_batch, 0)
         return min(self._ram_rows + unused // (self.row_size + SLOT_BYTES), self._most_rows)
 

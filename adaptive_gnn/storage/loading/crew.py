@@ -16,7 +16,7 @@ class Stopped(Exception):
 
 
 class Signals:
-    """One lock serves all, since the garbage collector may take it in any thread."""
+    """Wakes and stops threads. One lock serves all, since the garbage collector may take it."""
 
     def __init__(self, changed: threading.Condition) -> None:
         self.changed, self.stop = changed, threading.Event()

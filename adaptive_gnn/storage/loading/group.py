@@ -33,7 +33,7 @@ class Sample:
 
 
 def _starts(sizes: Sequence[int], used: int, room: int) -> list[int]:
-    """Of the first, which always gets a place, and those after it that fit; and their end."""
+    """Where the first begins, which always gets a place, and those that fit; and their end."""
     starts = [used]
     for size in sizes:
         if len(starts) > 1 and starts[-1] + size > room:
@@ -116,7 +116,7 @@ class Group:
             del self.members[count:]
 
     def give_up(self, samples: Sequence[Sample] = ()) -> None:
-        """These, and the parked ones that follow them, will be sampled again."""
+        """Leaves these, and the parked ones that follow them, to be sampled again."""
         self.spill.discard(sample.shelf for sample in (*samples, *self._parked))
         self._parked.clear()
 

@@ -38,7 +38,7 @@ def _is_worth_adding(count: int, held: int, left: int) -> bool:
 
 
 class Preparer:
-    """``is_serving()`` tells if the last hyperbatch is in use, and ``wait()`` outlasts that."""
+    """Makes hyperbatches. ``is_serving()`` tells if the last is in use; ``wait()`` outlasts it."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Preparer:
         self._kept_each, self._spilled_each = self._bounds.nodes, self._bounds.spill_bytes() // 4
 
     def prepare(self, schedule: Schedule, first: int, spill: Spill) -> list[Sample]:
-        """At least the mini-batch of step ``first``. The last hyperbatch may still be served."""
+        """The mini-batches from step ``first`` on, at least one. Earlier ones may be in use."""
         spill.used, before = 0, self._meter["bytes_read"]
         samples, choice = self._sample(schedule, first, spill)
         free = self._arena[whole_pages(self._rows.itemsize * self._spans(samples)[-1][1]) :]
@@ -108,7 +108,7 @@ class Preparer:
             self._kept_each, self._spilled_each = group.base // len(samples), needed // len(samples)
 
     def _trim(self, samples: list[Sample], spill: Spill) -> tuple[list[Sample], Choice | None]:
-        """To those whose trays fit the arena, and whose rows fit the spill."""
+        """Keeps the mini-batches whose trays fit the arena, and whose rows fit the spill."""
         while True:
             choice = self._choose(samples)
             needed = self._spill_needed(samples, spill, choice)

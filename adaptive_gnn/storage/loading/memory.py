@@ -42,7 +42,7 @@ def release(array: Array, kept: int) -> None:
 
 
 def output(count: int, dtype: Any = np.uint8) -> Array:
-    """For a tensor that the user may keep, so that many small ones do not use up the mappings."""
+    """Memory for a tensor that the user may keep. Small ones must not use up the mappings."""
     small = count * np.dtype(dtype).itemsize < _SMALL
     return np.empty(count, dtype) if small else mapped(count, dtype)
 

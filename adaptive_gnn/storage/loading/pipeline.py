@@ -82,7 +82,7 @@ class Pipeline:
             self._is_closed = True
 
     def give_way(self) -> None:
-        """To the next epoch, which takes over the caches."""
+        """Ends this epoch for the next, which takes over the caches."""
         if os.getpid() != self._process and not self._is_closed:
             raise RuntimeError(
                 "this process was forked during an epoch of this BlockLoader, whose caches may be "

@@ -70,7 +70,7 @@ class RowCache:
         return rows, cursors, ends
 
     def choose(self, rows: Array, spans: Sequence[Span], pin: bool) -> Choice:
-        """Changes no content. With ``pin``, the rows of the last hyperbatch stay."""
+        """Decides which rows stay and come. With ``pin``, those of the last hyperbatch stay."""
         held, newcomers = self.keys[: self._held], np.zeros(caching.MOST_USES + 1, np.int64)
         self._uses[: self.slots] = 0
         wanted = self._wanted(rows, spans)

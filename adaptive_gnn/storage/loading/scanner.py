@@ -1,4 +1,8 @@
-"""Serves the requests of many mini-batches in one pass over a table, reading ahead on threads."""
+"""Serves the requests of many mini-batches in one pass over a table, reading ahead on threads.
+
+Reads are direct, or buffered where the file system refuses. A block that is barely needed is read
+by the page.
+"""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ class Schedule:
         return self.cut.steps
 
     def positions(self, number: int) -> Array:
-        """In the user's seeds. Numbers past the last mini-batch start again from the first."""
+        """A mini-batch's places in the user's seeds. Numbers past the last start again."""
         first = number % self.cut.batches * self.cut.batch_size
         last = min(first + self.cut.batch_size, len(self.cut.seeds))
         return np.arange(first, last) if self._order is None else self._order.numpy()[first:last]

@@ -93,14 +93,14 @@ class Spill:
         return at
 
     def free(self, shelf: Shelf) -> None:
-        """That of a mini-batch that has been served."""
+        """Takes back the shelf of a mini-batch that has been served."""
         with self._signals.changed:
             while shelf.slabs:
                 heapq.heappush(self._returned, shelf.slabs.pop())
             self._signals.changed.notify_all()
 
     def discard(self, shelves: Iterable[Shelf]) -> None:
-        """Those of mini-batches that are left to a later hyperbatch."""
+        """Takes back the shelves of mini-batches that are left to a later hyperbatch."""
         for shelf in shelves:
             self.used -= self.slab * len(shelf.slabs)
             self.free(shelf)

@@ -44,7 +44,7 @@ class Transfers:
         return None if self._stream is None else self._stream.record_event()
 
     def hand_over(self, event: Any, tensors: Iterable[Tensor]) -> None:
-        """To the caller's stream, which waits for them and may use them for as long as it likes."""
+        """Gives tensors to the caller's stream, which waits for them and may keep them."""
         if event is not None:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(event)

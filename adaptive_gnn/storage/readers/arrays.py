@@ -80,7 +80,7 @@ def array_rows(array: Array) -> Rows:
 
 
 def array_edges(array: Array, is_edge_index: bool = False) -> Edges:
-    """From the shape [2, edges] or [edges, 2]."""
+    """The edges in an array of the shape [2, edges] or [edges, 2]."""
     if len(array.shape) != 2 or 2 not in array.shape[: 1 if is_edge_index else 2]:
         raise InputError(
             f"{array.name} must have the shape [2, edges] or [edges, 2], got {list(array.shape)}"

@@ -45,7 +45,7 @@ def are_numbers(sample: list[str]) -> bool:
 
 
 def to_ids(cells: Any, numbers_only: bool, options: Options, blame: Blame) -> Ids:
-    """Integers if they all read back as written. So 007 is a name, and another node than 7."""
+    """Node ids: integers if all read back as written, and else names. So 007 is not 7."""
     if options.ids is None and matches(cells, _INTEGER).all():
         try:
             return pc.cast(cells, pa.int64()).to_numpy()

@@ -14,7 +14,7 @@ _VALUES = re.compile(r"(edge.?)?(weight|time|timestamp|ts|date|count|rating|scor
 
 
 def table_edges(table: Table, used: Sequence[int] = ()) -> Edges:
-    """``used`` are further columns that the caller reads."""
+    """The edges in a table's two columns of nodes. The caller reads the columns ``used``."""
     columns, kinds = _endpoints(table), table.options.kinds
     tell_left_out(table.name, table.unused([*columns, *used]).values())
     guessed = not table.header and table.options.header is None

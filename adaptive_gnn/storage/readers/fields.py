@@ -23,7 +23,7 @@ def is_number(cell: str) -> bool:
 
 
 def split_line(line: str, delimiter: str) -> list[str] | None:
-    """None if its quotes are unbalanced. A space stands for any run of spaces and tabs."""
+    """A line's fields, or None for unbalanced quotes. A space stands for any run of blanks."""
     if delimiter == " ":
         found = [match.groups() for match in _SPACED_FIELD.finditer(line)]
         if (None, None) in found:
@@ -62,7 +62,10 @@ def usual_width(rows: list[list[str] | None]) -> tuple[int, int]:
 
 
 def find_delimiter(sample: list[str], source: str, options: Options) -> str:
-    """The one that splits the most lines alike. Titles and bad rows are thus outvoted."""
+    """The delimiter that splits the most lines alike. Titles and bad rows are thus outvoted.
+
+    ``csv.Sniffer`` cannot serve: it takes a decimal comma for the delimiter, and never doubts.
+    """
     rows = {mark: [split_line(line, mark) for line in sample] for mark in DELIMITERS.values()}
     votes = {mark: usual_width([r for r in rows[mark] if r and len(r) > 1])[1] for mark in rows}
     fitting = [mark for mark in rows if 2 * votes[mark] > len(sample)]

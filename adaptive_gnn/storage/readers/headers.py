@@ -39,7 +39,7 @@ def endpoint_columns(names: list[str]) -> list[int] | None:
 
 
 def label_columns(names: list[str]) -> list[int]:
-    """Those named like labels. ``y`` is not among them, since it is as often a coordinate."""
+    """The columns named like labels. ``y`` is not among them, since it is as often a coordinate."""
     return _named(_LABEL, names)
 
 
@@ -60,7 +60,7 @@ def are_placeholders(names: list[str]) -> bool:
 
 
 def _is_numbered_frame(names: list[str]) -> bool:
-    """As pandas saves columns without names, after its index."""
+    """Whether it is how pandas heads columns without names, after its index."""
     return is_index(names[0]) and len(names) > 2 and count_columns(names[1:])
 
 
@@ -82,7 +82,7 @@ def is_index(name: str) -> bool:
 
 
 def key_columns(names: list[str]) -> list[int]:
-    """Those named like node ids. A data frame's index is, and has no name in a CSV file."""
+    """The columns named like node ids, or like a data frame's index, which has no name in CSV."""
     return [index for index in _named(_KEY, names) if names[index] or index == 0]
 
 
@@ -152,7 +152,7 @@ def _is_one_of_a_series(name: str, rows: list[list[str]]) -> bool:
 
 
 def _could_be_header(rows: list[list[str]], numeric: list[int]) -> bool:
-    """Among names alone, a first row is known for an edge only by the nodes of later ones."""
+    """Whether a first row of names is in doubt, since no later row has its nodes."""
     first = rows[0][:2]
     if len(first) == 2 and all(map(str.isdecimal, first)) and len(rows) > 1:
         return not any(is_number(cell) for row in rows[1:] for cell in row[:2])

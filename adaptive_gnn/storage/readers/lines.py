@@ -75,7 +75,7 @@ def _blocks(path: Path, options: Options) -> Iterator[str]:
 
 
 def read_lines(path: Path, options: Options) -> Iterator[Lines]:
-    """Any line end ends a line, and accents are composed, so that equal names compare equal."""
+    """The file's lines, whatever ends them. Accents are composed, so that equal names match."""
     number, rest = 1, ""
     for block in _blocks(path, options):
         if found := _NOT_TEXT.search(block):

@@ -141,7 +141,7 @@ def _begins_a_pattern(edges: list[tuple[int, int]]) -> bool:
 
 
 def refusing_counts(table: Table, pieces: Iterator[Ids]) -> Iterator[Ids]:
-    """Many programs write the numbers of nodes and of edges above the edges."""
+    """Passes the edges on, and refuses a first row that could count the nodes and the edges."""
     others, largest = -1, 0
     for ids in pieces:
         if isinstance(ids, bytes):

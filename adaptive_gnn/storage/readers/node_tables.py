@@ -15,7 +15,7 @@ _SOME_ID = re.compile(r"([\W_]id|Id|ID)$")
 
 
 def table_rows(table: Table, other: Options | None = None) -> Rows:
-    """``other`` are the options of the other role, if this file gives both features and labels."""
+    """A table's features or labels. If it gives both, ``other`` are the other role's options."""
     doubt, key = table.header_doubt, _key(table)
     if doubt and key is None and table.width > 2:
         raise table.fault(doubt)

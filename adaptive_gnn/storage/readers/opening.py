@@ -40,7 +40,7 @@ def is_path(value: object) -> bool:
 
 
 def _kind(path: Path) -> str:
-    """By content, since the endings of published files mean little."""
+    """A file's format, by its content, since the endings of published files mean little."""
     if path.is_dir():
         if any(part.suffix.lower() == ".parquet" for part in path.iterdir()):
             return "parquet"
@@ -125,7 +125,7 @@ def _is_same_file(first: Any, second: Any) -> bool:
 
 
 def _tell_unused(tables: Collection[Rows]) -> None:
-    """One file may give both features and labels, and then leaves out what neither takes."""
+    """Names the columns that neither the features nor the labels take from a file."""
     for path, name in {os.path.realpath(table.name): table.name for table in tables}.items():
         first, *others = (table.unused for table in tables if os.path.realpath(table.name) == path)
         tell_left_out(name, (first[c] for c in first if all(c in other for other in others)))

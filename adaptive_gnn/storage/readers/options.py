@@ -80,7 +80,7 @@ class Options:
         return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
 
     def sharing_a_file_with(self, other: Options) -> Options:
-        """How a file is read need be said only once for its features and its labels."""
+        """Fills in the other role's options, so that how a file is read is said only once."""
         unset = {name for name, value in vars(self).items() if value is None} - {"columns", "dtype"}
         return replace(self, **{name: getattr(other, name) for name in unset})
 

@@ -91,7 +91,7 @@ class ParquetTable(Table):
         self._check_index(part)
 
     def _check_index(self, part: Path) -> None:
-        """pandas keeps an index such as 1, 2, 3 ... as a remark, not as a column."""
+        """Refuses an index such as 1, 2, 3 ..., which pandas keeps as a remark, not a column."""
         for index in (self._schema.pandas_metadata or {}).get("index_columns", []):
             shifted = isinstance(index, dict) and (index["start"], index["step"]) != (0, 1)
             if shifted and self.options.role != "edges" and self.options.key is None:
@@ -183,7 +183,7 @@ class ParquetTable(Table):
 
 
 def _parts(folder: Path) -> list[Path]:
-    """In the order of their numbers. Spark's and Dask's markers begin with _ or a dot."""
+    """A folder's files, by their numbers. Spark's and Dask's markers begin with _ or a dot."""
     parts = [part for part in folder.iterdir() if not part.name.startswith(("_", "."))]
     for part in parts:
         if part.is_dir() or part.suffix.lower() != ".parquet":

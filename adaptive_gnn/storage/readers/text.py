@@ -35,7 +35,7 @@ def _blank(delimiters: Iterable[str]) -> str:
 
 
 class TextTable(Table):
-    """Its delimiter, header and decimal mark are found from the first rows, or are options."""
+    """Delimited text. Its delimiter, header and decimal mark are found from its first rows."""
 
     place = "line"
     id_range: range | None = None  # where the format fixes it
@@ -82,7 +82,7 @@ class TextTable(Table):
             self.header = self._header_in_comment()
 
     def _header_in_comment(self) -> list[str]:
-        """As SNAP and ``numpy.savetxt`` write it."""
+        """The names in the last comment above the rows, as SNAP and ``numpy.savetxt`` write."""
         text = self.comments[-1][1].lstrip("#% \t") if self.comments else ""
         names = fields.split_line(text, self.delimiter) or []
         is_known = endpoint_columns(names) or any(map(are_goods, names[1:2]))
