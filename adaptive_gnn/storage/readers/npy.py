@@ -44,14 +44,15 @@ class SavedArray:
         return replace(self, shape=self.shape[::-1], by_column=not self.by_column)
 
     def whole(self) -> np.ndarray:
-        with self._values() as file:
-            values = self._take(file, math.prod(self.shape))
-            return values.reshape(self.shape, order="F" if self.by_column else "C")
+        """The array as it was saved."""
+        with self._opened() as file:
+            return npy_format.read_array(file, allow_pickle=False)
 
     def read(self, step: int) -> Iterator[np.ndarray]:
         count, row = self.shape[0], self.shape[1:]
         by_column = self.by_column and math.prod(row) > 1
-        with self._values() as file, ExitStack() as stack:
+        with self._opened() as file, ExitStack() as stack:
+            file.read(self.start)  # after a seek, zipfile may skip the member's checksum
             if by_column and self.scratch:
                 member, file = file, stack.enter_context(tempfile.TemporaryFile(dir=self.scratch))
                 file.seek(self.start)
@@ -68,9 +69,8 @@ class SavedArray:
                 yield columns.reshape(*row[::-1], size).T
 
     @contextmanager
-    def _values(self) -> Iterator[IO[bytes]]:
+    def _opened(self) -> Iterator[IO[bytes]]:
         with refusing(_BAD_ARCHIVE, f"{self.name} is damaged"), self.open() as file:
-            file.read(self.start)  # after a seek, zipfile may skip the member's checksum
             yield file
 
     def _take(self, file: IO[bytes], count: int) -> np.ndarray:
