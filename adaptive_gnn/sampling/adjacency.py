@@ -53,21 +53,10 @@ class Adjacency:
 
     @classmethod
     def from_compressed(
-        cls,
-        offsets: Tensor,
-        neighbours: Tensor,
-        num_cols: int | None = None,
-        edge_ids: Tensor | None = None,
+        cls, offsets: Tensor, neighbours: Tensor, num_cols: int | None = None
     ) -> Adjacency:
         """Validates and copies a caller's CSC or CSR arrays. Square by default."""
-        lists = cls.of(Graph.from_csc(offsets, neighbours, num_cols), "in")
-        if edge_ids is None:
-            return lists
-        edge_ids = lists.checked_ids(edge_ids, lists.num_edges, "edge_ids")
-        if len(edge_ids) != lists.num_edges:
-            raise ValueError(f"edge_ids must hold {lists.num_edges} ids, got {len(edge_ids)}")
-        with building(edge_ids):
-            return cls(lists.offsets, lists.neighbours, edge_ids, lists.num_cols).published()
+        return cls.of(Graph.from_csc(offsets, neighbours, num_cols), "in")
 
     def published(self) -> Adjacency:
         """For lists that are kept beyond a call, and that any stream may then read."""

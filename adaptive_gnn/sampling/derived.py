@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph.content import Reading
+from adaptive_gnn.planning import sampling_policy as policy
 
 Value = TypeVar("Value")
 
-_FEW = 2**16
-"""Fewer entries on the host are hashed in less time than a small mini-batch takes."""
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -25,7 +24,7 @@ def fingerprint(array: Tensor) -> Hashable:
 
 
 def is_quickly_read(array: Tensor) -> bool:
-    return array.is_cpu and array.numel() < _FEW
+    return array.is_cpu and policy.is_quickly_read(array.numel())
 
 
 class _Mark(NamedTuple):

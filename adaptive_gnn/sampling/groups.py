@@ -11,6 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn.graph.ids import out_of_bounds
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
@@ -21,11 +22,6 @@ from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
-
-_BYTES_PER_EDGE = 64
-"""A generous figure for an edge's three ids, its node, its share of the table, and scratch."""
-_GROUP_BYTES = 2**30
-_MAX_GROUP = 256
 
 
 class MiniBatch(NamedTuple):
@@ -88,9 +84,8 @@ class GroupSampler:
     def group_size(self, seeds: int, threads: int | None = None) -> int:
         """How many mini-batches of so many seeds are worth sampling together."""
         on_host = self.adjacency.device.type == "cpu"
-        most = 2 * (threads or torch.get_num_threads()) if on_host else _MAX_GROUP
-        batch_bytes = _BYTES_PER_EDGE * max(*self._bounds(seeds), 1)
-        return max(min(_GROUP_BYTES // batch_bytes, most), 1)
+        items, threads = max(self._bounds(seeds)), threads or torch.get_num_threads()
+        return policy.group_by_bounds(items, on_host, threads)
 
     def sample(self, seeds: Tensor, key: Key, sizes: Tensor | None = None) -> list[MiniBatch]:
         """A mini-batch for each row of ``seeds``, or for the first ``sizes[b]`` ids of row ``b``.
@@ -147,7 +142,7 @@ class GroupSampler:
         """Fills in the ends. Returns the nodes, and the neighbours, owners and ids of the edges."""
         lists, backend, (batches, width) = self.adjacency, backend_for(seeds), seeds.shape
         node_room, edge_room = self._bounds(width)
-        measures = -1 in self.fanouts or _BYTES_PER_EDGE * edge_room > _GROUP_BYTES
+        measures = -1 in self.fanouts or policy.is_too_loose(edge_room)
         if measures:
             node_room, edge_room = width, 0
         zeros, entries, most_nodes, most_edges = node_ends[0], width, width, 0

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from adaptive_gnn.device import devices
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import WeightProfile, Weights
@@ -81,7 +82,8 @@ def _algorithm(problem: Problem) -> str:
         return "floyd"
     if problem.pinned:
         return PINNED_ALGORITHM
-    if problem.has_buckets or problem.entries * problem.uses >= problem.num_rows:
+    sizes = problem.entries, problem.uses, problem.num_rows
+    if problem.has_buckets or policy.alias_tables_pay(*sizes):
         return "alias"
     return "rejection" if problem.replace else "reservoir"
 
@@ -90,9 +92,9 @@ def _granularity(problem: Problem, algorithm: str) -> str:
     if problem.on_host or problem.walk:
         return "thread"
     if problem.fanout < 0 or algorithm == "reservoir":
-        few_hubs = problem.entries <= 4096 <= problem.max_degree
-        return "block" if few_hubs or problem.num_edges >= 1024 * problem.num_rows else "warp"
-    if problem.fanout > 32 or (problem.weighted and not problem.replace):
+        sizes = problem.entries, problem.num_rows, problem.num_edges, problem.max_degree
+        return "block" if policy.block_scans_row(*sizes) else "warp"
+    if policy.warp_draws_row(problem.fanout) or (problem.weighted and not problem.replace):
         return "warp"
     return "thread"
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.reporting import Unsupported
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.backends import backend_for
@@ -36,7 +39,7 @@ class Numbering:
         """The keys by number, as far as ``counts``."""
         self.nodes[:, : known.bound] = known.values[:, : known.bound]
         self.counts = known.end
-        self._direct = key_range is not None and key_range <= 4 * capacity
+        self._direct = key_range is not None and policy.numbers_directly(key_range, capacity)
         size = key_range if key_range and self._direct else 2 * capacity + 1
         self._table = self.nodes.new_full((batches, size), _EMPTY, dtype=torch.int32)
         self._backend = backend_for(self.nodes)
@@ -73,3 +76,24 @@ def relabel(
     known = numbers[:0] if known is None else arguments.vector(known, "known", keys.device)
     numbering = label_in_place(numbers, known, key_range)
     return numbering.nodes[0, : int(numbering.counts)], numbers
+
+
+def relabel_by_type(
+    known: Sequence[Tensor], ids: Sequence[Tensor], types: Sequence[int], sizes: Sequence[int]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The nodes of each type, ``known`` ones first, and the places among them of all ``ids``.
+
+    ``ids[i]`` are nodes of the type ``types[i]``. No result is a view of a larger buffer.
+    """
+    nodes, places = [], list(ids)
+    for own, first in enumerate(known):
+        parts = [i for i, of in enumerate(types) if of == own and ids[i].shape[0]]
+        if not parts:
+            nodes.append(first.clone())
+            continue
+        keys = torch.cat([ids[i] for i in parts]) if len(parts) > 1 else ids[parts[0]]
+        reached, numbers = relabel(keys, first, sizes[own])
+        nodes.append(reached.to(first.dtype, copy=True))
+        for i, part in zip(parts, numbers.split([ids[i].shape[0] for i in parts]), strict=True):
+            places[i] = part.clone() if len(parts) > 1 else numbers
+    return nodes, places

@@ -16,15 +16,31 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
 
 
-class Picks(NamedTuple):
-    """Edges grouped by frontier entry. All are int64."""
+class Edges(NamedTuple):
+    """Edges grouped by owner, as int64."""
 
     neighbours: Tensor
     owners: Tensor
-    """The place in the frontier of the entry that picked each edge."""
+    """The place in the frontier of the entry whose list holds each edge. Ascending."""
+    edge_ids: Tensor
+
+    def at(self, places: Tensor) -> Edges:
+        return Edges(*(ids.index_select(0, places) for ids in self))
+
+    def allowed(self, excluded: Tensor) -> Tensor:
+        """The places of the edges whose ids are not among ``excluded``, which is not empty."""
+        ordered = excluded.sort().values.to(self.edge_ids.dtype)
+        places = torch.searchsorted(ordered[:-1], self.edge_ids)
+        return (ordered.index_select(0, places) != self.edge_ids).nonzero().squeeze(1)
+
+
+class Picks(NamedTuple):
+    """The fields of ``Edges``, and where those of each entry start, and where the last end."""
+
+    neighbours: Tensor
+    owners: Tensor
     edge_ids: Tensor
     offsets: Tensor
-    """Where the edges of each entry start, and where the last end."""
 
 
 def sample_hop(
@@ -70,3 +86,14 @@ def sample_hop(
         edges = Spans(neighbours[None], spans.begin, torch.empty_like(spans.end), total)
         backend.pick_edges(hop, offsets, edges, owners[None], edge_ids[None])
     return Picks(neighbours, owners, edge_ids, offsets)
+
+
+def excerpt(adjacency: Adjacency, frontier: Tensor) -> tuple[Adjacency, Tensor, Tensor]:
+    """The frontier's lists alone, its rows there, and the own id of each of their edges.
+
+    Weights that may change between calls are then prepared for these edges, and not for all.
+    """
+    every = sample_hop(adjacency, frontier, -1, Key(0))
+    local = Adjacency(every.offsets, every.neighbours, None, adjacency.num_cols)
+    local.max_degree = adjacency.max_degree
+    return local, torch.arange(local.num_rows, device=local.device), every.edge_ids

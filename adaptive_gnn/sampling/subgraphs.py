@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from torch import Tensor
 
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import label_in_place
-from adaptive_gnn.sampling.one_hop import Picks, sample_hop
+from adaptive_gnn.sampling.one_hop import Edges, Picks, sample_hop
 from adaptive_gnn.sampling.randomness import Key
 
 
-class Induced(NamedTuple):
-    """Edges grouped by owner, each group in the order of its list. All are int64."""
-
-    neighbours: Tensor
-    """The place of each edge's neighbour: its source, if the lists hold in-edges."""
-    owners: Tensor
-    """The place of the node in whose list the edge is. Ascending."""
-    edge_ids: Tensor
-
-
-def induced(adjacency: Adjacency, nodes: Tensor, among: Tensor | None = None) -> Induced:
+def induced(adjacency: Adjacency, nodes: Tensor, among: Tensor | None = None) -> Edges:
     """The edges in the lists of ``nodes`` whose neighbours are in ``among``, with two waits.
 
-    ``among`` is ``nodes`` by default. A node that repeats owns its edges at each of its places, and
-    is a neighbour at the first. Validate a user's ids with ``Adjacency.checked_ids``.
+    Neighbours come back as places in ``among``, which is ``nodes`` by default. A node that repeats
+    owns its edges at each of its places, and is a neighbour at the first. Ids must be in range.
     """
     if among is None:
         adjacency.check_square("an induced subgraph")
@@ -35,7 +23,7 @@ def induced(adjacency: Adjacency, nodes: Tensor, among: Tensor | None = None) ->
     return _keep_known(sample_hop(adjacency, nodes, -1, Key(0)), among, adjacency.num_cols)
 
 
-def induced_by_sets(adjacency: Adjacency, nodes: Tensor, sets: Tensor) -> Induced:
+def induced_by_sets(adjacency: Adjacency, nodes: Tensor, sets: Tensor) -> Edges:
     """As ``induced``, for many subgraphs at once: ``nodes[i]`` belongs to the set ``sets[i]``.
 
     Sets are numbered from 0. They may share nodes, and their entries may come in any order. An
@@ -49,11 +37,16 @@ def induced_by_sets(adjacency: Adjacency, nodes: Tensor, sets: Tensor) -> Induce
     return _keep_known(picks, bases.add_(nodes), None)
 
 
-def _keep_known(picks: Picks, known: Tensor, key_range: int | None) -> Induced:
+def _keep_known(picks: Picks, known: Tensor, key_range: int | None) -> Edges:
     """Overwrites ``picks.neighbours``, which are keys of the same kind as ``known``."""
-    places = picks.neighbours
+    edges, places = Edges(*picks[:3]), picks.neighbours
     if not len(places):
-        return Induced(places, picks.owners, picks.edge_ids)
+        return edges
     label_in_place(places, known, key_range)
-    kept = (places < len(known)).nonzero().squeeze(1)
-    return Induced(*(ids.index_select(0, kept) for ids in (places, picks.owners, picks.edge_ids)))
+    return edges.at((places < len(known)).nonzero().squeeze(1))
+
+
+def distinct_pairs(row: Tensor, col: Tensor) -> Tensor:
+    """The place of the last edge with each pair of ends, by ``col`` and then by ``row``."""
+    pairs, order = (col.long() << 32 | row).sort(stable=True)
+    return order[pairs.diff(append=pairs[-1:] + 1) != 0]

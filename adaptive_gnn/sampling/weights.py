@@ -30,6 +30,13 @@ class WeightProfile(NamedTuple):
     """The largest over the mean, to a power of two: what rejection needs on a long row."""
 
 
+def without_zeros(values: Tensor) -> Tensor:
+    """Raises weights of 0 to 2⁻⁶⁴ of the least other, so that they are drawn only after those."""
+    zero = values == 0
+    least = values.masked_fill(zero, 1).min() * 2.0**-64
+    return torch.where(zero, least.clamp(min=torch.finfo(values.dtype).tiny), values)
+
+
 class Weights:
     """A validated copy of one weight per edge id, and the tables built from it on first use.
 

@@ -78,7 +78,7 @@ def test_the_weights_estimate_the_mean(device, weighted, iterations):
         assert_follows(pairs, {(True, True): 2 / 5, (False, True): 4 / 15, (False, False): 1 / 3})
 
 
-def test_names_share_numbers_and_a_blend_moves_between_two_keys(device):
+def test_a_blend_moves_between_two_keys(device):
     ids = torch.arange(4000, device=device)
     lists = Adjacency.of(ag.Graph.from_edges(ids, ids * 0), "in")
 
@@ -86,7 +86,6 @@ def test_names_share_numbers_and_a_blend_moves_between_two_keys(device):
         return set(labor.labor_hop(lists, ids[:1], 2000, key, **options).neighbours.tolist())
 
     first, second = kept(Key(1)), kept(Key(2))
-    assert kept(Key(1), names=ids.flip(0)) == {3999 - node for node in first}
     assert kept(Key(1), blend=(Key(2), 0)) == first and kept(Key(1), blend=(Key(2), 1)) == second
     half = kept(Key(1), blend=(Key(2), 0.5))
     # Normal variables at an angle of 45 degrees agree in sign three times out of four.

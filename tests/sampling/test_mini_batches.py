@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning import sampling_policy
 from adaptive_gnn.sampling import groups
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
@@ -90,7 +91,7 @@ def test_an_epoch_depends_on_neither_device_nor_group_size(backend, weighted, mo
     expected = on_cpu_kernels(lambda device: epoch(device, weighted, group_size=1))
     assert epoch(backend, weighted, group_size=3) == expected
     assert epoch(backend, weighted) == expected
-    monkeypatch.setattr(groups, "_GROUP_BYTES", 1)
+    monkeypatch.setattr(sampling_policy, "_GROUP_BYTES", 1)
     assert epoch(backend, weighted, group_size=4) == expected
 
 

@@ -129,7 +129,7 @@ def test_directions_of_a_bipartite_graph_and_compressed_arrays(backend):
     assert edges(Adjacency.of(g, "out"), 1, 4) == [[1, 0], [1, 1], [0, 2]]
     csc = ids(0, 1, 4), ids(4, 4, 0, 2), 5
     assert edges(Adjacency.from_compressed(*csc), 1) == [[4, 0, 2], [0, 0, 0], [1, 2, 3]]
-    assert edges(Adjacency.from_compressed(*csc, ids(2, 0, 1, 3)), 1)[2] == [0, 1, 3]
+    assert edges(Adjacency(*csc[:2], ids(2, 0, 1, 3), 5), 1)[2] == [0, 1, 3]
 
 
 def test_64_bit_lists_give_the_same_sample(cuda_backend):

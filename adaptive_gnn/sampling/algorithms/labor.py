@@ -117,14 +117,13 @@ def labor_hop(
     *,
     weights: Weights | None = None,
     iterations: int = 0,
-    names: Tensor | None = None,
     blend: tuple[Key, float] | None = None,
 ) -> LaborPicks:
     """About ``fanout`` edges for each entry; -1 takes all. An id out of range has no edges.
 
     ``iterations`` rounds tune ``pi`` to reach fewer nodes; a negative number runs to convergence.
-    A source's uniform number depends only on ``key`` and on its id, or on ``names[id]``: calls with
-    one key share them. ``blend`` moves them smoothly, from 0 to 1, to those of a second key.
+    A source's uniform number depends only on ``key`` and on its id: calls with one key share them.
+    ``blend`` moves them smoothly, from 0 to 1, to those of a second key.
     """
     fanout = arguments.fanout(fanout)
     frontier = arguments.vector(frontier, "frontier", adjacency.device)
@@ -144,10 +143,7 @@ def labor_hop(
         shares = values / _sums(values, owners, count)[owners]
 
     chances = _probabilities(edges, shares, degrees, fanout, iterations, weights is None)
-    ids = edges.neighbours
-    if names is not None:
-        ids = arguments.vector(names, "names", adjacency.device, adjacency.num_cols)[ids]
-    edges, kept = _subset(edges, _blended(ids, key, blend) <= chances)
+    edges, kept = _subset(edges, _blended(edges.neighbours, key, blend) <= chances)
     chances = chances[kept]
     return LaborPicks(*edges, chances, shares[kept] / chances)
 

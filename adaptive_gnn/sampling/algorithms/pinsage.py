@@ -46,22 +46,17 @@ def most_visited(
     starts: Tensor,
     k: int,
     key: Key,
-    *,
     num_walks: int,
-    num_traversals: int,
-    stop_prob: float = 0.0,
+    stride: int,
+    stops: Tensor,
 ) -> Visits:
-    """Counts where each traversal of ``metapath`` ends, over ``num_walks`` walks from each start.
+    """Counts where ``num_walks`` walks from each start are after every ``stride`` steps.
 
-    A walk ends after each traversal with ``stop_prob``. A start may be among its own neighbours.
+    ``stops`` has the chance to end before each step. A start may be among its own neighbours.
     """
-    num_walks = checks.size(num_walks, "num_walks")
-    num_traversals, hops = checks.size(num_traversals, "num_traversals"), len(metapath)
-    stops = torch.zeros(num_traversals, hops, dtype=torch.float64, device="cpu")
-    stops[1:, :1] = arguments.real(stop_prob, "stop_prob", 0, 1)
     walkers = starts[:, None].expand(-1, num_walks).flatten()
-    nodes = walk(metapath, walkers, stops.numel(), key, stop_prob=stops.flatten()).nodes
-    return top_visits(nodes[:, hops::hops].reshape(len(starts), num_walks * num_traversals), k)
+    ends = walk(metapath, walkers, len(stops), key, stop_prob=stops).nodes[:, stride::stride]
+    return top_visits(ends.reshape(len(starts), num_walks * ends.shape[1]), k)
 
 
 class VisitedNodes(NamedTuple):
@@ -98,8 +93,8 @@ def sample_visited(
             f"but ends among {last.num_cols}"
         )
     seeds, length = first.checked_ids(seeds, first.num_rows, "seeds"), checks.size(length, "length")
-    key = make_key(seed)
-    visits = most_visited(
-        path, seeds, k, key, num_walks=num_walks, num_traversals=length, stop_prob=stop_prob
-    )
+    key, num_walks = make_key(seed), checks.size(num_walks, "num_walks")
+    stops = torch.zeros(length, len(path), dtype=torch.float64, device="cpu")
+    stops[1:, :1] = arguments.real(stop_prob, "stop_prob", 0, 1)
+    visits = most_visited(path, seeds, k, key, num_walks, len(path), stops.flatten())
     return VisitedNodes(visits.neighbours, seeds[visits.owners], visits.counts, visits.offsets)

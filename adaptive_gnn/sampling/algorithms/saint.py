@@ -15,9 +15,10 @@ from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.epochs import Epochs
+from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.sharing import InTurn
-from adaptive_gnn.sampling.subgraphs import Induced, induced
+from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.variates import integers, variates
 from adaptive_gnn.sampling.walks import walk
 
@@ -88,7 +89,7 @@ class SaintSampler(Epochs[Subgraph]):
     def __len__(self) -> int:
         return self._num_batches
 
-    def _draw(self, key: Key) -> tuple[Tensor, Induced]:
+    def _draw(self, key: Key) -> tuple[Tensor, Edges]:
         lists = self._lists
         if self._kind == "walk":
             roots = integers(self._budget, lists.num_rows, key.derive("roots"), lists.device)

@@ -13,7 +13,7 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import sample_hop
-from adaptive_gnn.sampling.randomness import make_key
+from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn.sampling.weights import Weights
 
@@ -30,15 +30,32 @@ class Subgraphs(NamedTuple):
     edge_ids: Tensor
 
 
-def all_of_short_lists(
-    lists: Adjacency, nodes: Tensor, fanout: int, weights: Weights | None = None
+def _step(
+    lists: Adjacency, keys: Tensor, fanout: int, key: Key, replace: bool, weights: Weights | None
 ) -> Tensor:
-    """A fan-out for each node, with which draws with replacement miss no edge of a short list."""
-    if weights is None:
-        degrees = lists.offsets[nodes + 1] - lists.offsets[nodes]
-    else:
-        degrees = weights.positives[nodes]
-    return torch.where(degrees > fanout, fanout, -1)
+    """The neighbours that these nodes draw. Both are keys, ``place of the root * nodes + node``.
+
+    A node with no more edges than the fan-out gives each of them once, also with ``replace``.
+    """
+    nodes = keys % max(lists.num_rows, 1)
+    counts: int | Tensor = fanout
+    if replace:
+        offsets = lists.offsets
+        degrees = weights.positives[nodes] if weights else offsets[nodes + 1] - offsets[nodes]
+        counts = torch.where(degrees > fanout, fanout, -1)
+    picks = sample_hop(lists, nodes, counts, key, weights=weights, replace=replace)
+    return (keys - nodes)[picks.owners] + picks.neighbours
+
+
+def reach_with_repeats(
+    lists: Adjacency, roots: Tensor, depth: int, fanout: int, key: Key, replace: bool
+) -> Tensor:
+    """The sorted keys of all nodes. As in torch-sparse, one is sampled each time it is reached."""
+    found = [torch.arange(len(roots), device=roots.device) * lists.num_rows + roots]
+    for hop in range(depth):
+        keys = found[-1].unique() if fanout >= lists.max_degree or fanout < 0 else found[-1]
+        found.append(_step(lists, keys, fanout, key._replace(hop=hop), replace, None))
+    return torch.cat(found).unique()
 
 
 def sample_shadow(
@@ -63,10 +80,7 @@ def sample_shadow(
     key, stride = make_key(seed), max(lists.num_rows, 1)
     keys = level = roots.add(torch.arange(len(roots), device=roots.device), alpha=stride)
     for hop, fanout in enumerate(fanouts):
-        nodes, hop_key = level % stride, key._replace(hop=hop)
-        counts = all_of_short_lists(lists, nodes, fanout, prepared) if replace else fanout
-        picks = sample_hop(lists, nodes, counts, hop_key, weights=prepared, replace=replace)
-        level, _ = relabel((level - nodes)[picks.owners] + picks.neighbours)
+        level, _ = relabel(_step(lists, level, fanout, key._replace(hop=hop), replace, prepared))
         keys, _ = relabel(level, keys)
     nodes, batch = keys % stride, keys // stride
     src, dst, edge_ids = induced_by_sets(lists, nodes, batch)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch import fx
 from torch.fx import Node
 
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import choose_method, describe
 from adaptive_gnn.sampling.programs import compute, nodes, select
@@ -16,11 +17,6 @@ from adaptive_gnn.sampling.programs.blocks import Block
 from adaptive_gnn.sampling.programs.frames import IN_PLACE, SORTED, TABLE
 from adaptive_gnn.sampling.programs.nodes import args_of
 from adaptive_gnn.sampling.randomness import Key
-
-_SLOTS_PER_EDGE = 128
-"""Clearing and scanning a table with so many slots for each edge is taken to cost as a sort."""
-_HOST_BYTES, _GPU_BYTES, _MAX_GROUP = 2**25, 2**30, 256
-_BYTES_PER_ITEM, _BYTES_PER_SLOT = 128, 12
 
 
 class Workload(NamedTuple):
@@ -50,7 +46,7 @@ def choose_layouts(graph: fx.Graph, workload: Workload) -> None:
     for node in graph.nodes:
         if node.target is select.extract:
             needs = {_needs(user) for user in node.users}
-            table_pays = lists.num_cols <= _SLOTS_PER_EDGE * entries * degree
+            table_pays = policy.table_beats_sort(lists.num_cols, entries * degree)
             if "edge" not in needs and (table_pays or "src" not in needs):
                 node.update_arg(2, IN_PLACE)
             else:
@@ -89,6 +85,4 @@ def group_size_for(steps: Sequence[Node], lists: Adjacency, blocks: Sequence[Blo
             scratch = max(scratch, lists.num_cols)
         elif nodes.is_attached(step):
             width = max(width, prod(nodes.form_of(step).shape))
-    needed = (items + scratch) * (_BYTES_PER_ITEM + 8 * width) + slots * _BYTES_PER_SLOT
-    budget = _HOST_BYTES if lists.device.type == "cpu" else _GPU_BYTES
-    return max(min(budget // max(needed, 1), _MAX_GROUP), 1)
+    return policy.group_of_program(items + scratch, width, slots, lists.device.type == "cpu")

@@ -15,7 +15,7 @@ from adaptive_gnn.sampling.programs.fusion import fuse
 from adaptive_gnn.sampling.programs.hoisting import hoist
 from adaptive_gnn.sampling.programs.layouts import Workload, choose_layouts
 from adaptive_gnn.sampling.programs.nodes import is_static
-from adaptive_gnn.sampling.programs.pruning import merge_repeats, remove_dead
+from adaptive_gnn.sampling.programs.pruning import merge_repeats
 from adaptive_gnn.sampling.weights import Weights
 
 PASSES = ("dead", "repeats", "hoist", "fuse", "layout")
@@ -25,8 +25,8 @@ Inputs = Mapping[tuple[str, str], Any]
 
 
 def optimise(graph: fx.Graph, workload: Workload, passes: Collection[str]) -> None:
-    steps: list[tuple[str, Callable[[fx.Graph], None]]] = [
-        *(("dead", remove_dead), ("repeats", merge_repeats), ("hoist", hoist)),
+    steps: list[tuple[str, Callable[[fx.Graph], object]]] = [
+        *(("dead", fx.Graph.eliminate_dead_code), ("repeats", merge_repeats), ("hoist", hoist)),
         *(("repeats", merge_repeats), ("fuse", fuse), ("repeats", merge_repeats)),
         ("layout", partial(choose_layouts, workload=workload)),
     ]

@@ -1,14 +1,8 @@
-"""The passes that remove dead and repeated work."""
+"""The pass that removes repeated work."""
 
 from __future__ import annotations
 
 from torch import fx
-
-
-def remove_dead(graph: fx.Graph) -> None:
-    for node in reversed(graph.nodes):
-        if node.op == "call_function" and not node.users:
-            graph.erase_node(node)
 
 
 def merge_repeats(graph: fx.Graph) -> None:

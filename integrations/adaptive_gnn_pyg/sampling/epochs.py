@@ -18,6 +18,7 @@ from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
 from adaptive_gnn.device import availability
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.randomness import Key, make_key
@@ -30,10 +31,6 @@ from adaptive_gnn_pyg.sampling.placement import Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 from cupy_kernels.errors import KernelError
 
-_GROWTH = 4
-"""Groups start with one mini-batch, so that ``next(iter(loader))`` draws no others."""
-_THREADS_FOR_NEGATIVES = 8
-"""Negatives share PyTorch's generator with the model, so their groups must suit any machine."""
 _FIXED_ORDERS = (
     torch_data.SequentialSampler,
     torch_data.RandomSampler,
@@ -180,7 +177,6 @@ class Epoch:
         self._stages = Stages(loader, self._place)
         self._indices = workers.without_workers(loader, collate_fn=_unchanged)
         self._reads_ahead, self._size = may_read_ahead(loader), 1
-        self._threads = _THREADS_FOR_NEGATIVES if getattr(loader, "neg_sampling", None) else None
         self._ready: deque[tuple[Request, Neighbourhood]] = deque()
         self._returned: deque[Any] = deque()
         """The indices of mini-batches that must be drawn again."""
@@ -232,5 +228,7 @@ class Epoch:
         self._ready.extend(zip(requests, samples, strict=True))
         self._key = key._replace(batch=key.batch + len(requests))
         if self._reads_ahead:
-            most = neighborhoods.group_size(requests[0].seeds, self._threads)
-            self._size = min(_GROWTH * self._size, most)
+            has_negatives = getattr(self._stages.loader, "neg_sampling", None)
+            threads = policy.THREADS_FOR_NEGATIVES if has_negatives else None
+            most = neighborhoods.group_size(requests[0].seeds, threads)
+            self._size = policy.next_group(self._size, most)

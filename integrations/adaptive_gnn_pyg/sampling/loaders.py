@@ -10,6 +10,7 @@ import torch
 from torch_geometric.loader import LinkLoader, NodeLoader, PrefetchLoader
 from torch_geometric.sampler import NeighborSampler
 
+from adaptive_gnn.capture import seams
 from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.relational import Seeds
@@ -21,16 +22,13 @@ from adaptive_gnn_pyg.sampling.placement import HOST, Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 
 
-def _base(loader: Any) -> Any:
-    return LinkLoader if isinstance(loader, LinkLoader) else NodeLoader
-
-
 def _customisation(loader: Any, sampler: Any) -> str | None:
     """A user's code that ``Stages`` would pass over, and that expects host tensors."""
     if type(sampler) is not NeighborSampler:
         return f"the sampler is a {type(sampler).__name__}"
+    kind = LinkLoader if isinstance(loader, LinkLoader) else NodeLoader
     for owner, base, names in (
-        (loader, _base(loader), ("collate_fn", "filter_fn")),
+        (loader, kind, ("collate_fn", "filter_fn")),
         (sampler, NeighborSampler, ("sample_from_nodes", "sample_from_edges", "_sample")),
     ):
         for name in names:
@@ -47,8 +45,8 @@ def _place(loader: Any, sampler: Any) -> Place:
     return place
 
 
-def _warm_up(sampler: Any) -> None:
-    """Loads the kernels and builds the tables here, or each worker would in each epoch."""
+def _warm_up(loader: Any) -> None:
+    sampler = getattr(loader, sampler_name(loader))
     if not hasattr(sampler, "perm"):  # it only holds other samplers
         return
     neighborhoods = Neighborhoods(sampler, HOST)
@@ -63,23 +61,20 @@ def _warm_up(sampler: Any) -> None:
 
 
 def get_iterator(original: Callable[..., Any], self: Any) -> Any:
-    stock, sampler = original, getattr(self, sampler_name(self), None)
+    sampler = getattr(self, sampler_name(self), None)
     if not isinstance(sampler, NeighborSampler):
-        return stock(self)
+        return original(self)
     place = _place(self, sampler)
     if is_left_to_pyg_lib(sampler, place):
-        note = partial(placement.note_left, "NeighborSampler", "pyg-lib")
-        return workers.noting(stock(self), note)
+        refusal = placement.left_to("pyg-lib", "NeighborSampler")
+        return workers.noting(original(self), partial(seams.count, refusal, "NeighborSampler"))
     Prepared.of(sampler).review(sampler)
     if not place.on_host:
         return Epoch(self, place)
-    if self.num_workers:
-        _warm_up(sampler)
-        return workers.noting(stock(self), partial(placement.count, OPERATOR, HOST))
-    is_plain = not self.pin_memory and may_read_ahead(self) and not _customisation(self, sampler)
-    if is_plain and Neighborhoods(sampler, HOST).gains_by_groups:
+    is_plain = not (self.num_workers or self.pin_memory or _customisation(self, sampler))
+    if is_plain and may_read_ahead(self) and Neighborhoods(sampler, HOST).gains_by_groups:
         return Epoch(self, place)
-    return stock(self)
+    return workers.on_host(original, self, OPERATOR, _warm_up)
 
 
 def call(original: Callable[..., Any], self: Any, index: Any) -> Any:
@@ -97,7 +92,8 @@ def transfer(original: Callable[..., Any], self: Any, batch: Any) -> Any:
     return original(self, batch)
 
 
-_TRANSFER = Seam(PrefetchLoader, "non_blocking_transfer", transfer)
-_ITERATORS = {cls: Seam(cls, "_get_iterator", get_iterator) for cls in (NodeLoader, LinkLoader)}
-_CALLS = {cls: Seam(cls, "__call__", call) for cls in (NodeLoader, LinkLoader)}
-SEAMS = (*_ITERATORS.values(), *_CALLS.values(), _TRANSFER)
+SEAMS = (
+    *(Seam(cls, "_get_iterator", get_iterator) for cls in (NodeLoader, LinkLoader)),
+    *(Seam(cls, "__call__", call) for cls in (NodeLoader, LinkLoader)),
+    Seam(PrefetchLoader, "non_blocking_transfer", transfer),
+)

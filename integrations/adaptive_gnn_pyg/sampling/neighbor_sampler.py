@@ -16,6 +16,7 @@ from torch_geometric.sampler import NeighborSampler, utils
 
 from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.sampling.randomness import make_key
+from adaptive_gnn.sampling.subgraphs import distinct_pairs
 from adaptive_gnn_pyg.rebinding import lent
 from adaptive_gnn_pyg.sampling import pinned, placement
 from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
@@ -110,8 +111,7 @@ def sample(
     original: Callable[..., Any], self: Any, seed: Any, seed_time: Any = None, **kwargs: Any
 ) -> Any:
     if is_left_to_pyg_lib(self, Place(HOST)):
-        placement.note_left("NeighborSampler", "pyg-lib")
-        return original(self, seed, seed_time, **kwargs)
+        raise placement.left_to("pyg-lib", "NeighborSampler")
     key = make_key()
     while True:
         neighborhoods = Neighborhoods(self, HOST)
@@ -132,12 +132,13 @@ def to_bidirectional(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Stock code merges repeats with a ``scatter`` that the patch would report as a fallback."""
     row, col = torch.cat([row, rev_col]), torch.cat([col, rev_row])
-    pairs, order = (col.long() << 32 | row).sort(stable=True)
-    kept = order[pairs.diff(append=pairs[-1:] + 1) != 0]
+    kept = distinct_pairs(row, col)
     ids = None if edge_id is None else torch.cat([edge_id, rev_edge_id])[kept]
     return row[kept], col[kept], ids
 
 
-_INIT = Seam(NeighborSampler, "__init__", initialise)
-_SAMPLE = Seam(NeighborSampler, "_sample", sample)
-SEAMS = (_INIT, _SAMPLE, Seam(utils, "to_bidirectional", to_bidirectional))
+SEAMS = (
+    Seam(NeighborSampler, "__init__", initialise),
+    Seam(NeighborSampler, "_sample", sample),
+    Seam(utils, "to_bidirectional", to_bidirectional),
+)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.groups import GroupSampler
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.relational import Neighbourhood, RelationalSampler, Seeds
@@ -20,10 +21,6 @@ from adaptive_gnn_pyg.sampling.topology import by_type
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_seeds
 
 OPERATOR = "sample neighbors"
-
-_GROUP_ITEMS = 2**22
-"""Nodes and edges in a group whose size no bound limits."""
-_MAX_GROUP = 256
 
 
 def _fanouts(sampler: Any) -> dict[Any, Sequence[int]]:
@@ -87,13 +84,14 @@ class Neighborhoods:
 
     @property
     def gains_by_groups(self) -> bool:
-        return self._plain is not None or self.topology.device.type != "cpu"
+        """On the host, where only the plain sampler shares a group among threads."""
+        return self._plain is not None
 
     def group_size(self, seeds: Seeds, threads: int | None) -> int:
         """For mini-batches like this one and those drawn so far."""
         if self._plain is not None:
             return self._plain.group_size(len(seeds.nodes[None]), threads)
-        return max(min(_GROUP_ITEMS // self._largest, _MAX_GROUP), 1)
+        return policy.group_by_largest(self._largest)
 
     def draw(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
         if self._plain is None:

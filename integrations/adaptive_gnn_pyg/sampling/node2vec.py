@@ -1,9 +1,9 @@
 """``nn.Node2Vec``. A model made under the patch keeps our walks afterwards."""
 
 # TorchScript cannot read the postponed annotations of an ignored function.
+import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from torch_geometric import EdgeIndex, typing
 from torch_geometric.nn import Node2Vec
 
+from adaptive_gnn.capture import seams
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.derived import Derived
@@ -60,37 +61,27 @@ def random_walk(
     return _serve(rowptr, col, seed, length, p, q)
 
 
-def initialise(
-    original: Callable[..., Any],
-    self: Any,
-    edge_index: Any,
-    embedding_dim: int,
-    walk_length: int,
-    context_size: int,
-    walks_per_node: int = 1,
-    p: float = 1.0,
-    q: float = 1.0,
-    num_negative_samples: int = 1,
-    num_nodes: int | None = None,
-    sparse: bool = False,
-) -> None:
-    if num_nodes is None and isinstance(edge_index, EdgeIndex):
-        num_nodes = max(edge_index.get_sparse_size())
+def initialise(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(original).bind(self, *args, **kwargs)
+    call.apply_defaults()
+    options = call.arguments
+    edges, size = options["edge_index"], options["num_nodes"]
+    if size is None and isinstance(edges, EdgeIndex):
+        size = max(edges.get_sparse_size())
     # PyG sorts by `source * num_nodes + target` in the type of the ids, where int32 overflows.
-    edge_index = checked_edges(edge_index, (num_nodes, num_nodes)).long()
-    home = edge_index.device
-    p, q = arguments.node2vec(p, q)
-    first = edge_index, embedding_dim, walk_length, context_size, walks_per_node
-    build = partial(original, self, *first, 1.0, 1.0, num_negative_samples, num_nodes, sparse)
-    if placement.leaves_to(typing.WITH_PYG_LIB and p == q == 1, placement.place_for(home)):
-        placement.note_left("Node2Vec", "pyg-lib")
-        return build()
+    edges = checked_edges(edges, (size, size)).long()
+    p, q = arguments.node2vec(options["p"], options["q"])
+    options.update(edge_index=edges, num_nodes=size, p=1.0, q=1.0)
+    if placement.leaves_to(typing.WITH_PYG_LIB and p == q == 1, placement.place_for(edges.device)):
+        # Not raised, since stock code must get the widened ids too.
+        seams.count(placement.left_to("pyg-lib", "Node2Vec"), "Node2Vec")
+        return original(*call.args, **call.kwargs)
     with (
         lent(sys.modules[Node2Vec.__module__], WITH_PYG_LIB=True),
         lent(torch.ops.pyg, random_walk=random_walk),
     ):
-        build()
-    self.p, self.q, _homes[self] = p, q, home
+        original(*call.args, **call.kwargs)
+    self.p, self.q, _homes[self] = p, q, edges.device
 
 
 class WalkLoader(DataLoader):
@@ -110,10 +101,12 @@ class WalkLoader(DataLoader):
                 return sample(placement.moved(torch.tensor(batch, device=HOST), place.device))
 
             return workers.without_workers(self, collate_fn=on_gpu)
-        if self.num_workers and model.num_nodes:  # or each worker would prepare, in each epoch
-            first = torch.zeros(1, dtype=torch.int64, device=HOST)
+
+        def warm_up(_: Any) -> None:
+            first = torch.zeros(min(model.num_nodes, 1), dtype=torch.int64, device=HOST)
             _walk(lists, first, 1, model.p, model.q, Key(0))
-        return workers.noting(super()._get_iterator(), partial(placement.count, OPERATOR, HOST))
+
+        return workers.on_host(DataLoader._get_iterator, self, OPERATOR, warm_up)
 
 
 def loader(original: Callable[..., Any], self: Any, **kwargs: Any) -> DataLoader:
@@ -123,6 +116,4 @@ def loader(original: Callable[..., Any], self: Any, **kwargs: Any) -> DataLoader
     return WalkLoader(nodes, collate_fn=self.sample, **kwargs)
 
 
-_INIT = scriptable(Node2Vec, "__init__", initialise)
-_LOADER = scriptable(Node2Vec, "loader", loader)
-SEAMS = (_INIT, _LOADER)
+SEAMS = (scriptable(Node2Vec, "__init__", initialise), scriptable(Node2Vec, "loader", loader))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import patching, reporting
+from adaptive_gnn.capture.seams import Bypassed
 from adaptive_gnn.device import availability
 
 HOST = torch.device("cpu")
@@ -51,8 +52,8 @@ def leaves_to(installed: bool, place: Place) -> bool:
     return installed and place.on_host and not reporting.strict
 
 
-def note_left(where: str, package: str) -> None:
-    reporting.fallback_calls[where, f"{package} is installed, and samples on the host"] += 1
+def left_to(package: str, where: str) -> Bypassed:
+    return Bypassed(f"{package} is installed, and samples on the host", where)
 
 
 def count(operator: str, device: torch.device) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,9 +17,10 @@ from torch_geometric.loader import (
 )
 
 from adaptive_gnn import checks
-from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.algorithms.saint_rules import pyg_norms
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
@@ -32,20 +32,21 @@ from adaptive_gnn_pyg.sampling.sorted_edges import OPERATOR, SortedEdges
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_edges
 
 
-def _is_ours(sampler: Any) -> bool:
-    return isinstance(sampler.adj, SortedEdges)
+def _adj(sampler: Any) -> SortedEdges:
+    """Ours. A sampler that stock code has made stays with it."""
+    if not isinstance(sampler.adj, SortedEdges):
+        raise Declined
+    return sampler.adj
 
 
 def initialise(
     original: Callable[..., Any], self: Any, data: Any, batch_size: int, *args: Any, **kwargs: Any
 ) -> None:
-    stock = partial(original, self)
     if data.edge_index is None:
-        return stock(data, batch_size, *args, **kwargs)  # which refuses it
+        raise Declined  # PyG refuses it
     place, size = placement.place_for(data.edge_index.device), data.num_nodes
     if placement.leaves_to(typing.WITH_TORCH_SPARSE and data.edge_index.is_cpu, place):
-        placement.note_left("GraphSAINTSampler", "torch-sparse")
-        return stock(data, batch_size, *args, **kwargs)
+        raise placement.left_to("torch-sparse", "GraphSAINTSampler")
     place.note_obstacle("GraphSAINTSampler")
     arguments.positive(batch_size, "batch_size")
     checks.size(getattr(self, "walk_length", 0), "walk_length")
@@ -56,7 +57,7 @@ def initialise(
     on_host.edge_index = edges.cpu()
     self._features, self._carrier = Features(place), workers.PatchCarrier()
     with lent(graph_saint, SparseTensor=lambda **_: adj):
-        stock(on_host, batch_size, *args, **kwargs)
+        original(self, on_host, batch_size, *args, **kwargs)
     self.data = data
     if self.sample_coverage > 0:
         if (len(self.node_norm), len(self.edge_norm)) != (self.N, self.E):
@@ -67,17 +68,14 @@ def initialise(
 
 def sample_edge_ends(original: Callable[..., Any], self: Any, batch_size: int) -> Tensor:
     """Stock code draws a random number for every edge, for each of the draws."""
-    if not _is_ours(self):
-        return original(self, batch_size)
-    (totals, total), (row, col, _) = self.adj.tickets, self.adj.coo()
+    (totals, total), (row, col, _) = _adj(self).tickets, self.adj.coo()
     draws = placement.moved(torch.randint(total, (batch_size, 1), device=HOST), row.device)
     chosen = torch.searchsorted(totals, draws, right=True)
     return torch.cat([col[chosen], row[chosen]], dim=1)
 
 
 def collate(original: Callable[..., Any], self: Any, data_list: Any) -> Any:
-    if not _is_ours(self):
-        return original(self, data_list)
+    _adj(self)
     ((nodes, adj),) = data_list
     row, col, edges = adj.coo()
     batch = type(self.data)()
@@ -92,10 +90,8 @@ def collate(original: Callable[..., Any], self: Any, data_list: Any) -> Any:
 
 def compute_norm(original: Callable[..., Any], self: Any) -> tuple[Tensor, Tensor]:
     """PyG's estimate, from whole epochs that together cover each node ``sample_coverage`` times."""
-    if not _is_ours(self):
-        return original(self)
+    row, _, edge_ids = _adj(self).coo()
     steps, goal = arguments.positive(self.num_steps, "num_steps"), self.N * self.sample_coverage
-    row, _, edge_ids = self.adj.coo()
     node_hits, edge_hits = row.new_zeros(self.N), row.new_zeros(self.E)
     subgraphs = covered = 0
     title = "Compute GraphSAINT normalization"
@@ -107,13 +103,11 @@ def compute_norm(original: Callable[..., Any], self: Any) -> tuple[Tensor, Tenso
             subgraphs, covered = subgraphs + 1, covered + len(nodes)
             progress.update(len(nodes))
     source_hits = torch.empty_like(row).scatter_(0, edge_ids, node_hits[row])
-    edge_norm = (source_hits.float() / edge_hits).clamp(max=1e4).nan_to_num(nan=0.1)
-    node_norm = subgraphs / node_hits.float().clamp(min=0.1) / self.N
+    node_norm, edge_norm = pyg_norms(node_hits, edge_hits, source_hits, subgraphs)
     return node_norm.cpu(), edge_norm.cpu()
 
 
 def _warm_up(sampler: Any) -> None:
-    """Loads the kernels and builds the tables here, or each worker would in each epoch."""
     first = sampler.adj.storage.row()[:1]
     induced(sampler.adj.lists, first)
     if isinstance(sampler, GraphSAINTEdgeSampler):
@@ -123,18 +117,15 @@ def _warm_up(sampler: Any) -> None:
 
 
 def get_iterator(original: Callable[..., Any], self: Any) -> Any:
-    if not _is_ours(self):
-        return original(self)
-    if not self._features.place.on_host:
+    if not _adj(self).row().is_cpu:
         return workers.without_workers(self)
-    if self.num_workers:
-        _warm_up(self)
-    return workers.noting(original(self), partial(placement.count, OPERATOR, HOST))
+    return workers.on_host(original, self, OPERATOR, _warm_up)
 
 
-_INIT = Seam(GraphSAINTSampler, "__init__", initialise)
-_COLLATE = Seam(GraphSAINTSampler, "_collate", collate)
-_NORM = Seam(GraphSAINTSampler, "_compute_norm", compute_norm)
-_ITERATOR = Seam(GraphSAINTSampler, "_get_iterator", get_iterator)
-_EDGE_ENDS = Seam(GraphSAINTEdgeSampler, "_sample_nodes", sample_edge_ends)
-SEAMS = (_INIT, _COLLATE, _NORM, _ITERATOR, _EDGE_ENDS)
+SEAMS = (
+    Seam(GraphSAINTSampler, "__init__", initialise),
+    Seam(GraphSAINTSampler, "_collate", collate),
+    Seam(GraphSAINTSampler, "_compute_norm", compute_norm),
+    Seam(GraphSAINTSampler, "_get_iterator", get_iterator),
+    Seam(GraphSAINTEdgeSampler, "_sample_nodes", sample_edge_ends),
+)

@@ -14,19 +14,18 @@ from torch_geometric import typing
 from torch_geometric.data import Batch
 from torch_geometric.loader import ShaDowKHopSampler
 
-from adaptive_gnn import checks, reporting
-from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn import checks
+from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.algorithms.shadow import all_of_short_lists
-from adaptive_gnn.sampling.one_hop import sample_hop
-from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.algorithms.shadow import reach_with_repeats
+from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
-from adaptive_gnn_pyg.sampling.placement import HOST, Place
+from adaptive_gnn_pyg.sampling.placement import Place
 from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
 
 OPERATOR = "ShaDow subgraphs"
@@ -40,23 +39,6 @@ class _Egos:
         self.lists = Adjacency.of(Graph.from_edges(src, dst, num_nodes), "in")
         self.features, self.carrier = Features(place), workers.PatchCarrier()
 
-    def reach(self, roots: Tensor, depth: int, fanout: int, replace: bool, key: Key) -> Tensor:
-        """Sorted keys, ``place of the root * num_nodes + node``.
-
-        As in torch-sparse, a node is sampled each time that it is reached, and one with no more
-        edges than the fan-out gives each of them once.
-        """
-        lists, size = self.lists, self.lists.num_rows
-        admit_stream(lists.device)
-        found = [torch.arange(len(roots), device=roots.device) * size + roots]
-        for hop in range(depth):
-            keys = found[-1].unique() if fanout >= lists.max_degree or fanout < 0 else found[-1]
-            nodes = keys % size
-            counts = all_of_short_lists(lists, nodes, fanout) if replace else fanout
-            picks = sample_hop(lists, nodes, counts, key._replace(hop=hop), replace=replace)
-            found.append((keys - nodes)[picks.owners] + picks.neighbours)
-        return torch.cat(found).unique()
-
 
 def initialise(
     original: Callable[..., Any],
@@ -68,14 +50,11 @@ def initialise(
     replace: bool = False,
     **kwargs: Any,
 ) -> None:
-    stock = partial(original, self, data, depth, num_neighbors, node_idx, replace, **kwargs)
     if data.edge_index is None:
-        reporting.fall_back("ShaDowKHopSampler", "the data has no edge_index")
-        return stock()
+        raise Declined("the data has no edge_index", "ShaDowKHopSampler")
     place, size = placement.place_for(data.edge_index.device), data.num_nodes
     if placement.leaves_to(typing.WITH_TORCH_SPARSE, place):
-        placement.note_left("ShaDowKHopSampler", "torch-sparse")
-        return stock()
+        raise placement.left_to("torch-sparse", "ShaDowKHopSampler")
     place.note_obstacle("ShaDowKHopSampler")
     self.depth = checks.size(depth, "depth")
     self.num_neighbors = arguments.fanout(num_neighbors, "num_neighbors")
@@ -86,23 +65,20 @@ def initialise(
     self.node_idx = checked_seeds(roots, size, "node_idx")
     # Bound to our function where possible, so that the sampler outlives the patch.
     is_stock = type(self).__collate__ is _COLLATE.replacement
-    function = partial(collate_anyway, self) if is_stock else self.__collate__
+    function = partial(collate, None, self) if is_stock else self.__collate__
     indices: Any = self.node_idx.tolist()
     DataLoader.__init__(self, indices, collate_fn=function, **kwargs)
 
 
-def collate_anyway(self: Any, n_id: Any) -> Any:
-    """For a sampler that outlives the patch."""
-    return collate(_COLLATE.original, self, n_id)
-
-
-def collate(original: Callable[..., Any], self: Any, n_id: Any) -> Any:
+def collate(original: Any, self: Any, n_id: Any) -> Any:
     if not hasattr(self, "_egos"):
-        return original(self, n_id)
+        raise Declined
     egos = self._egos
     lists, size, device = egos.lists, egos.lists.num_rows, egos.lists.device
     roots = placement.moved(checked_seeds(torch.as_tensor(n_id), size, "node_idx"), device)
-    keys = egos.reach(roots, self.depth, self.num_neighbors, bool(self.replace), make_key())
+    admit_stream(device)
+    hops = self.depth, self.num_neighbors
+    keys = reach_with_repeats(lists, roots, *hops, make_key(), bool(self.replace))
     nodes, sets = keys % size, keys // size
     edges = induced_by_sets(lists, nodes, sets)
     sources, order = edges.neighbours.sort(stable=True)
@@ -121,19 +97,23 @@ def collate(original: Callable[..., Any], self: Any, n_id: Any) -> Any:
     return egos.features.deliver(batch)
 
 
+def _warm_up(sampler: Any) -> None:
+    lists = sampler._egos.lists
+    busiest = lists.offsets.diff().argmax()[None] if lists.num_rows else sampler.node_idx.cpu()
+    induced_by_sets(lists, busiest, busiest)
+
+
 def get_iterator(original: Callable[..., Any], self: Any) -> Any:
     if not hasattr(self, "_egos"):
-        return original(self)
-    lists = self._egos.lists
-    if lists.device.type != "cpu":
+        raise Declined
+    if self._egos.lists.device.type != "cpu":
         return workers.without_workers(self)
-    if self.num_workers:  # loads the kernels here, or each worker would in each epoch
-        busiest = lists.offsets.diff().argmax()[None] if lists.num_rows else self.node_idx.cpu()
-        induced_by_sets(lists, busiest, busiest)
-    return workers.noting(original(self), partial(placement.count, OPERATOR, HOST))
+    return workers.on_host(original, self, OPERATOR, _warm_up)
 
 
-_INIT = Seam(ShaDowKHopSampler, "__init__", initialise)
 _COLLATE = Seam(ShaDowKHopSampler, "__collate__", collate)
-_ITERATOR = Seam(ShaDowKHopSampler, "_get_iterator", get_iterator)
-SEAMS = (_INIT, _COLLATE, _ITERATOR)
+SEAMS = (
+    Seam(ShaDowKHopSampler, "__init__", initialise),
+    _COLLATE,
+    Seam(ShaDowKHopSampler, "_get_iterator", get_iterator),
+)

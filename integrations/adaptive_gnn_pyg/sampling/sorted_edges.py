@@ -10,6 +10,7 @@ from torch import Tensor
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.algorithms.saint_rules import pyg_edge_tickets
 from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced
@@ -27,8 +28,10 @@ class SortedEdges:
         self._row, self._col, self._value, self._size = row, col, value, size
 
     @property
-    def storage(self) -> _Storage:
-        return _Storage(*self.coo(), self._size)
+    def storage(self) -> SortedEdges:
+        """torch-sparse has ``row`` and the methods after it on an object of this name."""
+        admit_stream(self._row.device)
+        return self
 
     @classmethod
     def of(cls, edges: Tensor, size: int) -> SortedEdges:
@@ -46,10 +49,10 @@ class SortedEdges:
 
     @cached_property
     def tickets(self) -> tuple[Tensor, int]:
-        """Running totals of PyG's edge weights, the source's in- plus the target's out-degree."""
+        """Running totals of the weights by which PyG draws edges, and the last of them."""
         with building(self._row):
-            weights = self.storage.colcount()[self._row] + self.storage.rowcount()[self._col]
-            totals = publish((weights if weights.any() else weights + 1).cumsum(0))
+            degrees = self.storage.rowcount(), self.colcount()
+            totals = publish(pyg_edge_tickets(self._row, self._col, *degrees))
         return totals, int(totals[-1])
 
     def coo(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,11 +80,6 @@ class SortedEdges:
         col, row, positions = induced(self.lists, self._nodes(node_idx))
         placement.count(OPERATOR, row.device)
         return SortedEdges(row, col, self._value[positions], len(node_idx)), positions
-
-
-class _Storage:
-    def __init__(self, row: Tensor, col: Tensor, value: Tensor, size: int) -> None:
-        self._row, self._col, self._value, self._size = row, col, value, size
 
     def row(self) -> Tensor:
         return self._row

@@ -12,7 +12,7 @@ from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.relational import Relation
 from adaptive_gnn.sampling.temporal import Timeline
-from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.sampling.weights import Weights, without_zeros
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.sampling.validation import BadArgument, check_ids
 
@@ -41,13 +41,9 @@ def _weights(lists: Adjacency, given: Tensor, replace: bool) -> Weights:
     values = given.detach().to(lists.device)
     values = values if values.is_floating_point() else values.double()
     weights = Weights(lists, values, uses=lists.num_rows, name="weight_attr")
-    zero = weights.values == 0
-    if replace or not zero.any():
+    if replace or not (weights.values == 0).any():
         return weights
-    values = weights.values.double()
-    least = values.masked_fill(zero, 1.0).min() * 2.0**-64
-    values = torch.where(zero, least.clamp(min=torch.finfo(torch.float64).tiny), values)
-    return Weights(lists, values, uses=lists.num_rows)
+    return Weights(lists, without_zeros(weights.values.double()), uses=lists.num_rows)
 
 
 class Topology:

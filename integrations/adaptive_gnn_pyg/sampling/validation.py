@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import OutOfBounds
+from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn_pyg.indices import unwrap
 
 
@@ -16,18 +16,13 @@ class BadArgument(ValueError, RuntimeError):
 
 
 def check_ids(ids: Tensor, size: int | None, name: str) -> None:
-    """A size of None is not known. Waits once, if the ids are on a GPU."""
+    """Raises unless they lie in ``[0, size)``, with one wait on a GPU. None is any size."""
     if not ids.numel():
         return
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{name} must hold integer ids, got {ids.dtype}")
     lowest, highest = torch.stack(unwrap(ids).aminmax()).tolist()
-    if lowest < 0 or (size is not None and highest >= size):
-        bad = lowest if lowest < 0 else highest
-        allowed = "not be negative" if size is None else f"lie in [0, {size})"
-        stock = f"index {bad} is out of bounds for dimension 0 with size "
-        stock += str(max(highest + 1, 0) if size is None else size)
-        raise OutOfBounds(f"{name} holds the id {bad}; ids must {allowed}: {stock}")
+    check_range(lowest, highest, max(highest + 1, 0) if size is None else size, name)
 
 
 def checked_seeds(seeds: Tensor, size: int, name: str) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from adaptive_gnn import patching
+from adaptive_gnn_pyg.sampling import placement
 
 
 def is_spawning() -> bool:
@@ -48,6 +50,16 @@ def noting(iterator: Any, note: Callable[[], None]) -> Any:
         inner.__class__ = _NotingIterator
         vars(inner)["note"] = note
     return iterator
+
+
+def on_host(stock: Callable[[Any], Any], loader: Any, operator: str, warm_up: Any) -> Any:
+    """PyTorch's iterator, with its mini-batches counted under ``operator``.
+
+    ``warm_up(loader)`` loads the kernels and builds the tables, or each worker would in each epoch.
+    """
+    if loader.num_workers:
+        warm_up(loader)
+    return noting(stock(loader), partial(placement.count, operator, placement.HOST))
 
 
 def without_workers(loader: Any, **changes: Any) -> Any:

@@ -44,7 +44,7 @@ def test_bad_seeds(site, bad):
         lambda: loader.ShaDowKHopSampler(data, 1, 1, ids),
         lambda: nn.Node2Vec(data.edge_index, 2, 2, 2, num_nodes=60).sample(ids),
     ):
-        with pytest.raises(IndexError, match=f"the id {bad};.*index {bad} is out of bounds"):
+        with pytest.raises(IndexError, match=f"the id {bad},.*index {bad} is out of bounds"):
             run()
 
 
@@ -58,7 +58,7 @@ def test_bad_edges(site, side, bad):
         lambda: loader.ShaDowKHopSampler(data, 1, 1),
         lambda: nn.Node2Vec(data.edge_index, 2, 2, 2, num_nodes=60),
     ):
-        with pytest.raises(IndexError, match=f"edge_index holds the id {bad};"):
+        with pytest.raises(IndexError, match=f"edge_index holds the id {bad},"):
             run()
 
 

@@ -9,6 +9,7 @@ from torch_geometric.nn import Node2Vec
 from torch_geometric.sampler import NeighborSampler, NodeSamplerInput
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning import sampling_policy
 from adaptive_gnn.sampling import derived
 from adaptive_gnn_pyg.sampling import prepared
 from tests.support.loader_graphs import NEIGHBORS, PINNED_TOO, homogeneous, star
@@ -25,7 +26,7 @@ ZEROS = torch.zeros(8, dtype=torch.int64)
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(derived, "_FEW", 0)
+        monkeypatch.setattr(sampling_policy, "_QUICKLY_READ", 0)
     return request.param
 
 

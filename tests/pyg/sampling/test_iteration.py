@@ -12,7 +12,7 @@ from torch_geometric.sampler import NeighborSampler
 import adaptive_gnn as ag
 from adaptive_gnn import patching
 from adaptive_gnn.device import availability
-from adaptive_gnn_pyg.sampling import neighbor_sampler
+from adaptive_gnn_pyg.rebinding import lent
 from adaptive_gnn_pyg.sampling.neighborhoods import Neighborhoods
 from cupy_kernels.errors import KernelError
 from tests.support.loader_graphs import (
@@ -187,11 +187,18 @@ def test_features_that_cannot_be_pinned_are_gathered_on_the_host(gpu_site):
 
 
 def test_pyg_lib_keeps_the_host_unless_strict():
+    def theirs(*arguments):
+        raise LookupError("theirs")
+
     with ag.patch(), pytest.MonkeyPatch.context() as monkeypatch:
         sampler = NeighborSampler(homogeneous(), [2])
         induced = NeighborSampler(homogeneous(), [2], "induced")
         monkeypatch.setattr(typing, "WITH_PYG_LIB", True)
-        assert neighbor_sampler.sample(lambda *_: "theirs", sampler, torch.tensor([3])) == "theirs"
+        with (
+            lent(torch.ops.pyg, neighbor_sample=theirs),
+            pytest.raises(LookupError, match="theirs"),
+        ):
+            sampler._sample(torch.tensor([3]))
         assert induced._sample(torch.tensor([3])).node[0] == 3
         with ag.patch(strict=True):
             assert sampler._sample(torch.tensor([3])).node[0] == 3
