@@ -34,6 +34,7 @@ def gpu(request):
 @pytest.fixture(params=["all weights", "an excerpt"])
 def either_reading(request, monkeypatch):
     """The two ways in which a neighbour sampler reads weights; the graph's size picks one."""
-    from adaptive_gnn_dgl.sampling import hops
+    from adaptive_gnn.planning import sampling_policy
 
-    monkeypatch.setattr(hops, "repays_all_weights", lambda *_: request.param == "all weights")
+    reads_all = request.param == "all weights"
+    monkeypatch.setattr(sampling_policy, "all_weights_pay", lambda *_: reads_all)

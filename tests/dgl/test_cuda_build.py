@@ -16,9 +16,8 @@ from tests.support.patched_dgl import dgl, graph, hetero
 from tests.support.sampled_dgl import assert_blocks, assert_part_of, edges_of, ids
 
 from adaptive_gnn_dgl.build import HAS_CUDA  # isort: skip
-from adaptive_gnn.planning.policy import COPIED_IDS
-
-from adaptive_gnn_dgl.sampling import cuda_build  # isort: skip
+from adaptive_gnn.planning.policy import COPIED_IDS  # isort: skip
+from adaptive_gnn_dgl.sampling import routing  # isort: skip
 
 S, L = dgl.sampling, dgl.dataloading
 
@@ -27,7 +26,7 @@ S, L = dgl.sampling, dgl.dataloading
 def cuda(gpu, monkeypatch):
     if torch.cuda.is_available() and not HAS_CUDA:
         pytest.skip("needs DGL's CUDA build")
-    monkeypatch.setattr(cuda_build, "HAS_CUDA", True)
+    monkeypatch.setattr(routing, "HAS_CUDA", True)
     return gpu
 
 
@@ -119,7 +118,7 @@ def test_a_small_call_gives_what_stock_dgl_draws(cuda, one_thread, make, idtype,
     expected = draw(cuda if HAS_CUDA else "cpu")
     with ag.patch():
         assert draw(cuda) == expected
-    assert not ag.report().accelerated and set(reasons().split(" | ")) == {cuda_build.FASTER}
+    assert not ag.report().accelerated and set(reasons().split(" | ")) == {routing.CUDA_FASTER}
 
 
 @pytest.mark.parametrize("call", LEFT)
@@ -143,7 +142,7 @@ SERVED = {
     "half precision": lambda g: weighed(g, torch.Tensor.half),
     "huge weights": lambda g: weighed(g, lambda p: p * 1e9),
     "a huge fan-out": lambda g: g.sample_neighbors([3], sys.maxsize),
-    "many seeds": lambda g: g.sample_neighbors(ids(g, 3).repeat(cuda_build._SEEDS), 1),
+    "many seeds": lambda g: g.sample_neighbors(ids(g, 3).repeat(2**20), 1),
     "no seeds": lambda g: g.sample_neighbors(ids(g), 2),
     "no lists": lambda g: g.formats("coo").sample_neighbors([3], 2),
     "exclusions": lambda g: g.sample_neighbors([3], 2, exclude_edges=ids(g, 0)),
@@ -178,7 +177,7 @@ def test_saint_draws_its_nodes_as_stock_dgl_does(cuda):
     expected = draw(cuda if HAS_CUDA else "cpu")
     with ag.patch():
         assert draw(cuda) == expected
-    assert reasons() == cuda_build.FASTER
+    assert reasons() == routing.CUDA_FASTER
 
 
 def test_strict_mode_leaves_nothing(cuda):
@@ -288,4 +287,4 @@ def test_a_loader_copes_with_types_and_seeds_that_have_no_edges(cuda, kind):
                 assert edges_of(parts) == edges_of(g.subgraph(parts.ndata[dgl.NID]))
             else:
                 assert_blocks(g, seeds, parts, [-1, 9] if kind is L.NeighborSampler else None)
-    assert cuda_build.FASTER in reasons()
+    assert routing.CUDA_FASTER in reasons()

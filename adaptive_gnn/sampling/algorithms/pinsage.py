@@ -47,15 +47,16 @@ def most_visited(
     k: int,
     key: Key,
     num_walks: int,
+    length: int,
     stride: int,
-    stops: Tensor,
+    stops: float | Tensor,
 ) -> Visits:
     """Counts where ``num_walks`` walks from each start are after every ``stride`` steps.
 
     ``stops`` has the chance to end before each step. A start may be among its own neighbours.
     """
-    walkers = starts[:, None].expand(-1, num_walks).flatten()
-    ends = walk(metapath, walkers, len(stops), key, stop_prob=stops).nodes[:, stride::stride]
+    walkers = starts.repeat_interleave(num_walks)
+    ends = walk(metapath, walkers, length, key, stop_prob=stops).nodes[:, stride::stride]
     return top_visits(ends.reshape(len(starts), num_walks * ends.shape[1]), k)
 
 
@@ -96,5 +97,5 @@ def sample_visited(
     key, num_walks = make_key(seed), checks.size(num_walks, "num_walks")
     stops = torch.zeros(length, len(path), dtype=torch.float64, device="cpu")
     stops[1:, :1] = arguments.real(stop_prob, "stop_prob", 0, 1)
-    visits = most_visited(path, seeds, k, key, num_walks, len(path), stops.flatten())
+    visits = most_visited(path, seeds, k, key, num_walks, stops.numel(), len(path), stops.flatten())
     return VisitedNodes(visits.neighbours, seeds[visits.owners], visits.counts, visits.offsets)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from torch import Tensor
 
 from adaptive_gnn.planning.policy import COPIED_IDS
 from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.derived import is_quickly_read
+from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.sampling.layout import layout_of
 
@@ -61,7 +63,7 @@ def repeat(nodes: Any) -> bool:
 
 
 def seeds(g: Any, nodes: Any) -> list[Tensor]:
-    """Of each node type. Their range is not checked."""
+    """The seeds of each node type, as tensors. Their range is not checked."""
     if not isinstance(nodes, Mapping):
         if len(g.ntypes) > 1:
             raise DGLError(
@@ -74,14 +76,8 @@ def seeds(g: Any, nodes: Any) -> list[Tensor]:
     return [given[ntype] if ntype in given else layout_of(g).no_ids() for ntype in g.ntypes]
 
 
-def direction(edge_dir: Any) -> str:
-    if edge_dir not in ("in", "out"):
-        raise DGLError(f"edge_dir must be 'in' or 'out', got {edge_dir!r}")
-    return str(edge_dir)
-
-
 def fanouts(g: Any, fanout: Any) -> list[int]:
-    """Of each edge type. A huge one, such as ``sys.maxsize``, takes every edge."""
+    """The fan-out of each edge type. A huge one, such as ``sys.maxsize``, takes every edge."""
     size = len(g.etypes)
     if type(fanout) is int and -1 <= fanout <= MAX_FANOUT:
         return [fanout] * size
@@ -98,9 +94,9 @@ def fanouts(g: Any, fanout: Any) -> list[int]:
 
 
 def weights(g: Any, prob: Any) -> list[Tensor | None]:
-    """Of each edge type. Those that lack the feature are sampled uniformly, but one must have it.
+    """The weights of each edge type, neither looked at nor copied.
 
-    The values are not looked at, nor copied.
+    A type that lacks the feature is sampled uniformly, but one must have it.
     """
     frames = g._edge_frames
     if prob is None:
@@ -126,12 +122,14 @@ def weights(g: Any, prob: Any) -> list[Tensor | None]:
     return [None if values is None else values.detach().flatten() for values in found]
 
 
-def as_floats(values: Tensor) -> Tensor:
-    return values.float() if values.dtype in _MASKS else values
+def prepared(lists: Adjacency, values: Tensor, uses: int = 1) -> Weights:
+    """``prob`` as our kernels read it."""
+    with dgl_errors():
+        return Weights(lists, values.float() if values.dtype in _MASKS else values, uses, "prob")
 
 
 def check_values(found: list[Tensor | None]) -> Extremes:
-    """For DGL's own samplers; ours check the weights that they read."""
+    """Raises for a bad weight before DGL samples. Our kernels check those that they read."""
     pairs = [values.aminmax() for values in found if values is not None and len(values)]
     extremes = [(float(lowest), float(highest)) for lowest, highest in pairs]
     with dgl_errors():
@@ -157,7 +155,7 @@ def check_values_once(g: Any, found: list[Tensor | None]) -> Extremes:
 
 
 def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
-    """Of each edge type. As in DGL, they may be on the host while the graph is not."""
+    """The excluded ids of each edge type. As in DGL, they may be given on the host."""
     found: list[Tensor | None] = [None] * len(g.etypes)
     if edges is None:
         return found
@@ -175,3 +173,31 @@ def exclusions(g: Any, edges: Any) -> list[Tensor | None]:
             earlier = found[number]
             found[number] = ids if earlier is None else torch.cat([earlier, ids])
     return found
+
+
+class Request(NamedTuple):
+    """What a sampler is to draw. The inner lists go by edge type."""
+
+    fanouts: list[list[int]]
+    """For each hop, from the seeds outwards."""
+    weights: list[Tensor | None]
+    excluded: list[Tensor | None]
+    direction: str
+    replace: bool
+
+    @classmethod
+    def of(
+        cls, g: Any, hops: Iterable[Any], prob: Any, edges: Any, edge_dir: Any, replace: bool
+    ) -> Request:
+        lists = [fanouts(g, fanout) for fanout in hops], weights(g, prob), exclusions(g, edges)
+        if edge_dir not in ("in", "out"):
+            raise DGLError(f"edge_dir must be 'in' or 'out', got {edge_dir!r}")
+        return cls(*lists, str(edge_dir), replace)
+
+    @classmethod
+    def of_sampler(cls, g: Any, sampler: Any, edges: Any = None) -> Request:
+        return cls.of(g, reversed(sampler.fanouts), sampler.prob, edges, "in", sampler.replace)
+
+    @property
+    def excludes(self) -> bool:
+        return any(ids is not None for ids in self.excluded)

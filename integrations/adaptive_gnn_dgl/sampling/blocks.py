@@ -12,18 +12,16 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
+from adaptive_gnn.sampling.numbering import relabel_by_type
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import Ends, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
-from adaptive_gnn_dgl.sampling import cuda_build, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling import graphs, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.layout import layout_of
-
-_EDGES = 2**16
-"""From so many on, a block is made faster on our CPU kernels."""
 
 
 def _nodes(g: Any, nodes: Any, name: str) -> list[Tensor]:
-    """Of each type. Unlike DGL's samplers, this function moves them to the graph's device."""
+    """The nodes of each type. Unlike DGL's samplers, ``to_block`` moves them to the graph."""
     layout, found = layout_of(g), []
     if not isinstance(nodes, Mapping):
         if len(g.ntypes) > 1:
@@ -115,11 +113,8 @@ def _to_block(
     if routing.is_checked.get():
         return original(g, dst_nodes, include_dst_in_src, src_nodes)
     layout = layout_of(g)
-    slower = (
-        routing.if_few(layout.total_edges, _EDGES) if layout.is_on_host else cuda_build.for_block(g)
-    )
     # DGL overlooks src_nodes if that is a dict.
-    if not routing.takes(g, "to_block", slower, must=src_nodes is not None):
+    if not routing.takes(g, "to_block", routing.for_block(g), must=src_nodes is not None):
         if is_blocked := routing.obstacle(g):
             block = original(g, dst_nodes, include_dst_in_src, src_nodes)
         else:
@@ -137,13 +132,13 @@ def _to_block(
         ends if len(destinations[ntype]) else Ends(layout.no_ids(), layout.no_ids())
         for ends, ntype in zip(edges, dst_types, strict=True)
     ]
-    needed, dst = hops.number(destinations, [e.dst for e in edges], dst_types, layout.num_nodes)
+    needed, dst = relabel_by_type(destinations, [e.dst for e in edges], dst_types, layout.num_nodes)
     _check_complete(destinations, needed, "dst_nodes", "node with an in-edge")
     if src_nodes is not None:
         known = _in_range(g, _nodes(g, src_nodes, "src_nodes"), "src_nodes")
     else:
         known = destinations if include_dst_in_src else [layout.no_ids()] * len(destinations)
-    sources, src = hops.number(known, [e.src for e in edges], src_types, layout.num_nodes)
+    sources, src = relabel_by_type(known, [e.src for e in edges], src_types, layout.num_nodes)
     if src_nodes is not None:
         _check_complete(known, sources, "src_nodes", "source of the block's edges")
     edge_ids = [torch.arange(len(ids), dtype=layout.dtype, device=layout.device) for ids in src]

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from adaptive_gnn import reporting
 from adaptive_gnn.device import availability
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import InTurn
 from adaptive_gnn_dgl.replacing import module
-from adaptive_gnn_dgl.sampling import arguments, hops, routing
+from adaptive_gnn_dgl.sampling import arguments, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import (
     SAMPLE_BLOCKS,
@@ -29,8 +30,6 @@ from cupy_kernels.errors import KernelError
 
 _LOADER = module("dataloading.dataloader")
 _DATASETS = (_LOADER.TensorizedDataset, _LOADER.DDPTensorizedDataset)
-_HASHED_PER_READ = 32
-"""So many weights are hashed on the host in about the time that a hop takes to prepare one."""
 
 
 def _runs(bound_method: Any, function: Any) -> bool:
@@ -42,13 +41,9 @@ def _weights_pay(sampler: Any, g: Any, batches: int, batch_size: int) -> bool:
     column = g._edge_frames[0].get(sampler.prob) if isinstance(sampler.prob, str) else None
     if column is None or column.requires_grad:  # each step would change them
         return False
-    layout = layout_of(g)
-    if layout.is_on_host and not hops.repays_all_weights(g):
-        owners = routing.expected_reach(g, batch_size, sampler.fanouts[1:])
-        if _HASHED_PER_READ * owners < layout.num_nodes[0]:
-            return False
-    reach = routing.expected_reach(g, batches * batch_size, sampler.fanouts[1:])
-    return reach >= layout.num_nodes[0] or hops.repays_all_weights(g, batches)
+    layout, inner = layout_of(g), [arguments.fanouts(g, k) for k in sampler.fanouts[1:]]
+    sizes = layout.num_nodes[0], layout.total_edges, layout.is_on_host
+    return policy.epoch_keeps_weights(*sizes, batches, routing.expected_reach(g, batch_size, inner))
 
 
 def can_group(loader: Any) -> bool:
@@ -122,7 +117,9 @@ def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
     g, sampler, size, count = loader.graph, loader.graph_sampler, source.batch_size, len(loader)
     ids = utils.prepare_tensor(g, source.dataset[: count * size], "nodes")
     settings, _alive = _settings(sampler, g)
-    groups = group_sampler(sampler, g, uses=layout_of(g).num_nodes[0])
+    groups = group_sampler(
+        g, arguments.Request.of_sampler(g, sampler), uses=layout_of(g).num_nodes[0]
+    )
     batches = _mini_batches(groups, ids, max(min(size, len(ids)), 1), key)
     label = "NeighborSampler", f"{ids.device.type}, in groups"
     while source.index < count * size and _settings(sampler, g)[0] == settings:

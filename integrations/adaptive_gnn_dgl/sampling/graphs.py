@@ -20,10 +20,13 @@ from adaptive_gnn_dgl import boundary
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import Ends, GraphIndex, vouch_for
 from adaptive_gnn_dgl.replacing import module
-from adaptive_gnn_dgl.sampling.layout import Layout, layout_of
+from adaptive_gnn_dgl.sampling.layout import Layout, hand_down, layout_of
 
 _FORMATS = convert_to_object(["coo", "csr", "csc"])
 _Block = module("heterograph").DGLBlock
+
+Sample = tuple[GraphIndex, list[Tensor]]
+"""A graph with all nodes of its parent, and the ids that its edges have there."""
 
 
 def is_mirrored(layout: Layout) -> bool:
@@ -35,9 +38,10 @@ def _typed(ids: Tensor, dtype: torch.dtype) -> Tensor:
     return ids if ids.dtype is dtype else ids.to(dtype)
 
 
-def _index(
+def index(
     layout: Layout, is_block: bool, sizes: list[int], edges: Sequence[Ends], turned: bool = False
 ) -> GraphIndex:
+    """DGL's structure for the edges of each type, among ``sizes`` nodes of each."""
     units, handed, owed, dtype = [], [], [], layout.dtype
     for (u, v), ends in zip(layout.block_types if is_block else layout.types, edges, strict=True):
         if is_mirrored(layout):
@@ -82,29 +86,25 @@ def _frames(layout: Layout, parents: list[Any], rows: Sequence[Tensor], name: st
 
 
 def frontier(
-    g: Any, edges: Sequence[Ends], edge_ids: Sequence[Tensor] | None, copy_ndata: bool = True
+    g: Any, sample: Sample, seeds: list[Tensor], direction: str, copy_ndata: bool, copy_edata: bool
 ) -> Any:
-    """All nodes of ``g``. With ``edge_ids``, the edges get those and their features."""
-    layout = layout_of(g)
-    return frontier_around(g, _index(layout, False, layout.num_nodes, edges), edge_ids, copy_ndata)
-
-
-def frontier_around(
-    g: Any, gidx: GraphIndex, edge_ids: Sequence[Tensor] | None, copy_ndata: bool
-) -> Any:
+    """The graph of one hop. With ``copy_edata``, its edges get their ids and features."""
+    gidx, edge_ids = sample
     node_frames = utils.extract_node_subframes(g, None) if copy_ndata else None
-    edge_frames = edge_ids and _frames(layout_of(g), g._edge_frames, edge_ids, EID)
-    return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
+    edge_frames = _frames(layout_of(g), g._edge_frames, edge_ids, EID) if copy_edata else None
+    result = DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
+    hand_down(g, result, [ids.shape[0] for ids in edge_ids], seeds if direction == "in" else [])
+    return result
 
 
 def subgraph(
     g: Any, nodes: Sequence[Tensor], edges: Sequence[Ends], edge_ids: Sequence[Tensor]
 ) -> Any:
-    """``edges`` join places in ``nodes``."""
+    """The graph of these nodes, with their features. ``edges`` join places in ``nodes``."""
     layout = layout_of(g)
     node_frames = _frames(layout, g._node_frames, nodes, NID)
     edge_frames = _frames(layout, g._edge_frames, edge_ids, EID)
-    gidx = _index(layout, False, [ids.shape[0] for ids in nodes], edges)
+    gidx = index(layout, False, [ids.shape[0] for ids in nodes], edges)
     return DGLGraph(gidx, g.ntypes, g.etypes, node_frames, edge_frames)
 
 
@@ -122,7 +122,7 @@ def block(
     If ``turned`` they run the other way, which is how DGL's fused sampler returns out-edges.
     """
     sizes = [ids.shape[0] for ids in (*sources, *destinations)]
-    gidx = _index(layout_of(g), True, sizes, edges, turned)
+    gidx = index(layout_of(g), True, sizes, edges, turned)
     return block_around(g, gidx, sources, destinations, edge_ids, copy_ndata)
 
 

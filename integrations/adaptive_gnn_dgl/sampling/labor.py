@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
-from dgl import DGLError, DGLGraph, ndarray, sampling
+from dgl import DGLError, ndarray
 from torch import Tensor
 
-from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.labor import labor_hop
+from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn_dgl.replacing import module, opaque
-from adaptive_gnn_dgl.sampling import arguments, cuda_build, hops, routing, stock_kernels
+from adaptive_gnn_dgl.replacing import module
+from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling.arguments import Request
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.neighbors import exclude_on_device, guard
+from adaptive_gnn_dgl.sampling.neighbors import guard, seams_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -32,19 +32,24 @@ def _keys(random_seed: Any, contribution: float) -> dict[str, Any]:
 
 
 def _draw(
-    lists: Adjacency, seeds: Tensor, weights: Tensor | None, **options: Any
-) -> tuple[hops.Drawn, Tensor | None]:
-    """As in DGL, edges have importances only if their probabilities differ within a list."""
-    local = edge_ids = None
-    if weights is not None:
-        local, seeds, edge_ids = hops.excerpt(lists, seeds, weights)
+    g: Any, etype: int, seeds: Tensor, request: Request, options: dict[str, Any]
+) -> tuple[Edges, Tensor]:
+    """Edges and their importances, which as in DGL exist only if probabilities differ in a list."""
+    layout, fanout = layout_of(g), request.fanouts[0][etype]
+    if not (fanout and layout.num_edges[etype] and len(seeds)):
+        return hops.no_edges(g), torch.empty(0, device=layout.device)
+    lists, values = lists_of(g, etype, request.direction), request.weights[etype]
+    lists, rows, weights, ids = hops.weigh(lists, seeds, values, reads_all=False)
     with arguments.dgl_errors():
-        picks = labor_hop(local.adjacency if local else lists, seeds, weights=local, **options)
-    ids = picks.edge_ids if edge_ids is None else edge_ids.index_select(0, picks.edge_ids)
-    drawn = hops.Drawn(picks.neighbours, picks.owners, ids)
-    if local is None and not options["iterations"]:
-        return drawn, None
-    return drawn, picks.importances().to(local.values.dtype if local else torch.float32)
+        picks = labor_hop(lists, rows, fanout, weights=weights, **options)
+    edges, excluded = hops.edges_of(picks, ids), request.excluded[etype]
+    if weights is None and not options["iterations"]:
+        return hops.without(edges, excluded), torch.empty(0, device=layout.device)
+    importances = picks.importances().to(weights.values.dtype if weights else torch.float32)
+    if excluded is None:
+        return edges, importances
+    places = edges.allowed(excluded)
+    return edges.at(places), importances[places]
 
 
 def _sample_labors(
@@ -60,47 +65,27 @@ def _sample_labors(
     copy_ndata: bool = True,
     copy_edata: bool = True,
     exclude_edges: Any = None,
-) -> tuple[Any, list[Tensor]]:
+) -> Any:
     arguments.check_seeds(g, nodes)
-    fanouts, weights = arguments.fanouts(g, fanout), arguments.weights(g, prob)
-    excluded, direction = arguments.exclusions(g, exclude_edges), arguments.direction(edge_dir)
-    slower: str | None = routing.FASTER
-    if not layout_of(g).is_on_host:
-        slower = cuda_build.for_labor(g, arguments.count(nodes), direction, excluded)
+    request = Request.of(g, [fanout], prob, exclude_edges, edge_dir, False)
+    slower, copies = routing.for_labor(g, arguments.count(nodes), request), (copy_ndata, copy_edata)
     # DGL reads weights by an edge's place in its list, and not by its id.
-    if not routing.takes(g, "sample_labors", slower, must=prob is not None):
-        options = importance_sampling, random_seed, seed2_contribution
-        copies, guarded = (copy_ndata, copy_edata), guard(g, weights, excluded)
-        if not routing.obstacle(g):
-            # DGL reads -1 as the number of nodes, which is too few for parallel edges.
-            fanouts = [arguments.MAX_FANOUT if k < 0 else k for k in fanouts]
-            if not guarded:
-                seeds = arguments.seeds(g, nodes)
-                sample, found = stock_kernels.labors(g, seeds, fanouts, direction, *options)
-                return stock_kernels.as_frontier(g, seeds, sample, direction, *copies), found
-            fanout = dict(zip(g.canonical_etypes, fanouts, strict=True))
-        frontier, found = original(g, nodes, fanout, edge_dir, prob, *options, *copies, guarded)
-        return frontier, found
-    seeds = arguments.seeds(g, nodes)
-    settings = _keys(random_seed, seed2_contribution) | {"iterations": int(importance_sampling)}
-    layout, hop, importances = layout_of(g), [], []
-    for etype, (own, _) in enumerate(layout.sides(direction)):
-        drawn, values = hops.Drawn.nothing(layout), None
-        if fanouts[etype] and layout.num_edges[etype] and len(seeds[own]):
-            lists, count = lists_of(g, etype, direction), fanouts[etype]
-            drawn, values = _draw(lists, seeds[own], weights[etype], fanout=count, **settings)
-        if (ids := excluded[etype]) is not None:
-            places = drawn.allowed(ids)
-            drawn, values = drawn.at(places), None if values is None else values[places]
-        hop.append(drawn)
-        importances.append(torch.empty(0, device=layout.device) if values is None else values)
-    return hops.as_frontier(g, seeds, hop, direction, copy_ndata, copy_edata), importances
+    if routing.takes(g, "sample_labors", slower, must=prob is not None):
+        seeds, sides = arguments.seeds(g, nodes), layout_of(g).sides(edge_dir)
+        settings = _keys(random_seed, seed2_contribution) | {"iterations": int(importance_sampling)}
+        hop = [_draw(g, e, seeds[own], request, settings) for e, (own, _) in enumerate(sides)]
+        sample = hops.as_sample(g, seeds, [edges for edges, _ in hop], edge_dir)
+        return graphs.frontier(g, sample, seeds, edge_dir, *copies), [values for _, values in hop]
+    options, guarded = (importance_sampling, random_seed, seed2_contribution), guard(g, request)
+    if not routing.obstacle(g):
+        # DGL reads -1 as the number of nodes, which is too few for parallel edges.
+        fanouts = [arguments.MAX_FANOUT if k < 0 else k for k in request.fanouts[0]]
+        if not guarded:
+            seeds, request = arguments.seeds(g, nodes), request._replace(fanouts=[fanouts])
+            sample, found = stock_kernels.labors(g, seeds, request, *options)
+            return graphs.frontier(g, sample, seeds, edge_dir, *copies), found
+        fanout = dict(zip(g.canonical_etypes, fanouts, strict=True))
+    return original(g, nodes, fanout, edge_dir, prob, *options, *copies, guarded)
 
 
-_LABOR = module("sampling.labor")
-_INNER = opaque(_LABOR, "_sample_labors", _sample_labors)
-SEAMS = [
-    _INNER,
-    opaque(_LABOR, "sample_labors", partial(exclude_on_device, _INNER), also=(sampling,)),
-    opaque(DGLGraph, "sample_labors", partial(exclude_on_device, _INNER)),
-]
+SEAMS = seams_of(module("sampling.labor"), "sample_labors", _sample_labors)

@@ -11,13 +11,15 @@ from dgl import NID, DGLGraph
 from dgl.dataloading import NeighborSampler
 from torch import Tensor
 
+from adaptive_gnn.capture.seams import Declined, count
 from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling.arguments import Request
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
-from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole, needs_only_kernels
+from adaptive_gnn_dgl.sampling.neighbors import fuses_wrongly, leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -26,12 +28,12 @@ def has_own_sampling(g: Any) -> bool:
     return not isinstance(g, DGLGraph) or type(g).sample_neighbors is not DGLGraph.sample_neighbors
 
 
-def group_sampler(sampler: Any, g: Any, uses: int = 1) -> GroupSampler:
-    """For a homogeneous graph. It copies the weights."""
-    lists, (weights,) = lists_of(g, 0, "in"), arguments.weights(g, sampler.prob)
-    fanouts = [arguments.fanouts(g, fanout)[0] for fanout in reversed(sampler.fanouts)]
-    prepared = None if weights is None else hops.prepare(lists, weights, uses)
-    return GroupSampler(lists, fanouts, weights=prepared, replace=sampler.replace, expand="all")
+def group_sampler(g: Any, request: Request, uses: int = 1) -> GroupSampler:
+    """Samples all hops of a homogeneous graph together. It copies the weights."""
+    lists, (values,), fanouts = lists_of(g, 0, "in"), request.weights, request.fanouts
+    weights = None if values is None else arguments.prepared(lists, values, uses)
+    counts = [fanout for (fanout,) in fanouts]
+    return GroupSampler(lists, counts, weights=weights, replace=request.replace, expand="all")
 
 
 def blocks_of(g: Any, batch: MiniBatch) -> tuple[Tensor, Tensor, list[Any]]:
@@ -56,48 +58,45 @@ def blocks_of(g: Any, batch: MiniBatch) -> tuple[Tensor, Tensor, list[Any]]:
     return nodes, seeds, blocks[::-1]
 
 
-def _hop_by_hop(sampler: Any, g: Any, seeds: list[Tensor], exclude_eids: Any) -> list[Any]:
-    weights, excluded = arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids)
-    key, blocks = draw_key(), []
-    for number, fanout in enumerate(reversed(sampler.fanouts)):
-        fanouts, hop_key = arguments.fanouts(g, fanout), key._replace(hop=number)
-        hop = hops.draw(g, seeds, fanouts, hop_key, "in", weights, sampler.replace, excluded)
-        block, seeds = hops.as_block(g, seeds, hop)
-        blocks.append(block)
-    return blocks[::-1]
+def _may_fuse(sampler: Any, g: Any, request: Request) -> bool:
+    return layout_of(g).is_on_host and sampler.fused and not fuses_wrongly(g, request)
+
+
+def _for_stock(sampler: Any, g: Any, request: Request) -> Any:
+    """The sampler, or a copy that does not fuse where DGL would do so wrongly."""
+    if not _may_fuse(sampler, g, request):
+        sampler = copy.copy(sampler)
+        sampler.fused = False
+    return sampler
 
 
 def _sample_blocks(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
 ) -> Any:
-    is_plain = sampler.edge_dir == "in" and len(sampler.fanouts) and not has_own_sampling(g)
-    if not is_plain:
-        return original(sampler, g, seed_nodes, exclude_eids)
-    layout = layout_of(g)
+    if sampler.edge_dir != "in" or not len(sampler.fanouts) or has_own_sampling(g):
+        raise Declined
+    if reason := routing.obstacle(g):
+        count(Declined(reason), "NeighborSampler")
+        stock = _for_stock(sampler, g, Request.of_sampler(g, sampler))
+        return original(stock, g, seed_nodes, exclude_eids)
+    layout, request = layout_of(g), Request.of_sampler(g, sampler, exclude_eids)
     is_whole = exclude_eids is None and layout.is_homogeneous
     is_simple = is_whole and sampler.prob is None
-    slower = None if is_simple else routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
-    must = routing.has_repeats(g, seed_nodes, slower)
-    is_ours = routing.takes(g, "NeighborSampler", slower, must)
-    if not is_ours:
-        if layout.is_on_host and sampler.fused and not fuses_wrongly(g, sampler.fanouts):
-            return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
-        if not needs_only_kernels(g, sampler, exclude_eids):
-            sampler = copy.copy(sampler)
-            sampler.fused = False
-            return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
+    is_ours = routing.takes_mini_batch(g, "NeighborSampler", seed_nodes, request, is_simple)
+    if not is_ours and (request.excludes or _may_fuse(sampler, g, request)):
+        return leave_whole(original, _for_stock(sampler, g, request), g, seed_nodes, request)
     seeds = arguments.seeds(g, seed_nodes)
-    if is_ours and (is_simple or (is_whole and hops.repays_all_weights(g))):
-        groups = group_sampler(sampler, g)
+    if is_ours and (is_simple or (is_whole and hops.reads_all_weights(g))):
+        groups = group_sampler(g, request)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())
         blocks = blocks_of(g, batch)[2]
     else:
         arguments.check_seeds(g, seed_nodes)
         if is_ours:
-            blocks = _hop_by_hop(sampler, g, seeds, exclude_eids)
+            blocks = [graphs.block(g, *layer) for layer in hops.layers(g, seeds, request)][::-1]
         else:
-            parts = stock_kernels.blocks(g, sampler, seeds)
+            parts = stock_kernels.blocks(g, seeds, request)
             blocks = [graphs.block_around(g, *block) for block in parts][::-1]
     if sampler.output_device is not None:
         blocks = [block.to(sampler.output_device) for block in blocks]

@@ -17,15 +17,14 @@ from torch import Tensor
 
 from adaptive_gnn_dgl.relations import GraphIndex
 from adaptive_gnn_dgl.replacing import module
-from adaptive_gnn_dgl.sampling import arguments, graphs
-from adaptive_gnn_dgl.sampling.layout import hand_down, layout_of
+from adaptive_gnn_dgl.sampling import arguments
+from adaptive_gnn_dgl.sampling.arguments import Request
+from adaptive_gnn_dgl.sampling.graphs import Sample
+from adaptive_gnn_dgl.sampling.layout import layout_of
 
 _NEIGHBOR, _LABOR = module("sampling.neighbor"), module("sampling.labor")
 _TO_BLOCK, _WALKS = module("transforms.to_block"), module("sampling.randomwalks")
 _ABSENT = ndarray.array([])
-
-Sample = tuple[GraphIndex, list[Tensor]]
-"""A graph, and the ids of its edges."""
 
 
 @lru_cache(maxsize=256)
@@ -41,51 +40,28 @@ def _tensors(arrays: Any) -> list[Tensor]:
     return [F.from_dgl_nd(array) for array in arrays]
 
 
-def neighbours(
-    g: Any,
-    seeds: Sequence[Tensor],
-    fanouts: Sequence[int],
-    direction: str,
-    weights: Sequence[Tensor | None],
-    replace: bool,
-) -> Sample:
-    sample = _NEIGHBOR._CAPI_DGLSampleNeighbors(
-        g._graph, _arrays(seeds), _on_host(*fanouts), direction, _arrays(weights), [], replace
-    )
+def _hop(seeds: Sequence[Tensor], request: Request, number: int) -> tuple[Any, ...]:
+    """The arguments with which both samplers begin. The last, the excluded edges, is empty."""
+    fanouts = _on_host(*request.fanouts[number])
+    return _arrays(seeds), fanouts, request.direction, _arrays(request.weights), []
+
+
+def neighbours(g: Any, seeds: Sequence[Tensor], request: Request, number: int = 0) -> Sample:
+    hop = _hop(seeds, request, number)
+    sample = _NEIGHBOR._CAPI_DGLSampleNeighbors(g._graph, *hop, request.replace)
     return sample.graph, sample.induced_edges
 
 
 def labors(
-    g: Any,
-    seeds: Sequence[Tensor],
-    fanouts: Sequence[int],
-    direction: str,
-    iterations: int,
-    random_seed: Any,
-    contribution: float,
+    g: Any, seeds: list[Tensor], request: Request, iterations: int, random_seed: Any, blend: float
 ) -> tuple[Sample, list[Tensor]]:
-    """Uniform, and with the importances."""
+    """A uniform LABOR hop, and the importances of its edges."""
     if random_seed is None:
         random_seed = F.to_dgl_nd(dgl.random.choice(1e18, 1))
-    hop = _arrays(seeds), _on_host(*fanouts), direction, [_ABSENT] * len(fanouts)
     sample, *importances = _LABOR._CAPI_DGLSampleLabors(
-        g._graph, *hop, [], iterations, random_seed, contribution, [_ABSENT] * len(seeds)
+        g._graph, *_hop(seeds, request, 0), iterations, random_seed, blend, [_ABSENT] * len(seeds)
     )
     return (sample.graph, sample.induced_edges), _tensors(importances)
-
-
-def as_frontier(
-    g: Any,
-    seeds: Sequence[Tensor],
-    sample: Sample,
-    direction: str,
-    copy_ndata: bool,
-    copy_edata: bool,
-) -> Any:
-    gidx, edge_ids = sample
-    frontier = graphs.frontier_around(g, gidx, edge_ids if copy_edata else None, copy_ndata)
-    hand_down(g, frontier, [ids.shape[0] for ids in edge_ids], seeds if direction == "in" else [])
-    return frontier
 
 
 def block(
@@ -97,21 +73,19 @@ def block(
 
 
 def blocks(
-    g: Any, sampler: Any, seeds: list[Tensor]
+    g: Any, seeds: list[Tensor], request: Request
 ) -> Iterator[tuple[GraphIndex, list[Tensor], list[Tensor], list[Tensor]]]:
     """From the seeds outwards: each block, its sources, its destinations and its edges' ids."""
-    weights = arguments.weights(g, sampler.prob)
-    arguments.check_values_once(g, weights)
-    for fanout in reversed(sampler.fanouts):
-        fanouts = arguments.fanouts(g, fanout)
-        frontier, edge_ids = neighbours(g, seeds, fanouts, "in", weights, sampler.replace)
+    arguments.check_values_once(g, request.weights)
+    for number in range(len(request.fanouts)):
+        frontier, edge_ids = neighbours(g, seeds, request, number)
         index, sources, _ = block(frontier, seeds)
         yield index, sources, seeds, edge_ids
         seeds = sources
 
 
 def walk(g: Any, starts: Tensor, etypes: Sequence[int], stops: float | Tensor) -> list[Tensor]:
-    """Uniform. The nodes, the edges and the node types."""
+    """The nodes, the edges and the node types of uniform walks."""
     layout = layout_of(g)
     uniform = [F.to_dgl_nd(torch.empty(0, dtype=torch.float32, device=layout.device))]
     path = _on_host(*etypes, dtype=layout.dtype), uniform * len(layout.types)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,10 @@ from dgl import NID, DGLError, dataloading
 from dgl.dataloading import SAINTSampler, ShaDowKHopSampler
 from torch import Tensor
 
-from adaptive_gnn import checks, reporting
+from adaptive_gnn import checks
+from adaptive_gnn.capture.seams import Bypassed, Declined, count
 from adaptive_gnn.graph.ids import building
-from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.algorithms import saint_rules
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced
@@ -21,10 +23,11 @@ from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
 from adaptive_gnn_dgl.replacing import opaque
-from adaptive_gnn_dgl.sampling import arguments, cuda_build, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
+from adaptive_gnn_dgl.sampling.arguments import Request
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.neighbor_sampler import has_own_sampling
-from adaptive_gnn_dgl.sampling.neighbors import leave_whole, needs_only_kernels
+from adaptive_gnn_dgl.sampling.neighbors import leave_whole
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
 
@@ -35,19 +38,19 @@ def _induce(
     direction: str,
     seeds: Any = (),
 ) -> Any:
-    """Reads the lists of this ``direction``. Only ``seeds`` may repeat among ``nodes``: then each
-    place has the node's own list, whereas DGL would make up edges."""
+    """The subgraph of ``nodes``, from the lists of this ``direction``. Only ``seeds`` may repeat
+    among them: then each place has the node's own list, whereas DGL would make up edges."""
     layout, found = layout_of(g), []
-    may_be_left = routing.may_bypass(g) and all(ids is None for ids in excluded)
-    if may_be_left and not arguments.repeat(seeds):
-        reporting.fallback_calls["induced subgraph", routing.FASTER] += 1
+    may_be_left = layout.is_on_host and routing.may_bypass(g)
+    if may_be_left and all(ids is None for ids in excluded) and not arguments.repeat(seeds):
+        count(Bypassed(routing.CPU_FASTER), "induced subgraph")
         return g.subgraph({n: ids.to(layout.dtype) for n, ids in zip(g.ntypes, nodes, strict=True)})
     for etype, (own, other) in enumerate(layout.sides(direction)):
         if layout.num_edges[etype] and len(nodes[own]) and len(nodes[other]):
-            edges = hops.Drawn(*induced(lists_of(g, etype, direction), nodes[own], nodes[other]))
-            found.append(edges.without(excluded[etype]))
+            edges = induced(lists_of(g, etype, direction), nodes[own], nodes[other])
+            found.append(hops.without(edges, excluded[etype]))
         else:
-            found.append(hops.Drawn.nothing(layout))
+            found.append(hops.no_edges(g))
     ends = [Ends(edges.owners, edges.neighbours, "u") for edges in found]
     if direction == "in":
         ends = [pair.reversed() for pair in ends]
@@ -61,51 +64,37 @@ def _deliver(subgraph: Any, device: Any, node_features: Any, edge_features: Any)
     return subgraph
 
 
-def _neighbourhood(sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any) -> Any:
-    nodes, key = arguments.seeds(g, seed_nodes), draw_key()
-    weights, excluded = arguments.weights(g, sampler.prob), arguments.exclusions(g, exclude_eids)
-    for number, fanout in enumerate(reversed(sampler.fanouts)):
-        fanouts, hop_key = arguments.fanouts(g, fanout), key._replace(hop=number)
-        hop = hops.draw(g, nodes, fanouts, hop_key, "in", weights, sampler.replace, excluded)
-        nodes, _ = hops.reach(g, nodes, hop)
-    return _induce(g, nodes, excluded, "in", seed_nodes)
-
-
 def _shadow(
     original: Callable[..., Any], sampler: Any, g: Any, seed_nodes: Any, exclude_eids: Any = None
 ) -> Any:
     if has_own_sampling(g):
-        return original(sampler, g, seed_nodes, exclude_eids)
-    slower = routing.if_few_per_type(g, sampler, seed_nodes, exclude_eids)
-    must = routing.has_repeats(g, seed_nodes, slower)
-    is_ours = routing.takes(g, "ShaDowKHopSampler", slower, must)
-    if not is_ours and not needs_only_kernels(g, sampler, exclude_eids):
-        return leave_whole(original, sampler, g, seed_nodes, exclude_eids)
+        raise Declined
+    if reason := routing.obstacle(g):
+        raise Declined(reason, "ShaDowKHopSampler")
+    request = Request.of_sampler(g, sampler, exclude_eids)
+    is_ours = routing.takes_mini_batch(g, "ShaDowKHopSampler", seed_nodes, request)
+    if not is_ours and (request.excludes or not request.fanouts):
+        return leave_whole(original, sampler, g, seed_nodes, request)
     arguments.check_seeds(g, seed_nodes)
+    nodes = arguments.seeds(g, seed_nodes)
     if is_ours:
-        subgraph = _neighbourhood(sampler, g, seed_nodes, exclude_eids)
+        for sources, *_ in hops.layers(g, nodes, request):
+            nodes = sources
+        subgraph = _induce(g, nodes, request.excluded, "in", seed_nodes)
     else:
-        *_, (_, nodes, _, _) = stock_kernels.blocks(g, sampler, arguments.seeds(g, seed_nodes))
+        *_, (_, nodes, _, _) = stock_kernels.blocks(g, nodes, request)
         subgraph = g.subgraph(dict(zip(g.ntypes, nodes, strict=True)))
     features = sampler.prefetch_node_feats, sampler.prefetch_edge_feats
     subgraph = _deliver(subgraph, sampler.output_device, *features)
     return subgraph.ndata[NID], seed_nodes, subgraph
 
 
-def _urn(weights: Tensor) -> Weights:
-    """All items in one list, from which each draw takes one."""
-    count, device = len(weights), weights.device
-    items = torch.arange(count, device=device)
-    lists = Adjacency(torch.tensor([0, count], device=device), items, None, count).published()
-    return Weights(lists, weights, uses=count)
-
-
 def _draw_items(g: Any, name: str, weigh: Callable[[], Tensor], budget: Any, key: Key) -> Tensor:
-    """The weights follow from the degrees alone, so they are kept with the graph."""
+    """Draws with replacement. The weights follow from the degrees, so the graph keeps them."""
 
     def make() -> Weights:
         with building(layout_of(g).no_ids()):
-            return _urn(weigh())
+            return saint_rules.urn_of(weigh())
 
     with arguments.dgl_errors():
         budget = checks.size(budget, "budget")
@@ -114,21 +103,16 @@ def _draw_items(g: Any, name: str, weigh: Callable[[], Tensor], budget: Any, key
     return sample_hop(urn.adjacency, rows, 1, key, weights=urn, replace=True).neighbours
 
 
-def _degrees(g: Any, direction: str) -> Tensor:
-    return lists_of(g, 0, direction).offsets.diff().clamp(min=1).float()
-
-
 def _by_node(g: Any, budget: Any) -> Tensor:
     """As in DGL, these nodes and the roots of walks follow PyTorch's generator."""
-    return _draw_items(g, "SAINT's nodes", lambda: _degrees(g, "out"), budget, make_key())
+    weigh = partial(saint_rules.dgl_node_weights, lists_of(g, 0, "out"))
+    return _draw_items(g, "SAINT's nodes", weigh, budget, make_key())
 
 
 def _by_edge(g: Any, budget: Any) -> Tensor:
     src, dst, _ = relation_of(g._graph).ends
-
-    def weigh() -> Tensor:
-        return _degrees(g, "out").reciprocal()[src] + _degrees(g, "in").reciprocal()[dst]
-
+    lists = lists_of(g, 0, "out"), lists_of(g, 0, "in")
+    weigh = partial(saint_rules.dgl_edge_weights, src, dst, *lists)
     edges = _draw_items(g, "SAINT's edges", weigh, budget, draw_key())
     return torch.cat([src[edges], dst[edges]])
 
@@ -151,11 +135,7 @@ _MODES = {
 
 def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
     mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
-    slower = routing.if_few(g.num_edges(), 2**16 if mode is _by_edge else 2**22)
-    if g.device.type != "cpu":
-        slower = cuda_build.for_saint_nodes(g) if mode is _by_node else None
-    if not routing.takes(g, "SAINTSampler", slower):
-        return original(sampler, g, indices)
+    routing.admit(g, "SAINTSampler", routing.for_saint(g, mode is _by_node, mode is _by_edge))
     if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
         raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")
     if mode is None or (sampler.cache and sampler.prob is not None):  # the user's own choice

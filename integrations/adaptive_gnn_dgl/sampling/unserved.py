@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from dgl import DGLGraph, sampling
@@ -11,28 +12,14 @@ from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling.arguments import check_seeds
 
 
-def _biased(original: Callable[..., Any], g: Any, nodes: Any, *args: Any, **kwargs: Any) -> Any:
-    check_seeds(g, nodes)
-    return original(g, nodes, *args, **kwargs)
+def _checked(place: int, original: Callable[..., Any], g: Any, *args: Any, **kwargs: Any) -> Any:
+    """``place`` is that of ``nodes`` among the arguments after the graph."""
+    check_seeds(g, args[place] if len(args) > place else kwargs.get("nodes"))
+    return original(g, *args, **kwargs)
 
 
-def _select_topk(
-    original: Callable[..., Any],
-    g: Any,
-    k: Any,
-    weight: str,
-    nodes: Any = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    check_seeds(g, nodes)
-    return original(g, k, weight, nodes, *args, **kwargs)
-
-
-_NEIGHBOR = module("sampling.neighbor")
 SEAMS = [
-    opaque(_NEIGHBOR, "sample_neighbors_biased", _biased, also=(sampling,)),
-    opaque(DGLGraph, "sample_neighbors_biased", _biased),
-    opaque(_NEIGHBOR, "select_topk", _select_topk, also=(sampling,)),
-    opaque(DGLGraph, "select_topk", _select_topk),
+    opaque(owner, name, partial(_checked, place), also)
+    for name, place in (("sample_neighbors_biased", 0), ("select_topk", 2))
+    for owner, also in ((module("sampling.neighbor"), (sampling,)), (DGLGraph, ()))
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,27 +12,18 @@ from dgl import DGLError, sampling, utils
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.sampling.arguments import node2vec, real
 from adaptive_gnn.sampling.walks import Relation, walk
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import module, opaque
-from adaptive_gnn_dgl.sampling import (
-    arguments,
-    cuda_build,
-    hops,
-    routing,
-    stock_kernels,
-    stock_walks,
-    stray_walks,
-)
+from adaptive_gnn_dgl.sampling import arguments, routing, stock_kernels, stock_walks
 from adaptive_gnn_dgl.sampling.layout import layout_of, lists_of
 from adaptive_gnn_dgl.sampling.seeding import draw_key
 
-_STEPS, _EDGES_PER_STEP = 2**11, 32
-
 
 def edge_types(g: Any, metapath: Any, length: Any) -> list[int]:
-    """Of each step."""
+    """The edge type of each step."""
     layout = layout_of(g)
     if metapath is None:
         if not layout.is_homogeneous:
@@ -67,12 +59,12 @@ def path(g: Any, etypes: Sequence[int], weights: Sequence[Tensor | None]) -> lis
     relations: dict[int, Relation] = {}
     for etype in set(etypes):
         lists, values = lists_of(g, etype, "out"), weights[etype]
-        relations[etype] = lists if values is None else hops.prepare(lists, values)
+        relations[etype] = lists if values is None else arguments.prepared(lists, values)
     return [relations[etype] for etype in (etypes if len(relations) > 1 else etypes[:1])]
 
 
 def stops_of(restart_prob: Any, length: int) -> float | Tensor:
-    """What DGL calls a restart ends the walk."""
+    """The chance to end before each step, which DGL calls a restart."""
     if restart_prob is None:
         return 0.0
     if isinstance(restart_prob, float):
@@ -86,44 +78,22 @@ def stops_of(restart_prob: Any, length: int) -> float | Tensor:
     return restart_prob[:length]
 
 
-def _slower(g: Any, prob: Any, steps: int) -> str | None:
-    """We prepare every weight of the graph on each call; DGL reads those that it comes across."""
-    fewest = 0 if prob is None else layout_of(g).total_edges // _EDGES_PER_STEP
-    return routing.if_few(steps, max(fewest, _STEPS))
-
-
-def _are_positive(weights: list[Tensor | None]) -> bool:
-    return all(lowest > 0 for lowest, _ in arguments.check_values(weights))
-
-
 def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
     if options.keys() - {"metapath", "length", "prob", "restart_prob", "return_eids"}:
-        return original(g, nodes, **options)  # which refuses it
-    etypes, prob = (
-        edge_types(g, options.get("metapath"), options.get("length")),
-        options.get("prob"),
-    )
+        raise Declined  # DGL refuses it
+    etypes = edge_types(g, options.get("metapath"), options.get("length"))
+    prob, wants_ids = options.get("prob"), bool(options.pop("return_eids", False))
     starts, weights = starts_of(g, nodes, (etypes or [0])[0]), _weights(g, prob)
     stops = stops_of(options.get("restart_prob"), len(etypes))
-    layout, steps = layout_of(g), len(starts) * len(etypes)
-    if layout.is_on_host:
-        slower = _slower(g, prob, steps)
-    else:
-        slower = cuda_build.for_walk(g, steps, prob, stops)
+    layout, slower = layout_of(g), routing.for_walk(g, len(starts) * len(etypes), prob, stops)
     if not routing.takes(g, "random_walk", slower, must=not etypes):
         if prob is None and not routing.obstacle(g):
             traces, eids, types = stock_kernels.walk(g, starts, etypes, stops)
-            return (traces, eids, types) if options.get("return_eids") else (traces, types)
-        if prob is not None and stray_walks.stay_in_bounds(g, weights):
-            arguments.check_values_once(g, weights)
-            traces, eids, types = original(g, starts, **options | {"return_eids": True})
-            stray_walks.cut(g, etypes, traces, eids)
-            return (traces, eids, types) if options.get("return_eids") else (traces, types)
-        if _are_positive(weights):
-            return original(g, starts, **options)
-        return stock_walks.random_walk(original, g, starts, **options)
+        else:
+            run = partial(original, nodes=starts, return_eids=True, **options)
+            traces, eids, types = stock_walks.guarded(run, g, etypes, prob, weights)
+        return (traces, eids, types) if wants_ids else (traces, types)
     relations = path(g, etypes or [0], weights)
-    wants_ids = bool(options.get("return_eids"))
     with arguments.dgl_errors():
         walks = walk(
             relations, starts, len(etypes), draw_key(), stop_prob=stops, edge_ids=wants_ids
@@ -151,28 +121,24 @@ def _node2vec(
     with arguments.dgl_errors():
         length = checks.size(walk_length, "walk_length")
         p, q = node2vec(p, q)
-    slower = _slower(g, prob, len(starts) * length)
+
+    def on_host(graph: Any) -> Any:
+        """DGL walks only on the CPU, so a graph on a GPU goes there and the walks come back."""
+        if layout.is_on_host:
+            return original(graph, starts, p, q, length, prob, True)
+        found = original(graph.cpu(), starts.cpu(), p, q, length, prob, True)
+        return [ids.to(layout.device) for ids in found]
+
+    slower = routing.for_walk(g, len(starts) * length, prob)
     if not routing.takes(g, "node2vec_random_walk", slower, must=not layout.is_on_host):
-        if prob is not None and stray_walks.stay_in_bounds(g, weights):
-            arguments.check_values_once(g, weights)
-            traces, eids = original(g, starts, p, q, length, prob, True)
-            stray_walks.cut(g, [0] * length, traces, eids)
-            return (traces, eids) if return_eids else traces
-        if _are_positive(weights) and layout.is_on_host:
-            return original(g, starts, p, q, length, prob, return_eids)
-        return stock_walks.node2vec(original, g, starts, p, q, length, prob, return_eids)
-    traces, edge_ids = walk(
-        path(g, [0], weights),
-        starts,
-        length,
-        draw_key(),
-        p=p,
-        q=q,
-        reverse_test=True,
-        edge_ids=bool(return_eids),
+        traces, eids = stock_walks.guarded(on_host, g, [0] * length, prob, weights)
+        return (traces, eids) if return_eids else traces
+    relations, key, wants_ids = path(g, [0], weights), draw_key(), bool(return_eids)
+    traces, eids = walk(
+        relations, starts, length, key, p=p, q=q, reverse_test=True, edge_ids=wants_ids
     )
     traces = traces.to(layout.dtype)
-    return traces if edge_ids is None else (traces, edge_ids.to(layout.dtype))
+    return traces if eids is None else (traces, eids.to(layout.dtype))
 
 
 _USERS = sampling, module("sampling.pinsage"), module("dataloading.graphsaint")
