@@ -1,4 +1,10 @@
-"""The ways to draw, which of them serve a problem, and the one place where one is chosen."""
+"""The ways to draw, which of them serve a problem, and the one place where one is chosen.
+
+Alias tables and inverse transform suit weights that are used often, and resolve a probability to
+about 2⁻³¹. Rejection, with replacement, and a reservoir, without or for skewed weights, need only
+each row's largest. The first three redraw for a time bounded by the degree and then finish with a
+reservoir, so a weight of 1e-30 is still drawn once the larger ones are taken.
+"""
 
 from __future__ import annotations
 

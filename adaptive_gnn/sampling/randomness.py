@@ -1,4 +1,4 @@
-"""Keys for counter-based randomness. A draw depends on its key, position and number alone."""
+"""Keys for Philox4x32-10. A draw depends on its key, position and number alone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,24 @@
-"""``python -m benchmarks.sampling COMMAND``; docs/sampling.md gives the order."""
+"""Trains and judges the model that chooses sampling methods, from the root of a checkout.
+
+    python -m benchmarks.sampling collect timings   # on the GPU; saves each case, and resumes
+    python -m benchmarks.sampling train timings     # into adaptive_gnn/sampling/selection/models
+    python -m benchmarks.sampling hold-out timings  # to compare features, without a GPU
+    python -m benchmarks.sampling evaluate timings evaluation
+
+Cases: twelve on each of the selector's graphs from 10⁴ edges (cases.py). `--generated-only` needs
+no real graphs.
+
+Check: each method's edges must exist, have weight and be as many as expected. A wrong one gets no
+time, and the command exits with status 1.
+
+Time: drawing by CUDA events, and building a table by wall time, without the work that all methods
+share (laboratory.py). A call costs its draw and its share of the table, at 1 to 4,096 uses.
+
+Evaluation: new graphs and cases, each judged by a model that has not seen its family, with the
+rule and each fixed method. `collect --for-evaluation` takes these times without training.
+
+sm_90.timings.xz and sm_90.evaluation.xz are the shipped model's.
+"""
 
 from __future__ import annotations
 

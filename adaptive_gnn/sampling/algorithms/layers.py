@@ -75,7 +75,8 @@ def as_gcn(
 ) -> Traced:
     """Huang et al., 2018. ``x`` is ``[nodes, features]``, and ``w`` is ``[features]``.
 
-    The score is the paper's or, with a second vector ``w_dst``, that of the authors' code.
+    With ``h = x[u] @ w``, the paper's score is ``Σᵥ p(u | v) · |h|``. With ``w_dst``, it is that of
+    the authors' code: ``√Σᵥ A[u, v]² · (relu(h + Σᵥ x[v] @ w_dst) + 1) · (relu(h) + 1)``.
     """
     sub = A[:, frontier]
     own = sub.src(x) @ w
@@ -93,8 +94,8 @@ def pass_(
 ) -> Traced:
     """Yoon et al., 2021. ``w`` is ``[features, hidden]``; the authors' code adds the head ``w2``.
 
-    ``a`` holds a logit for each head and, last, one for uniform draws. The weights are the
-    probabilities of the draws, for the policy gradient.
+    The score mixes each head's ``(x[u] @ w) · (x[v] @ w)`` and, last, ``1 / degree``, by the logits
+    ``a``. The weights are the probabilities of the draws, for the policy gradient.
     """
     sub, mix, heads = A[:, frontier], a.softmax(0), [w] if w2 is None else [w, w2]
     scores = mix[len(heads)] / sub.count("dst").clamp(min=1)

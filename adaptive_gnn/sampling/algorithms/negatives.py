@@ -54,7 +54,8 @@ def sample_negatives(
 ) -> Tensor:
     """``[len(src), count]``: independent draws of destinations to which a source has no edge.
 
-    They are proportional to ``weights``, ``[num_dst]``; -1 where no destination is left.
+    They are proportional to ``weights``, ``[num_dst]``; -1 where no destination is left. Weights
+    are resolved to 2⁻⁵⁰ of their total, and smaller ones rounded up. The sources' edges are sorted.
     """
     lists, count = Adjacency.of(g, "out"), checks.size(count, "count")
     src, key = lists.checked_ids(src, lists.num_rows, "src"), make_key(seed)

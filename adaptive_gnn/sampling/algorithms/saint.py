@@ -45,7 +45,10 @@ class SaintSampler(Epochs[Subgraph]):
     in the paper, and ``"degree"`` by their out-degree, as in the authors' code. ``"edge"`` draws
     edges by ``1 / degree(src) + 1 / degree(dst)``, and ``"walk"`` uniform roots of walks of
     ``walk_length`` steps. The probabilities behind the weights are counted over ``presamples``
-    subgraphs for walks, and else exact.
+    subgraphs for walks, by default until a node has been in 50 on average, and else exact.
+
+    The first two never draw a node without out-edges. Unlike in the authors' code, a loop is drawn
+    as one edge and an undirected edge as two, and what presampling missed counts as seen once.
     """
 
     def __init__(

@@ -1,9 +1,11 @@
-"""Reads or samples the neighbour lists of many mini-batches into flat arrays."""
+"""Reads or samples the neighbour lists of many mini-batches into flat arrays.
+
+The lists have no edge ids, so an edge's id here is its position.
+"""
 
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,21 +13,10 @@ from torch import Tensor
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
+from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier, Hop, Spans
-
-
-class Edges(NamedTuple):
-    """int64, grouped by owner."""
-
-    neighbours: Tensor
-    owners: Tensor
-    """Places in the frontier."""
-    positions: Tensor
-
-    def subset(self, places: Tensor) -> Edges:
-        return Edges(*(ids.index_select(0, places) for ids in self))
 
 
 def pick(
@@ -37,7 +28,7 @@ def pick(
     replace: bool = False,
     method: Method | None = None,
 ) -> Edges:
-    """As ``sample_hop``, with one wait for the whole group. ``lists`` has no edge ids."""
+    """As ``sample_hop``, with one wait for the whole group."""
     ids, batches, bound = frontier.ids, len(frontier.counts), max(frontier.counts)
     if not bound:
         return Edges(*ids.new_empty(3, 0))

@@ -138,7 +138,7 @@ def sum_columns(frame: Part, per: str, by_position: Tensor, dtype: torch.dtype) 
     """For each source, the sum over its edges into the frontier of a value of the whole graph."""
     # The scan adds with atomics on a GPU.
     if frame.layout != IN_PLACE or torch.are_deterministic_algorithms_enabled():
-        values = _take(by_position, frame.edges.positions).to(dtype)
+        values = _take(by_position, frame.edges.edge_ids).to(dtype)
         return reduce(frame, per, "sum", values, "edge")
     frame.source_keys, sums = columns.scan(frame.lists, frame.frontier, by_position)
     assert sums is not None

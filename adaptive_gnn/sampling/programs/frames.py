@@ -15,8 +15,8 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.programs import columns
-from adaptive_gnn.sampling.programs.columns import Edges
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.work import Frontier
 
@@ -91,7 +91,8 @@ class Part(Frame):
 
     @property
     @abstractmethod
-    def edges(self) -> Edges: ...
+    def edges(self) -> Edges:
+        """Their ids are positions in ``lists``; ``ids`` gives the graph's own."""
 
     def edge_keys(self) -> Tensor:
         """``mini-batch * nodes + source`` for each edge."""
@@ -146,7 +147,7 @@ class Part(Frame):
                 return self.source_keys % self.stride
             if side == "layer":
                 return self.frontier.ids.new_zeros(self.size(side))
-            return self.frontier.ids if side == "dst" else self.edges.positions
+            return self.frontier.ids if side == "dst" else self.edges.edge_ids
         if origin is self or side in ("dst", "layer"):
             return None
         if side == "src":
@@ -176,7 +177,7 @@ class Selection(Part):
 
     @classmethod
     def at(cls, parent: Part, kept: Tensor) -> Selection:
-        return cls(parent, parent.edges.subset(kept), kept)
+        return cls(parent, parent.edges.at(kept), kept)
 
     @property
     def edges(self) -> Edges:
@@ -186,6 +187,6 @@ class Selection(Part):
         if self._kept is None:
             firsts = self.lists.offsets.index_select(0, self.frontier.ids)
             shifts = self._parent.offsets("edge", "dst")[:-1] - firsts
-            self._kept = self._edges.positions + shifts.index_select(0, self._edges.owners)
+            self._kept = self._edges.edge_ids + shifts.index_select(0, self._edges.owners)
         outer = self._parent.places_in(origin, "edge")
         return self._kept if outer is None else outer.index_select(0, self._kept)

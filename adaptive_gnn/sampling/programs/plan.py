@@ -1,4 +1,4 @@
-"""Optimises a traced program, and runs it."""
+"""Optimises a traced program, and runs it. A group shares every launch and every wait."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ def pick_edges(
     weights = None if probs is None else Weights(lists, probs, name="probs")
     rows = frame.frontier._replace(ids=torch.arange(len(ids), device=ids.device))
     picked = columns.pick(lists, rows, fanout, key.derive(label), weights, replace, method)
-    return Selection.at(frame, picked.positions)
+    return Selection.at(frame, picked.edge_ids)
 
 
 def prepare(whole: Whole, probs: Tensor) -> Weights:
@@ -108,11 +108,11 @@ def draw_from_urn(
         lists, entries, size, key, urn.weights, True, method._replace(algorithm="inverse")
     )
     if whole_graph:
-        keys = picked.positions.add(picked.owners, alpha=frame.stride)
+        keys = picked.edge_ids.add(picked.owners, alpha=frame.stride)
         keys, counts = keys.unique(return_counts=True)
         places = keys % frame.stride
     else:
-        places, counts = picked.positions.unique(return_counts=True)
+        places, counts = picked.edge_ids.unique(return_counts=True)
         keys = frame.source_keys.index_select(0, places)
     return Drawn(keys, counts / (size * urn.chances.index_select(0, places)))
 
@@ -123,7 +123,8 @@ def draw_by_race(
     """Draws without replacement: the sources with the smallest ``-log(u) / probs``.
 
     Given the best value that lost, a source wins with a known probability. Its inverse is an
-    unbiased importance, which ``1 / (size * probability of one draw)`` is not.
+    unbiased importance, which ``1 / (size * probability of one draw)`` is not (Chen et al.,
+    *Calibrate and Debias Layer-wise Sampling*).
     """
     count, probs = frame.size("layer"), probs.double()
     if whole_graph:

@@ -1,4 +1,7 @@
-"""What a model sees of a sampling call, and of each method that could serve it."""
+"""What a model sees of a sampling call, and of each method that could serve it.
+
+It cannot tell seeds from a later hop, nor node2vec from a plain walk.
+"""
 
 from __future__ import annotations
 

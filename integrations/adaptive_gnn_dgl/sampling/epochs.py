@@ -47,7 +47,7 @@ def _weights_pay(sampler: Any, g: Any, batches: int, batch_size: int) -> bool:
 
 
 def can_group(loader: Any) -> bool:
-    """Only where all that would run for a mini-batch is DGL's own code, which we know."""
+    """Whether to sample in groups: all that would run for a mini-batch must be DGL's own code."""
     g, sampler = loader.graph, loader.graph_sampler
     collate, dataset = loader.collate_fn, loader.dataset
     return (

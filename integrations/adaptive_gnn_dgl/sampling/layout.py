@@ -23,7 +23,7 @@ _converting = process_lock()
 
 
 class Layout:
-    """Node and edge types are known by their numbers."""
+    """A graph's sizes, types and device. Node and edge types are known by their numbers."""
 
     def __init__(self, gidx: GraphIndex) -> None:
         self.dtype: torch.dtype = getattr(torch, gidx.dtype)
@@ -87,7 +87,7 @@ def hand_down(g: Any, sample: Any, num_edges: list[int], seeds: Sequence[torch.T
 
 
 def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
-    """On the CPU these are DGL's own arrays, which a loader's workers share."""
+    """An edge type's neighbour lists. On the CPU they are DGL's arrays, which workers share."""
 
     def make() -> Adjacency:
         layout, gidx = layout_of(g), g._graph

@@ -38,7 +38,7 @@ def _load_kernels(g: Any, walks: bool) -> bool:
 
 
 def _prepare(g: Any, sampler: Any) -> None:
-    """Or each worker would load Numba in each epoch, and a prefetcher could time out compiling."""
+    """Loads the kernels, or each worker would in each epoch, and a prefetcher could time out."""
     if isinstance(sampler, _SERVED) and routing.would_take(g):
         walks = isinstance(sampler, dataloading.SAINTSampler)
         kept(g._graph, f"kernels, walks={walks}", lambda: _load_kernels(g, walks))

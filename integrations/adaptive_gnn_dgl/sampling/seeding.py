@@ -17,7 +17,7 @@ _thread = threading.local()
 
 
 def draw_key() -> Key:
-    """Forked workers inherit one state of the generator, so their number counts too."""
+    """A new key. Forked workers inherit one state of the generator, so their number counts."""
     keys: Iterator[Key] | None = getattr(_thread, "keys", None)
     if keys is not None:
         return next(keys)

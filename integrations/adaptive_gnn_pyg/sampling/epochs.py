@@ -47,7 +47,7 @@ def sampler_name(loader: Any) -> str:
 
 
 def may_read_ahead(loader: Any) -> bool:
-    """A user's own sampler may choose the next seeds by what training has seen so far."""
+    """Whether the order is fixed. A user's sampler may choose seeds by what training has seen."""
     batches = loader.batch_sampler
     return type(batches) is torch_data.BatchSampler and type(batches.sampler) in _FIXED_ORDERS
 

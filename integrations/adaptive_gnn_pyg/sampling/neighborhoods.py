@@ -69,7 +69,7 @@ class Neighborhoods:
         return topology is self.topology and _settings(self._sampler) == self._settings
 
     def confirms(self, sample: Neighbourhood) -> bool:
-        """If not, the sample must be drawn again, by a new object."""
+        """Whether the sample's edges still exist. If not, a new object must draw it again."""
         return self._prepared.confirms(self._sampler, sample)
 
     def seeds(self, seed: Any, seed_time: Any) -> Seeds:
@@ -84,11 +84,11 @@ class Neighborhoods:
 
     @property
     def gains_by_groups(self) -> bool:
-        """On the host, where only the plain sampler shares a group among threads."""
+        """Whether a group is faster on the host, where the plain sampler gives each a thread."""
         return self._plain is not None
 
     def group_size(self, seeds: Seeds, threads: int | None) -> int:
-        """For mini-batches like this one and those drawn so far."""
+        """How many mini-batches like this one, and those drawn so far, to draw together."""
         if self._plain is not None:
             return self._plain.group_size(len(seeds.nodes[None]), threads)
         return policy.group_by_largest(self._largest)
@@ -117,7 +117,7 @@ class Neighborhoods:
         ]
 
     def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
-        """Its tensors own their memory, but for the edges if not ``own_edges``."""
+        """PyG's form of it. The tensors own their memory; the edges only with ``own_edges``."""
         edges: dict[Any, Any] = sample.edges
         counts: list[Any] = [sample.node_counts, sample.edge_counts]
         if self._kind == "induced":

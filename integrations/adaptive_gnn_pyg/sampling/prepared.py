@@ -36,7 +36,7 @@ def _memory(value: Any) -> int | None:
 
 
 class Prepared:
-    """Kept on a sampler.
+    """What we have prepared from a sampler's arrays, kept on that sampler.
 
     Arrays that are small, or that the user holds too, are checked by content for each mini-batch.
     The large copies that PyG sorted for the sampler are checked by version, and by content when an
@@ -84,7 +84,7 @@ class Prepared:
         self._topologies.current(_arrays(sampler), lambda _: True)
 
     def topology(self, sampler: Any, device: torch.device) -> Topology:
-        """What is drawn from it must also pass :meth:`confirms`."""
+        """The current lists on a device. What is drawn from them must also pass `confirms`."""
         spared = {(row.data_ptr(), len(row)) for row in self._spot_checked(sampler).values()}
 
         def is_suspect(array: Tensor) -> bool:

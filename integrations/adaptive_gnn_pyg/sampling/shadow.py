@@ -32,7 +32,7 @@ OPERATOR = "ShaDow subgraphs"
 
 
 class _Egos:
-    """Kept on a sampler, in place of its ``adj_t``."""
+    """A sampler's lists and features, kept on it in place of its ``adj_t``."""
 
     def __init__(self, edges: Tensor, num_nodes: int, place: Place) -> None:
         src, dst = edges.to(place.device)
