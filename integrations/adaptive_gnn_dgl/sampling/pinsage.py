@@ -60,11 +60,9 @@ def _slower(sampler: Any, seed_nodes: Any) -> str | None:
 
 def _sample(original: Callable[..., Any], sampler: Any, seed_nodes: Any) -> Any:
     g, visit = sampler.G, _by_us
-    try:
-        routing.admit(g, "PinSAGE", _slower(sampler, seed_nodes))
-    except Bypassed as refusal:
-        if layout_of(g).is_on_host:
-            raise
+    if refusal := routing.refusal_of(g, "PinSAGE", _slower(sampler, seed_nodes)):
+        if layout_of(g).is_on_host or not isinstance(refusal, Bypassed):
+            raise refusal
         count(refusal, "PinSAGE")
         visit = _by_stock
     etypes = walks.edge_types(g, sampler.full_metapath, None)

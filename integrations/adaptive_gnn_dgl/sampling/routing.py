@@ -60,33 +60,30 @@ def may_bypass(g: Any) -> bool:
 
 
 def _reason_to_leave(g: Any, slower: str | None) -> str | None:
-    if not may_bypass(g):
-        return None
     layout = layout_of(g)
-    return SMALL if layout.is_on_host and policy.is_small_graph(layout.total_edges) else slower
+    is_small = layout.is_on_host and policy.is_small_graph(layout.total_edges)
+    return (SMALL if is_small else slower) if may_bypass(g) else None
 
 
 def would_take(g: Any) -> bool:
     return obstacle(g) is None and _reason_to_leave(g, None) is None
 
 
-def admit(g: Any, where: str, slower: str | None, must: bool = False) -> None:
-    """Counts a call as ours, or raises `Declined`. ``must`` is for one that DGL gets wrong."""
+def refusal_of(g: Any, where: str, slower: str | None, must: bool = False) -> Declined | None:
+    """None for a call that is ours, and counted so. ``must`` is for one that DGL gets wrong."""
     if reason := obstacle(g):
-        raise Declined(reason, where)
+        return Declined(reason, where)
     if not must and (reason := _reason_to_leave(g, slower)):
-        raise Bypassed(reason, where)
+        return Bypassed(reason, where)
     reporting.operator_calls[where, layout_of(g).device.type] += 1
+    return None
 
 
 def takes(g: Any, where: str, slower: str | None, must: bool = False) -> bool:
-    """`admit`, for a seam that cannot hand a call back as it came, since DGL needs a guard."""
-    try:
-        admit(g, where, slower, must)
-    except Declined as refusal:
+    """Counts the refusal for a seam that cannot raise it, since DGL's code needs a guard."""
+    if refusal := refusal_of(g, where, slower, must):
         count(refusal, where)
-        return False
-    return True
+    return refusal is None
 
 
 def takes_mini_batch(g: Any, where: str, seeds: Any, request: Request, wins: bool = False) -> bool:

@@ -135,7 +135,9 @@ _MODES = {
 
 def _saint(original: Callable[..., Any], sampler: Any, g: Any, indices: Any) -> Any:
     mode = _MODES.get(getattr(sampler.sampler, "__func__", None))
-    routing.admit(g, "SAINTSampler", routing.for_saint(g, mode is _by_node, mode is _by_edge))
+    slower = routing.for_saint(g, mode is _by_node, mode is _by_edge)
+    if refusal := routing.refusal_of(g, "SAINTSampler", slower):
+        raise refusal
     if not layout_of(g).is_homogeneous or not layout_of(g).num_nodes[0]:
         raise DGLError(f"SAINTSampler needs a homogeneous graph that has nodes, got {g}")
     if mode is None or (sampler.cache and sampler.prob is not None):  # the user's own choice
