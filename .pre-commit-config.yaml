@@ -13,6 +13,12 @@ repos:
         entry: .venv/bin/ruff format
         language: system
         types_or: [python, markdown]
+      - id: imports
+        name: import order
+        entry: .venv/bin/lint-imports --no-cache
+        language: system
+        types: [python]
+        pass_filenames: false
       - id: mypy
         name: mypy
         entry: .venv/bin/mypy

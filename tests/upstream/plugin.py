@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from adaptive_gnn.planning.policy import every_size
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning.policy import every_size
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 _CONTACTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
