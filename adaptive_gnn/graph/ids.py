@@ -40,21 +40,16 @@ class OutOfBounds(IndexError, ValueError, RuntimeError):
     bad: int
 
 
-def out_of_bounds(name: str, bad: int, size: int) -> str:
-    """The message for a bad id. It ends in PyTorch's words, which callers match on."""
-    return (
-        f"{name} holds the id {bad}, but ids must lie in [0, {size}): "
-        f"index {bad} is out of bounds for dimension 0 with size {size}"
-    )
-
-
 def check_range(
     lowest: int, highest: int, size: int, name: str, error: type[Exception] = OutOfBounds
 ) -> None:
     """Raises unless both ids lie in ``[0, size)``. The error has such an id as ``bad``."""
     if lowest < 0 or highest >= size:
         bad = lowest if lowest < 0 else highest
-        raised: Any = error(out_of_bounds(name, bad, size))
+        raised: Any = error(  # it ends in PyTorch's words, which callers match on
+            f"{name} holds the id {bad}, but ids must lie in [0, {size}): "
+            f"index {bad} is out of bounds for dimension 0 with size {size}"
+        )
         raised.bad = bad
         try:
             raise raised

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
-from adaptive_gnn.graph.ids import out_of_bounds
+from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
@@ -114,9 +114,8 @@ class GroupSampler:
 
         group, index = [], edges[:2]
         for b, (*ends, lowest, highest) in enumerate(ledger.t().tolist()):
-            if width and not 0 <= lowest <= highest < lists.num_rows:
-                bad = lowest if lowest < 0 else highest
-                raise IndexError(out_of_bounds("seeds", bad, lists.num_rows))
+            if width:
+                check_range(lowest, highest, lists.num_rows, "seeds")
             counts = [after - before for before, after in pairwise(ends)]
             views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
             group.append(MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]))

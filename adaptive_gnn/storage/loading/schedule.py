@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from adaptive_gnn import checks
+from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.sampling.randomness import Key, permutation
 from adaptive_gnn.storage.format.integers import Array
 from adaptive_gnn.storage.loading.memory import output
@@ -30,9 +31,8 @@ def checked_ids(given: Any, num_nodes: int, name: str) -> tuple[Array, bool]:
             f"{name} has a 0 or 1 in uint8 for each node, as a mask that DGL has saved does. "
             "Pass it as bool, or as int64 if these are ids."
         )
-    if len(ids) and not 0 <= ids.min() <= ids.max() < num_nodes:
-        bad = ids.min() if ids.min() < 0 else ids.max()
-        raise IndexError(f"{name} holds the id {bad}, but ids must lie in [0, {num_nodes})")
+    if len(ids):
+        check_range(ids.min(), ids.max(), num_nodes, name)
     copy = output(len(ids), np.int64)
     copy[:] = ids
     return copy, False
