@@ -61,8 +61,24 @@ SUM = Reducer("sum", aliases=("sum", "add"))
 MEAN = Reducer("mean", aliases=("mean",), is_average=True, factors=(Factor("v", "v", -1),))
 MAX = Reducer("max", "maximum", -math.inf, aliases=("amax",))
 MIN = Reducer("min", "minimum", math.inf, aliases=("amin",))
+PROD = Reducer(
+    "prod",
+    "mul",
+    identity=1.0,
+    empty=1.0,
+    aliases=("prod", "mul"),
+    # A message's gradient is the product of the others. Zeros cannot be divided out, so they are
+    # counted, and their sum stands for a single one in a second derivative.
+    statistics=(
+        ("prod", "1 if m == 0 else m"),
+        ("sum", "1 if m == 0 else 0"),
+        ("sum", "m if m == 0 else 0"),
+    ),
+    gradient="g * a / (1 if m == 0 else m) * "
+    "(1 if (z := b - (1 if m == 0 else 0)) == 0 else c - (m if m == 0 else 0) if z == 1 else 0)",
+)
 
-PUBLIC = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN)}
+PUBLIC = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN, PROD)}
 BY_ALIAS = PUBLIC | {alias: reducer for reducer in PUBLIC.values() for alias in reducer.aliases}
 
 # GCN's sums, in which each edge is divided by the roots of its ends' degrees.

@@ -171,8 +171,8 @@ def gspmm(
     Args:
         op: ``copy``, ``add``, ``sub``, ``mul``, ``div``, or ``dot`` over the last dimension,
             which is kept with size 1.
-        reduce: ``sum``, ``mean``, ``max`` or ``min``. Empty rows are 0. Max and min keep NaN, and
-            give the gradient to the first tied edge.
+        reduce: ``sum``, ``mean``, ``max``, ``min`` or ``prod``. Empty rows are 0, or 1 for a
+            product. Max and min keep NaN, and give the gradient to the first tied edge.
         lhs, rhs: ``[rows, ...]``. The dimensions after the first broadcast.
         lhs_on, rhs_on: whether rows are sources (``u``), destinations (``v``) or edges (``e``).
         schedule: one of :func:`schedules`, to override the choice on a GPU.

@@ -1,16 +1,19 @@
 // The running reduction of one feature. A minimum is kept as the maximum of the negated messages.
 
 constexpr bool EXTREME = REDUCE == Reduce::max || REDUCE == Reduce::min;
+constexpr int EMPTY = REDUCE == Reduce::prod;  // the result of a row without edges
 constexpr Index NO_EDGE = Index(~u64(0) >> (65 - 8 * sizeof(Index)));
 
 DEVICE Real oriented(Real value) { return REDUCE == Reduce::min ? -value : value; }
+DEVICE Real combined(Real a, Real b) { return REDUCE == Reduce::prod ? a * b : a + b; }
 
 struct Reducer {
   Real value;
   Index tie;  // the first edge with that value, or how many edges have it
 
   static DEVICE Reducer empty() {
-    return {EXTREME ? -Real(from_bits(0x7f800000)) : Real(0), TIES == Ties::first ? NO_EDGE : 0};
+    const Real start = EXTREME ? -Real(from_bits(0x7f800000)) : Real(EMPTY);
+    return {start, TIES == Ties::first ? NO_EDGE : 0};
   }
 
   // Edges come in ascending order, which spares most of a merge; these few instructions bound a
@@ -18,7 +21,7 @@ struct Reducer {
   DEVICE void add(Real message, Index edge) {
     message = oriented(message);
     if (!EXTREME) {
-      value += message;
+      value = combined(value, message);
     } else if (TIES == Ties::first) {
       const bool wins = (value == value) & !(message <= value);
       *this = {wins ? message : value, wins ? edge : tie};
@@ -30,7 +33,7 @@ struct Reducer {
 
   DEVICE void merge(Reducer other) {
     if (!EXTREME) {
-      value += other.value;
+      value = combined(value, other.value);
       return;
     }
     // NaN beats every number and ties with itself.
@@ -49,7 +52,7 @@ struct Reducer {
   }
 
   DEVICE Real result(Index degree) const {
-    if (degree == 0) return 0;
+    if (degree == 0) return EMPTY;
     return REDUCE == Reduce::mean ? value / Real(degree) : oriented(value);
   }
 

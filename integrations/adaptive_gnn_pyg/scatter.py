@@ -26,7 +26,7 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
         if isinstance(src, Tensor) and not (src.is_floating_point() or src.is_complex()):
             raise Declined  # counting, not message passing
     if reducer is None:
-        raise Declined(f"reduce={reduce!r}") if reduce in ("any", "mul") else Declined
+        raise Declined(f"reduce={reduce!r}") if reduce == "any" else Declined
     count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
     if (ties := reduction.ties_of(reducer, index)) is None:
         raise Declined("this PyTorch has another rule for ties")

@@ -37,6 +37,7 @@ REDUCTIONS = [
     ("row", "mean", "none"),
     ("row", "max", "first"),
     ("row", "min", "share"),
+    ("row", "prod", "none"),
 ]
 
 

@@ -41,8 +41,8 @@ def test_every_fill_value(device, served, no_bypass, fill, loops, learned):
         for parameter in (layer.att_src, layer.att_dst):
             parameter.requires_grad_(False)
     attr.requires_grad_(learned)
-    assert_same(lambda: layer(x, edges, attr), layer, x, attr, strict=fill != "mul")
-    assert len(served) == 2 * (fill != "mul")
+    assert_same(lambda: layer(x, edges, attr), layer, x, attr)
+    assert len(served) == 2
 
 
 @pytest.mark.parametrize("fill", ["mean", "max", 1.0])

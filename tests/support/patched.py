@@ -2,11 +2,16 @@
 
 import torch
 from torch.utils._pytree import tree_leaves
+from torch_geometric import nn
 
 import adaptive_gnn as ag
 from tests.support import oracle
 
 NUM_NODES = 23
+
+# PyG generates a class's ``propagate`` from its first instance, and for an aggregation such as
+# "mul" leaves out sparse matrices. No test's outcome may depend on which instance that was.
+nn.SAGEConv(1, 1), nn.GraphConv(1, 1), nn.SimpleConv()
 
 
 def edge_index(device="cpu"):
