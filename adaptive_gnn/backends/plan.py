@@ -35,15 +35,19 @@ class Fed(Plan):
 
     def __init__(self, inner: Plan, reads: Sequence[int | Tensor], scale: Tensor | None) -> None:
         """``scale`` multiplies the rows of the call's first tensor."""
-        self._inner, self._reads, self.label = inner, reads, inner.label
+        self._inner, self.label = inner, inner.label
+        self._factors = tuple([read for read in reads if not isinstance(read, int)])
+        places = iter(range(-len(self._factors), 0))
+        self._pick = operator.itemgetter(
+            *[r if isinstance(r, int) else next(places) for r in reads]
+        )
         self._scale = None if scale is None else scale.unsqueeze(1)
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         if self._scale is not None:
             devices.current_stream(self._scale.get_device())  # another may have built the factors
             tensors = (tensors[0] * self._scale, *tensors[1:])
-        operands = [tensors[read] if isinstance(read, int) else read for read in self._reads]
-        return self._inner.run(operands, constants)
+        return self._inner.run(self._pick((*tensors, *self._factors)), constants)
 
 
 class Finished(Plan):

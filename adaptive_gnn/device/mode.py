@@ -51,8 +51,8 @@ def is_transformed() -> bool:
 
 def is_intercepted() -> bool:
     """Whether a dispatch mode other than a replay's own is watching, which kernels escape too."""
-    step = replayed_step()
-    return torch._C._len_torch_dispatch_stack() > (step.dispatch_modes if step else 0)
+    modes = torch._C._len_torch_dispatch_stack()
+    return modes > 0 and modes > (step.dispatch_modes if (step := replayed_step()) else 0)
 
 
 def is_in_backward() -> bool:

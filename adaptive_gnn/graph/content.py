@@ -10,9 +10,9 @@ from torch import Tensor
 
 from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph.digest import digest
-from adaptive_gnn.graph.survey import ids_kernel
 from cupy_kernels.events import Event
 from cupy_kernels.geometry import MAX_DIGEST_BLOCKS, digest_blocks
+from cupy_kernels.source import ids_source
 
 
 class _Mailbox:
@@ -26,17 +26,17 @@ class _Mailbox:
         self._is_awaited = False
 
     def send(self, dtype: torch.dtype, blocks: int, words: list[int]) -> None:
-        self.wait()  # for a reading that was given up
-        device, event = self._device, self._event
-        kernel = ids_kernel("digest_ids", dtype, device)
+        if self._is_awaited:  # a reading was given up
+            self.wait()
+        run, device = launcher.load(ids_source, self._device, "digest_ids", dtype)
 
         def launch_and_record(blocks: int, stream: int, words: list[int]) -> None:
-            kernel.run(blocks, stream, words)
-            if event is not None:
-                event.record(stream)
+            run(blocks, stream, words)
+            if self._event is not None:
+                self._event.record(stream)
 
         self._is_awaited = True
-        launcher.launch(launcher.Kernel(launch_and_record, device), blocks, words)
+        launcher.enqueue(launch_and_record, device, blocks, devices.current_stream(device), words)
 
     def wait(self) -> None:
         if self._is_awaited and self._event is not None:

@@ -175,7 +175,7 @@ def _recognised(index: Tensor, reading: Reading) -> list[Known]:
     if all(found) and [known.digest for known in found] == reading.digests():
         record.doubts -= record.doubts > 0
         return found
-    if any(
+    if any(found) and any(  # a new index is surveyed before anything is waited for
         known and known.digest != now for known, now in zip(found, reading.digests(), strict=True)
     ):
         record.doubts, record.usage = _CHECKS_THAT_RESTORE_TRUST, Usage()
@@ -285,9 +285,9 @@ def as_captured(index: Tensor) -> Known:
 def glanced(index: Tensor) -> Record | None:
     """The record of an index whose ``bounds`` are known."""
     record = _records.get(id(index.untyped_storage()))
-    if record is not None and record.bounds and record.glanced == _version(index):
-        return record
-    return None
+    if record is None or not record.bounds:
+        return None
+    return record if record.glanced == (None if index.is_inference() else index._version) else None
 
 
 def glance(index: Tensor) -> Record:
@@ -333,7 +333,7 @@ def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
             all(found)
             and not record.doubts
             and record.version == _version(edge_index)
-            and mode.of(edge_index) is Mode.EAGER
+            and not mode.is_capturing(edge_index.get_device())
         ):
             return found, Reading(edge_index)
     return _lookup(edge_index, True), None

@@ -127,6 +127,11 @@ class Operator:
         plain = {"finish": TOTAL, "softmax": None, "packing": (0, 0), "in_layer": False}
         return Part(self.but(**own | plain | {"ties": "none"} | changes), reads)
 
+    @cached_property
+    def bare(self) -> Part:
+        """The reduction without the finish."""
+        return self.part(self.expr, ties=self.ties)
+
     def pull_back(
         self, slot: int, seed: Expr, extras: tuple[Operand, ...], only: Expr | None = None
     ) -> Part | None:

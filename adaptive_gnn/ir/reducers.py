@@ -18,7 +18,7 @@ class Factor(NamedTuple):
     power: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Reducer:
     """All that the back ends and the gradients know of a reduction. See also reducer.cuh."""
 
@@ -41,13 +41,9 @@ class Reducer:
     """That of a message ``m``, from the result's ``g`` and the statistics ``a``, ``b`` and ``c``.
     Sums need none, and maxima follow the operator's rule for ties."""
 
-    @property
-    def is_linear(self) -> bool:
-        return self.combine == "add"
-
-    @property
-    def is_extreme(self) -> bool:
-        return self.combine in ("maximum", "minimum")
+    def __post_init__(self) -> None:
+        self.is_linear = self.combine == "add"
+        self.is_extreme = self.combine in ("maximum", "minimum")
 
     @cached_property
     def transposed(self) -> Reducer:

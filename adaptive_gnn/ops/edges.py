@@ -46,10 +46,10 @@ class Edges(NamedTuple):
         return self.source.graph
 
     def rows(self, side: str) -> int:
-        return (self._walked(self.given) if side == "e" else self.given).rows(side)
-
-    def _walked(self, graph: Graph) -> Graph:
-        return with_fresh_loops(graph) if self.has_fresh_loops else graph
+        graph = self.source.graph
+        return (with_fresh_loops(graph) if self.has_fresh_loops and side == "e" else graph).rows(
+            side
+        )
 
     def _run(self, work: Callable[..., _T], *args: Any) -> _T:
         if not self.has_fresh_loops:
@@ -113,8 +113,8 @@ class Edges(NamedTuple):
         given = operands if isinstance(operands, Operands) else separate(operands)
         op, keep = shaped(form, given.traits, dtype, scale, dropout, False, given.packing), None
         if dropout:  # a draw cannot be taken back
-            walked = self._walked(self.source.confirmed())
-            keep = draw_keep(walked.num_edges, op.shape[0], dropout, dtype, walked.device)
+            device = self.source.confirmed().device
+            keep = draw_keep(self.rows("e"), op.shape[0], dropout, dtype, device)
         addend = make_addend()
         rest = (given, constants, keep, addend, is_flat, self.takes_none_as_zeros)
         return self._run(lambda graph: attend(op, graph, *rest))

@@ -80,7 +80,7 @@ def plan(
     buckets: Buckets | None = None,
 ) -> Plan:
     """``is_prepared`` says that the graph repays sorting it and listing its tasks."""
-    side, bare = row_side(op), op.part(op.expr, ties=op.ties).operator if op.in_layer else op
+    side, bare = row_side(op), op.bare.operator if op.in_layer else op
     if buckets is not None:
         count = graph.num_edges
         sizes = count.bit_length(), (4 * count // graph.rows(side)).bit_length()

@@ -40,7 +40,7 @@ def execute(
     schedule: Schedule | None = None,
 ) -> Result:
     """Runs ``op`` outside autograd. The caller vouches that the tensors match it and the graph."""
-    key = (op, schedule, _is_deterministic())
+    key = (op, schedule, _is_deterministic(), op.in_layer and not mode.replayed_step())
     plan = graph.plans.get(key)
     if plan is None or (plan.is_provisional and _is_outgrown(plan, op, graph)):
         reporting.trim()
@@ -99,6 +99,7 @@ def _is_outgrown(plan: Plan, op: Operator, graph: Graph) -> bool:
         graph.derived["captured", plan] = None
         return False
     if not _is_prepared(op, graph, True):
+        plan.is_provisional = not graph.usage.is_familiar
         return False
     graph.buckets.clear()
     for key, other in graph.plans.copy().items():
@@ -122,8 +123,8 @@ def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: b
     is_prepared = not on_gpu or schedule is not None or _is_prepared(op, graph, is_first_use)
     devices.current_stream(graph.device_index)
     if op.in_layer and not is_prepared and policy.may_use_buckets(graph):
-        power = next((factor.power for factor in op.reduce.factors), 0)
-        lists_edges = any(operand.side == "e" for operand in op.operands)
+        power = op.reduce.factors[0].power if op.reduce.factors else 0
+        lists_edges = "e" in [operand.side for operand in op.operands]
         real = accumulator(op.dtype)
         buckets = buckets_of(graph, power, real, op.reduce.replaces_loops, lists_edges)
     elif op.reduce.replaces_loops:
@@ -152,7 +153,7 @@ def _name_in_layer(op: Operator) -> str:
 def _finished(op: Operator, make: Callable[[Operator], Plan]) -> Plan:
     if op.finish == TOTAL:
         return make(op)
-    bare, reads = op.part(op.expr)
+    bare, reads = op.bare
     return Finished(op, make(bare), reads)
 
 

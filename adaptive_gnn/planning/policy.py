@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device import devices, mode
+from adaptive_gnn.device import devices, mode, scope
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import Operator
@@ -193,14 +193,17 @@ def _is_large_on_cpu(num_edges: int, work: int) -> bool:
 
 def is_large(features: Tensor, num_edges: int, work: int) -> bool:
     """Whether a gather or scatter is ours whatever its history."""
-    if serves_every_size() or (features.itemsize == 2 and num_edges > _EXACT_IN_BFLOAT16):
-        return _or_replayed(True)  # a stock sum in half precision could stall
     sizes, must_repeat = _break_even(features), mode.is_deterministic()
-    if features.is_cpu:
-        large = _is_large_on_cpu(num_edges, work)
-        return _or_replayed(large or (must_repeat and num_edges >= sizes.familiar_edges))
-    large = work >= sizes.new_work and _stock_work(features, work) >= sizes.new_work
-    return _or_replayed(large or must_repeat or num_edges >= sizes.new_edges)
+    if serves_every_size() or (features.itemsize == 2 and num_edges > _EXACT_IN_BFLOAT16):
+        large = True  # a stock sum in half precision could stall
+    elif features.is_cpu:
+        large = _is_large_on_cpu(num_edges, work) or (
+            must_repeat and num_edges >= sizes.familiar_edges
+        )
+    else:
+        large = work >= sizes.new_work and _stock_work(features, work) >= sizes.new_work
+        large = large or must_repeat or num_edges >= sizes.new_edges
+    return large if scope.active is None else _or_replayed(large)
 
 
 def repays_reuse(usage: Usage | None, features: Tensor, num_edges: int, work: int) -> bool:

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.utils import _scatter, _segment
 
+from adaptive_gnn import reporting
+from adaptive_gnn.backends import plain
 from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.seams import Bypassed, Declined
+from adaptive_gnn.device import mode
 from adaptive_gnn.ir.reducers import BY_ALIAS, PUBLIC
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg import reduction
@@ -34,6 +38,24 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
     return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
 
 
+def _small(src: Tensor, index: Any, dim: int, size: Any, reduce: str, is_checked: bool) -> Tensor:
+    """On a GPU, the plain back end's fewer calls win back what checking the ids has cost."""
+    reducer = BY_ALIAS.get(reduce)
+    if not (
+        is_checked
+        and reducer
+        and reducer.is_linear
+        and (type(index), index.dtype, type(size)) == (Tensor, torch.int64, int)
+        and dim in (0, -src.dim())
+        and src.shape[:1] == index.shape
+        and src.dtype in (torch.float32, torch.float64)
+        and not mode.is_transformed()
+    ):
+        raise Bypassed("small input")
+    reporting.fallback_calls["scatter", "small input"] += 1
+    return plain.scatter(src, index, size, reducer)
+
+
 def scatter(
     _: Any, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
 ) -> Tensor:
@@ -42,7 +64,7 @@ def scatter(
         if not policy.is_large(src, count, work):
             usage = reduction.check_for_stock(index, dim_size)
             if not policy.repays_reuse(usage, src, count, work):
-                raise Bypassed("small input")
+                return _small(src, index, dim, dim_size, reduce, usage is not None)
     try:
         return _reduced(src, unwrap(index), dim, dim_size, reduce)
     except Declined:

@@ -212,15 +212,25 @@ MESSAGES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("device", "name"), [*(("cpu", name) for name in list(MESSAGES)[:4]), *map(on_gpu, MESSAGES)]
-)
+@pytest.mark.parametrize("name", MESSAGES)
 def test_your_own_messages(device, name):
     compute, fused = MESSAGES[name]
     layer, (x, edges) = Custom(compute, "mean"), graph(device)
     compiled, _ = compile_anew(layer, "eager" if device == "cpu" else "aot_eager")
     weight = randn(edges.shape[1], 1, device=device)
     assert_agrees(compiled, layer, x, edges, weight, accelerated=fused)
+
+
+@pytest.mark.parametrize("name", ["chain", "shared"])
+def test_eager_and_compiled_messages_are_one_operator(name):
+    layer, (x, edges) = Custom(MESSAGES[name][0], "mean"), graph("cpu")
+    weight, operators = randn(edges.shape[1], 1), []
+    for run in (layer, compile_anew(layer, "eager")[0]):
+        ag.reset_report()
+        with ag.patch(strict=True), torch.no_grad():
+            run(x, edges, weight)
+        operators.append([row["operator"] for row in ag.report().to_dict()["operators"]])
+    assert operators[0] == operators[1] != []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import adaptive_gnn as ag
 from adaptive_gnn.backends import plain
 from adaptive_gnn.capture.eligibility import glance
 from adaptive_gnn.ir.reducers import PUBLIC
-from tests.support.patched import assert_same, edge_index, outputs_and_gradients, randn
+from tests.support.patched import assert_same, edge_index, outputs_and_gradients, randn, reasons
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
@@ -44,6 +44,17 @@ def test_the_plain_scatter_gives_the_stock_result(device, shape):
     ]
     for pair in pairs:
         torch.testing.assert_close(*(outputs_and_gradients(run, [src]) for run in pair))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("reduce", ["add", "mean", "max"])
+def test_a_small_scatter_is_stocks(reduce):
+    index = edge_index("cuda")[1]
+    src = randn(len(index), 3, device="cuda")
+    assert_same(
+        lambda: utils.scatter(src, index, 0, 30, reduce), src, strict=False, accelerated=False
+    )
+    assert "small input" in reasons()
 
 
 @pytest.mark.gpu

@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 import adaptive_gnn as ag
 from adaptive_gnn.graph import records
+from adaptive_gnn.graph.loops import without_loops
 from tests.replay.twins import assert_twins, counts, repeat
 from tests.support.patched import NUM_NODES, edge_index, reasons
 
@@ -94,15 +95,11 @@ def test_a_small_graph_is_sorted_for_a_replay(kernels, eager_calls):
     layer, data = LAYERS["gcn"]().to(kernels), new_data(kernels)
     infer = torch.no_grad()(lambda: layer(data.x, data.edge_index))
     src, dst = records.lookup_pair(data.edge_index)
-    plans = dst.graph(src, NUM_NODES, NUM_NODES).plans
-
-    def are_sorted():
-        return [not plan.is_provisional for plan in plans.values()]
-
+    graph = dst.graph(src, NUM_NODES, NUM_NODES)
     repeat(infer, times=eager_calls)
-    assert are_sorted() == [False] * eager_calls
+    assert not without_loops(graph).dst.is_sorted
     last = repeat(ag.replay(infer), times=CALLS)[-1]
-    assert are_sorted() == [True]
+    assert without_loops(graph).dst.is_sorted
     assert ag.report().replayed
     ag.unpatch()
     torch.testing.assert_close(last, infer())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from adaptive_gnn.graph.layouts import Layout
 from adaptive_gnn.ir.lowering import lowered
 from adaptive_gnn.ir.operator import Operator, dtype_name
 from adaptive_gnn.ir.reducers import MIN, SUM
+from cupy_kernels.computation import Computation
 from cupy_kernels.geometry import operator_geometry
 from cupy_kernels.schedule import Schedule, vector_length
 from cupy_kernels.source import operator_source
@@ -30,13 +32,22 @@ def has_atomic_form(op: Operator) -> bool:
     return op.reduce.is_linear or op.reduce.is_extreme
 
 
+@lru_cache(maxsize=4096)
+def _kind_and_label(
+    op: Operator, schedule: Schedule, index: torch.dtype
+) -> tuple[tuple[Computation, Schedule, int, str], tuple[str, str]]:
+    """The part of a plan that no size changes, which each mini-batch would work out again."""
+    computation, _, depth = lowered(op)
+    vector = vector_length(computation, depth, schedule.vector_bytes)
+    return (computation, schedule, vector, dtype_name(index)), (op.name, str(schedule))
+
+
 class DirectPlan(Plan):
     """One launch that writes every element of the result."""
 
     def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
         computation, heads, depth = lowered(op)
-        vector = vector_length(computation, depth, schedule.vector_bytes)
-        kind = (computation, schedule, vector, dtype_name(graph.index_dtype))
+        kind, self.label = _kind_and_label(op, schedule, graph.index_dtype)
         self._kernel = launcher.load(
             operator_source, graph.device_index, *kind, layout.is_permuted, op.finish
         )
@@ -48,7 +59,6 @@ class DirectPlan(Plan):
         self._shape = (graph.rows(op.target), *op.out_shape)
         self._dtype, self._device = op.dtype, graph.device
         self._ties_dtype = None if op.ties == "none" else graph.index_dtype
-        self.label = (op.name, str(schedule))
 
     def _launch(
         self,

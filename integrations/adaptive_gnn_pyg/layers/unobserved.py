@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from operator import attrgetter
 from typing import Any
 
 from torch_geometric.nn import MessagePassing, aggr
@@ -18,26 +19,38 @@ _REDUCERS = {
     aggr.MaxAggregation: MAX,
     aggr.MinAggregation: MIN,
 }
-_METHODS = ("propagate", "message", "aggregate", "update")
 _HELPERS = ("collect", "_collect", "_lift", "_index_select")
 
 
-def _are_own(module: Any, names: tuple[str, ...], base: Any) -> bool:
-    """PyG generates ``propagate`` in a module that is named after the layer's."""
-    kind, state = type(module), module.__dict__
-    homes = (kind.__module__, base.__module__)
-    for name in names:
-        method = getattr(kind, name)
-        # Switching `explain` off leaves the class's own `propagate` bound on the instance.
-        if name in state and not (name == "propagate" and _is_bound(state[name], method, module)):
-            return False
-        if not home(method).startswith(homes):
-            return False
-    return True
+class _Methods:
+    """Some methods of a framework's class, whose calls we leave out."""
+
+    def __init__(self, base: type, *names: str) -> None:
+        self._base, self._names, self._of = base, names, attrgetter(*names)
+        self._approved: dict[type, Any] = {}
+
+    def are_own(self, module: Any) -> bool:
+        """PyG generates ``propagate`` in a module that is named after the layer's."""
+        kind, state, is_compiling = type(module), module.__dict__, mode.is_compiling()
+        for name in self._names:
+            # Switching `explain` off leaves the class's own `propagate` bound on the instance.
+            if name in state and (
+                is_compiling or name != "propagate" or state[name] != kind.propagate.__get__(module)
+            ):
+                return False
+        if not is_compiling and self._approved.get(kind) == self._of(kind):
+            return True
+        for name in self._names:
+            if not home(getattr(kind, name)).startswith((kind.__module__, self._base.__module__)):
+                return False
+        if not is_compiling:
+            self._approved[kind] = self._of(kind)
+        return True
 
 
-def _is_bound(value: Any, method: Any, module: Any) -> bool:
-    return not mode.is_compiling() and value == method.__get__(module)
+_AGGREGATING = _Methods(aggr.Aggregation, "forward", "reduce")
+_PROPAGATING = _Methods(MessagePassing, "propagate", "message", "aggregate", "update")
+_SCORING = _Methods(MessagePassing, "edge_updater", "edge_update")
 
 
 def plain_reducer(module: Any) -> Reducer | None:
@@ -45,7 +58,7 @@ def plain_reducer(module: Any) -> Reducer | None:
     reduce = _REDUCERS.get(type(module))
     if reduce is None or has_module_hooks(module):
         return None
-    return reduce if _are_own(module, ("forward", "reduce"), aggr.Aggregation) else None
+    return reduce if _AGGREGATING.are_own(module) else None
 
 
 def reducer_of(layer: Any, kind: Any) -> Reducer | None:
@@ -66,7 +79,7 @@ def reducer_of(layer: Any, kind: Any) -> Reducer | None:
         or len(layer._message_forward_hooks)
         or len(layer._aggregate_forward_pre_hooks)
         or len(layer._aggregate_forward_hooks)
-        or not _are_own(layer, _METHODS, MessagePassing)
+        or not _PROPAGATING.are_own(layer)
     ):
         return None
     return plain_reducer(layer._modules.get("aggr_module"))
@@ -76,7 +89,7 @@ def scores_as_stock(layer: Any) -> bool:
     """For an attention layer."""
     return (
         not (len(layer._edge_update_forward_pre_hooks) or len(layer._edge_update_forward_hooks))
-        and _are_own(layer, ("edge_updater", "edge_update"), MessagePassing)
+        and _SCORING.are_own(layer)
         and home(sys.modules[type(layer).__module__].softmax) == _softmax.__name__
         and layer.flow == "source_to_target"
         and layer.node_dim == 0
