@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn.tools.datasets.batches import expand_ranges
 from adaptive_gnn.tools.workloads.agreement import row_error
 
 
@@ -15,7 +14,9 @@ class SampledRows:
     def __init__(self, indptr: Tensor, sources: Tensor, count: int = 256) -> None:
         spaced = torch.arange(count, device=indptr.device) * (len(indptr) - 2) // (count - 1)
         self._rows = torch.cat([spaced, indptr.diff().argmax().view(1)]).unique()
-        self._edges, self._owner = expand_ranges(indptr[self._rows], indptr[self._rows + 1])
+        starts, ends = indptr[self._rows], indptr[self._rows + 1]
+        self._edges = torch.cat([*map(torch.arange, starts.tolist(), ends.tolist())]).to(starts)
+        self._owner = torch.repeat_interleave(ends - starts)
         self._sources = sources[self._edges]
 
     def aggregation_error(

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.tools.datasets import GraphData, batches, load_graph, named_graphs
+from adaptive_gnn.sampling import NeighborSampler
+from adaptive_gnn.tools.datasets import GraphData, load_graph, named_graphs
 
 ORDERS = ("by destination", "by source", "with loops", "shuffled")
 """How edges arrive. GCN and GAT append self loops to sorted ones."""
@@ -178,10 +179,9 @@ def _subgraph(data: GraphData, generator: torch.Generator) -> Edges:
 
 
 def _sampled(data: GraphData, generator: torch.Generator) -> Edges:
-    structure = GraphData(data.name, data.num_nodes, data.edge_index.to(generator.device))
-    seeds, sources = _permutation(data.num_nodes, generator)[:1024], structure.edge_index[0]
-    nodes, (src, dst) = batches.sample(structure.indptr(), sources, seeds, (10, 10, 10), generator)
-    return Edges(src, dst, len(nodes), len(nodes))
+    whole, seeds = _whole(data, generator), _permutation(data.num_nodes, generator)[:1024]
+    (batch,) = NeighborSampler(Graph.from_edges(*whole), seeds, (10, 10, 10), seed=0)
+    return Edges(batch.src, batch.dst, len(batch.node_ids), len(batch.node_ids))
 
 
 def _catalogued_families() -> dict[str, str]:
@@ -198,13 +198,10 @@ def real() -> list[Recipe]:
     variants = {"": _whole, "-renumbered": _renumbered, "-subgraph": _subgraph, "-block": _sampled}
     for name in named_graphs():
         loaded = load_graph(name)
-        data, family = (
-            GraphData(name, loaded.num_nodes, loaded.edge_index),
-            families.get(name, name),
-        )
+        data = GraphData(name, loaded.num_nodes, loaded.edge_index)  # without its features
         if data.num_edges:
             recipes += [
-                Recipe(name + suffix, family, data.num_edges, partial(draw, data))
+                Recipe(name + suffix, families.get(name, name), data.num_edges, partial(draw, data))
                 for suffix, draw in variants.items()
             ]
     return recipes
