@@ -48,6 +48,26 @@ if __name__ == "__main__":
     subprocess.run([sys.executable, __file__, "another rank"])
 """
 
+RESETS_IN_A_CHILD = """
+import multiprocessing, torch, adaptive_gnn as ag
+
+def aggregate(calls):
+    graph = ag.Graph.from_edges(torch.tensor([0, 1]), torch.tensor([1, 0]))
+    for _ in range(calls):
+        ag.gspmm(graph, "mul", "sum", torch.ones(2, 4), torch.ones(2, 1))
+
+def child(calls):
+    aggregate(100)
+    ag.reset_report()
+    aggregate(calls)
+
+aggregate(1)
+for calls in (0, 20):
+    process = multiprocessing.get_context("fork").Process(target=child, args=(calls,))
+    process.start()
+    process.join()
+"""
+
 IMPORTS_NO_FRAMEWORK = """
 import importlib.util, sys
 importlib.util.find_spec("torch_geometric")
@@ -93,6 +113,13 @@ def test_every_kind_of_child_is_patched_and_counted(python, tmp_path):
     assert done.stderr.count("calls accelerated") == 1
     assert f"adaptive-gnn: {sum(calls)} calls accelerated" in done.stderr
     assert "Child processes counted too: 4" in done.stderr
+
+
+def test_a_child_that_resets_its_report_takes_back_its_own_counts_only(python, tmp_path):
+    (tmp_path / "train.py").write_text(RESETS_IN_A_CHILD)
+    done = python(*RUN, "--report", "train.py")
+    assert "adaptive-gnn: 21 calls accelerated" in done.stderr
+    assert "Child processes counted too: 1" in done.stderr
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The `adaptive-gnn` command. Each subcommand is a module with `add_arguments` and `execute`."""
+"""The `adaptive-gnn` command. A subcommand adds its arguments, and the `execute` to call."""
 
 from __future__ import annotations
 
@@ -6,21 +6,19 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from adaptive_gnn.tools.cli import bench, convert, demo, doctor, inspect, run, tune, verify
+from adaptive_gnn.tools.cli import bench, demo, doctor, run, stores, tune
 from adaptive_gnn.tools.cli.errors import CommandError
 from adaptive_gnn.tools.cli.installation import version_of
 
-__all__ = ["main"]
-
 _COMMANDS = {
-    "demo": (demo, "train stock PyG or DGL models with and without the patch"),
-    "run": (run, "run a Python script with the patch on, without editing it"),
-    "doctor": (doctor, "check the installation and say how to fix what is missing"),
-    "bench": (bench, "time training and inference steps with and without the patch"),
-    "tune": (tune, "time schedules on this GPU, and train the model that picks them"),
-    "convert": (convert, "turn a graph's files into a store, to train on from disk"),
-    "inspect": (inspect, "say what a store holds"),
-    "verify": (verify, "read a whole store and check it"),
+    "demo": (demo.add_arguments, "train stock PyG or DGL models with and without the patch"),
+    "run": (run.add_arguments, "run a Python script with the patch on, without editing it"),
+    "doctor": (doctor.add_arguments, "check the installation and say how to fix what is missing"),
+    "bench": (bench.add_arguments, "time training and inference steps with and without the patch"),
+    "tune": (tune.add_arguments, "time schedules on this GPU, and train the model that picks them"),
+    "convert": (stores.add_convert, "turn a graph's files into a store, to train on from disk"),
+    "inspect": (stores.add_inspect, "say what a store holds"),
+    "verify": (stores.add_verify, "read a whole store and check it"),
 }
 
 
@@ -32,16 +30,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version_of("adaptive-gnn") or "?")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (module, summary) in _COMMANDS.items():
-        module.add_arguments(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+    for name, (declare, summary) in _COMMANDS.items():
+        declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(argv)
     if options.command is None:
         parser.print_help(sys.stderr)
         return 2
     try:
-        return _COMMANDS[options.command][0].execute(options)
+        return options.execute(options)
     except CommandError as error:
         print(f"adaptive-gnn {options.command}: error: {error}", file=sys.stderr)
         return 2

@@ -21,6 +21,7 @@ _ROUNDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(execute=_execute)
     workload.add_arguments(parser)
     add = parser.add_argument
     add("--widths", nargs="+", type=positive_int, default=[64], help="hidden widths (default: 64)")
@@ -28,12 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print every figure, one JSON object a case")
 
 
-def execute(options: argparse.Namespace) -> int:
-    framework = workload.load_framework(options.framework)
+def _execute(options: argparse.Namespace) -> int:
     models = options.models or MODELS
-    workload.check_models(models, options.widths)
-    graph = workload.open_graph(framework, options.graph, options.device)
-    workload.prepare(framework, options.device, models)
+    framework, graph = workload.set_up(options, models, options.widths)
     print(workload.describe(graph), file=sys.stderr if options.json else sys.stdout, flush=True)
 
     tasks, seconds = [node_task(graph)], options.seconds / _ROUNDS

@@ -22,6 +22,7 @@ _SIDES: dict[str, Callable] = {"stock": contextlib.nullcontext, "patched": ag.pa
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(execute=_execute)
     workload.add_arguments(parser)
     parser.add_argument("--width", type=positive_int, default=64, help="hidden width (default: 64)")
     parser.add_argument(
@@ -29,14 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def execute(options: argparse.Namespace) -> int:
+def _execute(options: argparse.Namespace) -> int:
     models = options.models or _MODELS
-    framework = workload.load_framework(options.framework)
+    framework, graph = workload.set_up(options, models, [options.width])
     stock_device = framework.stock_device(options.device)
     epochs = options.epochs or (100 if stock_device.type == "cuda" else 15)
-    workload.check_models(models, [options.width])
-    graph = workload.open_graph(framework, options.graph, options.device)
-    workload.prepare(framework, options.device, models)
     print(workload.describe(graph))
     if graph.y is None or graph.test_mask is None:
         print("It has no labelled test nodes, so there is no accuracy to report.")

@@ -35,10 +35,11 @@ class _Finding:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(execute=_execute)
     parser.epilog = "The exit status is 1 if anything has to be fixed."
 
 
-def execute(options: argparse.Namespace) -> int:
+def _execute(options: argparse.Namespace) -> int:
     failures = 0
     for finding in _examine():
         print(f"{finding.level:<5} {finding.subject:<14} {finding.detail}", flush=True)

@@ -10,13 +10,13 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 
 import adaptive_gnn as ag
-from adaptive_gnn.tools.cli import shared_counts
-from adaptive_gnn.tools.cli.child_processes import patch_children
+from adaptive_gnn.tools.cli.child_processes import add_up, patch_children
 from adaptive_gnn.tools.cli.errors import CommandError
-from adaptive_gnn.tools.cli.script import name_module, read_script
+from adaptive_gnn.tools.cli.program import read_program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(execute=_execute)
     parser.usage = "%(prog)s [--report] [--strict] (script.py | -m module) [args ...]"
     add = parser.add_argument
     add("--report", action="store_true", help="at exit, print what was accelerated to stderr")
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("script", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
 
 
-def execute(options: argparse.Namespace) -> int:
-    program = (name_module if options.is_module else read_script)(options.script)
+def _execute(options: argparse.Namespace) -> int:
+    program = read_program(options.script, options.is_module)
     if program is None:
         raise CommandError("name the script to run: adaptive-gnn run script.py [args ...]")
     ag.patch(strict=options.strict)
@@ -40,7 +40,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _print_report(counts: Path) -> None:
-    children = shared_counts.add_up(counts)
+    children = add_up(counts)
     shutil.rmtree(counts, ignore_errors=True)
     print(ag.report(), file=sys.stderr)
     if children:

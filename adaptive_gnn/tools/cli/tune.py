@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from tqdm import tqdm
@@ -22,24 +21,23 @@ from adaptive_gnn.planning.selector.choice import for_gpu
 from adaptive_gnn.planning.selector.problem import KINDS
 from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import arguments, installation
-from adaptive_gnn.tools.cli.errors import CommandError
-from adaptive_gnn.tools.cli.script import Script, read_script
+from adaptive_gnn.tools.cli.errors import CommandError, mistakes
+from adaptive_gnn.tools.cli.program import Program, read_program
 from adaptive_gnn.tools.datasets import DatasetError
 from adaptive_gnn.tools.tuning import corpus, stock
+from adaptive_gnn.tools.tuning.case import Case
 from adaptive_gnn.tools.tuning.laboratory import Laboratory
 from adaptive_gnn.tools.tuning.recording import OWN_FAMILY, recording
 from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
 from adaptive_gnn.tools.tuning.tune import Outcome, Tuner
 from cupy_kernels import disk_cache
 
-if TYPE_CHECKING:
-    from adaptive_gnn.tools.tuning.case import Case
-
 _STOCK_SHARE = 0.15
 _TITLES = ("aggregation", "aggregation, new graph", "value per edge", "dot product per edge")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(execute=_execute)
     parser.usage = "%(prog)s [--seconds N] [--device DEVICE] [--reset] [script.py [args ...]]"
     add = parser.add_argument
     add("--seconds", type=arguments.positive_float, default=300, metavar="N", help="default: 300")
@@ -48,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("script", nargs=argparse.REMAINDER, help="run this first, and tune for its operators too")
 
 
-def execute(options: argparse.Namespace) -> int:
-    script, device = read_script(options.script), options.device
+def _execute(options: argparse.Namespace) -> int:
+    script, device = read_program(options.script), options.device
     if script and options.reset:
         raise CommandError("--reset takes no script")
     if device.type != devices.KERNEL_DEVICE:
@@ -69,10 +67,8 @@ def execute(options: argparse.Namespace) -> int:
         raise CommandError(f"cannot write to {model.parent}: {error.strerror}; {hint}") from error
 
     _check_requirements(device)
-    try:
+    with mistakes(DatasetError):
         real = corpus.real()
-    except DatasetError as error:
-        raise CommandError(str(error)) from error
     own = _operators_of(script, device) if script else []
     try:
         outcome, sizes = _tune(Laboratory(Stopwatch(device)), options.seconds, own, real)
@@ -92,7 +88,7 @@ def _check_requirements(device: torch.device) -> None:
         raise CommandError(f"LightGBM does not import ({error}); {hint}") from error
 
 
-def _operators_of(script: Script, device: torch.device) -> list[Case]:
+def _operators_of(script: Program, device: torch.device) -> list[Case]:
     with ag.patch(), recording(device) as cases:
         try:
             script.run()

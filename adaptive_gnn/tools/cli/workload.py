@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -15,9 +16,8 @@ import torch
 from adaptive_gnn.device import availability
 from adaptive_gnn.tools import datasets
 from adaptive_gnn.tools.cli import arguments, installation
-from adaptive_gnn.tools.cli.errors import CommandError
+from adaptive_gnn.tools.cli.errors import CommandError, mistakes
 from adaptive_gnn.tools.datasets import DatasetError, GraphData
-from adaptive_gnn.tools.workloads import planetoid
 from adaptive_gnn.tools.workloads.fitting import fit
 from adaptive_gnn.tools.workloads.framework import Framework, check_model
 from adaptive_gnn.tools.workloads.task import node_task
@@ -25,6 +25,7 @@ from cupy_kernels import disk_cache, runtime
 
 # Nodes and mean degree of the built-in graph. A GPU needs more edges to be kept busy.
 _BUILT_IN = {"cpu": (6_000, 50), "cuda": (100_000, 50)}
+_PLANETOID = ("cora", "citeseer", "pubmed")
 # The name to show, the module, and what to install.
 _FRAMEWORKS = {
     "pyg": ("PyG", "torch_geometric", ("torch_geometric",)),
@@ -69,28 +70,24 @@ def load_framework(key: str | None = None) -> Framework:
     return importlib.import_module(f"adaptive_gnn_{key}.workloads").FRAMEWORK
 
 
-def check_models(models: Sequence[str], widths: Sequence[int]) -> None:
+def set_up(
+    options: argparse.Namespace, models: Sequence[str], widths: Sequence[int]
+) -> tuple[Framework, GraphData]:
+    """The framework, warmed up, and the graph on its device, with something to train on."""
+    framework, device = load_framework(options.framework), options.device
     try:
-        for model in models:
-            for width in widths:
+        with mistakes(ValueError):
+            for model, width in itertools.product(models, widths):
                 check_model(model, width)
-    except ValueError as error:
-        raise CommandError(str(error)) from error
-
-
-def open_graph(framework: Framework, source: str | None, device: torch.device) -> GraphData:
-    """The graph on `device`, checked to have something to train on."""
-    try:
-        graph = _read(framework, source, device).to(device)
-        node_task(graph)
-    except ValueError as error:
-        raise CommandError(str(error)) from error
+            graph = _read(framework, options.graph, device).to(device)
+            node_task(graph)
     except torch.cuda.OutOfMemoryError as error:
         raise CommandError(f"the graph does not fit on {device}; try --device cpu") from error
-    return graph
+    _prepare(framework, device, models)
+    return framework, graph
 
 
-def prepare(framework: Framework, device: torch.device, models: Sequence[str]) -> None:
+def _prepare(framework: Framework, device: torch.device, models: Sequence[str]) -> None:
     """Say if a GPU will go unused, and pay PyTorch's start-up costs before anything is timed."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -128,14 +125,30 @@ def _read(framework: Framework, source: str | None, device: torch.device) -> Gra
         return datasets.planted_communities(*_BUILT_IN[device.type], device=device)
     if source in datasets.SYNTHETIC_GRAPHS:
         return datasets.synthetic_graph(source, device=device)
-    if Path(source).is_file() or datasets.find_graph(source):
-        return datasets.load_graph(source)
-    if source.lower() in planetoid.NAMES:
-        return planetoid.load(framework, source.lower(), disk_cache.directory() / "datasets")
+    if source.lower() in _PLANETOID and not (Path(source).is_file() or datasets.find_graph(source)):
+        return _download(framework, source.lower())
     try:
         return datasets.load_graph(source)
     except DatasetError as error:
         if os.sep in source or source.endswith(".npz"):
             raise
-        known = ", ".join((*planetoid.NAMES, *datasets.SYNTHETIC_GRAPHS))
+        known = ", ".join((*_PLANETOID, *datasets.SYNTHETIC_GRAPHS))
         raise DatasetError(f"{error}. These need no file: {known}") from error
+
+
+def _download(framework: Framework, name: str) -> GraphData:
+    """A citation graph from the framework's own downloader, with its edges by destination."""
+    root = disk_cache.directory() / "datasets"
+    try:
+        edges, x, *targets = framework.read_planetoid(name, str(root))
+    except ImportError as error:
+        package = error.name or "scipy"
+        raise DatasetError(
+            f"{framework.name} needs another package to read {name}: pip install {package}"
+        ) from error
+    except (OSError, RuntimeError) as error:
+        raise DatasetError(
+            f"{framework.name} could not download {name} into {root} ({error}). Without a network, "
+            f"give an .npz file, or set ADAPTIVE_GNN_DATA to a folder that holds {name}.npz"
+        ) from error
+    return GraphData(name, len(x), edges[:, edges[1].argsort(stable=True)], x, *targets)
