@@ -18,7 +18,7 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.sampling.programs.plan import PASSES
 from adaptive_gnn.tools.datasets.synthetic import SYNTHETIC_GRAPHS, synthetic_graph
-from adaptive_gnn.tools.workloads.timing import Timing, repeat_for, time_once
+from adaptive_gnn.tools.workloads.meters import Timing, repeat_for, time_once
 from benchmarks import environment
 
 

@@ -18,10 +18,9 @@ from adaptive_gnn.tools.workloads.agreement import norm_error, row_error
 from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE, agree
 from adaptive_gnn.tools.workloads.contender import INFERENCE_SHARE
 from adaptive_gnn.tools.workloads.framework import ATTENTION
-from adaptive_gnn.tools.workloads.memory import MemoryMeter
+from adaptive_gnn.tools.workloads.meters import MemoryMeter, Timing, repeat_for, time_once
 from adaptive_gnn.tools.workloads.task import node_task
-from adaptive_gnn.tools.workloads.timing import Timing, repeat_for, time_once
-from adaptive_gnn.tools.workloads.trainer import Trainer
+from adaptive_gnn.tools.workloads.training import Trainer
 from adaptive_gnn_pyg.workloads import FRAMEWORK
 from benchmarks import allocations, dgl_build, environment, results, too_large
 from benchmarks.case import Case, Record, Workbench

@@ -9,7 +9,7 @@ import torch
 
 from adaptive_gnn.tools.datasets import GraphData
 from adaptive_gnn.tools.workloads.task import Task, node_task
-from adaptive_gnn.tools.workloads.trainer import Trainer
+from adaptive_gnn.tools.workloads.training import Trainer
 from benchmarks.case import Case, Workbench
 
 from . import SIDES

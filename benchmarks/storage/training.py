@@ -16,7 +16,7 @@ from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 import adaptive_gnn as ag
-from adaptive_gnn.tools.workloads.timing import time_once
+from adaptive_gnn.tools.workloads.meters import time_once
 from benchmarks.case import Record
 from benchmarks.storage.dataset import CLASSES, FANOUTS, WIDTH
 from benchmarks.storage.steps import Setting

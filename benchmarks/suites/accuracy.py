@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import GraphData
-from adaptive_gnn.tools.workloads.fitting import fit
 from adaptive_gnn.tools.workloads.framework import Framework
+from adaptive_gnn.tools.workloads.training import fit
 from benchmarks.case import Case, Record, Workbench
 
 _EPOCHS = 100

@@ -14,7 +14,7 @@ from torch import Tensor
 import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import GraphData
 from adaptive_gnn.tools.workloads.agreement import row_error
-from adaptive_gnn.tools.workloads.timing import time_once
+from adaptive_gnn.tools.workloads.meters import time_once
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.dgl_build import framework, peer, versions
 

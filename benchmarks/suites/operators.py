@@ -12,7 +12,7 @@ from torch import Tensor
 import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import GraphData
 from adaptive_gnn.tools.workloads.agreement import row_error
-from adaptive_gnn.tools.workloads.timing import Timing, repeat_for, time_once
+from adaptive_gnn.tools.workloads.meters import Timing, repeat_for, time_once
 from benchmarks import cusparse
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.oracle import SampledRows

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 
 import adaptive_gnn as ag
-from adaptive_gnn.tools.workloads.timing import Timing, time_once
+from adaptive_gnn.tools.workloads.meters import Timing, time_once
 from benchmarks import dgl_build
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.sampling.reference import require

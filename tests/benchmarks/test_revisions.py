@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[2]
 def test_each_side_runs_its_own_checkout(tmp_path, capsys):
     for name in ("adaptive_gnn", "benchmarks", "cupy_kernels", "integrations"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.jsonl"))
-    with open(tmp_path / "adaptive_gnn/tools/workloads/timing.py", "a") as timing:
-        timing.write("time_once = lambda call, device: 1000.0\n")
+    with open(tmp_path / "adaptive_gnn/tools/workloads/meters.py", "a") as meters:
+        meters.write("time_once = lambda call, device: 1000.0\n")
     case = "--graphs synthetic-arxiv --models gcn --widths 8 --scale 0.0005 --seconds 0.001"
     revisions.main([str(tmp_path), "large", "--out", str(tmp_path / "out"), *case.split()])
     record = json.loads((tmp_path / "out").read_text())

@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import Data
 
 from adaptive_gnn.tools.cli import demo, workload
-from adaptive_gnn_pyg.workloads import planetoid
+from adaptive_gnn_pyg import workloads
 
 QUICK = ("--models", "gcn", "--epochs", "1")
 
@@ -45,13 +45,13 @@ def test_citation_graphs_come_from_pyg_when_no_file_has_them(cli, monkeypatch):
     monkeypatch.delenv("ADAPTIVE_GNN_DATA", raising=False)
     masks = dict.fromkeys(("train_mask", "val_mask", "test_mask"), torch.ones(2, dtype=torch.bool))
     data = Data(torch.eye(2), torch.tensor([[0, 1], [1, 0]]), y=torch.arange(2), **masks)
-    monkeypatch.setattr(planetoid, "Planetoid", lambda root, name: {"CiteSeer": [data]}[name])
+    monkeypatch.setattr(workloads, "Planetoid", lambda root, name: {"CiteSeer": [data]}[name])
     assert "citeseer: 2 nodes, 2 edges" in cli("demo", "Citeseer", *QUICK).out
 
     def offline(root, name):
         raise OSError("no network")
 
-    monkeypatch.setattr(planetoid, "Planetoid", offline)
+    monkeypatch.setattr(workloads, "Planetoid", offline)
     done = cli("demo", "cora")
     assert done.code == 2
     assert "could not download cora" in done.err

@@ -14,8 +14,8 @@ from adaptive_gnn.tables import format_table
 from adaptive_gnn.tools.cli import workload
 from adaptive_gnn.tools.cli.arguments import positive_int
 from adaptive_gnn.tools.datasets import GraphData
-from adaptive_gnn.tools.workloads.fitting import Fit, fit
 from adaptive_gnn.tools.workloads.framework import Framework
+from adaptive_gnn.tools.workloads.training import Fit, fit
 
 _MODELS = ("gcn", "sage-mean", "gat")
 _SIDES: dict[str, Callable] = {"stock": contextlib.nullcontext, "patched": ag.patch}

@@ -21,7 +21,7 @@ from adaptive_gnn.planning.selector.choice import Selector
 from adaptive_gnn.tools.cli import installation, workload
 from adaptive_gnn.tools.cli.installation import pip, version_of
 from adaptive_gnn.tools.datasets import planted_communities
-from adaptive_gnn.tools.workloads.fitting import fit
+from adaptive_gnn.tools.workloads.training import fit
 from cupy_kernels import disk_cache, runtime
 from cupy_kernels.errors import KernelError
 

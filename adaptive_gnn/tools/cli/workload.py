@@ -18,9 +18,9 @@ from adaptive_gnn.tools import datasets
 from adaptive_gnn.tools.cli import arguments, installation
 from adaptive_gnn.tools.cli.errors import CommandError, mistakes
 from adaptive_gnn.tools.datasets import DatasetError, GraphData
-from adaptive_gnn.tools.workloads.fitting import fit
 from adaptive_gnn.tools.workloads.framework import Framework, check_model
 from adaptive_gnn.tools.workloads.task import node_task
+from adaptive_gnn.tools.workloads.training import fit
 from cupy_kernels import disk_cache, runtime
 
 # Nodes and mean degree of the built-in graph. A GPU needs more edges to be kept busy.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from adaptive_gnn.tools.workloads.timing import time_once
+from adaptive_gnn.tools.workloads.meters import time_once
 
 _FEWEST_CYCLES, _MOST_CYCLES = 2**15, 2**29
 

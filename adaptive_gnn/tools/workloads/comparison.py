@@ -12,8 +12,8 @@ from adaptive_gnn.planning.policy import PREPARED_AT_ONCE
 from adaptive_gnn.tools.workloads.agreement import norm_error, row_error
 from adaptive_gnn.tools.workloads.contender import Contender, Series
 from adaptive_gnn.tools.workloads.framework import Framework
+from adaptive_gnn.tools.workloads.meters import Timing
 from adaptive_gnn.tools.workloads.task import Task
-from adaptive_gnn.tools.workloads.timing import Timing
 
 # Loose enough for TF32 products, and for the few ReLUs and maxima that rounding flips.
 _OUTPUT_TOLERANCE = 1e-2
@@ -87,10 +87,8 @@ def compare(
     warm_up = 0 if rounds == 1 else 1  # the first calls warm a single round up
     stock_tasks = [task.to(framework.stock_device(task.x.device)) for task in tasks]
     stock = Contender(framework, model, width, stock_tasks, unseen)
-    stock.train.out_of_memory, stock.infer.out_of_memory = (
-        "train" in too_large,
-        "infer" in too_large,
-    )
+    stock.train.out_of_memory = "train" in too_large
+    stock.infer.out_of_memory = "infer" in too_large
     with framework.as_reference():
         stock_output, stock_gradient = stock.first_calls()
     stock.run_round(seconds, warm_up=warm_up)

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.tools.workloads.framework import Framework
-from adaptive_gnn.tools.workloads.memory import MemoryMeter
+from adaptive_gnn.tools.workloads.meters import MemoryMeter, repeat_for, time_once
 from adaptive_gnn.tools.workloads.task import Task
-from adaptive_gnn.tools.workloads.timing import repeat_for, time_once
-from adaptive_gnn.tools.workloads.trainer import Trainer
+from adaptive_gnn.tools.workloads.training import Trainer
 
 INFERENCE_SHARE = 0.3
 
@@ -25,7 +24,7 @@ INFERENCE_SHARE = 0.3
 class Series:
     """All that was measured of one kind of step. Times are in seconds."""
 
-    step: Callable[[Task], object]
+    step: Callable[[Task], Tensor]
     out_of_memory: bool = False
     first: float = 0.0
     rounds: list[list[float]] = field(default_factory=list)
@@ -40,6 +39,8 @@ class Series:
 
 
 class Contender:
+    """A model on some tasks, with the times of its training and inference steps."""
+
     def __init__(
         self, framework: Framework, model: str, width: int, tasks: Sequence[Task], unseen: bool
     ) -> None:
@@ -52,21 +53,17 @@ class Contender:
 
     def first_calls(self) -> tuple[Tensor | None, Tensor | None]:
         """The untrained model's output and gradient, on the host; None where memory ran out."""
-        task, outputs, gradient = self._next_task(iter(self._tasks)), [], None
-        if not self.infer.out_of_memory:
-            with self.infer.surviving_out_of_memory():
-                self.infer.first = time_once(
-                    lambda: outputs.append(self._trainer.infer(task)), self._device
-                )
-        if self.infer.out_of_memory:
-            self.train.out_of_memory = True
-            return None, None
-        output = outputs.pop().cpu()
-        if not self.train.out_of_memory:
-            with self.train.surviving_out_of_memory():
-                self.train.first = self._time_step(self.train, iter(self._tasks))
-                gradient = self._trainer.gradient().cpu()
-        return output, gradient
+        output = self._first_call(self.infer)
+        self.train.out_of_memory |= output is None
+        is_trained = self._first_call(self.train) is not None
+        return output, self._trainer.gradient().cpu() if is_trained else None
+
+    def _first_call(self, series: Series) -> Tensor | None:
+        task, outputs = self._next_task(iter(self._tasks)), []
+        if not series.out_of_memory:
+            with series.surviving_out_of_memory():
+                series.first = time_once(lambda: outputs.append(series.step(task)), self._device)
+        return None if series.out_of_memory else outputs[0].cpu()
 
     def run_round(self, seconds: float, *, warm_up: int) -> None:
         """Time both kinds of step for about `seconds` in all, each after `warm_up` calls."""

@@ -4,13 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
+import dgl.function as fn
 import torch
 from dgl.nn import AvgPooling, GATConv, GATv2Conv, GINConv, GraphConv, SAGEConv
+from dgl.nn.functional import edge_softmax
 from torch import Tensor, nn
 
 from adaptive_gnn.tools.workloads.framework import HEADS, check_model, perceptron
 
-from .transformer import TransformerConv
+
+class TransformerConv(nn.Module):
+    """PyG's layer in DGL's built-in functions, since `DotGatConv` has one projection, not four."""
+
+    def __init__(self, inputs: int, per_head: int, heads: int) -> None:
+        super().__init__()
+        self.lin_key, self.lin_query, self.lin_value, self.lin_skip = (
+            nn.Linear(inputs, heads * per_head) for _ in range(4)
+        )
+        self._shape, self._scale = (-1, heads, per_head), per_head**-0.5
+
+    def forward(self, graph: Any, x: Tensor) -> Tensor:
+        with graph.local_scope():
+            graph.srcdata["key"] = self.lin_key(x).view(self._shape)
+            graph.srcdata["value"] = self.lin_value(x).view(self._shape)
+            graph.dstdata["query"] = self.lin_query(x).view(self._shape)
+            graph.apply_edges(fn.u_dot_v("key", "query", "score"))
+            graph.edata["weight"] = edge_softmax(graph, graph.edata.pop("score") * self._scale)
+            graph.update_all(fn.u_mul_e("value", "weight", "message"), fn.sum("message", "out"))
+            return graph.dstdata["out"].flatten(1) + self.lin_skip(x)
+
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "transformer": TransformerConv}
 _SAGE = {"sage-sum": "gcn", "sage-mean": "mean", "sage-max": "pool"}

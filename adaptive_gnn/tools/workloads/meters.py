@@ -1,13 +1,16 @@
-"""Wall time with a synchronisation at each end, so that host overhead counts."""
+"""What a call costs: wall time, which includes the host's overhead, and peak GPU memory."""
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+
+_LARGE_CACHE = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,31 @@ def repeat_for(seconds: float, measure: Callable[[], float]) -> list[float]:
 def _synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+class MemoryMeter:
+    """The `inputs` bytes plus all that PyTorch allocates after it was made. None on a CPU."""
+
+    def __init__(self, device: torch.device, inputs: int) -> None:
+        self._device = device if device.type == "cuda" else None
+        self._unrelated = 0
+        if self._device:
+            # Large cached blocks, once split, could make a step fail that would fit.
+            if torch.cuda.memory_reserved(device) > _LARGE_CACHE:
+                gc.collect()
+                torch.cuda.empty_cache()
+            self._unrelated = torch.cuda.memory_allocated(device) - inputs
+
+    def reset_peak(self) -> None:
+        if self._device:
+            torch.cuda.reset_peak_memory_stats(self._device)
+
+    def peak(self) -> int | None:
+        if not self._device:
+            return None
+        return torch.cuda.max_memory_allocated(self._device) - self._unrelated
+
+    def held(self) -> int | None:
+        if not self._device:
+            return None
+        return torch.cuda.memory_allocated(self._device) - self._unrelated

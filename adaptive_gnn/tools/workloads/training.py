@@ -1,21 +1,70 @@
-"""Train a model on a graph from start to end, and score it."""
+"""Trains a model: step by step for a comparison, or from start to end for its accuracy."""
 
 from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from adaptive_gnn.tools.datasets import GraphData
 from adaptive_gnn.tools.workloads.framework import Framework
-from adaptive_gnn.tools.workloads.memory import MemoryMeter
-from adaptive_gnn.tools.workloads.task import node_task
-from adaptive_gnn.tools.workloads.timing import time_once
-from adaptive_gnn.tools.workloads.trainer import Trainer
+from adaptive_gnn.tools.workloads.meters import MemoryMeter, time_once
+from adaptive_gnn.tools.workloads.task import Task, node_task
 
 _EPOCHS_BETWEEN_SCORES = 5
+
+
+class Trainer:
+    """Steps one model. The same arguments give the same initial weights and dropout masks."""
+
+    def __init__(
+        self,
+        framework: Framework,
+        model: str,
+        width: int,
+        task: Task,
+        *,
+        seed: int = 0,
+        dropout: float = 0.0,
+        **adam_options: Any,
+    ) -> None:
+        torch.manual_seed(seed)
+        self.model = framework.model(model, task.x.size(1), width, task.num_classes, dropout)
+        self.model.to(task.x.device)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), **adam_options)
+
+    def train(self, task: Task) -> Tensor:
+        """Forward, backward and optimiser. Gives the logits."""
+        if not self.model.training:
+            self.model.train()
+        self.optimizer.zero_grad()
+        logits = self.model(*task.arguments)
+        if len(logits) > len(task.y):
+            logits = logits[: len(task.y)]
+        _loss(logits, task.y).backward()
+        self.optimizer.step()
+        return logits.detach()
+
+    @torch.no_grad()
+    def infer(self, task: Task) -> Tensor:
+        if self.model.training:
+            self.model.eval()
+        return self.model(*task.arguments)
+
+    def gradient(self) -> Tensor:
+        """The last training step's gradients, as one vector."""
+        return torch.cat([p.grad.flatten() for p in self.model.parameters() if p.grad is not None])
+
+
+def _loss(logits: Tensor, y: Tensor) -> Tensor:
+    # On a GPU cross_entropy's own reduction runs in one thread block, which on millions of rows
+    # would outweigh the layers being measured.
+    return cross_entropy(logits, y, ignore_index=-1, reduction="none").sum() / (y >= 0).sum()
 
 
 @dataclass(frozen=True)
