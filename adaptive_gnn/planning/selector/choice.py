@@ -77,7 +77,7 @@ class Selector:
         schedule = self._model.measured.get(problem.kind, {}).get(key)
         schedule = schedule or self._compile_budget.choose(self._model, problem, self.gpu)
         if self.headers:
-            self._stored().add(key, schedule)
+            self._stored().store(key, schedule)
         return schedule
 
     def _stored(self) -> Decisions:

@@ -11,23 +11,20 @@ from cupy_kernels.schedule import Schedule
 _MAX_BYTES = 2**21
 
 
-class Decisions:
+class Decisions(dict[str, Schedule]):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._log: records.Log | None = None
-        self._schedules: dict[str, Schedule] = {}
         with suppress(OSError):
             if path.stat().st_size > _MAX_BYTES:
                 path.unlink()
             for value in records.decode_all(path.read_bytes())[0]:
                 with suppress(TypeError, ValueError):
                     key, *fields = value
-                    self._schedules[key] = Schedule(*fields)
+                    self[key] = Schedule(*fields)
 
-    def get(self, key: str) -> Schedule | None:
-        return self._schedules.get(key)
-
-    def add(self, key: str, schedule: Schedule) -> None:
+    def store(self, key: str, schedule: Schedule) -> None:
+        """For later processes. This one remembers its own decisions."""
         with suppress(OSError):
             self._log = self._log or records.Log(self._path)
             self._log.append([key, *schedule])

@@ -19,10 +19,8 @@ def shipped_name(capability: int) -> str:
 
 def shipped_model(gpu: Gpu) -> Path | None:
     """That of the nearest family."""
-    if not SHIPPED_CAPABILITIES:
-        return None
-    nearest = min(SHIPPED_CAPABILITIES, key=lambda capability: abs(capability - gpu.capability))
-    return SHIPPED_FOLDER / shipped_name(nearest)
+    nearest = min(SHIPPED_CAPABILITIES, key=lambda own: abs(own - gpu.capability), default=None)
+    return None if nearest is None else SHIPPED_FOLDER / shipped_name(nearest)
 
 
 def _own(gpu: Gpu, suffix: str) -> Path:

@@ -24,9 +24,6 @@ class GraphData:
     train_mask: Tensor | None = None
     val_mask: Tensor | None = None
     test_mask: Tensor | None = None
-    edge_weight: Tensor | None = None
-    edge_time: Tensor | None = None
-    edge_type: Tensor | None = None
     graph_ptr: Tensor | None = None
 
     @property

@@ -32,13 +32,8 @@ class DatasetError(ValueError):
 
 def find_graph(name: str) -> Path | None:
     """The file of the graph called `name`, in any letter case, under `$ADAPTIVE_GNN_DATA`."""
-    files = _named_files()
+    files = named_graphs()
     return files.get(name) or {k.lower(): v for k, v in files.items()}.get(name.lower())
-
-
-def named_graphs() -> list[str]:
-    """The names of the graphs under `$ADAPTIVE_GNN_DATA`."""
-    return sorted(_named_files())
 
 
 def load_graph(source: str | os.PathLike[str]) -> GraphData:
@@ -50,7 +45,8 @@ def load_graph(source: str | os.PathLike[str]) -> GraphData:
         raise DatasetError(f"{path}: {error}") from error.__cause__
 
 
-def _named_files() -> dict[str, Path]:
+def named_graphs() -> dict[str, Path]:
+    """The file of each graph under `$ADAPTIVE_GNN_DATA`, by its name."""
     root = os.environ.get(_DATA_VARIABLE)
     if not root:
         return {}
@@ -74,7 +70,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
             f"no graph named {source!r}: set {_DATA_VARIABLE} to the folder that holds "
             f"graphs/{source}.npz, or give the path of an .npz file"
         )
-    names = ", ".join(sorted(_named_files(), key=str.lower)) or "no .npz file"
+    names = ", ".join(sorted(named_graphs(), key=str.lower)) or "no .npz file"
     raise DatasetError(f"no graph named {source!r}; {_DATA_VARIABLE} holds {names}")
 
 
@@ -101,10 +97,10 @@ def _parse(name: str, arrays: Arrays) -> GraphData:
     edge_index[1] = np.repeat(np.arange(num_nodes), np.diff(indptr))
 
     found: Arrays = {}
-    for key, (kind, dtype) in _EDGE_VALUES.items():
+    for key, (kind, dtype) in _EDGE_VALUES.items():  # checked, but not used
         if key in arrays:
             values = _vector(arrays, key, kind, len(sources), "edge")
-            found[key] = _finite(key, values, dtype or values.dtype.newbyteorder("="))
+            _finite(key, values, dtype or values.dtype.newbyteorder("="))
     for key in _MASKS:
         if key in arrays:
             found[key] = _vector(arrays, key, "booleans", num_nodes, "node")

@@ -24,6 +24,7 @@ PARAMETERS = {
     "verbosity": -1,
 }
 _WORST, _SQUEEZE, _CLOSE = np.log(3), 0.3, 0.1
+_FIELDS = dict(zip(Tree._fields, (int, float, int, int, float), strict=True))
 
 
 class Contest(NamedTuple):
@@ -70,17 +71,10 @@ def boost(contests: Sequence[Contest], rounds: int) -> Any:
 
 
 def trees_of(booster: Any) -> list[Tree]:
+    """Read from LightGBM's text, which lists each of a tree's fields on a line."""
     trees = []
     for text in booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]:
         fields = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
-        features, thresholds, lefts, rights, values = (fields[k].split() for k in Tree._fields)
-        trees.append(
-            Tree(
-                [*map(int, features)],
-                [*map(float, thresholds)],
-                [*map(int, lefts)],
-                [*map(int, rights)],
-                [round(float(value), 6) for value in values],
-            )
-        )
+        *splits, values = ([*map(kind, fields[name].split())] for name, kind in _FIELDS.items())
+        trees.append(Tree._make([*splits, [round(value, 6) for value in values]]))
     return trees

@@ -196,7 +196,7 @@ def real() -> list[Recipe]:
     """Each graph under ``$ADAPTIVE_GNN_DATA``: whole, renumbered, halved and sampled."""
     families, recipes = _catalogued_families(), []
     variants = {"": _whole, "-renumbered": _renumbered, "-subgraph": _subgraph, "-block": _sampled}
-    for name in named_graphs():
+    for name in sorted(named_graphs()):
         loaded = load_graph(name)
         data = GraphData(name, loaded.num_nodes, loaded.edge_index)  # without its features
         if data.num_edges:

@@ -25,19 +25,16 @@ from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
-from adaptive_gnn_pyg.sampling.placement import Place
 from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
 
 OPERATOR = "ShaDow subgraphs"
 
 
-class _Egos:
-    """A sampler's lists and features, kept on it in place of its ``adj_t``."""
-
-    def __init__(self, edges: Tensor, num_nodes: int, place: Place) -> None:
-        src, dst = edges.to(place.device)
-        self.lists = Adjacency.of(Graph.from_edges(src, dst, num_nodes), "in")
-        self.features, self.carrier = Features(place), workers.PatchCarrier()
+def _lists(sampler: Any) -> Adjacency:
+    """Ours, in place of ``adj_t``. A sampler that stock code has made stays with it."""
+    if not hasattr(sampler, "_lists"):
+        raise Declined
+    return sampler._lists
 
 
 def initialise(
@@ -59,7 +56,9 @@ def initialise(
     self.depth = checks.size(depth, "depth")
     self.num_neighbors = arguments.fanout(num_neighbors, "num_neighbors")
     self.data, self.replace, self.is_sparse_tensor = copy.copy(data), replace, False
-    self._egos = _Egos(checked_edges(data.edge_index, (size, size)), size, place)
+    src, dst = checked_edges(data.edge_index, (size, size)).to(place.device)
+    self._lists = Adjacency.of(Graph.from_edges(src, dst, size), "in")
+    self._features, self._carrier = Features(place), workers.PatchCarrier()
     roots = torch.arange(size) if node_idx is None else torch.as_tensor(node_idx)
     roots = roots.flatten().nonzero()[:, 0] if roots.dtype == torch.bool else roots
     self.node_idx = checked_seeds(roots, size, "node_idx")
@@ -71,10 +70,8 @@ def initialise(
 
 
 def collate(original: Any, self: Any, n_id: Any) -> Any:
-    if not hasattr(self, "_egos"):
-        raise Declined
-    egos = self._egos
-    lists, size, device = egos.lists, egos.lists.num_rows, egos.lists.device
+    lists = _lists(self)
+    size, device = lists.num_rows, lists.device
     roots = placement.moved(checked_seeds(torch.as_tensor(n_id), size, "node_idx"), device)
     admit_stream(device)
     hops = self.depth, self.num_neighbors
@@ -88,25 +85,23 @@ def collate(original: Any, self: Any, n_id: Any) -> Any:
     batch = Batch(batch=sets, ptr=torch.searchsorted(keys, bases))
     batch.root_n_id = torch.searchsorted(keys, bases[:-1] + roots)
     batch.edge_index = torch.stack([sources, edges.owners[order]])
-    data, skip = egos.features.of(self.data), ["edge_index", "adj_t", "num_nodes", "batch", "ptr"]
+    data, skip = self._features.of(self.data), ["edge_index", "adj_t", "num_nodes", "batch", "ptr"]
     if isinstance(data.y, Tensor) and data.y.shape[:1] == (size,):
         batch.y = take(data.y, roots)
         skip.append("y")
     for key, value in sliced(data, (size, lists.num_edges), nodes, edges.edge_ids[order], skip):
         batch[key] = value
-    return egos.features.deliver(batch)
+    return self._features.deliver(batch)
 
 
 def _warm_up(sampler: Any) -> None:
-    lists = sampler._egos.lists
+    lists = _lists(sampler)
     busiest = lists.offsets.diff().argmax()[None] if lists.num_rows else sampler.node_idx.cpu()
     induced_by_sets(lists, busiest, busiest)
 
 
 def get_iterator(original: Callable[..., Any], self: Any) -> Any:
-    if not hasattr(self, "_egos"):
-        raise Declined
-    if self._egos.lists.device.type != "cpu":
+    if _lists(self).device.type != "cpu":
         return workers.without_workers(self)
     return workers.on_host(original, self, OPERATOR, _warm_up)
 
