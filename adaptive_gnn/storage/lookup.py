@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -38,9 +37,8 @@ def read_rows(store: Store, name: str, index: Any) -> Tensor:
     """The ``"features"`` or ``"labels"`` of these nodes. Threads and forks may call it."""
     ids, _ = checked_ids(index, store.num_nodes, "index")
     tables = [store._tables["stored_ids"], store._tables[name]]
-    with ExitStack() as stack:
-        crews = Crew(_READERS, threading.Event()), Crew(1, threading.Event())
-        stack.callback(crews[0].dismiss)
+    with Crew(_READERS, threading.Event()) as readers:
+        crews = readers, Crew(1, threading.Event())
         slots = scanner.least_slots(tables) + _READERS
         source = scanner.Scanner(tables, slots, BlockBuffer(0, 0), crews, Meter())
         rows = _fetch(source, tables[1], unpack(_fetch(source, tables[0], ids)))

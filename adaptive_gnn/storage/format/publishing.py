@@ -8,7 +8,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from adaptive_gnn.storage.format.manifest import MANIFEST, TABLE_FILE
@@ -69,16 +69,15 @@ class Draft:
         self.id = secrets.token_hex(8)
         self._root = home / f".{self._path.name}.{self.id}.partial"
         self.folder, self.scratch = self._root / "store", self._root / "scratch"
-        self._held: int | None = None
-        try:
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, self._root, ignore_errors=True)
             self._root.mkdir()
-            self._held = os.open(self._root / "lock", os.O_RDWR | os.O_CREAT, 0o666)
-            _lock(self._held, wait=True)
-            self.folder.mkdir()
-            self.scratch.mkdir()
-        except BaseException:
-            self.discard()
-            raise
+            _lock(undo.enter_context((self._root / "lock").open("ab")).fileno(), wait=True)
+            for part in (self.folder, self.scratch):
+                undo.callback(shutil.rmtree, part, ignore_errors=True)
+                part.mkdir()
+            self.discard = undo.pop_all().close
+            """Removes whatever has not been published, and gives up the lock last."""
 
     def _check_place(self) -> None:
         path = self._path
@@ -134,12 +133,3 @@ class Draft:
         _sync_folder(path)
         for name in set(filter(TABLE_FILE.fullmatch, os.listdir(path))) - new:
             (path / name).unlink(missing_ok=True)
-
-    def discard(self) -> None:
-        """Removes whatever has not been published."""
-        for part in (self.folder, self.scratch):
-            shutil.rmtree(part, ignore_errors=True)
-        if self._held is not None:
-            os.close(self._held)
-            self._held = None
-        shutil.rmtree(self._root, ignore_errors=True)

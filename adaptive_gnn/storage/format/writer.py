@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def _pieces(*columns: Array) -> Iterator[list[Array]]:
         yield [np.array(column[first : first + _STEP], np.int64) for column in columns]
 
 
-class StoreWriter:
+class StoreWriter(ExitStack):
     """A context manager that leaves nothing behind unless ``publish`` is called.
 
     Each ``add_`` method appends to a table of its own, so they may be called in any order. Those
@@ -34,6 +35,7 @@ class StoreWriter:
     def __init__(
         self, path: str | os.PathLike[str], overwrite: bool = False, block_size: int | str = 2**20
     ) -> None:
+        super().__init__()
         self._block_size = block_bytes(block_size)
         self._tables: dict[str, TableWriter] = {}
         self._rows: Counter[str] = Counter()
@@ -41,18 +43,9 @@ class StoreWriter:
         self._names: str | None = None
         self._last_edge = 0, -1
         self._draft = Draft(Path(path), overwrite)
+        self.callback(self._draft.discard)
         self.scratch = self._draft.scratch
         """A folder on the store's disk that is removed with the draft, also after a kill."""
-
-    def __enter__(self) -> StoreWriter:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            for table in self._tables.values():
-                table.close()
-        finally:
-            self._draft.discard()
 
     def set_counts(self, num_nodes: int, num_edges: int) -> None:
         self._num_nodes, self._num_edges = num_nodes, num_edges
@@ -131,6 +124,7 @@ class StoreWriter:
     def _table(self, name: str) -> TableWriter:
         if name not in self._tables:
             self._tables[name] = TableWriter(self._draft.folder / file_name(self._draft.id, name))
+            self.callback(self._tables[name].close)
         return self._tables[name]
 
     def _append(self, name: str, rows: Array) -> None:

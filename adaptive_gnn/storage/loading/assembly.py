@@ -36,47 +36,48 @@ def typed(data: Tensor, count: int, kind: RowType) -> Tensor:
 
 
 class Assembler:
-    def __init__(self, setup: Setup, crew: Crew, meter: Meter) -> None:
+    def __init__(self, setup: Setup, spill: Spill, crew: Crew, meter: Meter) -> None:
         self._setup, self._bounds, self._crew, self._meter = setup, setup.bounds, crew, meter
-        self._record = mapped(self._bounds.largest_record())
+        self._spill, self._record = spill, mapped(self._bounds.largest_record())
         self._order = mapped(whole_pages(4 * self._bounds.nodes))
         self._indices = mapped(5 * (self._bounds.nodes + 1), np.int32).reshape(5, -1)
         self._pieces = [mapped(setup.plan.piece) for _ in range(crew.size)]
 
-    def assemble(self, sample: Sample, spill: Spill) -> tuple[dict[str, Tensor], Any]:
+    def assemble(self, sample: Sample) -> tuple[dict[str, Tensor], Any]:
         """Its tensors by name, and the event after which they are complete, if there is one."""
         transfers = self._setup.transfers
         if transfers is None:
-            return self._tensors(sample, spill), None
+            return self._tensors(sample), None
         with transfers.streaming():
-            return self._tensors(sample, spill), transfers.mark()
+            return self._tensors(sample), transfers.mark()
 
-    def _tensors(self, sample: Sample, spill: Spill) -> dict[str, Tensor]:
+    def _tensors(self, sample: Sample) -> dict[str, Tensor]:
         manifest, transfers, count = self._bounds.manifest, self._setup.transfers, sample.size
         place = torch.from_numpy if transfers is None else transfers.upload
-        order = spill.read(sample.pieces["order"][0], self._order).view(np.int32)
-        edge_index, edge_ids = self._edges(sample, spill)
+        order = self._spill.read(sample.pieces["order"][0], self._order).view(np.int32)
+        edge_index, edge_ids = self._edges(sample)
         tensors = {"edge_index": place(edge_index), "edge_ids": place(edge_ids)}
         node_ids, stored = output(count, np.int64), self._indices.reshape(-1).view(np.uint8)
-        self._column("user_ids", sample, spill, order, stored)
+        self._column("user_ids", sample, order, stored)
         pages.widen(stored, manifest.node_width, manifest.node_width, node_ids)
         tensors["node_ids"] = place(node_ids)
         if manifest.labels is not None:
             labels = output(count * manifest.labels.size)
-            self._column("labels", sample, spill, order, labels)
+            self._column("labels", sample, order, labels)
             tensors["y"] = typed(place(labels), count, manifest.labels)
         if manifest.features is not None:
-            tensors["x"] = typed(self._features(sample, spill, order), count, manifest.features)
+            tensors["x"] = typed(self._features(sample, order), count, manifest.features)
         return tensors
 
-    def _edges(self, sample: Sample, spill: Spill) -> tuple[Array, Array]:
+    def _edges(self, sample: Sample) -> tuple[Array, Array]:
         count, setup, at = sum(hop.picks for hop, _ in sample.hops), self._setup, 0
         # The largest tensor comes from the recycler, which so learns when a mini-batch is dropped.
         is_largest = setup.transfers is None and not setup.plan.row_size
         memory = setup.recycler.lend(16 * count) if is_largest else output(16 * count)
         edge_index, edge_ids = memory.view(np.int64).reshape(2, count), output(count, np.int64)
         for hop, piece in sample.hops:
-            counts, places, ids = carve(spill.read(piece, self._record), *self._bounds.record(hop))
+            record = self._spill.read(piece, self._record)
+            counts, places, ids = carve(record, *self._bounds.record(hop))
             edge_index[0, at : at + hop.picks], edge_ids[at : at + hop.picks] = places, ids
             hops.repeat_owners(counts, hop.known - hop.entries, edge_index[1, at:])
             at += hop.picks
@@ -88,32 +89,32 @@ class Assembler:
             yield piece, places[:rows]
             places = places[rows:]
 
-    def _move(self, part: Part, spill: Spill, hand: int, size: int, out: Array, to: Array) -> None:
-        source, places = part
-        if not isinstance(source, Piece):
-            pages.move_rows(self._setup.cache.rows, source, out, to, size)
-        elif len(to):
-            pages.move_rows(spill.read(source, self._pieces[hand]), _IN_ORDER, out, to, size)
-        else:
-            out[: len(places) * size] = spill.read(source, self._pieces[hand])
+    def _copy(self, parts: list[Part], size: int, out: Array, packed: bool = False) -> None:
+        """Copies rows of ``size`` bytes to their places, or if ``packed`` one after another."""
+        starts = [0, *accumulate(len(places) * size for _, places in parts)]
 
-    def _scatter(self, parts: list[Part], spill: Spill, size: int, out: Array) -> None:
-        self._crew.run(
-            lambda i, hand: self._move(parts[i], spill, hand, size, out, parts[i][1]), len(parts)
-        )
+        def copy(i: int, hand: int) -> None:
+            source, places = parts[i]
+            target = (out[starts[i] :], _IN_ORDER) if packed else (out, places)
+            if not isinstance(source, Piece):
+                pages.move_rows(self._setup.cache.rows, source, *target, size)
+            elif packed:
+                out[starts[i] : starts[i + 1]] = self._spill.read(source, self._pieces[hand])
+            else:
+                rows = self._spill.read(source, self._pieces[hand])
+                pages.move_rows(rows, _IN_ORDER, *target, size)
 
-    def _column(self, name: str, sample: Sample, spill: Spill, order: Array, out: Array) -> None:
-        parts = list(self._spilled(name, sample, order))
-        self._scatter(parts, spill, self._bounds.columns[name], out)
+        self._crew.run(copy, len(parts))
 
-    def _sources(
-        self, sample: Sample, spill: Spill, order: Array
-    ) -> tuple[list[Part], Array, Array]:
+    def _column(self, name: str, sample: Sample, order: Array, out: Array) -> None:
+        self._copy(list(self._spilled(name, sample, order)), self._bounds.columns[name], out)
+
+    def _sources(self, sample: Sample, order: Array) -> tuple[list[Part], Array, Array]:
         """The parts that come from the host, and the places and slots of those on the device."""
         cache, found = self._setup.cache, [order[:0]] * 4
         misses = order
         if "codes" in sample.pieces:
-            codes = spill.read(sample.pieces["codes"][0], self._record).view(np.int32)
+            codes = self._spill.read(sample.pieces["codes"][0], self._record).view(np.int32)
             *hits, misses = self._indices
             misses = misses[: caching.select(codes, order, -1, 0, hits[0], misses)]
             for at, low, high in ((0, cache.gpu_rows, cache.slots), (2, 0, cache.gpu_rows)):
@@ -131,14 +132,14 @@ class Assembler:
         turns += [i / (len(parts) - spilled) for i in range(len(parts) - spilled)]
         return [parts[i] for i in np.argsort(turns)], gpu_places, gpu_slots
 
-    def _features(self, sample: Sample, spill: Spill, order: Array) -> Tensor:
+    def _features(self, sample: Sample, order: Array) -> Tensor:
         transfers, size = self._setup.transfers, self._setup.plan.row_size
         if not size:
             return torch.empty(0, device=transfers.device if transfers else "cpu")
-        parts, gpu_places, gpu_slots = self._sources(sample, spill, order)
+        parts, gpu_places, gpu_slots = self._sources(sample, order)
         if transfers is None:
             memory = self._setup.recycler.lend(sample.size * size)
-            self._scatter(parts, spill, size, memory)
+            self._copy(parts, size, memory)
             return torch.from_numpy(memory)
         out, step = transfers.empty_rows(sample.size), transfers.stage // self._setup.plan.piece
         if len(gpu_slots):
@@ -149,14 +150,6 @@ class Assembler:
         for first in range(0, len(parts), step):
             chunk = parts[first : first + step]
             rows = sum(len(some) for _, some in chunk)
-            transfers.put_rows(out, places[:rows], partial(self._stage, chunk, spill))
+            transfers.put_rows(out, places[:rows], partial(self._copy, chunk, size, packed=True))
             places = places[rows:]
         return out
-
-    def _stage(self, parts: list[Part], spill: Spill, buffer: Array) -> None:
-        size = self._setup.plan.row_size
-        starts = [0, *accumulate(len(places) * size for _, places in parts)]
-        self._crew.run(
-            lambda i, hand: self._move(parts[i], spill, hand, size, buffer[starts[i] :], _IN_ORDER),
-            len(parts),
-        )

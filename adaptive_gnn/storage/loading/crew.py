@@ -38,13 +38,12 @@ def settle(futures: Iterable[Future[Any]]) -> None:
     wait([future for future in futures if not future.cancel()])
 
 
-class Crew:
-    """Threads that live no longer than an epoch, unlike those of the operators' pool."""
+class Crew(ThreadPoolExecutor):
+    """Threads that end with their ``with`` block, unlike those of the operators' pool."""
 
     def __init__(self, size: int, stop: threading.Event) -> None:
+        super().__init__(size, THREAD_NAME)
         self.size, self._stop = size, stop
-        self._executor = ThreadPoolExecutor(size, THREAD_NAME)
-        self.submit = self._executor.submit
 
     def check(self) -> None:
         if self._stop.is_set():
@@ -78,6 +77,3 @@ class Crew:
         """Calls ``work(first, last)`` on ranges that cover so many items."""
         parts = min(items, self.size)
         self.run(lambda part, _: work(items * part // parts, items * (part + 1) // parts), parts)
-
-    def dismiss(self) -> None:
-        self._executor.shutdown()

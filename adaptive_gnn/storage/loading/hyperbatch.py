@@ -56,8 +56,7 @@ class Preparer:
         self._rows = self._arena.view(self._bounds.row_dtype)
         scanning = self._plan.slots, setup.buffer, crews, meter, setup.reads_blocks
         self._scanner = Scanner(list(self._tables.values()), *scanning)
-        sampling = self._arena, self._scanner, self._crew, self._plan.labellers
-        self._sampler = Sampler(self._tables, self._bounds, *sampling)
+        self._sampler = Sampler(setup, self._arena, self._scanner, self._crew)
         # For one mini-batch, as last seen. Too low a guess wastes only early hops.
         self._kept_each, self._spilled_each = self._bounds.nodes, self._bounds.spill_bytes() // 4
 

@@ -7,7 +7,6 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -24,6 +23,8 @@ from adaptive_gnn.storage.loading.spill import Spill
 
 
 class Pipeline:
+    """Runs one epoch. ``take`` gives the training loop its next mini-batch, or a thread's error."""
+
     def __init__(self, setup: Setup, schedule: Schedule, meter: Meter) -> None:
         self._setup, self._schedule, self._meter = setup, schedule, meter
         signals, plan = Signals(setup.recycler.changed), setup.plan
@@ -96,10 +97,9 @@ class Pipeline:
             self._stop.set()
             self._changed.notify_all()
 
-    def _guard(self, work: Callable[[ExitStack], None], done: threading.Event) -> None:
+    def _guard(self, work: Callable[[], None], done: threading.Event) -> None:
         try:
-            with ExitStack() as stack:
-                work(stack)
+            work()
         except Stopped:
             pass
         except BaseException as error:  # noqa: BLE001  (take() raises it in the training loop)
@@ -108,21 +108,17 @@ class Pipeline:
         finally:
             done.set()
 
-    def _crew(self, stack: ExitStack, size: int) -> Crew:
-        crew = Crew(size, self._stop)
-        stack.callback(crew.dismiss)
-        return crew
-
-    def _prepare(self, stack: ExitStack) -> None:
+    def _prepare(self) -> None:
         setup, plan, first = self._setup, self._setup.plan, 0
-        crews = self._crew(stack, plan.readers), self._crew(stack, plan.workers)
         wait = partial(self._wait_for, lambda: not self._prepared)
-        preparer = Preparer(setup, crews, self._meter, lambda: bool(self._prepared), wait)
-        while first < len(self._schedule):
-            self._wait_for(lambda: len(self._prepared) < 2)
-            samples = preparer.prepare(self._schedule, first, self._spill)
-            self._post(self._prepared.append, samples)
-            first += len(samples)
+        with Crew(plan.readers, self._stop) as readers, Crew(plan.workers, self._stop) as workers:
+            crews = readers, workers
+            preparer = Preparer(setup, crews, self._meter, lambda: bool(self._prepared), wait)
+            while first < len(self._schedule):
+                self._wait_for(lambda: len(self._prepared) < 2)
+                samples = preparer.prepare(self._schedule, first, self._spill)
+                self._post(self._prepared.append, samples)
+                first += len(samples)
 
     def _may_assemble(self) -> bool:
         """Mini-batches that the user holds count too, but must not stall the epoch."""
@@ -131,15 +127,16 @@ class Pipeline:
             self._setup.recycler.has_room or (self._is_awaited and not self._ready)
         )
 
-    def _serve(self, stack: ExitStack) -> None:
-        assembler = Assembler(self._setup, self._crew(stack, self._setup.plan.servers), self._meter)
-        left = len(self._schedule)
-        while left:
-            self._wait_for(lambda: self._prepared)
-            samples = self._prepared[0]
-            for sample in samples:
-                self._wait_for(self._may_assemble)
-                self._post(self._ready.append, (sample, *assembler.assemble(sample, self._spill)))
-                self._spill.free(sample.shelf)
-            left -= len(samples)
-            self._post(self._prepared.popleft)
+    def _serve(self) -> None:
+        with Crew(self._setup.plan.servers, self._stop) as crew:
+            assembler = Assembler(self._setup, self._spill, crew, self._meter)
+            left = len(self._schedule)
+            while left:
+                self._wait_for(lambda: self._prepared)
+                samples = self._prepared[0]
+                for sample in samples:
+                    self._wait_for(self._may_assemble)
+                    self._post(self._ready.append, (sample, *assembler.assemble(sample)))
+                    self._spill.free(sample.shelf)
+                left -= len(samples)
+                self._post(self._prepared.popleft)

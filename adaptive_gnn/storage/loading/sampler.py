@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,31 +10,24 @@ from adaptive_gnn.sampling.host import relabel
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.storage.errors import StoreError
 from adaptive_gnn.storage.format.integers import Array
-from adaptive_gnn.storage.format.tables import Table
 from adaptive_gnn.storage.kernels import hops, pages
-from adaptive_gnn.storage.loading.bounds import Bounds, Hop
+from adaptive_gnn.storage.loading.bounds import Hop
 from adaptive_gnn.storage.loading.crew import Crew
 from adaptive_gnn.storage.loading.group import Group, Sample
 from adaptive_gnn.storage.loading.memory import carve, mapped, whole_pages
 from adaptive_gnn.storage.loading.requests import Fetch, shift_for, sort_keys
 from adaptive_gnn.storage.loading.scanner import Scanner
 from adaptive_gnn.storage.loading.schedule import Schedule
+from adaptive_gnn.storage.loading.setup import Setup
 from adaptive_gnn.storage.loading.spill import Spill
 
 
 class Sampler:
-    def __init__(
-        self,
-        tables: Mapping[str, Table],
-        bounds: Bounds,
-        arena: Array,
-        scanner: Scanner,
-        crew: Crew,
-        labellers: int,
-    ) -> None:
-        self._tables, self._bounds, self._scanner, self._crew = tables, bounds, scanner, crew
+    def __init__(self, setup: Setup, arena: Array, scanner: Scanner, crew: Crew) -> None:
+        self._tables, self._scanner, self._crew = setup.tables, scanner, crew
+        self._bounds = bounds = setup.bounds
         self._arena, self._words = arena, arena.view(np.int64)
-        self._scratch = [mapped(bounds.scratch_bytes()) for _ in range(labellers)]
+        self._scratch = [mapped(bounds.scratch_bytes()) for _ in range(setup.plan.labellers)]
         self._record = bounds.largest_record()
         self._needs = [bounds.picks_bytes(hop) // 4 for hop in bounds.hops]
         """Of one mini-batch in each hop, as last seen. Too low a guess wastes a little work."""

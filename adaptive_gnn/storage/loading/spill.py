@@ -63,15 +63,11 @@ class Spill:
         self._direct, self._length = False, 0
 
     def _open(self) -> int:
-        fd, name = tempfile.mkstemp(prefix=".spill-", dir=self._folder)
-        try:
-            os.ftruncate(fd, PAGE)
-            direct = open_direct(name, os.O_RDWR)
+        with tempfile.NamedTemporaryFile(prefix=".spill-", dir=self._folder) as file:
+            file.truncate(PAGE)
+            direct = open_direct(file.name, os.O_RDWR)
             self._direct = direct is not None
-            return os.dup(fd) if direct is None else direct
-        finally:
-            os.close(fd)
-            os.unlink(name)
+            return os.dup(file.fileno()) if direct is None else direct
 
     def _take_slab(self) -> int:
         """The lowest that is free. If none is, one comes when a mini-batch has been served."""
