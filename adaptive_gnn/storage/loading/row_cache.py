@@ -13,11 +13,10 @@ from adaptive_gnn.storage.loading.memory import mapped, release
 from adaptive_gnn.storage.loading.requests import Span, shift_for
 
 _RANGE = _STEP = 2**16
-SLOT_BYTES = 15
+SLOT_BYTES = 14
 SWEEP_BYTES = 4 * _RANGE + 24 * _STEP
-_PINNED = 2 * caching.MOST_USES + 4
-"""The highest rank. Otherwise a row's rank is twice its uses, and 3 more if it has credit."""
-_MOST_CREDIT = 3
+_PINNED = caching.MOST_USES + 1
+"""The highest rank. Otherwise a row's rank is its number of uses."""
 
 
 def _fill(wanted: Array, room: int) -> Array:
@@ -37,8 +36,7 @@ class Choice(NamedTuple):
 class RowCache:
     """A hyperbatch is known in full before it is read, so its most-used rows are chosen exactly.
 
-    A row earns credit in each hyperbatch that finds it here, and loses it in the others. With
-    credit it counts as one and a half uses more. Slots below ``gpu_rows`` are on the device.
+    Among equals, a row that is here stays. Slots below ``gpu_rows`` are on the device.
     """
 
     def __init__(self, num_nodes: int, row_size: int, gpu_rows: int, ram_rows: int) -> None:
@@ -48,8 +46,7 @@ class RowCache:
         """Sorted as far as ``_held``, and then those whose rows are still being read."""
         self._held = self._coming = 0
         self._uses, self._ranks = mapped(self.slots, np.uint16), mapped(self.slots, np.uint16)
-        self._credit, self._taken = mapped(self.slots), mapped(self.slots)
-        self._in_use = mapped(self.slots, np.bool_)
+        self._taken, self._in_use = mapped(self.slots), mapped(self.slots, np.bool_)
         self._counts = mapped(_RANGE, np.int32)
 
     def shrink(self, ram_rows: int) -> None:
@@ -62,7 +59,7 @@ class RowCache:
             kept += len(keys)
         self._held = kept
         release(self.rows, ram_rows * self._row_size)
-        for array in (self.keys, self._uses, self._ranks, self._credit, self._taken, self._in_use):
+        for array in (self.keys, self._uses, self._ranks, self._taken, self._in_use):
             release(array, self.slots)
 
     def _wanted(self, rows: Array, spans: Sequence[Span]) -> caching.Wanted:
@@ -79,15 +76,13 @@ class RowCache:
         for first in range(0, len(held), _STEP):
             slots = held[first : first + _STEP] & (1 << self.shift) - 1
             uses, pinned = self._uses[slots], self._in_use[slots] & pin
-            ranks = np.where(pinned, _PINNED, 2 * uses + np.uint16(3) * (self._credit[slots] > 0))
-            self._ranks[slots] = ranks
+            self._ranks[slots] = ranks = np.where(pinned, _PINNED, uses)
             contest[:, 1] += np.bincount(ranks, minlength=len(contest))
             hits += int(uses[pinned].sum())
-        contest[: 2 * len(newcomers) : 2, 0] = newcomers
+        contest[:_PINNED, 0] = newcomers
         new, kept = _fill(contest.reshape(-1), self.slots).reshape(-1, 2).T.copy()
-        ranks = np.arange(_PINNED)
-        hits += int(((ranks - 3 * (ranks % 2)) // 2) @ (new + kept)[:_PINNED])
-        return Choice(kept, new[: 2 * len(newcomers) : 2], hits)
+        hits += int(np.arange(_PINNED) @ (new + kept)[:_PINNED])
+        return Choice(kept, new[:_PINNED], hits)
 
     def admit(self, rows: Array, spans: Sequence[Span], choice: Choice) -> tuple[Span, Span]:
         """Turns cached ``rows`` into complements of slots. Returns the keys whose rows each tier
@@ -106,9 +101,8 @@ class RowCache:
         caching.admit(wanted, held, *state)
         for first in range(0, self.slots, _STEP):
             part = slice(first, min(first + _STEP, self.slots))
-            stayed, used, credit = self._taken[part] == 1, self._uses[part] > 0, self._credit[part]
-            self._in_use[part] = stayed & used | (self._taken[part] == 2)
-            credit[:] = stayed * np.clip(credit + np.where(used, 1, -1), 0, _MOST_CREDIT)
+            stayed, came = self._taken[part] == 1, self._taken[part] == 2
+            self._in_use[part] = stayed & (self._uses[part] > 0) | came
         return (self._held, middle), (middle, self._coming)
 
     def commit(self) -> None:
