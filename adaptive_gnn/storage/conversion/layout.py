@@ -16,13 +16,7 @@ import numpy as np
 from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.clustering import propagate, sample_neighbours
 from adaptive_gnn.storage.conversion.intake import Stream, count_edges
-from adaptive_gnn.storage.conversion.permutations import (
-    compact,
-    gather,
-    inverse,
-    stable_order,
-    totals,
-)
+from adaptive_gnn.storage.conversion.permutations import compact, inverse, stable_order, totals
 from adaptive_gnn.storage.conversion.spool import Spool
 from adaptive_gnn.storage.conversion.workspace import Workspace, spans
 
@@ -44,14 +38,14 @@ def choose_order(space: Workspace, ends: Iterable[np.ndarray], count: int) -> np
     """The user's id of each node, in stored order."""
     tiers, finest, levels = _cluster(space, ends, count)
     order = inverse(_nested_ranks(levels))
-    order = gather(order, stable_order(gather(tiers, order)))
+    order = order[stable_order(tiers[order])]
     del tiers
     coarse = _coarsest(levels)
     propagate(space, finest, coarse, np.ones(count, np.int32), _LAST_FULL, _LAST_ROUNDS)
     for spool in (finest, *levels):
         spool.close()
-    coarse = gather(coarse, order)
-    return gather(order, stable_order(coarse))
+    coarse = coarse[order]
+    return order[stable_order(coarse)]
 
 
 def _cluster(
@@ -103,7 +97,7 @@ def _between(votes: Spool, labels: np.ndarray) -> Stream:
 def _coarsest(levels: list[Spool]) -> np.ndarray:
     (clusters,) = levels[-1]
     for (labels,) in reversed(levels[:-1]):
-        clusters = gather(clusters, labels)
+        clusters = clusters[labels]
     return clusters
 
 
@@ -111,6 +105,6 @@ def _nested_ranks(levels: list[Spool]) -> np.ndarray:
     """Positions at which the members of every cluster, at every level, are adjacent."""
     ranks = None
     for (labels,) in reversed(levels):
-        ranks = inverse(stable_order(labels if ranks is None else gather(ranks, labels)))
+        ranks = inverse(stable_order(labels if ranks is None else ranks[labels]))
     assert ranks is not None
     return ranks

@@ -1,4 +1,7 @@
-"""Work on arrays with an int32 for each node, without the 64-bit copies that NumPy would make."""
+"""Work on arrays with an int32 for each node, without 64-bit copies.
+
+Indexing widens its indices piece by piece, whereas ``take`` and ``argsort`` widen them all.
+"""
 
 from __future__ import annotations
 
@@ -21,25 +24,16 @@ def inverse(order: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def gather(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    result = np.empty(len(indices), values.dtype)
-    for span in spans(len(indices)):
-        result[span] = values.take(indices[span])
-    return result
-
-
 def totals(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     sums = np.zeros(int(labels.max()) + 1, weights.dtype)
-    for span in spans(len(labels)):
-        np.add.at(sums, labels[span], weights[span])
+    np.add.at(sums, labels, weights)
     return sums
 
 
 def compact(labels: np.ndarray) -> np.ndarray:
     """The same groups, numbered from 0 without gaps."""
     numbers = np.zeros(len(labels), np.int32)
-    for span in spans(len(labels)):
-        numbers[labels[span]] = 1
+    numbers[labels] = 1
     np.cumsum(numbers, out=numbers)
     numbers -= 1
-    return gather(numbers, labels)
+    return numbers[labels]

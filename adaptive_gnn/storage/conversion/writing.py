@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
-from adaptive_gnn.storage.conversion.permutations import gather, inverse
+from adaptive_gnn.storage.conversion.permutations import inverse
 from adaptive_gnn.storage.conversion.sorting import Sorter
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
@@ -21,7 +21,7 @@ def write_structure(
     stored_ids, stored_degrees = inverse(order), np.zeros(len(order), np.int64)
     for piece in space.track(ends, "counting edges", None, count_edges):
         np.add.at(stored_degrees, piece[1::2], 1)
-    stored_degrees = gather(stored_degrees, order)
+    stored_degrees = stored_degrees[order]
     count, done = int(stored_degrees.sum()), 0
     writer.set_counts(len(order), count)
     writer.add_ids("user_ids", order)
