@@ -8,10 +8,10 @@ from adaptive_gnn.sampling.algorithms.negatives import sample_negatives
 from adaptive_gnn.sampling.algorithms.pinsage import sample_visited
 from adaptive_gnn.sampling.algorithms.saint import SaintSampler
 from adaptive_gnn.sampling.algorithms.shadow import sample_shadow
-from adaptive_gnn.sampling.algorithms.temporal import TemporalSampler
 from adaptive_gnn.sampling.api import random_walk, sample_neighbors
-from adaptive_gnn.sampling.neighbor_sampler import NeighborSampler
+from adaptive_gnn.sampling.groups import NeighborSampler
 from adaptive_gnn.sampling.programs.sampler import ProgramSampler
+from adaptive_gnn.sampling.temporal import TemporalSampler
 
 __all__ = [
     "NeighborSampler",

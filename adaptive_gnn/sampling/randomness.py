@@ -1,4 +1,4 @@
-"""Keys for Philox4x32-10. A draw depends on its key, position and number alone."""
+"""Keys for Philox4x32-10, and its numbers. A draw depends on its key, position and number alone."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 import xxhash
 from torch import Tensor
+
+from adaptive_gnn.sampling.backends import backend_for
 
 MAX_HOPS = 2**16
 
@@ -55,3 +57,21 @@ def permutation(count: int, key: Key, device: torch.device) -> Tensor:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> shift & 2 ** (64 - shift) - 1)).mul_(_signed(factor))
     return bits.argsort()
+
+
+def variates(ids: Tensor, key: Key, batches: Tensor | None = None) -> Tensor:
+    """float64, uniform between 0 and 1 and never either. Equal ids get equal numbers.
+
+    ``batches``, int64 and laid out like ``ids``, gives each id's row in a group of mini-batches.
+    """
+    ids = ids.long().contiguous()
+    out = torch.empty_like(ids, dtype=torch.float64)
+    batches = None if batches is None else batches.contiguous()
+    backend_for(ids).draw_variates(key, ids, batches, out)
+    return out
+
+
+def integers(count: int, below: int, key: Key, device: torch.device) -> Tensor:
+    """Independent and uniform in ``[0, below)``."""
+    draws = variates(torch.arange(count, device=device), key)
+    return draws.mul_(below).long().clamp_(max=below - 1)

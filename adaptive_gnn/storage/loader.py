@@ -93,7 +93,7 @@ class BlockLoader(Epochs[Batch]):
         from adaptive_gnn.storage.loading.bounds import Bounds
         from adaptive_gnn.storage.loading.budget import Wishes
         from adaptive_gnn.storage.loading.setup import Setup
-        from adaptive_gnn.storage.loading.spill_place import find_spill
+        from adaptive_gnn.storage.loading.spill import find_spill
 
         super().__init__(seed)
         if not isinstance(store, Store):

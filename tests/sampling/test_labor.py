@@ -6,8 +6,7 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms import labor
-from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.variates import variates
+from adaptive_gnn.sampling.randomness import Key, variates
 from adaptive_gnn.sampling.weights import Weights
 from tests.support.distributions import assert_follows
 from tests.support.programs import assert_unbiased

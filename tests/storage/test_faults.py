@@ -16,7 +16,7 @@ import pytest
 import adaptive_gnn as ag
 from adaptive_gnn.storage import StoreError
 from adaptive_gnn.storage import loader as loader_module
-from adaptive_gnn.storage.loading import scanner, spill, spill_place
+from adaptive_gnn.storage.loading import scanner, spill
 from tests.support.stores import (
     assert_same_batches,
     flip_bit,
@@ -217,8 +217,8 @@ def test_a_fork_during_an_epoch_cannot_use_the_loader(case, loader, monkeypatch)
 def test_a_read_only_store_does_not_spill_into_memory(tmp_path, monkeypatch, kind):
     device, mounts = tmp_path.stat().st_dev, tmp_path / "mounts"
     mounts.write_text(f"30 1 {os.major(device)}:{os.minor(device)} / /tmp rw - {kind} none rw\n")
-    monkeypatch.setattr(spill_place, "_MOUNTS", mounts)
-    monkeypatch.setattr(spill_place, "_LARGE_TEMPORARY", str(tmp_path))
+    monkeypatch.setattr(spill, "_MOUNTS", mounts)
+    monkeypatch.setattr(spill, "_LARGE_TEMPORARY", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    folder, budget = spill_place.find_spill(tmp_path / "cannot be written", None)
+    folder, budget = spill.find_spill(tmp_path / "cannot be written", None)
     assert folder == tmp_path and (budget == 0) == (kind == "tmpfs")

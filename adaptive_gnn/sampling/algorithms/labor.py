@@ -19,8 +19,7 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.numbering import relabel
 from adaptive_gnn.sampling.one_hop import Picks, sample_hop
-from adaptive_gnn.sampling.randomness import Key, make_key
-from adaptive_gnn.sampling.variates import variates
+from adaptive_gnn.sampling.randomness import Key, make_key, variates
 from adaptive_gnn.sampling.weights import Weights
 
 _TOLERANCE = 1e-4

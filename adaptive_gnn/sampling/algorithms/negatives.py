@@ -10,8 +10,7 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
-from adaptive_gnn.sampling.randomness import Key, make_key
-from adaptive_gnn.sampling.variates import variates
+from adaptive_gnn.sampling.randomness import Key, make_key, variates
 
 _TICKETS = 2.0**50
 """Shared out among the nodes. A float64 variate tells each from the next."""

@@ -16,10 +16,9 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.epochs import Epochs
 from adaptive_gnn.sampling.one_hop import Edges
-from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.randomness import Key, integers, make_key, variates
 from adaptive_gnn.sampling.sharing import InTurn
 from adaptive_gnn.sampling.subgraphs import induced
-from adaptive_gnn.sampling.variates import integers, variates
 from adaptive_gnn.sampling.walks import walk
 
 _COVERAGE = 50

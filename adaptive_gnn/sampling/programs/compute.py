@@ -12,8 +12,7 @@ from adaptive_gnn.ops.api import gsddmm, gspmm
 from adaptive_gnn.sampling.programs import columns
 from adaptive_gnn.sampling.programs.frames import IN_PLACE, Frame, Part
 from adaptive_gnn.sampling.programs.functions import DENSE, ROWWISE, call
-from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.variates import variates
+from adaptive_gnn.sampling.randomness import Key, variates
 
 Sides = tuple[str | None, ...]
 """Of each operand; None for a number, or a tensor that is not attached to a matrix."""

@@ -11,11 +11,9 @@ from torch.fx import Node
 
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling.programs.blocks import Layer
-from adaptive_gnn.sampling.programs.fusion import fuse
-from adaptive_gnn.sampling.programs.hoisting import hoist
 from adaptive_gnn.sampling.programs.layouts import Workload, choose_layouts
 from adaptive_gnn.sampling.programs.nodes import is_static
-from adaptive_gnn.sampling.programs.pruning import merge_repeats
+from adaptive_gnn.sampling.programs.rewrites import fuse, hoist, merge_repeats
 from adaptive_gnn.sampling.weights import Weights
 
 PASSES = ("dead", "repeats", "hoist", "fuse", "layout")

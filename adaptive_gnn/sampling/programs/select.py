@@ -13,8 +13,7 @@ from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.programs import columns, compute
 from adaptive_gnn.sampling.programs.frames import IN_PLACE, Extraction, Part, Selection, Whole
-from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.variates import variates
+from adaptive_gnn.sampling.randomness import Key, variates
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier
 

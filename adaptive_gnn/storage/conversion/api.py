@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from adaptive_gnn import checks
-from adaptive_gnn.storage.conversion import intake, layout, removals, reversal, writing
+from adaptive_gnn.storage.conversion import intake, layout, writing
+from adaptive_gnn.storage.conversion.implied_edges import remaining, with_reverses
 from adaptive_gnn.storage.conversion.nodes import find_nodes
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
@@ -68,9 +69,9 @@ def convert(
         nodes = find_nodes(space, edges, seen, tables, stated)
         ends, has_edges = nodes.ends, seen.count > 0
         if edges.changes is not None:
-            ends = removals.remaining(space, ends, edges.changes(), edges.implied == "links")
+            ends = remaining(space, ends, edges.changes(), edges.implied == "links")
             has_edges = len(ends) > 0
-        ends = reversal.with_reverses(space, ends, edges.implied, undirected)
+        ends = with_reverses(space, ends, edges.implied, undirected)
         if reorder and has_edges:
             order = layout.choose_order(space, ends, nodes.count)
         else:

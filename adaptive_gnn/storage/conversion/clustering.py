@@ -12,10 +12,8 @@ from functools import partial
 import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
-from adaptive_gnn.storage.conversion.permutations import totals
 from adaptive_gnn.storage.conversion.sorting import Sorter, whole_keys
-from adaptive_gnn.storage.conversion.spool import Spool
-from adaptive_gnn.storage.conversion.workspace import STEP, Workspace, spans
+from adaptive_gnn.storage.conversion.workspace import STEP, Spool, Workspace, spans
 from adaptive_gnn.storage.format.integers import scrambled
 
 # Nodes of one piece move at once and blind to each other, so even a small graph is cut up.
@@ -78,6 +76,22 @@ def _starts(ordered: np.ndarray) -> np.ndarray:
     changes = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
     return np.flatnonzero(changes)
+
+
+def totals(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum of the weights for each label."""
+    sums = np.zeros(int(labels.max()) + 1, weights.dtype)
+    np.add.at(sums, labels, weights)
+    return sums
+
+
+def compact(labels: np.ndarray) -> np.ndarray:
+    """The same groups, numbered from 0 without gaps."""
+    numbers = np.zeros(len(labels), np.int32)
+    numbers[labels] = 1
+    np.cumsum(numbers, out=numbers)
+    numbers -= 1
+    return numbers[labels]
 
 
 def propagate(

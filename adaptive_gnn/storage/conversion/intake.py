@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_gnn.storage.conversion.spool import Spool
-from adaptive_gnn.storage.conversion.workspace import Workspace
+from adaptive_gnn.storage.conversion.workspace import Spool, Workspace
 from adaptive_gnn.storage.readers.sources import Edges, Ids, Rows
 
 

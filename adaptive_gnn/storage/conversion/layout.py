@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
-from adaptive_gnn.storage.conversion.clustering import propagate, sample_neighbours
+from adaptive_gnn.storage.conversion.clustering import compact, propagate, sample_neighbours, totals
 from adaptive_gnn.storage.conversion.intake import Stream, count_edges
-from adaptive_gnn.storage.conversion.permutations import compact, inverse, stable_order, totals
-from adaptive_gnn.storage.conversion.spool import Spool
-from adaptive_gnn.storage.conversion.workspace import Workspace, spans
+from adaptive_gnn.storage.conversion.sorting import inverse, stable_order
+from adaptive_gnn.storage.conversion.workspace import Spool, Workspace, spans
 
 
 class _Level(NamedTuple):

@@ -9,8 +9,7 @@ import numpy as np
 import xxhash
 
 from adaptive_gnn.storage.conversion.grouping import label_groups
-from adaptive_gnn.storage.conversion.spool import Spool
-from adaptive_gnn.storage.conversion.workspace import Workspace, spans
+from adaptive_gnn.storage.conversion.workspace import Spool, Workspace, spans
 from adaptive_gnn.storage.readers.sources import Ids
 
 

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
-from adaptive_gnn.storage.conversion.spool import read_at, write_at
-from adaptive_gnn.storage.conversion.workspace import Workspace, spans
+from adaptive_gnn.storage.conversion.workspace import Workspace, read_at, spans, write_at
 from adaptive_gnn.storage.readers import sources
 
 # Past writes of this size, more memory only makes sorting miss the cache.
@@ -25,13 +24,27 @@ _LOW_HALF = 2**32 - 1
 _CHANGED = "an input changed while it was being converted"
 
 
-def keyed_positions(keys: np.ndarray) -> np.ndarray:
+def _keyed_positions(keys: np.ndarray) -> np.ndarray:
     """``key << 32 | position``, sorted. That is several times faster than a stable argsort."""
     packed = np.empty(len(keys), np.int64)
     for span in spans(len(keys)):
         packed[span] = keys[span].astype(np.int64) << 32 | np.arange(span.start, span.stop)
     packed.sort()
     return packed
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort, as int32. Index with it, since ``take`` would widen all of it at once."""
+    packed = _keyed_positions(keys)
+    packed &= _LOW_HALF
+    return packed.astype(np.int32)
+
+
+def inverse(order: np.ndarray) -> np.ndarray:
+    ranks = np.empty_like(order)
+    for span in spans(len(order)):
+        ranks[order[span]] = np.arange(span.start, span.stop)
+    return ranks
 
 
 def _cut(counts: np.ndarray, capacity: int) -> tuple[list[int], list[int]]:
@@ -84,7 +97,7 @@ class Sorter:
             yield self._buffer.take(packed[begin : begin + self._step] & _LOW_HALF)
 
     def _deal(self) -> None:
-        packed = keyed_positions(self._buffer["key"][: self._held])
+        packed = _keyed_positions(self._buffer["key"][: self._held])
         cuts = packed.searchsorted(np.array(self._firsts[1:], np.int64) << 32)
         parts, half = np.split(packed, cuts), len(self._sizes) // 2
         threads.together(
@@ -110,7 +123,7 @@ class Sorter:
             for begin in range(0, count, capacity):
                 records = self._buffer[: min(capacity, count - begin)]
                 read_at(self._file, (start + begin) * size, records)
-                yield from self._pieces(keyed_positions(records["key"]))
+                yield from self._pieces(_keyed_positions(records["key"]))
             self._file.truncate(start * size)
         self._file.close()
         self._buffer = np.empty(0, self._dtype)

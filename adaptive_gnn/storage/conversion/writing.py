@@ -8,8 +8,7 @@ import numpy as np
 
 from adaptive_gnn.storage.conversion import threads
 from adaptive_gnn.storage.conversion.intake import SeenRows, count_edges, discard
-from adaptive_gnn.storage.conversion.permutations import inverse
-from adaptive_gnn.storage.conversion.sorting import Sorter
+from adaptive_gnn.storage.conversion.sorting import Sorter, inverse
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
 

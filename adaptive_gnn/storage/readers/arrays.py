@@ -1,21 +1,28 @@
-"""Edges and node values from arrays, in memory or on disk."""
+"""Edges and node values from arrays, in memory or on disk. A memmap's pages are given back."""
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Iterator, Sequence
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from adaptive_gnn.storage.format.manifest import DTYPES
-from adaptive_gnn.storage.readers import mapped, sources
+from adaptive_gnn.storage.readers import sources
 from adaptive_gnn.storage.readers.npy import SavedArray
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, Piece, Rows, tell
 
 _LISTED = ", ".join(DTYPES)
 _AS_BITS = {"bfloat16": torch.int16, "float8_e4m3fn": torch.int8, "float8_e5m2": torch.int8}
+
+_MAPS = Path("/proc/self/maps")
+# Unlike MADV_DONTNEED, this keeps what was written to a private mapping.
+_MADV_PAGEOUT = 21
 
 
 class HeldArray:
@@ -48,10 +55,10 @@ class HeldArray:
     def read(self, step: int) -> Iterator[np.ndarray]:
         is_on_host = getattr(self._values, "is_cpu", True)
         values = _on_host(self._values) if is_on_host else self._values
-        release = mapped.page_releaser(values) if is_on_host else None
+        release = _page_releaser(values) if is_on_host else None
         for begin in range(0, len(values), step):
             view = _on_host(values[begin : begin + step])
-            yield mapped.copy_releasing(view, release, 4 * sources.PIECE_BYTES) if release else view
+            yield _copy_releasing(view, release, 4 * sources.PIECE_BYTES) if release else view
 
 
 Array = HeldArray | SavedArray
@@ -123,3 +130,45 @@ def interleaved(columns: Sequence[np.ndarray], source: str) -> Ids:
     if text.count("\0") >= len(names) or "" in names:
         raise InputError(f"{source}: a node's name is empty or holds a NUL character")
     return text.encode()
+
+
+def _page_releaser(array: np.ndarray) -> Callable[[], None] | None:
+    """A function that gives back the touched pages of ``array``, if a file backs it.
+
+    The kernel is asked, since a tensor or a view no longer knows that it came from a memmap.
+    """
+    if not array.size or not _MAPS.exists():
+        return None
+    address = array.ctypes.data
+    for line in _MAPS.read_bytes().splitlines():
+        span, permissions, _, _, inode = line.split()[:5]
+        begin, end = (int(bound, 16) for bound in span.split(b"-"))
+        is_device = b" /dev/" in line and b" /dev/shm/" not in line  # as pinned memory may be
+        if begin <= address < end and inode != b"0" and not is_device:
+            advice = mmap.MADV_DONTNEED if permissions.endswith(b"s") else _MADV_PAGEOUT
+            madvise = ctypes.CDLL(None).madvise
+            madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+            madvise.restype = None
+            return lambda: madvise(begin, end - begin, advice)
+    return None
+
+
+def _copy_releasing(view: np.ndarray, release: Callable[[], None], span: int) -> np.ndarray:
+    """A contiguous copy, made in parts that each lie within about ``span`` bytes of the file."""
+    copy = np.empty(view.shape, view.dtype)
+
+    def fill(target: np.ndarray, part: np.ndarray) -> None:
+        extents = [
+            (size - 1) * abs(step) for size, step in zip(part.shape, part.strides, strict=True)
+        ]
+        if sum(extents) <= span or not part.size:
+            target[...] = part
+            release()
+            return
+        axis = max(range(part.ndim), key=lambda i: abs(part.strides[i]) * (part.shape[i] > 1))
+        halves = (np.array_split(array, 2, axis) for array in (target, part))
+        for half in zip(*halves, strict=True):
+            fill(*half)
+
+    fill(copy, view)
+    return copy

@@ -14,7 +14,6 @@ from adaptive_gnn.storage.readers import cells, fields
 from adaptive_gnn.storage.readers.headers import are_goods, endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.rounding import Rounding
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, shown, tell
 from adaptive_gnn.storage.readers.tables import ARROW_BYTES, Table
 
@@ -201,7 +200,7 @@ class TextTable(Table):
         if key is None and self.width == 2 and self.delimiter == "," and not options.delimiter:
             self._check_two_columns()
         numbers_only = key is not None and cells.are_numbers(self.sampled(key))
-        rounding, has_floats = Rounding(len(columns), options), False
+        rounding, has_floats = cells.Rounding(len(columns), options), False
         for batch, numbers in self._batches():
             chosen, blame = self._take(batch, numbers, columns)
             values, exact = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
