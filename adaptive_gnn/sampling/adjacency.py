@@ -59,7 +59,7 @@ class Adjacency:
         return cls.of(Graph.from_csc(offsets, neighbours, num_cols), "in")
 
     def published(self) -> Adjacency:
-        """For lists that are kept beyond a call, and that any stream may then read."""
+        """Lets any stream read these lists, as those kept beyond a call need."""
         publish_all(self.offsets, self.neighbours, self.edge_ids)
         return self
 
@@ -82,14 +82,9 @@ class Adjacency:
         """A tensor that is indexed by edge id, in the order of the lists."""
         return per_edge if self.edge_ids is None else per_edge.index_select(0, self.edge_ids)
 
-    def order_within_rows(self, keys: Tensor) -> Tensor:
-        """The positions that sort each row by ``keys``, which are given by position. Stable."""
-        order = keys.argsort(stable=True)
-        return order[self.rows[order].argsort(stable=True)]
-
     @cached_property
     def max_degree(self) -> int:
-        """Costs one wait, the first time."""
+        """The length of the longest row. It costs one wait, the first time."""
         degree = int(self.offsets.diff().max()) if self.num_edges else 0
         if degree >= 2**31:
             raise Unsupported(f"a node to be sampled must have under 2³¹ edges, got {degree}")
@@ -108,6 +103,7 @@ class Adjacency:
         """``neighbours``, ascending within each row."""
         with building(self.offsets):
             if self.dtype == torch.int64:
-                return publish(self.neighbours[self.order_within_rows(self.neighbours)])
+                ascending, order = self.neighbours.sort(stable=True)
+                return publish(ascending[self.rows[order].argsort(stable=True)])
             pairs = (self.rows.long() << 32 | self.neighbours).sort().values
             return publish(pairs.bitwise_and_(2**32 - 1).int())

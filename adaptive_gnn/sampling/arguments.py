@@ -62,7 +62,7 @@ def weights(value: object, name: str, count: int, per: str, device: torch.device
 
 
 def check_weights(extremes: Iterable[float], name: str) -> None:
-    """Takes the lowest and highest, which callers fetch in a wait that they have anyway."""
+    """Refuses bad weights by their extremes, which callers fetch in a wait of their own."""
     for extreme in extremes:
         if not 0 <= extreme < math.inf:
             raise ValueError(f"{name} must be finite and not negative, got {extreme}")

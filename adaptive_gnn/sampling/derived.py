@@ -17,7 +17,7 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def fingerprint(array: Tensor) -> Hashable:
-    """Differs after a write by any route. It costs a pass over the array, and one wait."""
+    """A digest of the content, which shows a write by any route. It costs a pass and one wait."""
     bits = array.detach().reshape(-1).view(_INTEGERS[array.itemsize])
     (digest,) = Reading(bits if bits.itemsize >= 4 else bits.int()).digests()
     return array.shape, array.dtype, digest
@@ -40,7 +40,7 @@ def _mark(array: Tensor, earlier: _Mark | None, is_suspect: bool) -> _Mark:
 
 
 class Derived(Generic[Value]):
-    """It holds no reference to the arrays. Threads may share it, and may then prepare twice."""
+    """A cache by arrays' content, which holds none. Threads that share it may prepare twice."""
 
     def __init__(self) -> None:
         self._kept: tuple[list[_Mark], dict[Any, Value]] = [], {}

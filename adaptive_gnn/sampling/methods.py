@@ -27,7 +27,7 @@ PINNED_ALGORITHM = "alias"
 
 
 class Method(NamedTuple):
-    """All give the same distribution. The granularity does not even change the sample."""
+    """A way to draw. All give one distribution, and the granularity keeps even the sample."""
 
     algorithm: str
     """``floyd`` for uniform draws, with replacement too; else one of ``WEIGHTED_ALGORITHMS``."""

@@ -15,7 +15,7 @@ MAX_HOPS = 2**16
 
 
 class Key(NamedTuple):
-    """Calls that must be independent need keys that differ in seed, batch or hop."""
+    """Names a stream of random numbers. Independent ones differ in seed, batch or hop."""
 
     seed: int
     """A signed 64-bit integer."""
@@ -52,7 +52,7 @@ def make_key(seed: Any = None) -> Key:
 
 
 def permutation(count: int, key: Key, device: torch.device) -> Tensor:
-    """The same on every device: it sorts the distinct outputs of SplitMix64."""
+    """A random order, the same on every device: it sorts the distinct outputs of SplitMix64."""
     bits = torch.arange(count, device=device).mul_(_signed(0x9E3779B97F4A7C15)).add_(key.seed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> shift & 2 ** (64 - shift) - 1)).mul_(_signed(factor))

@@ -86,7 +86,7 @@ class RelationalSampler:
         self.replace, self.disjoint, self.last = replace, disjoint, last
 
     def sample(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
-        """A hop waits once for each relation and node type, whatever the size of the group."""
+        """A neighbourhood for each of ``group``. A hop waits once a relation and node type."""
         admit_stream(self.device)
         keys, until, set_counts = self._seed_keys(group)
         whole = self._expand(keys, until, sum(set_counts), key)
@@ -120,7 +120,7 @@ class RelationalSampler:
         return keys, self._upload(times), set_counts
 
     def _pick(self, relation: Relation, keys: Tensor, until: Tensor, sets: int, key: Key) -> Picks:
-        """The neighbours come back as keys."""
+        """One hop along one relation. Its frontier and its neighbours are keys."""
         fanout, lists, window = relation.fanouts[key.hop], relation.lists, None
         frontier = owners = keys
         if sets > 1 or relation.timeline is not None:

@@ -20,7 +20,7 @@ NO_EDGE, REJECTED = -1, -2
 
 
 class Lists(NamedTuple):
-    """As in the CUDA header, with empty arrays for null pointers."""
+    """Neighbour lists and their weight tables, with empty arrays for CUDA's null pointers."""
 
     offsets: Array
     neighbours: Array
@@ -109,7 +109,7 @@ def _linked(offsets: Array, bias: Bias, previous: int, node: int) -> bool:
 
 @helper
 def _factor(offsets: Array, bias: Bias, previous: int, node: int, height: float) -> float:
-    """Or the other factor, without a search, if ``height`` is given and lies beyond both."""
+    """node2vec's factor for a step. Where ``height`` lies beyond near and far, either serves."""
     if node == previous:
         return bias.back
     if height > 0 and (height < bias.near) == (height < bias.far):

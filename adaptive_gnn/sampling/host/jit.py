@@ -64,7 +64,7 @@ class _CheckedCache(FunctionCache):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Serial, free of the GIL, and kept on disk so that a worker process need not compile it."""
+    """Compiles a serial function that frees the GIL. It is kept on disk for worker processes."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder for the cache is writable
         dispatcher._cache = _CheckedCache(function)

@@ -44,7 +44,7 @@ def random_bits(random: Random, draw: int, attempt: int) -> tuple[Any, Any, Any]
 
 @helper
 def wide_unit(wide: Any) -> float:
-    """Between 0 and 1, and never either."""
+    """Scales 64 random bits to a float between 0 and 1, and never either."""
     return (np.int64(wide >> np.uint64(12)) + 0.5) * 2.0**-52
 
 

@@ -121,7 +121,7 @@ def pick_edges(
     first: int,
     last: int,
 ) -> None:
-    """For the entries from ``first`` to ``last``. ``edges`` starts at those of entry 0."""
+    """Draws the edges of entries ``first`` to ``last``. ``edges`` starts at those of entry 0."""
     neighbours, owners, edge_ids = edges
     unbiased = Bias(lists.neighbours, 1.0, 1.0, 1.0, False)
     for i in range(first, last):

@@ -26,7 +26,7 @@ def mark_neighbours(
 def find_marked(
     columns: Columns, marks: Array, starts: Array, out: Array, first: int, last: int
 ) -> None:
-    """Counts if ``out`` has no rows, and else lists."""
+    """Lists each entry's edges to marked neighbours, or counts them if ``out`` has no rows."""
     offsets, neighbours, rows, batches, num_cols = columns
     for entry in range(first, last):
         base, found = batches[entry] * num_cols, starts[entry] if len(out) else 0

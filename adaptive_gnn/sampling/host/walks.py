@@ -32,7 +32,7 @@ def walk(
     first: int,
     last: int,
 ) -> None:
-    """``scratch`` is ``[4, ABREAST]``."""
+    """Takes ``steps`` for the walkers ``first`` to ``last``. ``scratch`` is ``[4, ABREAST]``."""
     nodes, edge_ids = out
     second_order, num_rows = len(bias.sorted) > 0, len(lists.offsets) - 1
     previous, begins, degrees, positions = scratch[0], scratch[1], scratch[2], scratch[3]

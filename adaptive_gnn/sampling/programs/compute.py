@@ -32,7 +32,7 @@ def float_for(dtype: torch.dtype) -> torch.dtype:
 
 
 def reduced_dtype(how: str, dtype: torch.dtype) -> torch.dtype:
-    """As in PyTorch, which however has no mean of integers."""
+    """The type of a reduction's result: PyTorch's, which however has no mean of integers."""
     if dtype.is_complex or dtype == torch.uint64:
         raise TypeError(f"{how} takes floats, booleans or integers that fit int64, got {dtype}")
     if how == "mean":
@@ -81,7 +81,7 @@ def _message(
 
 
 def on_rows(name: str, sides: Sides, operands: list[Any], keywords: tuple[str, ...]) -> Tensor:
-    """The attached operands have the same rows. Their other dimensions broadcast."""
+    """Calls a row-wise function. Attached operands share their rows, and the rest broadcasts."""
     attached = [i for i, side in enumerate(sides) if side]
     rank = max(operands[i].dim() for i in attached) - 1
     for i in attached:
@@ -110,7 +110,7 @@ def apply(
 
 
 def reduce(frame: Frame, per: str, how: str, value: Tensor, side: str) -> Tensor:
-    """An item of ``per`` that nothing leads to gets 0."""
+    """Reduces a value of ``side`` for each item of ``per``. One that nothing leads to gets 0."""
     if value.is_floating_point():
         return gspmm(frame.graph(side, per), "copy", how, value, lhs_on="e")
     dtype = reduced_dtype(how, value.dtype)

@@ -16,7 +16,7 @@ _OF_TORCH = """abs sqrt rsqrt square reciprocal exp expm1 log log1p sigmoid tanh
 
 
 def _pow(base: Any, exponent: Any) -> Any:
-    """PyTorch refuses a negative integer power of integers, as in ``count ** -1``."""
+    """``**``, also for the negative powers of integers that PyTorch refuses: ``count ** -1``."""
     is_negative = isinstance(exponent, int) and exponent < 0
     return base ** (float(exponent) if is_negative else exponent)
 
@@ -62,7 +62,7 @@ DENSE: dict[str, Callable[..., Any]] = {
 
 
 def call(function: Callable[..., Any], operands: list[Any], keywords: tuple[str, ...]) -> Tensor:
-    """``keywords`` names the last operands."""
+    """Calls ``function`` on the operands, of which ``keywords`` names the last."""
     split = len(operands) - len(keywords)
     result: Tensor = function(
         *operands[:split], **dict(zip(keywords, operands[split:], strict=True))

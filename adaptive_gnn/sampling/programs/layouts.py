@@ -30,9 +30,8 @@ def _needs(user: Node) -> str | None:
     """What a step reads of an extraction: ``edge``, ``src``, or at most its frontier."""
     if user.target in (select.pick_in_place, select.add_seeds):
         return None
-    if user.target in (select.keep_sources, select.draw_from_urn, select.draw_by_race):
-        return "src"
-    if user.target in (select.fill_urn, compute.sum_columns):
+    draws = select.fill_urn, select.draw_from_urn, select.draw_by_race
+    if user.target in (*draws, select.keep_sources, compute.sum_columns):
         return "src"
     if not nodes.is_attached(user) or user.target is compute.aggregate:
         return "edge"

@@ -15,7 +15,7 @@ _SELECTIONS = (select.keep_edges, select.keep_sources, select.pick_edges, select
 
 
 class Form(NamedTuple):
-    """Of a tensor. That of an attached one leaves out its rows."""
+    """A tensor's shape and type. That of an attached one leaves out its rows."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -68,7 +68,7 @@ def lineage(frame: Node) -> list[Node]:
 
 
 def substitute(old: Node, new: Node) -> None:
-    """Also removes the steps that only ``old`` needed."""
+    """Puts ``new`` in the place of ``old``, and removes the steps that only that needed."""
     old.replace_all_uses_with(new)
     pending = [old]
     while pending:

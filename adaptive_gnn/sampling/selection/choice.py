@@ -21,7 +21,7 @@ class Selector:
         self._remembered: dict[Likeness, Method] = {}
 
     def choose(self, problem: Problem) -> Method | None:
-        """None leaves the problem to the rule."""
+        """The method that the model expects to be fastest, or None to leave it to the rule."""
         if (like := likeness(problem)) is None:
             return None
         if method := self._remembered.get(like):
@@ -38,7 +38,7 @@ class Selector:
 
 @cache
 def for_gpu(gpu: Gpu) -> Selector | None:
-    """With the model of the nearest compute capability, if any is shipped and that one is whole."""
+    """A selector with the shipped model of the nearest compute capability, if that is whole."""
     paths = {p: p.stem.removeprefix("sm_") for p in sorted(SHIPPED_FOLDER.glob("sm_*.model"))}
     distances = {p: abs(int(n) - gpu.capability) for p, n in paths.items() if n.isdecimal()}
     if not distances:

@@ -49,7 +49,7 @@ def _rounded(size: int) -> int:
 
 
 def likeness(problem: Problem) -> Likeness | None:
-    """None where there is no choice, and for calls unlike any that were timed."""
+    """The problem, rounded. None where there is no choice, or it is unlike any that was timed."""
     _, walk, replace, fanout, entries, rows, edges, hub, weighted, _, uses, pinned = problem[:12]
     if (
         (weighted and problem.profile is None)

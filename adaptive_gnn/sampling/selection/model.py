@@ -25,7 +25,7 @@ class Model:
         self._table, self._lock = Table(LAYOUT), threading.Lock()
 
     def best(self, like: Likeness, gpu: Gpu, methods: Sequence[Method]) -> Method | None:
-        """None for a kind of problem that has no trees."""
+        """The method with the lowest score, or None for a kind of problem that has no trees."""
         if (forest := self._forests.get(like.kind)) is None:
             return None
         with self._lock:
@@ -39,7 +39,7 @@ def write_model(path: Path, model: Model, gpus: Sequence[str]) -> None:
 
 
 def read_model(path: Path) -> Model:
-    """Raises ``OSError``, or ``ValueError`` for a file that is damaged or of another version."""
+    """The model in a file. One that is damaged or of another version raises ``ValueError``."""
     fields = records.decode(path.read_bytes())
     try:
         if fields["version"] != VERSION or tuple(fields["features"]) != NAMES:

@@ -27,7 +27,7 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
 
 
 def mapped(function: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
-    """As ``map``. Nothing runs while the caller has control."""
+    """``map``, on two pieces at once. Nothing runs while the caller has control."""
     rest = iter(pieces)
     while batch := list(islice(rest, _AT_ONCE)):
         yield from together(*(partial(function, piece) for piece in batch))

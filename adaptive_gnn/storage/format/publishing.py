@@ -44,7 +44,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def _resolved(path: Path) -> Path:
-    """A loop of links is an OSError here; ``Path.resolve`` differs between Python's versions."""
+    """The path without links. A loop is an OSError; ``Path.resolve`` differs between Pythons."""
     with suppress(FileNotFoundError):
         path.stat()
     return Path(os.path.realpath(path))
@@ -102,7 +102,7 @@ class Draft:
                     shutil.rmtree(home / name)
 
     def publish(self) -> None:
-        """The files in ``folder`` must have been synced."""
+        """Makes ``folder``, whose files must have been synced, the store."""
         _sync_folder(self.folder)
         if not self._path.exists():
             try:

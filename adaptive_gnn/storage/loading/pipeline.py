@@ -121,7 +121,7 @@ class Pipeline:
                 first += len(samples)
 
     def _may_assemble(self) -> bool:
-        """Mini-batches that the user holds count too, but must not stall the epoch."""
+        """Whether another mini-batch has room. Those that the user holds count, but never stall."""
         has_room = len(self._ready) < self._setup.plan.live_batches - 1
         return has_room and (
             self._setup.recycler.has_room or (self._is_awaited and not self._ready)

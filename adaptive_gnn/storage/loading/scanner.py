@@ -38,7 +38,7 @@ def slot_size(table: Table) -> int:
 
 
 def least_slots(tables: Sequence[Table]) -> int:
-    """A row must fit in the slots, which may be half empty, with some left to read ahead."""
+    """The fewest slots that hold a row, though half empty, with some left to read ahead."""
     return 4 + 2 * max(table.row_size for table in tables) // slot_size(tables[0])
 
 

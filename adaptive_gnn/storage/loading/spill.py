@@ -72,7 +72,7 @@ class Piece(NamedTuple):
     at: int
     size: int
     checksum: int | None
-    """None if all of it is in memory."""
+    """Of its bytes, or None if all of them are in memory."""
 
 
 class Spill:
@@ -84,7 +84,7 @@ class Spill:
     def __init__(
         self, in_memory: int, on_disk: int, slab: int, folder: Path, meter: Meter, signals: Signals
     ) -> None:
-        """The first two sizes are multiples of the third."""
+        """Takes room in memory and on disk, each a multiple of ``slab`` bytes."""
         self.room, self.used, self.slab = in_memory + on_disk, 0, slab
         """``used`` is what the hyperbatch in preparation holds."""
         self._memory, self._on_disk = mapped(in_memory), on_disk
