@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks import revisions, targets
-from benchmarks.markdown import verdicts
+from benchmarks.markdown import table
 
-from . import jobs, models, overview
+from . import cells, jobs, models, overview
 from .plots import plots
 from .sources import Sources
 
@@ -20,8 +20,19 @@ _REGION = re.compile(r"^<!-- generated: (\S+) -->\n(?:(?!<!--).*\n)*<!-- end -->
 
 
 def _verdicts(*groups: Iterable[targets.Outcome]) -> str:
-    """The targets, but for those that the table of losses shows."""
-    return verdicts(o for group in groups for o in group if o.target != targets.NO_SLOWER)
+    """The targets, but for those that the table of losses shows, without what a heading says."""
+    rows = [
+        {
+            "What": re.sub("^DGL: | on the CPU", "", outcome.what),
+            "Measured": outcome.measured,
+            "Target": cells.target(outcome),
+            "Cases": outcome.cases.replace(" left out:", ""),
+        }
+        for group in groups
+        for outcome in group
+        if outcome.target != targets.NO_SLOWER
+    ]
+    return table(rows)
 
 
 _REGIONS: dict[str, Callable[[Sources], str]] = {

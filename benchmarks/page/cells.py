@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from benchmarks.case import Record
 from benchmarks.markdown import number
 from benchmarks.ratios import Gap, Ratio, Summary
+from benchmarks.targets import Outcome
 
 STEPS = {"train": "training", "infer": "inference"}
 
@@ -36,6 +37,14 @@ def mean(records: list[Record], ratio: Ratio) -> str:
 def worst(records: list[Record], ratio: Ratio) -> str:
     values = Summary.of(records, ratio).values
     return times(values[0]) if values else ""
+
+
+def target(outcome: Outcome) -> str:
+    """It is met unless the cell says otherwise."""
+    if outcome.met is None or (outcome.met and outcome.complete):
+        return outcome.target
+    verdict = "met" if outcome.met else "**missed**"
+    return f"{outcome.target}: {verdict}" + ("" if outcome.complete else " so far")
 
 
 def span(values: Iterable[float], unit: str = "") -> str:

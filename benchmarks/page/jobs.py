@@ -69,7 +69,7 @@ def sampling(sources: Sources) -> str:
     return table(
         [
             _job(label, select(sources.gpu, "sampling", [job]))
-            | {"Target": judged[job].target, "Met": judged[job].verdict}
+            | {"Target": cells.target(judged[job])}
             for job, label in _JOBS.items()
         ]
     )

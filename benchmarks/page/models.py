@@ -144,12 +144,13 @@ def overheads(sources: Sources) -> str:
     static = Summary.of(large, over("pyg-compile", mode="pyg-compile-static")).values
     what = "Compiled PyG's time with dynamic shapes, as timed here, over that with fixed ones"
     figures[what] = cells.span(static, f"x, in {len(static)} cases")
+    bypassed = []
     for suite in ("large", "small", "minibatch"):
         shares = [
             r["bypassed"] for r in passed(select(sources.gpu, suite)) if r["bypassed"] is not None
         ]
-        what = f"Calls that bypass our kernels, `{suite}`"
-        figures[what] = f"{fmean(shares):.0%}" if shares else Gap.MISSING.value
+        bypassed.append(f"`{suite}` " + (f"{fmean(shares):.0%}" if shares else Gap.MISSING.value))
+    figures["Calls that bypass our kernels"] = ", ".join(bypassed)
     return table([{"What": what, "Measured": figure} for what, figure in figures.items()])
 
 

@@ -41,9 +41,9 @@ def test_what_is_missing_is_shown_as_not_measured(folder):
     page = filled(PAGE, Sources.read(folder)).replace("\N{MULTIPLICATION SIGN}", "x")
     assert page.startswith("Prose.\n\n") and page.endswith("-->\n\nMore prose.\n")
     assert "stale" not in page
-    row = "| 5.00x the fastest peer, worst 5.00x | ≥ 2x, none under 0.95x | yes, so far |"
+    row = "| 5.00x the fastest peer, worst 5.00x | ≥ 2x, none under 0.95x: met so far |"
     assert f"our better mode {row} 1; 175 not measured |" in page
-    assert "| Training step, small graphs, replayed | not measured | ≥ 7x |  |  |" in page
+    assert "| Training step, small graphs, replayed | not measured | ≥ 7x |  |" in page
 
 
 def test_cases_in_which_only_compiled_pyg_fits_are_shown_apart(folder):
