@@ -91,6 +91,8 @@ class PlainPlan(Plan):
         edges = torch.arange(graph.num_edges, device=graph.device)
         messages = build_messages(op, gathered, edges, constants, op.real)
         if op.target == "e":
+            if graph.dropped is not None:
+                messages = messages.masked_fill(align(graph.dropped, len(op.shape)), 0)
             return sum_features(messages, op), None
         ids, size = graph.ids(op.target).as_rows.long(), graph.rows(op.target)
         out = scatter(messages, ids, size + 2, op.reduce)  # with a row for the padding id

@@ -72,3 +72,19 @@ def slots_of_fresh_loops(graph: Graph) -> Tensor | None:
     """Where each edge of :func:`with_fresh_loops` stands among the given edges followed by the
     new loops; None if that is its own position."""
     return graph.kept("slots", _find_slots)
+
+
+def _find_loops(graph: Graph) -> Tensor:
+    positions = (graph.ids("u").values == graph.dst.values).nonzero().squeeze(1)
+    return torch.stack([positions, graph.dst.values.index_select(0, positions)])
+
+
+def given_loops(graph: Graph) -> tuple[Tensor, ...]:
+    """The positions of the graph's own loops, and their nodes. The first call waits once."""
+    return graph.kept("given loops", _find_loops).unbind()
+
+
+def values_on_loops(src: Tensor, dst: Tensor, values: Tensor, fill: float, size: int) -> Tensor:
+    """For each node, the value of any one of its loops, or ``fill``. It waits for nothing."""
+    nodes = torch.where((src == dst) & (src >= 0) & (src < size), src, size)
+    return values.new_full((size + 1,), fill).index_put((nodes,), values)[:size]

@@ -64,14 +64,16 @@ PROD = Reducer(
     empty=1.0,
     aliases=("prod", "mul"),
     # A message's gradient is the product of the others. Zeros cannot be divided out, so they are
-    # counted, and their sum stands for a single one in a second derivative.
+    # counted, and their sum stands for a single one in a second derivative. Beside a zero, the
+    # product of the rest may have overflowed.
     statistics=(
         ("prod", "1 if m == 0 else m"),
         ("sum", "1 if m == 0 else 0"),
         ("sum", "m if m == 0 else 0"),
     ),
-    gradient="g * a / (1 if m == 0 else m) * "
-    "(1 if (z := b - (1 if m == 0 else 0)) == 0 else c - (m if m == 0 else 0) if z == 1 else 0)",
+    gradient="g * (a if (z := b - (1 if m == 0 else 0)) == 0 else "
+    "(0 if 1 / a == 0 else a) * (c - (m if m == 0 else 0) if z == 1 else 0)) "
+    "/ (1 if m == 0 else m)",
 )
 
 PUBLIC = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN, PROD)}

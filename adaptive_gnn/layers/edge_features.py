@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ir.expression import ZERO, load
-from adaptive_gnn.ir.operator import COPY, accumulator
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ir.reducers import SUM, Reducer
 from adaptive_gnn.ir.rewrites import may_reorder
 from adaptive_gnn.layers.attention import Heads
@@ -19,8 +18,6 @@ from adaptive_gnn.ops.edges import AnyEdges
 
 Fill = Reducer | Tensor | None
 """The features of the new loops, or how those of a node's other edges give them; None adds none."""
-
-_WHERE_KEPT = ("select", ("gt", load(1), ZERO), load(0), load(2))
 
 
 def _parts(edges: AnyEdges, attr: Tensor, fill: Reducer | Tensor) -> tuple[Tensor, Tensor]:
@@ -35,8 +32,8 @@ def _parts(edges: AnyEdges, attr: Tensor, fill: Reducer | Tensor) -> tuple[Tenso
     real = accumulator(attr.dtype)
     kept, neutral = is_kept.to(real), attr.new_full((1, 1), fill.identity)
     reduce = SUM if fill.is_average else fill
-    rows = edges.apply(_WHERE_KEPT, (attr, kept, neutral), "eeg", reduce, real)
-    degrees = edges.apply(COPY, (kept,), "e", SUM, real)
+    rows = edges.apply("a if b > 0 else c", (attr, kept, neutral), "eeg", reduce, real)
+    degrees = edges.apply("a", (kept,), "e", SUM, real)
     rows = rows / degrees.clamp(min=1) if fill.is_average else rows
     rows = rows.masked_fill(degrees == 0, fill.empty).to(attr.dtype)
     return attr, rows if edges.rows("v") <= edges.rows("u") else rows[: edges.rows("u")]

@@ -5,16 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
 from adaptive_gnn.ir.rewrites import may_reorder
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.ops.edges import AnyEdges
 from adaptive_gnn.planning import policy
-
-_SCALED = ("mul", ("mul", load(0), load(1)), load(2))
 
 
 def normalised(edges: AnyEdges, weight: Tensor, loops: float | None) -> tuple[AnyEdges, Tensor]:
@@ -23,14 +19,11 @@ def normalised(edges: AnyEdges, weight: Tensor, loops: float | None) -> tuple[An
     A node without a loop first gets one with the weight ``loops``, if that is given.
     """
     if loops is not None:
-        edges, count = edges.looped(), edges.rows("v")
-        src, dst = edges.ends()
-        nodes = torch.where((src == dst) & (src >= 0) & (src < count), src, count)
-        of_loops = weight.new_full((count + 1,), loops).index_put((nodes,), weight)[:count]
-        weight = edges.joined(weight, of_loops)
-    factor = edges.apply(COPY, (weight,), "e", SUM, weight.dtype).pow(-0.5)
+        edges = edges.looped()
+        weight = edges.joined(weight, edges.on_loops(weight, loops))
+    factor = edges.apply("a", (weight,), "e", SUM, weight.dtype).pow(-0.5)
     factor = factor.masked_fill(factor == torch.inf, 0)
-    return edges, edges.apply(_SCALED, (factor, weight, factor), "uev", NONE, weight.dtype)
+    return edges, edges.apply("a * b * c", (factor, weight, factor), "uev", NONE, weight.dtype)
 
 
 def propagated(

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from adaptive_gnn.graph.pairs import Pairs
 from adaptive_gnn.graph.presumed import Presumed
-from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.ir.reducers import Reducer
 from adaptive_gnn.ops.autograd import for_saving, wants_gradient
 from adaptive_gnn.ops.convolution import convolve
@@ -38,4 +37,4 @@ def transform_neighbours(
 
 def reduce_messages(pairs: Pairs, reduce: Reducer, messages: Tensor) -> Tensor:
     """For each pair's row, the reduction of its edges' ``messages``, ``[num_edges, width]``."""
-    return Edges(Presumed.of(pairs.inward)).apply(COPY, (messages,), "e", reduce, messages.dtype)
+    return Edges(Presumed.of(pairs.inward)).apply("a", (messages,), "e", reduce, messages.dtype)

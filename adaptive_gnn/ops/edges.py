@@ -16,14 +16,19 @@ from adaptive_gnn import reporting
 from adaptive_gnn.backends import plain
 from adaptive_gnn.device import mode
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.graph.loops import slots_of_fresh_loops, with_fresh_loops
+from adaptive_gnn.graph.loops import (
+    given_loops,
+    slots_of_fresh_loops,
+    values_on_loops,
+    with_fresh_loops,
+)
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form, shaped
 from adaptive_gnn.ir.operator import describe, operands_of
 from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
 from adaptive_gnn.ops import autograd, convolution
 from adaptive_gnn.ops.attention import Operands, attend, draw_keep, separate
-from cupy_kernels.computation import Expr
+from cupy_kernels.formulas import formula
 
 if TYPE_CHECKING:
     from adaptive_gnn.ops.custom import Recorded
@@ -65,15 +70,27 @@ class Edges(NamedTuple):
         graph = self.source.confirmed()
         return graph.ids("u").values, graph.dst.values
 
+    def on_loops(self, values: Tensor, fill: float) -> Tensor:
+        """For each node, the value of its last given loop, or ``fill``."""
+        graph = self.source.confirmed()
+        if graph.is_refillable:
+            return values_on_loops(*self.ends(), values, fill, graph.num_dst)
+        (positions, nodes), out = given_loops(graph), values.new_full((graph.num_dst,), fill)
+        return out.index_put((nodes,), values.index_select(0, positions)) if len(nodes) else out
+
     def joined(self, of_given: Tensor, of_loops: Tensor) -> Tensor:
         """A tensor per edge of :meth:`looped`, from the rows of the given edges and new loops."""
         rows, slots = torch.cat([of_given, of_loops]), slots_of_fresh_loops(self.source.confirmed())
         return rows if slots is None else rows.index_select(0, slots)
 
     def apply(
-        self, expr: Expr, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+        self, text: str, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
     ) -> Tensor:
-        """Any operator whose message has the first operand's shape. Ties share a gradient."""
+        """Reduces a formula of the tensors ``a``, ``b`` and ``c``, with the shape of the first.
+
+        Ties share a gradient. It is text, since the compiler would make its numbers symbolic.
+        """
+        expr = formula(text, "a b c")
         shape, target = tuple(tensors[0].shape[1:]), "e" if reduce is NONE else "v"
         ties = "share" if reduce.is_extreme and autograd.wants_gradient(tensors) else "none"
         op = describe(expr, operands_of(tensors, sides), shape, target, reduce, shape, dtype, ties)
@@ -123,7 +140,12 @@ class Edges(NamedTuple):
         """Whether the rows of the nodes that send nothing are finite, to be asked after the next
         operation. It waits for nothing that is queued meanwhile. A replayed step cannot wait at
         all, and takes them to be."""
-        graph, total, arrived = self.given, None, None
+        is_checkpointed = mode.saved_tensor_hooks(False)  # which must take one route both times
+        graph, total, arrived = (
+            self.source.confirmed() if is_checkpointed else self.given,
+            None,
+            None,
+        )
         if not mode.replayed_step() and len(nodes := graph.kept("silent nodes", _silent_nodes)):
             total = x.detach().index_select(0, nodes).sum().to("cpu", non_blocking=True)
             arrived = torch.cuda.current_stream(x.device).record_event() if x.is_cuda else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
@@ -45,7 +46,7 @@ def execute(
     if plan is None or (plan.is_provisional and _is_outgrown(plan, op, graph)):
         reporting.trim()
         if not graph.dst.has_kernels:
-            return _without_dropped(op, graph, execute_plain(op, graph, tensors, constants))
+            return execute_plain(op, graph, tensors, constants)
         if graph.num_edges == 0 or prod(op.shape) == 0:
             operator_calls[op.name, "empty"] += 1
             return execute_plain(op, graph, tensors, constants)
@@ -57,10 +58,12 @@ def execute(
             if not (availability.is_past_stock() and can_replace_kernel(op)):
                 raise
             availability.give_way(op.name, error)
-            return _without_dropped(op, graph, execute_plain(op, graph, tensors, constants))
+            return execute_plain(op, graph, tensors, constants)
     operator_calls[plan.label] += 1
     result = plan.run(tensors, constants)
-    return result if graph.dropped is None else _without_dropped(op, graph, result)
+    if graph.dropped is not None and op.target == "e":
+        result[0].masked_fill_(align(graph.dropped, len(op.out_shape)), 0)
+    return result
 
 
 def execute_plain(
@@ -101,10 +104,7 @@ def _is_outgrown(plan: Plan, op: Operator, graph: Graph) -> bool:
     if not _is_prepared(op, graph, True):
         plan.is_provisional = not graph.usage.is_familiar
         return False
-    graph.buckets.clear()
-    for key, other in graph.plans.copy().items():
-        if other.is_provisional:
-            graph.plans.pop(key, None)
+    graph.buckets.clear()  # other plans hold on to them, since a capture may come next
     return True
 
 
@@ -158,24 +158,18 @@ def _finished(op: Operator, make: Callable[[Operator], Plan]) -> Plan:
 
 
 def _fed(op: Operator, folded: Folded, plan: Plan, edges: Graph, buckets: Buckets | None) -> Plan:
-    def array(read: Any) -> Any:
+    def array(read: Any, real: torch.dtype) -> Any:
         if not isinstance(read, Factor):
             return read
         if buckets is not None and read.degree == "v":
             return buckets.factors
-        size, real = edges.rows(read.degree), accumulator(op.dtype)
+        size = edges.rows(read.degree)
         return edges.ids(read.degree).powers(size, read.power, real, op.reduce.replaces_loops)
 
     if folded.operator is op:
         return plan
-    return Fed(plan, [*map(array, folded.reads)], array(folded.scale))
-
-
-def _without_dropped(op: Operator, graph: Graph, result: Result) -> Result:
-    """A result per edge is zero for those that only keep their places."""
-    if op.target == "e" and graph.dropped is not None:
-        result[0].masked_fill_(align(graph.dropped, len(op.out_shape)), 0)
-    return result
+    reads = [array(read, accumulator(op.dtype)) for read in folded.reads]
+    return Fed(plan, reads, array(folded.scale, op.operands[0].dtype))
 
 
 def _through_simpler(

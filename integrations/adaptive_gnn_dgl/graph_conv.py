@@ -25,6 +25,8 @@ def _served(layer: Any, g: Any, x: Any) -> Relation | None:
     """Anything unusual or wrong takes the layer's own code, and gets its errors."""
     if layer._norm != "both" or type(x) is not Tensor or x.dim() != 2 or not core.frames_of(g):
         return None
+    if "parametrizations" in layer._modules:  # each read would run code
+        return None
     relation, weight, bias = relation_of(g._graph), layer.weight, layer.bias
     device, dtypes = relation.device, (x.dtype,)
     outputs = x.shape[1] if weight is None else layer._out_feats

@@ -11,6 +11,7 @@ from adaptive_gnn.capture import eligibility
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.reducers import Reducer
@@ -27,11 +28,14 @@ def pending(src: Any, dim: int) -> Message | None:
 
 
 def ties_of(reduce: Reducer, index: Tensor) -> str | None:
-    """Who gets the gradient of a tied maximum in PyG's ``scatter``; None if we cannot tell."""
+    """Who gets the gradient of a tied maximum in PyG's ``scatter``. None if its rule is not ours,
+    as torch-scatter's is not for a zero in a product."""
+    if reduce.is_linear:
+        return "none"
+    if torch_geometric.typing.WITH_TORCH_SCATTER and index.is_cuda and not mode.is_compiling():
+        return "first" if reduce.is_extreme else None
     if not reduce.is_extreme:
         return "none"
-    if torch_geometric.typing.WITH_TORCH_SCATTER and index.is_cuda:
-        return "first"
     return "share" if shares_ties(index.device) else None
 
 

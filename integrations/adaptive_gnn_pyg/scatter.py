@@ -33,7 +33,7 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
         raise Declined(f"reduce={reduce!r}") if reduce == "any" else Declined
     count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
     if (ties := reduction.ties_of(reducer, index)) is None:
-        raise Declined("this PyTorch has another rule for ties")
+        raise Declined("stock code has another rule for ties or zeros")
     dst = reduction.end_of_index(index, dim_size, count)
     return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
 

@@ -150,6 +150,18 @@ def test_graph_conv_leaves_its_input_to_the_caller(device, edges, use):
     assert_same(use, nn.GraphConv(4, 2).double(), g, rows(g, "u", 4), device=device)
 
 
+def test_graph_conv_reads_a_parametrised_weight_once():
+    g, layer, reads = graph(loops=True), nn.GraphConv(4, 2), []
+    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Tanh())
+    layer.parametrizations.weight.register_forward_hook(lambda *_: reads.append(1))
+    layer(g, torch.ones(g.num_nodes(), 4))
+    by_stock = len(reads)
+    with ag.patch(strict=True):
+        layer(g, torch.ones(g.num_nodes(), 4))
+    assert len(reads) == 2 * by_stock
+    assert ag.report().accelerated
+
+
 def test_graph_conv_checks_what_an_unusual_weight_gives():
     g, layer = graph(loops=True), nn.GraphConv(4, 2)
     layer.weight = torch.nn.Parameter(torch.ones(3, 4, 2))

@@ -1,11 +1,17 @@
 """``prod``, whose gradient is the product of the other messages, zeros among them."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch_geometric.nn as gnn
+import torch_geometric.typing
 from torch_geometric import utils
 
 import adaptive_gnn as ag
+from adaptive_gnn.device import mode
+from adaptive_gnn.ir.reducers import MAX, PROD, SUM
+from adaptive_gnn_pyg.reduction import ties_of
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle
 from tests.support.patched import assert_same
@@ -25,6 +31,7 @@ def near_one(*shape):
         ([2, 0, 4], 0, [0, 8, 0]),
         ([0, 3, 0], 0, [0, 0, 0]),
         ([0], 0, [1]),
+        ([0, 1e30, 1e30, 0], 0, [0, 0, 0, 0]),
     ],
 )
 def test_one_row(backend, values, product, gradient):
@@ -68,6 +75,14 @@ def test_pyg_calls_it_mul(device, make, compiles):
     run = torch.compile(layer, backend="aot_eager") if compiles else layer
     assert_same(lambda: run(x, edges), layer, x.requires_grad_())
     assert any("prod" in row["operator"] for row in ag.report().to_dict()["operators"])
+
+
+def test_torch_scatter_keeps_its_rules_only_for_eager_calls_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch_geometric.typing, "WITH_TORCH_SCATTER", True)
+    index = SimpleNamespace(is_cuda=True, device=torch.device("cpu"))
+    assert [ties_of(reduce, index) for reduce in (SUM, MAX, PROD)] == ["none", "first", None]
+    monkeypatch.setattr(mode, "is_compiling", lambda: True)
+    assert [ties_of(reduce, index) for reduce in (SUM, MAX, PROD)] == ["none", "share", "none"]
 
 
 def test_pyg_refuses_the_name_prod():

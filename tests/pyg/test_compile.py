@@ -126,6 +126,12 @@ def test_variants(device, name):
     assert {"convolve", "attend"} & set(our_ops(counter.graphs[0])) or layer.aggr in ("max", "min")
 
 
+@pytest.mark.parametrize("name", ["gcn weights", "gat edges", "gatv2 edges"])
+def test_every_number_may_be_symbolic(device, name):
+    layer, inputs = variant(name, device)
+    assert_agrees(compile_anew(layer, "eager", dynamic=True)[0], layer, *inputs, tolerance=1e-9)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "name",

@@ -160,6 +160,45 @@ def test_edge_weights(device, assert_whole, name, learnt):
     assert_whole(lambda: layer(x, edges, edge_weight=weight), layer, x, weight)
 
 
+def test_the_last_of_repeated_loops_gives_the_weight(assert_whole):
+    """Among so many edges, threads would race if each wrote its own."""
+    edges, weight = torch.arange(2**16).remainder(9).repeat(2, 1), randn(2**16).exp().detach()
+    edges[1] = (edges[0] + 1) % 9
+    edges[:, 2**15 - 1 : 2**15 + 1] = 4
+    layer, x, threads = nn.GCNConv(8, 4).double(), randn(9, 8), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert_whole(lambda: layer(x, edges, weight), x, weight.requires_grad_())
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_bias_that_is_wider_than_the_features(device, assert_whole, monkeypatch):
+    monkeypatch.setattr(policy, "SCALED_EDGES", 0)
+    layer, edges = nn.GCNConv(8, 8).to(device), torch.randint(9, (2, 400), device=device)
+    layer.bias.data = torch.randn(8, device=device).double()
+    x = randn(9, 8, device=device, dtype=torch.float32)
+    assert_whole(lambda: layer(x, edges), x, layer, tolerance=1e-5)
+
+
+def test_a_checkpoint_after_an_unseen_refill(cuda_backend):
+    layer, x = nn.SAGEConv(32, 2).to(cuda_backend).double(), randn(9, 32, device=cuda_backend)
+    edges, *fills = torch.randint(9, (3, 2, 400), device=cuda_backend)
+    edges = edges.clone()
+
+    def run():
+        fills.reverse()
+        edges.data.copy_(fills[0])
+        out = checkpoint(layer, x, edges, use_reentrant=False)
+        return torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
+
+    expected = run(), run()
+    with pytest.MonkeyPatch.context() as patch, ag.patch(strict=True):
+        patch.setattr(policy, "HOST_WORK", 0)
+        torch.testing.assert_close((run(), run()), expected)
+    assert ag.report().accelerated
+
+
 def test_cached_keeps_its_meaning(device, assert_whole):
     layer, x, edges = setting("gcn cached", device)
     stock, other = copy.deepcopy(layer), edge_index(device)

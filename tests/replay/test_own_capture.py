@@ -7,6 +7,9 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import mode
+from adaptive_gnn.ir.reducers import MEAN
+from adaptive_gnn.ops.convolution import convolve
+from adaptive_gnn.planning import policy
 from tests.replay.stand_in import StandIn
 from tests.support.patched import NUM_NODES, edge_index
 
@@ -121,3 +124,19 @@ def test_it_outlasts_a_replay_that_sorts_the_same_graph(kernels):
     x.mul_(2)
     replay()
     torch.testing.assert_close(results, step(), rtol=5e-3, atol=5e-3)
+
+
+def test_no_plan_is_lost_when_a_graph_turns_familiar(cuda_backend, monkeypatch):
+    """A capture may follow any step, and can prepare nothing."""
+    g = ag.Graph.from_edges(*torch.randint(9, (2, 60), device=cuda_backend), 9)
+    x = torch.randn(9, 4, device=cuda_backend)
+
+    def step():
+        return convolve(g, MEAN, x), [ag.gspmm(g, "copy", "sum", x) for _ in range(4)]
+
+    monkeypatch.setattr(policy, "SORTED_LAYER_EDGES", 0)
+    step()
+    planned = set(g.plans)
+    for _ in range(8):
+        step()
+        assert set(g.plans) == planned

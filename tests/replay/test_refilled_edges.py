@@ -49,7 +49,7 @@ def new_edges(place):
     return torch.stack([src, dst]).to(place)
 
 
-def scenario_of(make, shape, place):
+def scenario_of(make, shape, place, is_batched=False):
     def scenario(wrap):
         layer, x = make().to(place), torch.randn(NODES, 4).to(place).requires_grad_()
         values = [] if shape is None else [torch.rand(EDGES, *shape).to(place).requires_grad_()]
@@ -57,7 +57,8 @@ def scenario_of(make, shape, place):
 
         def step(edges):
             out = layer(x, edges, *values)
-            return out.detach(), torch.autograd.grad(out.sin().sum(), leaves)
+            seed = torch.stack([out.cos(), out]).detach() if is_batched else out.detach().cos()
+            return out.detach(), torch.autograd.grad(out, leaves, seed, is_grads_batched=is_batched)
 
         step = wrap(step)
         for _ in range(12):
@@ -94,6 +95,12 @@ def test_a_bad_id_in_refilled_edges_raises(kernels, bad, is_argument):
     edges.copy_(new_edges(kernels))
     torch.testing.assert_close(step(*args), layer(x, edges))
     assert counts()["replayed"] == replayed + 1
+
+
+def test_batched_gradients_leave_out_the_dropped_loops(kernels):
+    scenario = scenario_of(*LAYERS["weighted gcn"], kernels, is_batched=True)
+    assert_twins(scenario, captures=None, patched=True)
+    assert counts()["replayed"] >= 3
 
 
 def test_deterministic_layers(kernels):

@@ -6,6 +6,7 @@ import adaptive_gnn as ag
 from adaptive_gnn.graph import clusters
 from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
+from adaptive_gnn.ir.reducers import MEAN, NORMALISED_WITH_LOOPS
 from adaptive_gnn.ops import attention, columns, winners
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.planning import policy
@@ -67,7 +68,7 @@ if __name__ == "__main__":
         winners.drop_infinite(g, out.detach().div_(0), picked)
         winners.route(g, x[:19].detach(), picked)
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
-    for kind, weight in (("normalised with loops", None), ("mean", w.detach()[:, 0, 0])):
+    for kind, weight in ((NORMALISED_WITH_LOOPS, None), (MEAN, w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
     policy.TALL_SUM_WORK = 1
     with torch.no_grad():

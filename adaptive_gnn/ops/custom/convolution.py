@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.graph.graph import other_side
-from adaptive_gnn.ir.operator import COPY, PRODUCT
+from adaptive_gnn.ir.operator import PRODUCT
 from adaptive_gnn.ir.reducers import BY_NAME, NONE, Reducer
 from adaptive_gnn.ops.convolution import run
 from adaptive_gnn.ops.custom import library
@@ -110,10 +110,10 @@ def convolve(
 ) -> Tensor:
     """As :func:`adaptive_gnn.ops.convolution.convolve`. A weighted mean takes no further term."""
     if not reduce.is_linear:
-        return edges.apply(COPY, (x,), "u", reduce, x.dtype)
+        return edges.apply("a", (x,), "u", reduce, x.dtype)
     if reduce.is_average and weight is not None:
         return edges.apply(
-            PRODUCT, (x, weight), "ue", reduce, torch.promote_types(x.dtype, weight.dtype)
+            "a * b", (x, weight), "ue", reduce, torch.promote_types(x.dtype, weight.dtype)
         )
     for term, shape in ((root, (edges.rows("v"), x.shape[1])), (bias, (x.shape[1],))):
         if term is not None and (term.shape != shape or term.device != x.device):

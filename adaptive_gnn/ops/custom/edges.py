@@ -11,11 +11,11 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device import devices, mode
 from adaptive_gnn.graph import Graph, handles, records
-from adaptive_gnn.graph.loops import slots_of_fresh_loops, with_fresh_loops
+from adaptive_gnn.graph.loops import slots_of_fresh_loops, values_on_loops, with_fresh_loops
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form
 from adaptive_gnn.ir.reducers import NONE, Reducer
-from cupy_kernels.computation import Expr
+from cupy_kernels.formulas import formula
 
 
 def is_captured(index: Tensor) -> bool:
@@ -27,6 +27,11 @@ def is_captured(index: Tensor) -> bool:
 def spell(*constants: Any) -> str:
     """As an op's argument."""
     return repr(constants if len(constants) > 1 else constants[0])
+
+
+@mode.while_tracing
+def _spell_formula(text: str) -> str:
+    return repr(formula(text, "a b c"))
 
 
 class Structure(NamedTuple):
@@ -118,16 +123,21 @@ class Recorded(NamedTuple):
         first, second = self.ids[0], self.ids[1]
         return (second, first) if self.form.startswith("-") else (first, second)
 
+    def on_loops(self, values: Tensor, fill: float) -> Tensor:
+        return values_on_loops(*self.ends(), values, fill, self.rows("v"))
+
     def joined(self, of_given: Tensor, of_loops: Tensor) -> Tensor:
         return torch.cat([of_given, of_loops])
 
     def apply(
-        self, expr: Expr, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+        self, text: str, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
     ) -> Tensor:
         from adaptive_gnn.ops.custom.operator import apply
 
         result = ("e" if reduce is NONE else "v", reduce, dtype)
-        return apply(self, spell(expr), tensors, sides, tensors[0].shape[1:], *result, ties="share")
+        return apply(
+            self, _spell_formula(text), tensors, sides, tensors[0].shape[1:], *result, ties="share"
+        )
 
     def convolve(self, reduce: Reducer, x: Tensor, *terms: Any, **named: Any) -> Tensor:
         from adaptive_gnn.ops.custom.convolution import convolve
