@@ -18,7 +18,7 @@ from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE
 from adaptive_gnn.tools.workloads.contender import Contender
 from adaptive_gnn.tools.workloads.task import node_task
 from adaptive_gnn_pyg.workloads import FRAMEWORK
-from benchmarks import environment
+from benchmarks import dgl_build, environment
 from benchmarks.case import Workbench
 from benchmarks.minibatches import minibatches
 
@@ -43,9 +43,10 @@ def main() -> None:
             benches = {graph: benches.get(graph) or Workbench.open(graph, device, scale)}
             gc.collect()
             torch.cuda.empty_cache()
-            is_new, derived = suite == "minibatch", benches[graph].derived
+            is_new, derived = suite.endswith("minibatch"), benches[graph].derived
             tasks = derived(minibatches) if is_new else [derived(node_task)]
-            contenders.append(Contender(FRAMEWORK, model, width, tasks, is_new))
+            framework = dgl_build.framework() if suite.startswith("dgl-") else FRAMEWORK
+            contenders.append(Contender(framework, model, width, tasks, is_new))
             contenders[0].run_round(0, warm_up=STEPS_TO_SETTLE)
         print(json.dumps(answer), flush=True)
 

@@ -19,6 +19,7 @@ from benchmarks.case import Case, Record
 from benchmarks.choosing import chosen_cases
 
 _STEPS = {"train": "Training", "infer": "Inference"}
+_SUITES = ("large", "small", "minibatch")
 _HERE = Path(__file__).resolve().parent
 
 
@@ -74,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.revisions", description=__doc__)
     add = parser.add_argument
     add("earlier", type=Path, help="the root of the other checkout")
-    add("suites", nargs="+", choices=("large", "small", "minibatch"))
+    add("suites", nargs="+", choices=[*_SUITES, *(f"dgl-{name}" for name in _SUITES)])
     add("--out", type=Path, required=True, metavar="FILE", help="gets a line for each case")
     add("--graphs", nargs="+")
     add("--models", nargs="+")
