@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Computation
@@ -85,6 +86,7 @@ def survey_blocks(count: int) -> int:
     return min(_ceil(count, BLOCK_THREADS * 8), 1024)
 
 
+@lru_cache(maxsize=256)
 def digest_blocks(count: int) -> int:
     """Blocks per row of ids."""
     return min(_ceil(count, BLOCK_THREADS * 8), MAX_DIGEST_BLOCKS)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from adaptive_gnn.backends.plan import Constants, Plan
 from adaptive_gnn.device import launcher
 from adaptive_gnn.device.launcher import as_words
@@ -13,6 +15,11 @@ from adaptive_gnn.reporting import operator_calls
 from cupy_kernels.attention import Layout, Pass, pass_geometry, pass_source
 
 _LABELS = {"forward": "{} -> v", "destination": "{} gradient -> v", "source": "{} gradient -> u"}
+
+
+@lru_cache(maxsize=1024)
+def _label(op: Operator, kind: str, threads: Layout) -> tuple[str, str]:
+    return _LABELS[kind].format(op.name), str(threads)
 
 
 class PassPlan(Plan):
@@ -32,7 +39,7 @@ class PassPlan(Plan):
         factors = as_words((softmax.scale, softmax.boost, 1e-16 * softmax.masked_rows_are_zero))
         self._words = [0, 0, *addresses, *self.geometry.words, *factors]
         self._num_constants, self._arrays = walk.num_constants, edges.arrays
-        self.label = (_LABELS[walk.kind].format(op.name), str(threads))
+        self.label = _label(op, walk.kind, threads)
 
     def launch(self, operands: list[int], constants: Constants) -> None:
         """``operands`` fill ``Args`` of attention.cuh, from ``result`` to the inputs."""
