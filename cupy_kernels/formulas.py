@@ -50,7 +50,7 @@ def _read(node: Any, names: dict[str, Expr]) -> Expr:
 
 @cache
 def formula(text: str, parameters: str) -> Expr:
-    """With ``("load", i)`` for the ``i``-th of the space-separated ``parameters``."""
+    """The expression, in which ``("load", i)`` is the ``i``-th word of ``parameters``."""
     names: dict[str, Expr] = {name: ("lit", number) for name, number in _NUMBERS.items()}
     names |= {name: ("load", i) for i, name in enumerate(parameters.split())}
     return _read(ast.parse(text, mode="eval").body, names)

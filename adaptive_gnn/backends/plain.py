@@ -68,7 +68,10 @@ def scatter(messages: Tensor, ids: Tensor, size: int, reduce: Reducer) -> Tensor
 
 
 def can_replace_kernel(op: Operator) -> bool:
-    """Not where a message has to equal a kernel's, as PyTorch rounds its functions otherwise."""
+    """Whether this back end may stand in for a kernel that has failed.
+
+    Not where a message has to equal a kernel's, as PyTorch rounds its functions otherwise.
+    """
     compared = [op.expr] if op.ties == "share" else [n for n in nodes(op.expr) if n[0] == "eq"]
     return all(TRANSCENDENTAL.isdisjoint(steps(node)) for node in compared)
 

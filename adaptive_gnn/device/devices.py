@@ -35,7 +35,7 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 
 
 def is_under_autocast(tensor: torch.Tensor) -> bool:
-    """Only CUDA's counts."""
+    """Whether CUDA's autocast applies to this tensor."""
     return tensor.is_cuda and torch.is_autocast_enabled("cuda")
 
 

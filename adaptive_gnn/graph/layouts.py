@@ -26,7 +26,7 @@ class Layout(NamedTuple):
 
 
 def given_order(graph: Graph, side: str, has_columns: bool) -> Layout:
-    """It needs no preparation. ``side`` is the end of the edges that the kernel calls a row."""
+    """The edges as they are. ``side`` is the end that the kernel calls a row."""
     columns = graph.ids(other_side(side)).values if has_columns else None
     arrays = (None, graph.ids(side).values, columns, None, None)
     return Layout(addresses_of(arrays), arrays)
@@ -35,7 +35,7 @@ def given_order(graph: Graph, side: str, has_columns: bool) -> Layout:
 def buckets_of(
     graph: Graph, power: float, real: torch.dtype, drops_loops: bool, lists_edges: bool
 ) -> Buckets:
-    """Both sides at once, in three launches, with this power of each destination's degree."""
+    """The edges grouped by either end, with this power of each destination's degree."""
     key = (power, real, drops_loops, lists_edges)
     buckets = graph.buckets.get(key)
     if buckets is None:

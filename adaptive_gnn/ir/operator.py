@@ -164,18 +164,21 @@ class Operator:
             for name, text in self.reduce.statistics
         )
 
-    def gradients(self, index: torch.dtype) -> tuple[Part | None, ...]:
+    def gradients(
+        self, index: torch.dtype, through_losers: bool = False
+    ) -> tuple[Part | None, ...]:
         """One per operand. After the operands they read the result's gradient, and then:
 
         for a mean, the inverse degrees; for ``first`` ties, the chosen edges, of type ``index``;
         for ``share`` ties, the result, and the gradient is already divided among the ties;
-        otherwise the ``statistics``.
+        otherwise the ``statistics``. With ``through_losers``, an edge that is not the first still
+        takes its zero through the expression, as in autograd, where 0 * inf is NaN.
         """
-        return _gradients(self, index)
+        return _gradients(self, index, through_losers)
 
 
 @lru_cache(maxsize=4096)
-def _gradients(op: Operator, index: torch.dtype) -> tuple[Part | None, ...]:
+def _gradients(op: Operator, index: torch.dtype, through_losers: bool) -> tuple[Part | None, ...]:
     count, real = len(op.operands), accumulator(op.dtype)
     seed, extra, only = load(count), load(count + 1), None
     result = Operand(op.target, op.out_shape, op.dtype)
@@ -185,6 +188,8 @@ def _gradients(op: Operator, index: torch.dtype) -> tuple[Part | None, ...]:
         extras += (Operand(op.target, (), real),)
     elif op.ties == "first":
         only = ("picked", count + 1)
+        if through_losers:
+            seed, only = ("select", only, seed, ZERO), None
         extras += (result._replace(dtype=index),)
     elif op.ties == "share":
         seed = ("mul", ("select", ("eq", op.message, extra), ONE, ZERO), seed)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adaptive_gnn.ir.expression import load
 from adaptive_gnn.ir.operator import Operand, Operator, accumulator
-from adaptive_gnn.ir.reducers import SUM, Factor
+from adaptive_gnn.ir.reducers import MAX, SUM, Factor
 from cupy_kernels.computation import TOTAL, Expr
 
 
@@ -90,6 +90,14 @@ def fold(op: Operator, scales_nodes: bool) -> Folded:
     for rewrite in _NORMALISATION:
         folded = rewrite(op, folded)
     return folded
+
+
+@lru_cache(maxsize=1024)
+def passing_over_nan(op: Operator, num_constants: int) -> Operator:
+    """A max or min in which NaN never wins. It reads the identity as one more constant."""
+    identity = ("const", num_constants)
+    beats = ("gt", op.expr, identity) if op.reduce is MAX else ("gt", identity, op.expr)
+    return op.but(expr=("select", beats, op.expr, identity))
 
 
 def may_reorder(x: Tensor, matrix: Tensor) -> bool:

@@ -47,7 +47,7 @@ class Edges(NamedTuple):
 
     @property
     def given(self) -> Graph:
-        """Only its sizes and device can be relied on, until an operation has run."""
+        """The graph as presumed. Until an operation has run, only its sizes and device hold."""
         return self.source.graph
 
     def rows(self, side: str) -> int:

@@ -69,7 +69,7 @@ def execute(
 def execute_plain(
     op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants
 ) -> Result:
-    """In plain PyTorch, whose autograd and batching see all of it."""
+    """As :func:`execute`, in plain PyTorch, whose autograd and batching see all of it."""
     edges = without_loops(graph) if op.reduce.replaces_loops else graph
     folded = fold(op, False)
     plan = _finished(folded.operator, lambda bare: PlainPlan(bare, edges))

@@ -303,7 +303,7 @@ def leaves_gather_to_dgl(num_edges: int, width: int, on_cpu: bool) -> bool:
 
 
 def leaves_sum_to_dgl(num_edges: int, num_dst: int, width: int) -> bool:
-    """On the CPU, in float32."""
+    """Whether DGL's CPU kernel is faster at a plain sum in float32."""
     return width > DGL_WIDE_SUM and num_edges >= DENSE_DEGREE * num_dst
 
 

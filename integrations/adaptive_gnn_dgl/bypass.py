@@ -26,9 +26,11 @@ _EXACT = (torch.float32, torch.float64)
 
 
 def is_allowed(*operands: Any) -> bool:
-    """Not in half precision, where DGL's sums stall, nor where every bit has to repeat.
+    """Whether DGL's kernels may take these operands.
 
-    Nor in a replayed step: DGL may launch on a stream that is not being captured."""
+    Not in half precision, where its sums stall, nor where every bit has to repeat. Nor in a
+    replayed step: DGL may launch on a stream that is not being captured.
+    """
     if mode.replayed_step():
         return False
     for operand in operands:
@@ -43,7 +45,7 @@ def is_allowed(*operands: Any) -> bool:
 
 
 def takes(relation: Relation, *operands: Any, kind: str = "other") -> bool:
-    """A checkpoint must take the same path when it runs again, so there history does not count."""
+    """Whether the call is left to DGL. A checkpoint repeats it, so there no history counts."""
     is_cpu = relation.device == _CPU
     if not (is_cpu or HAS_CUDA) or not policy.is_small_for_dgl(
         relation.rows["e"], kind if is_cpu else "gpu"
@@ -58,8 +60,11 @@ def takes(relation: Relation, *operands: Any, kind: str = "other") -> bool:
 def takes_aggregation(
     relation: Relation, op: str, reduce: str, *operands: Any, finite: bool = False
 ) -> bool:
-    """DGL sends the gradient of an empty row of a max or min to node 0, unless the result is made
-    ``finite``. On the CPU, libxsmm also picks another tie, or on wide rows a wrong edge."""
+    """As :func:`takes`, where DGL's reduction is right.
+
+    It sends the gradient of an empty row of a max or min to node 0, unless the result is made
+    ``finite``. On the CPU, libxsmm also picks another tie, or on wide rows a wrong edge.
+    """
     if reduce in ("sum", "mean"):
         return takes(relation, *operands, kind="sum of copies" if op == "copy_lhs" else "other")
     return takes(relation, *operands) and (
@@ -95,7 +100,10 @@ def small_input(relation: Relation, where: str) -> Bypassed:
 
 
 def leave_all(relations: list[Relation], messages: list[Message]) -> None:
-    """DGL's kernels for several edge types are right only if all have edges and like features."""
+    """Leaves a small call on several edge types to DGL.
+
+    Its kernels are right only if all have edges and like features.
+    """
     if len({message.operator(NONE) for message in messages}) == 1 and all(
         relation.rows["e"] and takes(relation, *message.tensors)
         for relation, message in zip(relations, messages, strict=True)

@@ -39,8 +39,10 @@ class _Call(NamedTuple):
 
 
 def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
-    """Those of the sources, destinations and edges, if the graph holds nothing else, and a
-    shortcut may go round DGL's own steps."""
+    """The frames of the sources, destinations and edges.
+
+    None if the graph holds others, or no shortcut may go round DGL's own steps.
+    """
     if type(g) not in _GRAPHS or len(g._edge_frames) != 1 or not internals.are_own():
         return None
     src, _, dst = g.canonical_etypes[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +10,11 @@ from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.capture.lazy import message as lazy
-from adaptive_gnn.ir.expression import ZERO, load
-from adaptive_gnn.ir.operator import Operand, Operator, classic, describe, operands_of
+from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.operator import Operator, classic, describe, operands_of
 from adaptive_gnn.ir.reducers import MAX, MEAN, MIN, SUM, Reducer
-from adaptive_gnn.ops.autograd import Gradients, wants_gradient
+from adaptive_gnn.ops import extremes
+from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn_dgl import operands
 from adaptive_gnn_dgl.relations import Relation
 
@@ -42,10 +42,6 @@ class Message(NamedTuple):
     def constants(self) -> Constants:
         return ()
 
-    @staticmethod
-    def gradients(op: Operator, index: torch.dtype) -> Gradients:
-        return op.gradients(index)
-
 
 class Chain(NamedTuple):
     """What a user-defined function returned, in the form of a :class:`Message`."""
@@ -59,7 +55,7 @@ class Chain(NamedTuple):
         """For a max or min onto ``dst``."""
         tensors = message.tensors()
         if wants_gradient(tensors):
-            gradients = cls.gradients(message.operator(dst, reduce, "first"), index)
+            gradients = message.operator(dst, reduce, "first").gradients(index, True)
             tensors = message.safe_until_backward(gradients).tensors()
         return cls(message.operator(dst), tuple(tensors), message.constants)
 
@@ -71,14 +67,14 @@ class Chain(NamedTuple):
         op = self.per_edge
         return describe(op.expr, op.operands, op.shape, "v", reduce, op.shape, op.dtype, ties)
 
-    @staticmethod
-    @lru_cache(maxsize=1024)
-    def gradients(op: Operator, index: torch.dtype) -> Gradients:
-        """Autograd takes an edge that lost through the function too, where 0 * inf is NaN."""
-        count, result = len(op.operands), Operand("v", op.shape, op.dtype)
-        seed = ("select", ("picked", count + 1), load(count), ZERO)
-        extras = (result, result._replace(dtype=index))
-        return tuple(op.pull_back(slot, seed, extras) for slot in range(count))
+
+def extreme(
+    message: Message | Chain, reduce: Reducer, graph: Graph, empty_rows: Tensor | None
+) -> Tensor:
+    """DGL's max or min; see :func:`adaptive_gnn.ops.extremes.extreme`."""
+    op = message.operator(reduce, "first" if wants_gradient(message.tensors) else "none")
+    call = (op, graph, message.tensors, message.constants, empty_rows)
+    return extremes.extreme(*call, through_losers=type(message) is Chain)
 
 
 def message_of(relation: Relation, op: str, lhs: Any, rhs: Any, sides: str) -> Message:

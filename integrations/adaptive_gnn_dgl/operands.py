@@ -45,7 +45,7 @@ def plain(value: Any, name: str) -> Tensor:
 
 
 def autocast_dtype(dtype: torch.dtype, is_cuda: bool) -> torch.dtype:
-    """DGL's kernels follow autocast on a GPU only."""
+    """The type in which DGL's kernels work. They follow autocast on a GPU only."""
     if is_cuda and dtype != torch.float64 and torch.is_autocast_enabled("cuda"):
         return torch.get_autocast_dtype("cuda")
     return dtype

@@ -139,7 +139,7 @@ class Relation:
 
     @property
     def ends(self) -> Ends:
-        """In the order of their ids. The tensors must not be edited."""
+        """The edges in the order of their ids. The tensors must not be edited."""
         return self._ends or Ends(self.graph.ids("u").values, self.graph.dst.values)
 
     @property
@@ -237,7 +237,7 @@ def kept(gidx: GraphIndex, name: str, make: Callable[[], T]) -> T:
 
 
 def all_relations(gidx: GraphIndex) -> list[tuple[Relation, dict[str, int]]]:
-    """Each with the type of its sources (``u``), destinations (``v``) and edges (``e``)."""
+    """Every edge type, with the number of the type of each side: ``u``, ``v`` and ``e``."""
     metagraph = gidx.metagraph
     return [
         (

@@ -19,7 +19,7 @@ _INSTEAD = {
 
 
 def rescue(module: ModuleType, error: Exception) -> None:
-    """DGL itself imports GraphBolt, which therefore becomes a placeholder that raises on use."""
+    """Handles a part that fails to load. GraphBolt, which DGL imports, raises only on use."""
     name = module.__name__
     message = (
         f"{name} is unavailable, since it does not load on PyTorch {torch.__version__} "

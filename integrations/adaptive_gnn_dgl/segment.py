@@ -18,9 +18,8 @@ from adaptive_gnn.ops.api import captured_segments, reduce_rows
 from adaptive_gnn.ops.autograd import apply, wants_gradient
 from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import bypass, operands
-from adaptive_gnn_dgl.extremes import extreme
 from adaptive_gnn_dgl.joint import as_operator
-from adaptive_gnn_dgl.messages import REDUCERS, Message
+from adaptive_gnn_dgl.messages import REDUCERS, Message, extreme
 from adaptive_gnn_dgl.relations import check_range
 from adaptive_gnn_dgl.replacing import module, opaque
 

@@ -16,9 +16,8 @@ from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.ops.autograd import apply, wants_gradient, zeros_for_none
 from adaptive_gnn_dgl import bypass
-from adaptive_gnn_dgl.extremes import extreme
 from adaptive_gnn_dgl.joint import joint
-from adaptive_gnn_dgl.messages import REDUCERS, Chain, Message, message_of
+from adaptive_gnn_dgl.messages import REDUCERS, Chain, Message, extreme, message_of
 from adaptive_gnn_dgl.relations import GraphIndex, Relation, all_relations, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
 

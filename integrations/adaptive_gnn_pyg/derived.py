@@ -94,7 +94,7 @@ class Recognised:
 
 
 def recognise(edge_index: Any) -> Recognised | None:
-    """None for what is left to stock code, which is no fallback: no messages are passed here."""
+    """The ``edge_index``, if caching repays. None is no fallback: no messages are passed here."""
     data = unwrap(edge_index)
     if type(data) is not Tensor or data.dim() != 2 or data.shape[0] != 2:
         return None

@@ -40,7 +40,10 @@ def ties_of(reduce: Reducer, index: Tensor) -> str | None:
 
 
 def check_for_stock(index: Any, size: Any) -> Usage | None:
-    """On the CPU, stock code raises by itself, and no reduction is ours for its history."""
+    """Checks the range of an index on a GPU, and gives its usage.
+
+    On the CPU, stock code raises by itself, and no reduction is ours for its history.
+    """
     index = unwrap(index)
     if type(index) is not Tensor or index.is_cpu:
         return None
@@ -60,7 +63,7 @@ def rows_to_reduce(src: Any, index: Any, dim: int, message: Message | None, size
 
 
 def end_of_index(index: Tensor, size: Any, count: int, message: Message | None = None) -> End:
-    """With a ``message`` that gathers by the same ids, the size is taken from there."""
+    """The checked destinations. A ``message`` that gathers by the same ids gives their size."""
     if count != index.shape[0]:
         raise Declined("the index and the input differ in length")
     known = records.lookup(index, may_refill=size is not None)

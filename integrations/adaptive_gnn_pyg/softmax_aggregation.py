@@ -32,7 +32,7 @@ def _scores(values: Message, t: Any) -> Message | None:
 
 
 def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> Tensor | None:
-    """None leaves the call to the module."""
+    """The aggregation of lazy ``inputs`` as one operator. None leaves the call to the module."""
     values = reduction.pending(inputs, dim) if _is_plain(module) else None
     if values is None or index_obstacle(index, may_refill=True) or len(index) != values.shape[dim]:
         return None

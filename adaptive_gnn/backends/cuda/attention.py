@@ -23,7 +23,7 @@ def _label(op: Operator, kind: str, threads: Layout) -> tuple[str, str]:
 
 
 class PassPlan(Plan):
-    """It is launched on addresses, since its operands and results may be parts of matrices."""
+    """Launches a pass on addresses, since its operands and results may be parts of matrices."""
 
     def __init__(self, op: Operator, walk: Pass, graph: Graph, side: str, threads: Layout) -> None:
         cuts = (threads.chunk, threads.window) if walk.walks_edges else None

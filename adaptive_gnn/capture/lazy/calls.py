@@ -32,7 +32,7 @@ class Step(NamedTuple):
     rounds_constants: bool = False
 
     def constants_for(self, dtype: torch.dtype) -> tuple[float, ...] | None:
-        """None if the type cannot hold one, for which PyTorch may raise."""
+        """Its numbers in this type; None if that cannot hold one, for which PyTorch may raise."""
         if any(torch.finfo(dtype).max < abs(c) < math.inf for c in self.constants):
             return None
         if not self.rounds_constants:

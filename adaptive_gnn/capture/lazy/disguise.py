@@ -27,7 +27,7 @@ class Hiding(type(Tensor)):  # type: ignore[misc]
         return [kind for kind in super().mro() if kind is not Tensor or not cls.__mro__]
 
     def hide_ancestor(cls) -> None:
-        """PyTorch wants to see ``Tensor`` while the class is made. This has it worked out again."""
+        """Takes ``Tensor`` out of the ancestors, where PyTorch wants it while the class is made."""
         kind: type = cls
         kind.__bases__ = kind.__bases__
 

@@ -41,7 +41,7 @@ class Term(NamedTuple):
 
 
 def term(tensor: Tensor, source: End | str, is_copied: bool) -> Term:
-    """Stock code reads a tensor at once; a copy keeps that value whatever happens later."""
+    """An operand of a message. Stock code reads a tensor at once, and a copy keeps that value."""
     # What inference mode has made cannot be saved for backward, but a copy can.
     if is_copied or (tensor.is_inference() and torch.is_grad_enabled()):
         return Term(tensor.clone(memory_format=torch.contiguous_format), source, None)

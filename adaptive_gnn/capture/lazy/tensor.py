@@ -91,7 +91,7 @@ class Cell:
         return tensor
 
     def fill(self, reason: str | None) -> None:
-        """Without a ``reason`` the values are a result, so building them is no fallback."""
+        """Builds the values. Without a ``reason`` they are a result, and that is no fallback."""
         with self.lock, as_plain_subclass(), _no_transform():
             members = [tensor for member in self.members if (tensor := member()) is not None]
             if self.is_at_work or not members:

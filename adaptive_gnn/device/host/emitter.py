@@ -127,7 +127,7 @@ class Emitter(Elementary):
         return self._drop_bits(x, 16)
 
     def float16(self, x: Value) -> Value:
-        """In software, because not every CPU converts to half precision."""
+        """Rounds to half precision in software, because not every CPU can."""
         kind = x.type
         size = self.abs(x)
         # Floats next to 0.5 are spaced as float16's subnormals are.

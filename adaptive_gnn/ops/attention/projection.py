@@ -63,7 +63,7 @@ def plain_products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
 def plain_gradients(
     x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None, grads: Sequence[Any]
 ) -> tuple[Tensor, ...]:
-    """They can be differentiated and batched."""
+    """The gradients of :func:`plain_products`, which can be differentiated and batched."""
     first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
     total = sum(others, first if earlier is None else earlier + first)
     return total, *((grad * x).sum(0, keepdim=True) for grad in grads)

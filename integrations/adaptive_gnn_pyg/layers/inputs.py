@@ -66,7 +66,7 @@ def sides_of(layer: Any, x: Any, edge_index: Any, size: Any) -> Sides | None:
 
 
 def edges_of(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> AnyEdges | None:
-    """With the layer's messages running from sources to destinations."""
+    """The edges of a layer's call, running from sources to destinations."""
     is_reversed = layer.flow != "source_to_target"
     if is_reversed and (layer.flow != "target_to_source" or num_src != num_dst):
         return None

@@ -30,7 +30,7 @@ class _Methods:
         self._approved: dict[type, Any] = {}
 
     def are_own(self, module: Any) -> bool:
-        """PyG generates ``propagate`` in a module that is named after the layer's."""
+        """Whether they are PyG's, whose ``propagate`` lies in a module named after the layer's."""
         kind, state, is_compiling = type(module), module.__dict__, mode.is_compiling()
         for name in self._names:
             # Switching `explain` off leaves the class's own `propagate` bound on the instance.

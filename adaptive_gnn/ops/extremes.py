@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -13,18 +12,9 @@ from torch import Tensor
 from adaptive_gnn.backends.plan import Constants, Result
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.operator import COPY, Operator
-from adaptive_gnn.ir.reducers import MAX, Reducer
+from adaptive_gnn.ir.rewrites import passing_over_nan
 from adaptive_gnn.ops import autograd, winners
 from adaptive_gnn.planning.planner import execute
-from adaptive_gnn_dgl.messages import Chain, Message
-
-
-@lru_cache(maxsize=1024)
-def _without_nan(op: Operator, num_constants: int) -> Operator:
-    identity = ("const", num_constants)
-    beats = ("gt", op.expr, identity) if op.reduce is MAX else ("gt", identity, op.expr)
-    expr = ("select", beats, op.expr, identity)
-    return op.but(expr=expr)
 
 
 def _forward(
@@ -34,7 +24,7 @@ def _forward(
     constants: Constants,
     tensors: Sequence[Tensor],
 ) -> Result:
-    identity, guarded = op.reduce.identity, _without_nan(op, len(constants))
+    identity, guarded = op.reduce.identity, passing_over_nan(op, len(constants))
     out, ties = execute(guarded, graph, tensors, (*constants, identity), None)
     if empty is None:
         winners.drop_infinite(graph, out, ties)
@@ -48,7 +38,7 @@ def _forward(
 
 
 class Extreme(torch.autograd.Function):
-    """Its gradients are those of the plain maximum, which need not keep the messages."""
+    """The autograd step. Its gradients are those of the plain maximum, which keep no messages."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
@@ -74,13 +64,20 @@ _apply = autograd.direct_apply(Extreme)
 
 
 def extreme(
-    message: Message | Chain, reduce: Reducer, graph: Graph, empty_rows: Tensor | None
+    op: Operator,
+    graph: Graph,
+    tensors: Sequence[Tensor],
+    constants: Constants,
+    empty_rows: Tensor | None,
+    through_losers: bool = False,
 ) -> Tensor:
-    """The ``empty_rows`` are infinite. With None, they and all other infinities are zeros."""
-    if autograd.wants_gradient(message.tensors):
-        op = message.operator(reduce, "first")
-        call = (op, graph, empty_rows, message.constants, message.gradients(op, graph.index_dtype))
-        out: Tensor = _apply(call, *message.tensors)
-        return out
-    op = message.operator(reduce)
-    return _forward(op, graph, empty_rows, message.constants, message.tensors)[0]
+    """The differentiable result of ``op``, which has ``first`` ties if a gradient is wanted.
+
+    The ``empty_rows`` are infinite. With None, they and all other infinities are zeros.
+    ``through_losers`` is as for :meth:`Operator.gradients`.
+    """
+    if op.ties == "none":
+        return _forward(op, graph, empty_rows, constants, tensors)[0]
+    gradients = op.gradients(graph.index_dtype, through_losers)
+    out: Tensor = _apply((op, graph, empty_rows, constants, gradients), *tensors)
+    return out
