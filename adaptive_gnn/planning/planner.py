@@ -104,7 +104,8 @@ def _is_outgrown(plan: Plan, op: Operator, graph: Graph) -> bool:
     if not _is_prepared(op, graph, True):
         plan.is_provisional = not graph.usage.is_familiar
         return False
-    graph.buckets.clear()  # other plans hold on to them, since a capture may come next
+    if graph.num_edges >= policy.SORTED_LAYER_EDGES:  # a smaller graph's layers keep them for good
+        graph.buckets.clear()  # other plans hold on to them, since a capture may come next
     return True
 
 

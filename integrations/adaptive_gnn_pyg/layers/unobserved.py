@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from operator import attrgetter
 from typing import Any
 
 from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn.conv import gat_conv, gatv2_conv, transformer_conv
 from torch_geometric.utils import _softmax
 
 from adaptive_gnn.capture.ownership import has_module_hooks, home
@@ -18,6 +18,12 @@ _REDUCERS = {
     aggr.MeanAggregation: MEAN,
     aggr.MaxAggregation: MAX,
     aggr.MinAggregation: MIN,
+}
+# The compiler cannot read `sys.modules`, which changes while it looks.
+_SCORED_IN = {
+    gat_conv.GATConv: gat_conv,
+    gatv2_conv.GATv2Conv: gatv2_conv,
+    transformer_conv.TransformerConv: transformer_conv,
 }
 _HELPERS = ("collect", "_collect", "_lift", "_index_select")
 
@@ -90,7 +96,7 @@ def scores_as_stock(layer: Any) -> bool:
     return (
         not (len(layer._edge_update_forward_pre_hooks) or len(layer._edge_update_forward_hooks))
         and _SCORING.are_own(layer)
-        and home(sys.modules[type(layer).__module__].softmax) == _softmax.__name__
+        and home(_SCORED_IN[type(layer)].softmax) == _softmax.__name__
         and layer.flow == "source_to_target"
         and layer.node_dim == 0
         and isinstance(layer.dropout, (int, float))
