@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import torch
 import xxhash
 
+from adaptive_gnn.capture.ownership import home
+
 _IGNORED_FIELDS = frozenset(
     ("annotation", "returns", "type_comment", "type_params", "ctx", "kind", "simple", "msg")
 )
@@ -108,11 +110,6 @@ def _holder(node: ast.AST) -> str | None:
     return "super" if type(node) is ast.Call and getattr(node.func, "id", "") == "super" else None
 
 
-def _home(function: Any) -> str:
-    name: str = getattr(function, "__globals__", {}).get("__name__", "")
-    return name
-
-
 def _layers(function: Any) -> Iterator[Any]:
     """A decorated function, from the outside in."""
     while function is not None:
@@ -136,7 +133,7 @@ class _Walk:
             value = vars(kind).get(name) if self._is_own(kind.__module__) else None
             if isinstance(value, (staticmethod, classmethod, property)):
                 value = value.fget if isinstance(value, property) else value.__func__
-            if callable(value) and not _home(value).endswith(_GENERATED):
+            if callable(value) and not home(value).endswith(_GENERATED):
                 found.append(value)
         return found
 
@@ -153,9 +150,9 @@ class _Walk:
             return
         self._numbers[key] = len(self._numbers)
         for layer in _layers(function):
-            if self._is_own(_home(layer)):
+            if self._is_own(home(layer)):
                 self._body(layer, owner)
-            elif not _home(layer).startswith("torch."):  # its decorators show in the source
+            elif not home(layer).startswith("torch."):  # its decorators show in the source
                 self.words.append("foreign")
 
     def _body(self, function: FunctionType, owner: type | None) -> None:
@@ -168,7 +165,7 @@ class _Walk:
             if scope == "global":
                 value = None if name in own else function.__globals__.get(name)
                 if type(value) is FunctionType and any(
-                    map(self._is_own, map(_home, _layers(value)))
+                    map(self._is_own, map(home, _layers(value)))
                 ):
                     callees = [value]
             elif owner is not None:

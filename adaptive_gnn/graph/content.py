@@ -10,9 +10,9 @@ from torch import Tensor
 
 from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph.digest import digest
+from adaptive_gnn.graph.survey import ids_kernel
 from cupy_kernels.events import Event
 from cupy_kernels.geometry import MAX_DIGEST_BLOCKS, digest_blocks
-from cupy_kernels.source import ids_source
 
 
 class _Mailbox:
@@ -28,7 +28,7 @@ class _Mailbox:
     def send(self, dtype: torch.dtype, blocks: int, words: list[int]) -> None:
         if self._is_awaited:  # a reading was given up
             self.wait()
-        run, device = launcher.load(ids_source, self._device, "digest_ids", dtype)
+        run, device = ids_kernel("digest_ids", dtype, self._device)
 
         def launch_and_record(blocks: int, stream: int, words: list[int]) -> None:
             run(blocks, stream, words)

@@ -93,8 +93,7 @@ class Ids:
         return self.lowest == 0 and self.highest < size
 
     def check(self, size: int, name: str, error: type[Exception] = OutOfBounds) -> None:
-        if self.lowest < 0 or self.highest >= size:
-            check_range(self.lowest, self.highest, size, name, error)
+        check_range(self.lowest, self.highest, size, name, error)
 
     def widened(self) -> Ids:
         if self.values.dtype == torch.int64:

@@ -285,9 +285,7 @@ def as_captured(index: Tensor) -> Known:
 def glanced(index: Tensor) -> Record | None:
     """The record of an index whose ``bounds`` are known."""
     record = _records.get(id(index.untyped_storage()))
-    if record is None or not record.bounds:
-        return None
-    return record if record.glanced == (None if index.is_inference() else index._version) else None
+    return record if record and record.bounds and record.glanced == _version(index) else None
 
 
 def glance(index: Tensor) -> Record:

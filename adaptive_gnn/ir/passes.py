@@ -41,23 +41,26 @@ def _plus_derivative(total: Expr, expr: Expr, slot: int, seed: Expr) -> Expr:
 
 
 def _pull_back(op: Operator, slot: int) -> PullBack:
+    softmax = softmax_of(op)
     by_value = _plus_derivative(TOTAL, op.expr, slot, ("mul", WEIGHT, GRAD))
-    if softmax_of(op).dot:
-        return PullBack(slot, _plus_derivative(by_value, softmax_of(op).score, slot, SLOPE), TOTAL)
-    return PullBack(slot, by_value, _plus_derivative(TOTAL, softmax_of(op).score, slot, SLOPE))
+    if softmax.dot:
+        return PullBack(slot, _plus_derivative(by_value, softmax.score, slot, SLOPE), TOTAL)
+    return PullBack(slot, by_value, _plus_derivative(TOTAL, softmax.score, slot, SLOPE))
 
 
 @lru_cache(maxsize=1024)
 def can_use_tangents(op: Operator, wanted: tuple[bool, ...]) -> bool:
     """Whether the only gradient by destination is that of a number in the score."""
+    softmax, carried = softmax_of(op), _carried(op)
     served = [i for i, want in enumerate(wanted) if want and op.operands[i].side != "u"]
-    is_in_score = _carried(op) in slots(softmax_of(op).score) and _carried(op) not in slots(op.expr)
-    return served == [_carried(op)] and is_in_score and not softmax_of(op).dot
+    is_in_score = carried in slots(softmax.score) and carried not in slots(op.expr)
+    return served == [carried] and is_in_score and not softmax.dot
 
 
 @lru_cache(maxsize=1024)
 def lower(op: Operator, kind: str, wanted: tuple[bool, ...] = (), tangents: bool = False) -> Pass:
     """The pass of this kind, which computes those of the wanted gradients that it can."""
+    softmax, carried = softmax_of(op), _carried(op)
     at = _BY_SOURCE if kind == "source" else _BY_DESTINATION
     inputs = tuple(
         Input(at[side], "head" if shape[1] == 1 else "full", dtype_name(dtype))
@@ -69,18 +72,16 @@ def lower(op: Operator, kind: str, wanted: tuple[bool, ...] = (), tangents: bool
     ]
     return Pass(
         kind,
-        softmax_of(op).score,
+        softmax.score,
         op.expr,
         inputs,
-        max(slots(("add", softmax_of(op).score, op.expr), ("const",)), default=-1) + 1,
-        softmax_of(op).dot,
-        softmax_of(op).dropout > 0,
+        max(slots(("add", softmax.score, op.expr), ("const",)), default=-1) + 1,
+        softmax.dot,
+        softmax.dropout > 0,
         dtype_name(op.dtype),
         dtype_name(op.real),
-        _carried(op),
+        carried,
         () if tangents else tuple(_pull_back(op, slot) for slot in served),
-        _simplified(derivative(softmax_of(op).score, _carried(op), ONE) or ZERO)
-        if tangents
-        else None,
+        _simplified(derivative(softmax.score, carried, ONE) or ZERO) if tangents else None,
         op.packing,
     )

@@ -110,7 +110,8 @@ class Edges(NamedTuple):
         if not self.takes_none_as_zeros:
             return self._run(convolution.convolve, reduce, x, weight, eps, root, bias, dtype)
         out = self._run(convolution.convolve, reduce, x, weight, eps, root, None, dtype)
-        return autograd.zeros_for_none(out) if bias is None else autograd.zeros_for_none(out) + bias
+        out = autograd.zeros_for_none(out)
+        return out if bias is None else out + bias
 
     def fork(self, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._run(convolution.fork, reduce, x)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import Operand, Operator, accumulator, describe
+from adaptive_gnn.ir.operator import PRODUCT, Operand, Operator, accumulator, describe
 from adaptive_gnn.ir.reducers import MAX, NONE, SUM
 from adaptive_gnn.ops import autograd
 from adaptive_gnn.planning.planner import execute
@@ -41,7 +41,7 @@ def stages(scores: Operator) -> Stages:
         describe(scores.expr, operands, shape, "v", MAX, shape, real),
         describe(weight, (*operands, per_row), shape, "v", SUM, shape, real),
         describe(normalised, (*operands, per_row, per_row), shape, "e", NONE, shape, scores.dtype),
-        describe(("mul", load(0), load(1)), (per_edge, per_edge), shape, "v", SUM, shape, real),
+        describe(PRODUCT, (per_edge, per_edge), shape, "v", SUM, shape, real),
         tuple(
             scores.pull_back(slot, seed, (per_edge, per_edge, per_row))
             for slot in range(len(operands))

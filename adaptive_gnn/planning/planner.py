@@ -20,7 +20,7 @@ from adaptive_gnn.graph.layouts import buckets_of
 from adaptive_gnn.graph.loops import without_loops
 from adaptive_gnn.ir import passes
 from adaptive_gnn.ir.lowering import align, lower, simplified, sum_features
-from adaptive_gnn.ir.operator import Operator, accumulator
+from adaptive_gnn.ir.operator import PRODUCT, Operator, accumulator
 from adaptive_gnn.ir.reducers import Factor
 from adaptive_gnn.ir.rewrites import Folded, fold
 from adaptive_gnn.planning import gpu, policy
@@ -147,7 +147,7 @@ def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: b
 
 
 def _name_in_layer(op: Operator) -> str:
-    is_plain = op.expr[0] == "load" or op.expr == ("mul", ("load", 0), ("load", 1))
+    is_plain = op.expr[0] == "load" or op.expr == PRODUCT
     return f"layer {op.reduce.name} -> {op.target}" if is_plain else op.name
 
 

@@ -43,9 +43,7 @@ def _buffer_for(tensor: Tensor) -> Tensor:
 def _fill(buffer: Tensor, tensor: Tensor) -> None:
     strides = buffer.stride()
     if 0 in strides:  # it is expanded, and PyTorch will not write an element twice
-        shape = [
-            n if stride else min(n, 1) for n, stride in zip(buffer.shape, strides, strict=True)
-        ]
+        shape = ranges.unexpanded(buffer)
         buffer, tensor = buffer.as_strided(shape, strides), tensor.as_strided(shape, strides)
     buffer.copy_(tensor)
 

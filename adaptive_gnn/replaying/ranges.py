@@ -20,6 +20,12 @@ INDEXING = frozenset(
 """Each takes a table, one of its dimensions, and ids for that."""
 
 
+def unexpanded(tensor: Tensor) -> tuple[int, ...]:
+    """Its shape without the repeats that ``expand`` adds."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return tuple([length if stride else min(length, 1) for length, stride in steps])
+
+
 def check(index: Tensor, size: int) -> None:
     if index.numel():
         lowest, highest = map(int, index.aminmax())
@@ -35,9 +41,7 @@ class Ranges:
         """The parts themselves, of storages that are older than the call."""
 
     def add(self, index: Tensor, size: int, is_lasting: bool) -> None:
-        steps = zip(index.shape, index.stride(), strict=True)
-        shape = [length if stride else min(length, 1) for length, stride in steps]
-        place = tuple(shape), index.stride(), index.storage_offset()
+        place = unexpanded(index), index.stride(), index.storage_offset()
         if is_lasting:
             self.lasting[index.data_ptr(), place, size] = index.as_strided(*place), size
         self._uses.setdefault(index.untyped_storage(), []).append((place, size))

@@ -18,7 +18,8 @@ from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.graph.usage import Usage
-from adaptive_gnn_pyg.indices import repays_caching, unwrap, usage_of
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg.indices import repays_caching, unwrap
 
 _T = TypeVar("_T")
 
@@ -130,7 +131,8 @@ def range_checked(edge_index: Any, num_nodes: Any) -> Iterator[None]:
 
 def vouch_for_stock(edge_index: Any, result: Any, num_nodes: Any) -> Any:
     """Counts a call that stock code has served, and spares its ``result`` a range check."""
-    if usage_of(unwrap(edge_index), "self loops") and (seen := glance(unwrap(edge_index), 2)):
+    if seen := glance(unwrap(edge_index), 2):
+        policy.note_use(seen.own_usage, "self loops")
         made = result[0]
         is_plain = type(made) is Tensor and torch._C._has_storage(made)
         if is_plain and (num_nodes is None or type(num_nodes) is int):

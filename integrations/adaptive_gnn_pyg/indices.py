@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -27,14 +26,9 @@ def unwrap(index: Any) -> Any:
     return data
 
 
-def usage_of(edge_index: Any, caller: Hashable = None) -> Usage | None:
-    """Of an ``edge_index``, after counting a use by the ``caller``, if one is given."""
+def usage_of(edge_index: Any) -> Usage | None:
     record = glance(edge_index, 2)
-    if record is None:
-        return None
-    if caller is not None:
-        policy.note_use(record.own_usage, caller)
-    return record.own_usage
+    return None if record is None else record.own_usage
 
 
 def repays_caching(edge_index: Tensor) -> bool:

@@ -11,6 +11,7 @@ from torch_geometric.nn import GINEConv, MessagePassing, SAGEConv
 from torch_geometric.utils import add_self_loops
 
 import adaptive_gnn as ag
+from tests.support.escapes import Cube
 from tests.support.layers import Custom
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn, reasons
 
@@ -44,17 +45,6 @@ FUSED = {
 @pytest.mark.parametrize("name", FUSED)
 def test_fused_message(device, name, aggr):
     compare(FUSED[name], device, aggr, tolerance=1e-6 if name == "wider weights" else None)
-
-
-class Cube(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        ctx.save_for_backward(x)
-        return x**3
-
-    @staticmethod
-    def backward(ctx, grad):
-        return 3 * ctx.saved_tensors[0] ** 2 * grad
 
 
 class Reverse(torch.autograd.Function):

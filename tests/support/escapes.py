@@ -220,7 +220,7 @@ def edited_through_a_view(m, scene):
     return own + view.squeeze(-1)
 
 
-class _Cube(torch.autograd.Function):
+class Cube(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
         ctx.save_for_backward(x)
@@ -233,7 +233,7 @@ class _Cube(torch.autograd.Function):
 
 @escape
 def custom_function(m, scene):
-    return _Cube.apply(m.tanh())
+    return Cube.apply(m.tanh())
 
 
 @cache

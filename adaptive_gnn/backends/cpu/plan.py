@@ -22,6 +22,7 @@ from adaptive_gnn.device.host.compiler import Kernel
 from adaptive_gnn.device.host.memory import empty
 from adaptive_gnn.device.host.pool import run_ranges
 from adaptive_gnn.device.launcher import address_of, readable
+from adaptive_gnn.graph.graph import other_side
 from adaptive_gnn.ir.lowering import Lowered, lowered
 from adaptive_gnn.ir.operator import Operator, accumulator, dtype_name
 from cupy_kernels.computation import Computation, Input
@@ -73,7 +74,7 @@ class CpuPlan(Plan):
         self._arrays = (offsets, ids.values, cols, order)
         self._words = [*map(address_of, self._arrays), count, heads, depth]
         self._rows = ids
-        self._cols = None if cols is None else graph.ids("u" if side == "v" else "v").values
+        self._cols = None if cols is None else graph.ids(other_side(side)).values
 
         index = dtype_name(graph.index_dtype)
         permuted = not ids.ascending if computation.per_edge else order is not None

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from adaptive_gnn.device.host.compiler import compile_kernel
 from adaptive_gnn.device.host.emitter import I64, TYPES, Value, begin_kernel
+from adaptive_gnn.ir.expression import ONE, ZERO
 from adaptive_gnn.ir.lowering import Lowered
 from adaptive_gnn.ir.operator import dtype_name
 from cupy_kernels.computation import Expr
@@ -19,7 +20,6 @@ from cupy_kernels.definitions import evaluate
 
 _LANES = 16
 _VALUES_AT_ONCE = 2**16
-_ZERO, _ONE = ("lit", 0.0), ("lit", 1.0)
 
 
 def _primitive_module(variant: tuple[str, int, str]) -> ir.Module:
@@ -33,9 +33,9 @@ def _primitive_module(variant: tuple[str, int, str]) -> ir.Module:
     out, *arguments = (emit.read(words, I64, I64(i)) for i in range(1 + 2 * count))
     expr: Expr = (name, *(("load", i) for i in range(count)))
     if name in ("gt", "le", "eq"):
-        expr = ("select", expr, _ONE, _ZERO)
+        expr = ("select", expr, ONE, ZERO)
     elif name == "select":
-        expr = (name, ("gt", expr[1], _ZERO), *expr[2:])
+        expr = (name, ("gt", expr[1], ZERO), *expr[2:])
     with emit.loop(begin, end, _LANES) as position:
 
         def leaf(_: str, i: int) -> Value:

@@ -13,7 +13,7 @@ from torch import Tensor
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.records import Known
 from adaptive_gnn.ir.expression import load
-from adaptive_gnn.ir.operator import COPY, Operand, Operator, Shape, Softmax, describe
+from adaptive_gnn.ir.operator import COPY, PRODUCT, Operand, Operator, Shape, Softmax, describe
 from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
 from adaptive_gnn.ops import autograd, softmax_sum
 from adaptive_gnn.ops.softmax import softmax, stages
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 End = tuple[Known, int]
 """One end of the edges: its ids, and the number of nodes that they choose from."""
 
-_PRODUCTS = (("mul", load(0), load(1)), ("mul", load(1), load(0)))
+_PRODUCTS = (PRODUCT, ("mul", load(1), load(0)))
 Step = tuple[Callable[..., "Message | None"], tuple[tuple["Message", tuple[int, ...]], ...]]
 """A function of messages, and those, each with the places of its terms among the result's."""
 

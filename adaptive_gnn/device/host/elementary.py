@@ -78,10 +78,10 @@ def _erf_polynomial(form: _Format) -> list[float]:
 class Elementary(ir.IRBuilder):
     """An IR builder with a method for each function."""
 
-    def intrinsic(self, name: str, result: Any, *arguments: Value, **flags: Any) -> Value:
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
         kind = arguments[-1].type
         name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-        return self.call(self.declare(name, result, arguments), arguments, **flags)
+        return self.call(self.declare(name, kind, arguments), arguments)
 
     def declare(self, name: str, result: Any, arguments: tuple[Value, ...]) -> Value:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -109,7 +109,7 @@ class Elementary(ir.IRBuilder):
         terms = [splat(x.type, coefficient) for coefficient in coefficients]
         while len(terms) > 1:
             pairs = zip(terms[::2], terms[1::2], strict=False)
-            sums = [self.intrinsic("fmuladd", x.type, high, x, low) for low, high in pairs]
+            sums = [self.intrinsic("fmuladd", high, x, low) for low, high in pairs]
             terms, x = sums + terms[2 * len(sums) :], self.fmul(x, x)
         return terms[0]
 
@@ -121,7 +121,7 @@ class Elementary(ir.IRBuilder):
 
     def _less_multiple(self, x: Value, n: Value, pieces: Sequence[float]) -> Value:
         for piece in pieces:
-            x = self.intrinsic("fmuladd", x.type, n, splat(x.type, -piece), x)
+            x = self.intrinsic("fmuladd", n, splat(x.type, -piece), x)
         return x
 
     def _split_exp(self, x: Value) -> tuple[Value, Value, Value]:
@@ -154,12 +154,12 @@ class Elementary(ir.IRBuilder):
         """For ``x`` up to 40."""
         q, a, b = self._split_exp(self._limited(x, -40.0, 40.0))
         scale = self.fmul(a, b)
-        return self.intrinsic("fmuladd", x.type, q, scale, self._plus(scale, -1.0))
+        return self.intrinsic("fmuladd", q, scale, self._plus(scale, -1.0))
 
     def expm1(self, x: Value) -> Value:
         q, a, b = self._split_exp(self._limited(x, -40.0, math.inf))
         scale = self.fmul(a, b)
-        small = self.intrinsic("fmuladd", x.type, q, scale, self._plus(scale, -1.0))
+        small = self.intrinsic("fmuladd", q, scale, self._plus(scale, -1.0))
         return self.copysign(self.select(self._is(x, ">", 40.0), self._product(q, a, b), small), x)
 
     def sigmoid(self, x: Value) -> Value:
@@ -193,7 +193,7 @@ class Elementary(ir.IRBuilder):
 
     def log(self, x: Value) -> Value:
         kind, (n, rest) = x.type, self._split_log(x)
-        result = self.intrinsic("fmuladd", kind, n, splat(kind, math.log(2)), rest)
+        result = self.intrinsic("fmuladd", n, splat(kind, math.log(2)), rest)
         result = self.select(self._is(x, "<", math.inf), result, x)
         result = self.select(self._is(x, "<", 0.0), splat(kind, math.nan), result)
         return self.select(self._is(x, "==", 0.0), splat(kind, -math.inf), result)
@@ -210,7 +210,7 @@ class Elementary(ir.IRBuilder):
         kind, base, c = x.type, self.abs(x), self._limited(c, -(2.0**70), 2.0**70)
         n, rest = self._split_log(base)
         high, rest = self.fmul(c, n), self.fmul(c, self._times(rest, 1 / math.log(2)))
-        low = self.intrinsic("fma", kind, c, n, self.fneg(high))
+        low = self.intrinsic("fma", c, n, self.fneg(high))
         limits = [limit / math.log(2) for limit in _format(x).exp_range]
         whole, exponent = self._nearest(self._limited(self.fadd(high, rest), *limits))
         fraction = self._limited(self.fadd(self.fadd(self.fsub(high, whole), rest), low), -0.6, 0.6)
@@ -243,7 +243,7 @@ class Elementary(ir.IRBuilder):
         is_huge, before = self._is(self.abs(x), ">", _LARGEST_REDUCED_ANGLE), self.block
         lanes = self.bitcast(is_huge, ir.IntType(kind.count))
         with self.if_then(self.icmp_unsigned("!=", lanes, lanes.type(0)), likely=False):
-            mended, branch = self.select(is_huge, self.intrinsic(name, kind, x), value), self.block
+            mended, branch = self.select(is_huge, self.intrinsic(name, x), value), self.block
         result = self.phi(kind)
         result.add_incoming(value, before)
         result.add_incoming(mended, branch)
@@ -256,13 +256,13 @@ class Elementary(ir.IRBuilder):
         return self._sine("cos", x, 0.5)
 
     def sqrt(self, x: Value) -> Value:
-        return self.intrinsic("sqrt", x.type, x)
+        return self.intrinsic("sqrt", x)
 
     def abs(self, x: Value) -> Value:
-        return self.intrinsic("fabs", x.type, x)
+        return self.intrinsic("fabs", x)
 
     def ceil(self, x: Value) -> Value:
-        return self.intrinsic("ceil", x.type, x)
+        return self.intrinsic("ceil", x)
 
     def copysign(self, size: Value, sign: Value) -> Value:
-        return self.intrinsic("copysign", size.type, size, sign)
+        return self.intrinsic("copysign", size, sign)

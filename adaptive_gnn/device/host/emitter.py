@@ -76,10 +76,6 @@ class Emitter(Elementary):
         arguments = (self.bitcast(address, ir.IntType(8).as_pointer()), I32(0), I32(3), I32(1))
         self.call(self.declare("llvm.prefetch.p0", ir.VoidType(), arguments), arguments)
 
-    def sum_lanes(self, vector: Value) -> Value:
-        scalar = vector.type.element
-        return self.intrinsic("vector.reduce.fadd", scalar, scalar(0), vector, fastmath=["reassoc"])
-
     def sum_runs(self, vector: Value, length: int) -> Value:
         """The sum of each run of ``length`` lanes, a power of two, by halving all runs at once."""
         runs = vector.type.count // length

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.storage.format.manifest import DTYPES
 from adaptive_gnn.storage.readers import sources
 from adaptive_gnn.storage.readers.npy import SavedArray
@@ -42,7 +43,7 @@ class HeldArray:
             raise TypeError(f"{name} must be a tensor, an array or a path, got {kind}")
         elif value.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, got the layout {value.layout}")
-        elif (dtype := str(value.dtype).removeprefix("torch.")) not in DTYPES:
+        elif (dtype := dtype_name(value.dtype)) not in DTYPES:
             raise InputError(f"{name} must have one of the dtypes {_LISTED}, got {value.dtype}")
         elif dtype in _AS_BITS:
             value, self.bits_of = value.detach().resolve_neg().view(_AS_BITS[dtype]), dtype
