@@ -64,7 +64,8 @@ class Suite:
     """`measure(case, workbench, effort)` gives the case's figures and its "status".
 
     `effort` multiplies the time spent on repeats. `seconds_per_case` is a rough allowance by
-    which a budget is shared out. `fixed_widths` is for subjects that have only one width.
+    which a budget is shared out. `fixed_widths` is for subjects that have only one width, and
+    `fixed_graphs` likewise. `load(name, scale)` is for a suite that makes its own graphs.
     """
 
     graphs: tuple[str, ...]
@@ -75,6 +76,19 @@ class Suite:
     cpu_only: bool = False
     takes_sides: bool = False
     fixed_widths: tuple[tuple[str, int], ...] = ()
+    fixed_graphs: tuple[tuple[str, str], ...] = ()
+    load: Callable[[str, float], GraphData] | None = None
+
+    def runs(self, subject: str, graph: str) -> bool:
+        return dict(self.fixed_graphs).get(subject, graph) == graph
+
+    def open(self, graph: str, device: torch.device, scale: float) -> Workbench:
+        if self.load:
+            return Workbench(self.load(graph, scale).to(device))
+        return Workbench.open(graph, device, scale)
+
+    def is_scaled(self, graph: str) -> bool:
+        return self.load is not None or graph in SYNTHETIC_GRAPHS
 
     def widths_of(self, subject: str, chosen: Sequence[int] | None = None) -> Sequence[int]:
         fixed = dict(self.fixed_widths)

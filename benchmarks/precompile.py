@@ -24,11 +24,11 @@ import torch
 
 from benchmarks import environment, results, too_large
 from benchmarks.case import Case, Record, Workbench
-from benchmarks.sides import SIDES, compilation, stand_ins
-from benchmarks.sides.stand_ins import Job, Shapes
+from benchmarks.sides import SIDES, compilation, stand_ins, written
+from benchmarks.sides.stand_ins import Shapes
 from cupy_kernels.disk_cache import publish
 
-_BYTES_PER_PROCESS = 8 << 30
+Job = stand_ins.Job | written.Job
 _PATIENCE = 100
 """The seconds without a finished job after which the workers are given up."""
 _TUNING_SHARE = 0.45
@@ -55,8 +55,9 @@ def run(cases: Sequence[Case], setting: Setting, most: int, deadline: float) -> 
     if most == 1 or not cases:
         return
     jobs = [job for job in _plan(cases, setting) if not setting.receipt(job).exists()]
-    if setting.device.type == "cuda":
-        most = min(most, 1 + torch.cuda.mem_get_info(setting.device)[0] // _BYTES_PER_PROCESS)
+    if setting.device.type == "cuda" and jobs:
+        free = torch.cuda.mem_get_info(setting.device)[0]
+        most = min(most, 1 + free // max(job.process_bytes for job in jobs))
     with _workers(jobs, setting, min(most - 1, len(jobs))) as workers:
         last = time.monotonic()
         while jobs and time.monotonic() < min(deadline, last + _PATIENCE):
@@ -73,14 +74,15 @@ def run(cases: Sequence[Case], setting: Setting, most: int, deadline: float) -> 
 
 
 def _plan(cases: Sequence[Case], setting: Setting) -> list[Job]:
-    shapes = {}
+    whole = written.plan([case for case in cases if case.suite == "models"], setting.scale)
+    cases, shapes = [case for case in cases if case.suite != "models"], {}
     for name in dict.fromkeys(case.graph for case in cases):
         with suppress(Exception):  # its cases will record why
             graph = Workbench.open(name, setting.device, setting.scale).graph
             shapes[name] = Shapes.of(name, graph)
             del graph
     torch.cuda.empty_cache()
-    return stand_ins.plan([case for case in cases if case.graph in shapes], shapes)
+    return [*whole, *stand_ins.plan([case for case in cases if case.graph in shapes], shapes)]
 
 
 def _load(job: Job, setting: Setting) -> Record:
@@ -145,11 +147,8 @@ def _attempt(job: Job, setting: Setting, folder: str) -> Record:
 
 
 def _tune(job: Job, setting: Setting, folder: str) -> float:
-    """One process at a time: settings that were timed on a shared GPU would handicap the peer.
-
-    Our own side has few of Inductor's kernels, and its first calls are to include compiling ours.
-    """
-    if setting.device.type != "cuda" or SIDES[job.side].ours:
+    """One process at a time: settings that were timed on a shared GPU would handicap the peer."""
+    if setting.device.type != "cuda" or not job.is_tuned:
         return 0.0
     with Path(folder, "gpu").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -26,12 +26,26 @@ def _figures(record: Record) -> str:
     if "stock_accuracy" in record:
         return f"{fmean(record['stock_accuracy']):.1%} > {fmean(record['patched_accuracy']):.1%}"
     sides = [f"{name} {_side(side)}" for name, side in record.get("sides", {}).items()]
+    if record["suite"] == "models":
+        return ", ".join([_step(record["train"]), *_model(record), *sides])
     return ", ".join([f"train {_step(record['train'])} infer {_step(record['infer'])}", *sides])
+
+
+def _model(record: Record) -> list[str]:
+    stock, patched = record["train"]["stock"], record["train"]["patched"]
+    words = [f"{patched['accelerated']} accelerated", f"{patched['fallbacks']} fell back"]
+    if stock["peak_bytes"]:
+        words.insert(0, f"{stock['peak_bytes'] >> 20}>{patched['peak_bytes'] >> 20}MiB")
+    if record["status"] != "ok":
+        words.append(f"errors {record['output_error']:.2g} and {record['gradient_error']:.2g}")
+    return words
 
 
 def _side(side: Record) -> str:
     if "failure" in side:
         return f"FAILED {_figures(side)}"
+    if "uncompiled" in side:
+        return "does not compile"
     steps = [side[step] for step in ("train", "infer") if step in side]
     words = ["/".join(f"{step['time']['ms']:.4g}" if step else "oom" for step in steps)]
     if any(step and step.get("replayed") is False for step in steps):

@@ -22,6 +22,7 @@ _DENSE_DEGREE = 20
 
 class Gap(Enum):
     OUT_OF_MEMORY = "left out: out of memory"
+    UNCOMPILED = "left out: does not compile"
     FAILED = "failed"
     MISSING = "not measured"
     INAPPLICABLE = "does not apply"
@@ -63,6 +64,8 @@ def measurement(record: Record, side: str, step: str) -> Record | Gap:
     found = record.get("sides", {}).get(side)
     if found is None:
         return Gap.MISSING
+    if "uncompiled" in found:
+        return Gap.UNCOMPILED
     return (found[step] or Gap.OUT_OF_MEMORY) if found["status"] == "ok" else Gap.FAILED
 
 

@@ -14,7 +14,6 @@ from pathlib import Path
 import torch
 
 from adaptive_gnn.tools.cli.arguments import device, positive_float, positive_int
-from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
 from adaptive_gnn.tools.workloads.task import node_task
 from benchmarks import dgl_build, environment, precompile, progress, results, too_large
 from benchmarks.case import Case, Record, Workbench
@@ -66,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=SIDES,
         default=(),
         metavar="SIDE",
-        help=f"further sides for large and small: {', '.join(SIDES)}",
+        help=f"further sides for large, small and models: {', '.join(SIDES)}",
     )
     add("--device", type=device, default="auto", help="cpu, cuda or cuda:N (default: any GPU)")
     add("--commit", metavar="SHA", help="the commit to record (default: ask git)")
@@ -95,7 +94,7 @@ class _Runner:
     def header(self, case: Case) -> Record:
         return {
             **{key: getattr(case, key) for key in ("suite", "graph", "subject", "width")},
-            "scale": self._options.scale if case.graph in SYNTHETIC_GRAPHS else 1.0,
+            "scale": self._options.scale if SUITES[case.suite].is_scaled(case.graph) else 1.0,
             **environment.describe(self._device(case)),
             "commit": self._options.commit,
         }
@@ -166,16 +165,19 @@ class _Runner:
             except Exception as error:  # noqa: BLE001 - one case must not end the run
                 return header | results.failure(error)
 
+    def _place(self, case: Case) -> tuple:
+        return case.graph, self._device(case), SUITES[case.suite].load
+
     def _workbench(self, case: Case) -> Workbench:
         previous, self._previous = self._previous, case
-        place = case.graph, self._device(case)
-        if not self._bench or not previous or (previous.graph, self._device(previous)) != place:
+        if not self._bench or not previous or self._place(previous) != self._place(case):
             self._bench = None
             if previous and previous.sides:  # compiling froze whatever held the last graph
                 gc.unfreeze()
                 gc.collect()
                 gc.freeze()
-            self._bench = Workbench.open(*place, self._options.scale)
+            suite = SUITES[case.suite]
+            self._bench = suite.open(case.graph, self._device(case), self._options.scale)
         elif previous.suite != case.suite:
             self._bench.forget_derived()
         elif previous.sides and previous.subject != case.subject:

@@ -90,6 +90,8 @@ def _side_figures(side: Record) -> str:
     """The training step, and then inference."""
     if side["status"] != "ok":
         return side["status"]
+    if "uncompiled" in side:
+        return "does not compile"
     steps = [side[step] for step in ("train", "infer") if step in side]
     return "; ".join(
         _time(step["time"]) + " (eager)" * (step.get("replayed") is False)
@@ -97,6 +99,27 @@ def _side_figures(side: Record) -> str:
         else "out of memory"
         for step in steps
     )
+
+
+def _model_figures(record: Record) -> Row:
+    stock, patched = record["train"]["stock"], record["train"]["patched"]
+    row = {
+        "Stock, ms": _time(stock["time"]),
+        "Patched, ms": _time(patched["time"]),
+        "Speed-up": number(record["train"]["speedup"], "x"),
+        "Peak stock, MiB": _mebibytes(stock["peak_bytes"]),
+        "Peak patched, MiB": _mebibytes(patched["peak_bytes"]),
+    }
+    for name in ("pyg-compile", "compiled"):
+        side = record.get("sides", {}).get(name, {})
+        row[f"{name}, ms"] = _side_figures(side) if side else ""
+        row[f"Peak {name}, MiB"] = _mebibytes((side.get("train") or {}).get("peak_bytes"))
+    return row | {
+        "First call, ms": number(patched["first_call_ms"]),
+        "Accelerated": str(patched["accelerated"]),
+        "Fell back": str(patched["fallbacks"]),
+        "Identical": ", ".join(record.get("identical", ())),
+    }
 
 
 def _census_figures(record: Record) -> Row:
@@ -160,6 +183,7 @@ def _accuracy_figures(record: Record) -> Row:
 
 _FIGURES = {
     "operators": _operator_figures,
+    "models": _model_figures,
     "accuracy": _accuracy_figures,
     "dgl-operators": _dgl_operator_figures,
     "dgl-accuracy": _accuracy_figures,

@@ -9,6 +9,7 @@ from statistics import fmean
 from adaptive_gnn.tools.workloads.framework import ATTENTION
 from benchmarks import ratios
 from benchmarks.case import Record
+from benchmarks.models import GRAPH_MODELS, WITHOUT_GRAPH
 from benchmarks.ratios import Figure, Gap, Ratio, Summary, over, speedup
 from benchmarks.suites.operators import BFLOAT16_WIDTH
 
@@ -25,6 +26,11 @@ SAMPLING = {
     "walks-weighted": ("weighted walks, with their tables", 12),
     "node2vec": ("node2vec, against all CPU cores", 50),
     "training": ("a training epoch", None),
+}
+MODEL_GOALS = {
+    **dict.fromkeys(("meshgraphnet", "egnn", "schnet-forces"), 1.8),
+    **dict.fromkeys(("cgconv", "edgeconv", "gatedgcn", "nbfnet"), 3),
+    **dict.fromkeys(("pna", "link-decoder", "lightgcn"), 5),
 }
 NO_SLOWER = "none over 5% slower"
 _FEWEST_FUSED_LAYERS = 36
@@ -50,7 +56,7 @@ class Outcome:
 
 def outcomes(records: list[Record]) -> Iterator[Outcome]:
     """One outcome for each target that the records bear on."""
-    groups = (speed, safety, against_dgl, on_the_cpu, sampling)
+    groups = (speed, safety, written_models, against_dgl, on_the_cpu, sampling)
     return (outcome for group in groups for outcome in group(records) if outcome.cases)
 
 
@@ -107,14 +113,61 @@ def speed(records: list[Record]) -> Iterator[Outcome]:
 def safety(records: list[Record]) -> Iterator[Outcome]:
     yield _accuracy("Accuracy, strict", select(records, "accuracy"))
     for label, dense, most in (("dense", True, 1 / 3), ("sparse", False, None)):
-        summary = Summary.of(_by_density(select(records, "large"), dense), ratios.memory_share)
-        measured = summary.cases and f"{summary.mean:.2f} of stock PyG's"
-        met = bool(summary.cases) and summary.mean <= (most or 0)
-        what, target = f"Peak training memory, {label} graphs", f"≤ {most:.2f}" if most else ""
-        yield _outcome(what, summary, measured or "", target, met)
+        chosen = _by_density(select(records, "large"), dense)
+        yield _memory(f"Peak training memory, {label} graphs", chosen, "stock PyG", most)
     for name, label in (("small", "Small"), ("minibatch", "Mini-batch")):
         for step, words in STEPS.items():
             yield no_slower(f"{label} suite, {words}", select(records, name), step)
+
+
+def written_models(records: list[Record]) -> Iterator[Outcome]:
+    """The means leave out TransformerConv, which is a yardstick, and the models with no graph."""
+    records = [r for r in _on_gpu(select(records, "models")) if r.get("scale", 1) == 1]
+    suite, stock = select(records, "models", GRAPH_MODELS), over("stock")
+    yield mean("Models: training step", suite, stock, "stock", 3.5)
+    yield _memory("Models: peak memory", suite, "stock", 0.4)
+    peer, best = "compiled stock", over("pyg-compile", mode="best")
+    yield mean("Models: against torch.compile", suite, over("pyg-compile"), peer, 1.3)
+    yield mean("Models: against torch.compile, our better mode", suite, best, peer, least=0.95)
+    for name, goal in MODEL_GOALS.items():
+        yield mean(f"Models: {name}", select(records, "models", [name]), stock, "stock", goal)
+    yield _own_attention(records)
+    yield _memory(
+        "Models: peak memory of nnconv", select(suite, "models", ["nnconv"]), "stock", 0.25
+    )
+    for name in WITHOUT_GRAPH:
+        summary = Summary.of(select(records, "models", [name]), stock)
+        what = f"Models: {name}, identical results"
+        yield _time_share(what, summary, "stock", 1.02)
+
+
+def _own_attention(records: list[Record]) -> Outcome:
+    """Both patched, at one commit."""
+
+    def speed(record: Record) -> Figure:
+        for other in select(records, "models", ["transformerconv"]):
+            if other.get("commit") == record["commit"]:
+                if other["status"] != "ok":
+                    return Gap.FAILED
+                theirs, ours = (r["train"]["patched"]["time"]["ms"] for r in (other, record))
+                return theirs / ours
+        return Gap.MISSING
+
+    summary = Summary.of(select(records, "models", ["own-attention"]), speed)
+    return _time_share("Models: own-attention", summary, "TransformerConv", 1.3)
+
+
+def _time_share(what: str, speedups: Summary, peer: str, most: float) -> Outcome:
+    measured = f"{1 / speedups.mean:.3f} of {peer}'s time" if speedups.cases else ""
+    met = bool(speedups.cases) and 1 / speedups.mean <= most
+    return _outcome(what, speedups, measured, f"≤ {most}", met)
+
+
+def _memory(what: str, records: list[Record], peer: str, most: float | None) -> Outcome:
+    summary = Summary.of(records, ratios.memory_share)
+    measured = f"{summary.mean:.2f} of {peer}'s" if summary.cases else ""
+    met = bool(summary.cases) and summary.mean <= (most or 0)
+    return _outcome(what, summary, measured, f"≤ {most:.2f}" if most else "", met)
 
 
 def on_the_cpu(records: list[Record]) -> Iterator[Outcome]:
@@ -173,7 +226,7 @@ def mean(
 ) -> Outcome:
     """The geometric mean must reach `goal`, and every case `least`."""
     summary, measured, met = Summary.of(records, ratio), "", False
-    target = (f"≥ {goal}x" if goal else "") + (f", none under {least}x" if least else "")
+    target = ", ".join([f"≥ {goal}x"] * bool(goal) + [f"none under {least}x"] * bool(least))
     if summary.cases:
         worst = summary.values[0]
         measured = f"{summary.mean:.2f}x {peer}" + (f", worst {worst:.2f}x" if least else "")

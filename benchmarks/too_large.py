@@ -47,7 +47,7 @@ def _no_greater(header: Record, records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _failures(record: Record) -> Iterator[tuple[str, str]]:
-    yield from (("stock", step) for step in _STEPS if record[step]["stock"] is None)
+    yield from (("stock", step) for step in _STEPS if step in record and not record[step]["stock"])
     for name, side in record.get("sides", {}).items():
         if name in SIDES and not SIDES[name].ours:
             yield from ((name, step) for step in _STEPS if step in side and side[step] is None)

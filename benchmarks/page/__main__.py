@@ -23,7 +23,7 @@ def _verdicts(*groups: Iterable[targets.Outcome]) -> str:
     """The targets, but for those that the table of losses shows, without what a heading says."""
     rows = [
         {
-            "What": re.sub("^DGL: | on the CPU", "", outcome.what),
+            "What": re.sub("^DGL: |^Models: | on the CPU", "", outcome.what),
             "Measured": outcome.measured,
             "Target": cells.target(outcome),
             "Cases": outcome.cases.replace(" left out:", ""),
@@ -44,6 +44,8 @@ _REGIONS: dict[str, Callable[[Sources], str]] = {
     "large-graphs": models.large_graphs,
     "large-models": models.large_models,
     "small-models": models.small_models,
+    "written-targets": lambda sources: _verdicts(targets.written_models(sources.gpu)),
+    "written-models": models.written_models,
     "revisions": lambda sources: revisions.table(sources.revisions),
     "operators": jobs.operators,
     "costs": models.costs,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from statistics import fmean, median
 
 from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
@@ -9,13 +10,13 @@ from adaptive_gnn.tools.workloads.framework import MODELS
 from benchmarks import ratios
 from benchmarks.case import Record
 from benchmarks.markdown import Row, number, table
-from benchmarks.ratios import PEERS, Figure, Gap, Summary, over
+from benchmarks.ratios import PEERS, Figure, Gap, Ratio, Summary, over
 from benchmarks.suites import SUITES
 from benchmarks.targets import STEPS, SUMS, select
 
 from . import cells
 from .cells import passed, where
-from .sources import Sources
+from .sources import Sources, measured
 
 
 def large_graphs(sources: Sources) -> str:
@@ -160,3 +161,33 @@ def census(sources: Sources) -> str:
         return "Not measured."
     others = [r["subject"] for r in records if not r["fused"] or r["status"] != "ok"]
     return f"These still have one: {', '.join(sorted(others))}."
+
+
+def written_models(sources: Sources) -> str:
+    sides = {
+        "Stock": "stock",
+        "Stock, compiled": "pyg-compile",
+        "Patched": "patched",
+        "Patched, compiled": "compiled",
+    }
+
+    def cell(record: Record, figure: Ratio, unit: str = "") -> str:
+        summary = Summary.of([record], figure)
+        if summary.cases:
+            return number(summary.mean, unit)
+        return "does not compile" if summary.gaps[Gap.UNCOMPILED] else summary.absence
+
+    rows = [
+        {
+            "Model": f"`{name}`",
+            **{
+                f"{label}, ms": cell(record, partial(ratios.milliseconds, side=side, step="train"))
+                for label, side in sides.items()
+            },
+            "Speed-up": cell(record, over("stock"), "x"),
+            "Share of stock's memory": cell(record, ratios.memory_share),
+        }
+        for name in SUITES["models"].subjects
+        for record in select(measured(sources.gpu), "models", [name])
+    ]
+    return table(rows)

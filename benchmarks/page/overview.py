@@ -9,6 +9,7 @@ from adaptive_gnn.tools.workloads.framework import ATTENTION
 from benchmarks import results
 from benchmarks.case import Record
 from benchmarks.markdown import number, table
+from benchmarks.models import GRAPH_MODELS
 from benchmarks.ratios import PEERS, Gap, Ratio, Summary, milliseconds, over, speedup
 from benchmarks.suites import SUITES
 from benchmarks.targets import SLOWEST, select
@@ -88,6 +89,9 @@ def _comparisons(sources: Sources) -> Iterator[tuple[str, list[Record], Ratio]]:
     for peer, name in PEERS.items():
         yield f"`large`, training, against {name}", large, over(peer, mode="best")
         yield f"`large`, inference, against {name}", large, over(peer, "infer")
+    written = select(sources.gpu, "models", GRAPH_MODELS)
+    yield "`models`, against stock", written, over("stock")
+    yield "`models`, against compiled stock", written, over("pyg-compile", mode="best")
     for step, word in cells.STEPS.items():
         yield f"`small`, replayed {word}", small, over("stock", step, "replay")
     for records, place in ((sources.gpu, ""), (sources.cpu, ", CPU")):

@@ -71,6 +71,7 @@ def _missing(records: list[Record]) -> list[Record]:
         if not suite.cpu_only
         for graph in suite.graphs
         for subject in suite.subjects
+        if suite.runs(subject, graph)
         for width in suite.widths_of(subject)
         if (name, graph, subject, width) not in present
     ]

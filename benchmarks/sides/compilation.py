@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
@@ -63,7 +63,7 @@ class Compiled(nn.Module):
 
     def __init__(self, model: nn.Module, whole: bool) -> None:
         super().__init__()
-        self.model, self._runs = model, True
+        self.model, self._runs, self._rehearses = model, True, False
         own = FunctionType(_call.__code__.replace(), globals())  # Dynamo caches by code object
         self._run = torch.compile(own, backend=self._backend, dynamic=False, fullgraph=whole)
         # After a graph break all models share PyG's frames, and past the limit would run eagerly.
@@ -82,6 +82,15 @@ class Compiled(nn.Module):
         finally:
             self._runs = True
 
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Calls compile or load every graph, past any break, but run it eagerly, untuned."""
+        self._rehearses = True
+        try:
+            yield
+        finally:
+            self._rehearses = False
+
     def _backend(self, graph: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
         config: Any = importlib.import_module("torch._functorch.config")
         at_once = {_BOTH_PASSES: True} if hasattr(config, _BOTH_PASSES) else {}
@@ -91,6 +100,6 @@ class Compiled(nn.Module):
         def run(*arguments: Any) -> Any:
             if not self._runs:
                 raise _ReadyError
-            return compiled(*arguments)
+            return (graph if self._rehearses else compiled)(*arguments)
 
         return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 
@@ -54,6 +55,14 @@ class Job:
     program: str
     case: Case
     shapes: tuple[Shapes, ...]
+
+    process_bytes: ClassVar[int] = 8 << 30
+    """The GPU memory to allow for each process that compiles."""
+
+    @property
+    def is_tuned(self) -> bool:
+        """Ours has few of Inductor's kernels, and its first calls are to include compiling ours."""
+        return not SIDES[self.side].ours
 
     def compile(self, on: torch.device) -> None:
         """Or load from Inductor's cache. Another graph takes time only if it fails a guard."""

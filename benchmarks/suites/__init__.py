@@ -7,8 +7,10 @@ from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Suite
+from benchmarks.models import MODELS as WRITTEN
+from benchmarks.models import graphs
 
-from . import accuracy, dgl_peer, operators, sampling, steps
+from . import accuracy, dgl_peer, models, operators, sampling, steps
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SMALL = (*_CITATIONS, "amazon-photo", "PROTEINS_full", "as-caida")
@@ -36,6 +38,17 @@ SUITES = {
         _WIDTHS,
         partial(steps.measure_minibatch, PYG),
         seconds_per_case=1.8,
+    ),
+    "models": Suite(
+        tuple(dict.fromkeys(model.graph for model in WRITTEN.values())),
+        tuple(WRITTEN),
+        (),
+        models.measure,
+        seconds_per_case=1.5,
+        takes_sides=True,
+        fixed_widths=tuple((name, model.width) for name, model in WRITTEN.items()),
+        fixed_graphs=tuple((name, model.graph) for name, model in WRITTEN.items()),
+        load=graphs.load,
     ),
     "accuracy": Suite(
         _CITATIONS,

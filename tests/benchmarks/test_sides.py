@@ -130,7 +130,7 @@ def test_a_case_runs_again_for_a_side_that_it_lacks(launch, capsys):
     assert "| pyg-csr, ms |" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         launch("--with", "pyg-csr", suite="minibatch")
-    assert "only to the suites large and small" in capsys.readouterr().err
+    assert "only to the suites large, small and models" in capsys.readouterr().err
 
 
 def test_a_peer_that_ran_out_of_memory_is_not_tried_at_a_greater_size(launch, monkeypatch):
