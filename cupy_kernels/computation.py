@@ -11,15 +11,23 @@ Leaves: ``("load", i)`` is input ``i``, ``("const", i)`` is run-time constant ``
 ``("lit", x)`` is a fixed number, and ``("picked", i)`` is true where integer input ``i`` holds the
 id of the current edge. The inner nodes are the primitives that ``spelling.py`` lists, and the
 functions that ``definitions.py`` builds from them. Among the former are the conditions gt, le and
-eq; ``("select", condition, a, b)``; float16 and bfloat16, which round to that type; and pow, whose
-exponent is finite and reads no input.
+eq; ``("select", condition, a, b)``; float16, bfloat16 and float32, which round to that type; and
+pow, whose exponent is finite and reads no input. A bool input is loaded as 0 or 1.
 """
 
 TOTAL: Expr = ("total",)
 """The reduction of a row's messages."""
 
 LEAVES = frozenset({"load", "const", "lit", "picked"})
-ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4, "int64": 8}
+ITEM_BYTES = {
+    "bool": 1,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+    "int32": 4,
+    "int64": 8,
+}
 
 
 def nodes(expr: Expr) -> list[Expr]:

@@ -63,8 +63,11 @@ def widest_vector(count: int, itemsize: int, vector_bytes: int = 16) -> int:
 
 
 def vector_length(computation: Computation, depth: int, vector_bytes: int) -> int:
-    """Features per load: a power of two that divides ``depth``, so a load stays in one head."""
-    wide = [i.dtype for i in computation.inputs if i.spread in ("full", "depth")]
+    """Features per load: a power of two that divides ``depth``, so a load stays in one head.
+
+    A mask has no say, or the others would take more registers and scatter their loads.
+    """
+    wide = [t for _, spread, t in computation.inputs if spread in ("full", "depth") and t != "bool"]
     itemsize = min(ITEM_BYTES[t] for t in wide or [computation.real])
     return widest_vector(depth, itemsize, vector_bytes)
 

@@ -12,6 +12,7 @@ from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 from cupy_kernels.spelling import must_repeat, statements
 
 TYPES = {
+    "bool": "Flag",
     "float16": "Half",
     "bfloat16": "BFloat",
     "float32": "float",

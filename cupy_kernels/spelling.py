@@ -29,6 +29,7 @@ _NODES = {
     "total": "total",
     "float16": "Real(Half({}))",
     "bfloat16": "Real(BFloat({}))",
+    "float32": "Real(float({}))",
 }
 _LEAVES = {
     "const": "Real(args.constants[{}])",

@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "select": torch.where,
     "float16": lambda x: x.half().to(x.dtype),
     "bfloat16": lambda x: x.bfloat16().to(x.dtype),
+    "float32": lambda x: x.float().to(x.dtype),
 }
 
 

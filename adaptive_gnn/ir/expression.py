@@ -27,6 +27,7 @@ _GRADIENTS: dict[str, tuple[str | None, ...]] = {
     "neg": ("-g",),
     "float16": ("g",),
     "bfloat16": ("g",),
+    "float32": ("g",),
     "flat": ("g", "flat(0, g)"),
     "abs": ("flat(g * (1 if x > 0 else -1 if x < 0 else 0), x)",),
     "leaky_relu": ("flat(g * (1 if x > 0 else a), x)",),
@@ -103,9 +104,10 @@ def leaky_relu(x: Expr, slope: Expr) -> Expr:
     return ("select", ("gt", x, ZERO), x, ("mul", x, slope))
 
 
-def rounded(x: Expr, dtype: torch.dtype) -> Expr:
-    """``x`` as a tensor of that type holds it. Kernels compute 16-bit messages in float32."""
-    return (str(dtype).removeprefix("torch."), x) if dtype.itemsize == 2 else x
+def rounded(x: Expr, dtype: torch.dtype, real: torch.dtype = torch.float32) -> Expr:
+    """``x`` as a tensor of that type holds it, where kernels compute in ``real``."""
+    is_narrower = dtype.is_floating_point and dtype.itemsize < real.itemsize
+    return (str(dtype).removeprefix("torch."), x) if is_narrower else x
 
 
 def slots(expr: Expr, kinds: tuple[str, ...] = ("load", "picked")) -> list[int]:

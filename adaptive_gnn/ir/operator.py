@@ -36,6 +36,7 @@ class Operand(NamedTuple):
     shape: Shape
     """The dimensions after the first."""
     dtype: torch.dtype
+    """A bool is read as 0 or 1, and has no gradient."""
 
 
 class Softmax(NamedTuple):
@@ -103,8 +104,9 @@ class Operator:
     @cached_property
     def message(self) -> Expr:
         """``expr`` as it is compared: values that round to the same result are ties."""
-        if self.reduce.is_extreme and self.expr[0] != "load":
-            return rounded(self.expr, self.dtype)
+        is_exact = self.expr[0] == "load" and self.operands[self.expr[1]].dtype == self.dtype
+        if self.reduce.is_extreme and not is_exact:
+            return rounded(self.expr, self.dtype, self.real)
         return self.expr
 
     @cached_property
@@ -139,10 +141,10 @@ class Operator:
 
         That of a ``g`` operand comes per destination, for the caller to add up.
         """
-        expr = derivative(self.expr, slot, seed)
+        side, shape, dtype = self.operands[slot]
+        expr = None if dtype is torch.bool else derivative(self.expr, slot, seed)
         if expr is None:
             return None
-        side, shape, dtype = self.operands[slot]
         return self.part(
             expr if only is None else ("select", only, expr, ZERO),
             extras,

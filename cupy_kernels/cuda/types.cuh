@@ -21,6 +21,11 @@ struct BFloat {
   DEVICE operator float() const { return from_bits(int(unsigned(bits) << 16)); }
 };
 
+struct Flag {
+  unsigned char byte;
+  DEVICE operator float() const { return byte ? 1.0f : 0.0f; }
+};
+
 // N neighbouring values that move as one load or store. A pack of one stands for any number.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T values[N];

@@ -147,7 +147,7 @@ class _Builder:
         return emit.add(emit.mul(row, width), start), lanes
 
     def _message(self, ids: dict[str, Value], tile: _Tile) -> Value:
-        emit = self.emit
+        emit, reals = self.emit, ir.VectorType(self.real, tile.size)
 
         def leaf(name: str, slot: int) -> Value:
             if name == "const":
@@ -159,9 +159,12 @@ class _Builder:
             if name == "picked":
                 edge = emit.repeat(emit.trunc(ids["edge"], TYPES[dtype]), tile.size)
                 return emit.icmp_signed("==", values, edge)
+            if dtype == "bool":
+                is_set = emit.icmp_unsigned("!=", values, splat(values.type, 0))
+                return emit.select(is_set, splat(reals, 1.0), splat(reals, 0.0))
             return self._to_real(values)
 
-        return emit.evaluate(self.computation.expr, ir.VectorType(self.real, tile.size), leaf)
+        return emit.evaluate(self.computation.expr, reals, leaf)
 
     def _prefetch(self, position: Value, tile: _Tile, arrays: dict[str, str]) -> None:
         """Asks early for the rows that a later edge will gather through ``arrays``."""

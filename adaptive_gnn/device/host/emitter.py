@@ -14,7 +14,8 @@ from cupy_kernels.computation import Expr
 from cupy_kernels.definitions import evaluate
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
-TYPES = {"int32": I32, "int64": I64, "float32": F32, "float64": F64}
+BYTE = ir.IntType(8)
+TYPES = {"bool": BYTE, "int32": I32, "int64": I64, "float32": F32, "float64": F64}
 
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _PAIRWISE = (0, 2, 8, 10, 4, 6, 12, 14)
@@ -60,7 +61,8 @@ class Emitter(Elementary):
         return self.bitcast(element, kind.as_pointer())
 
     def read(self, base: Value, kind: Any, position: Value) -> Value:
-        return self.load(self.address(base, kind, position), align=4)
+        align = 1 if getattr(kind, "element", kind) == BYTE else 4
+        return self.load(self.address(base, kind, position), align=align)
 
     def write(self, base: Value, position: Value, value: Value) -> None:
         self.store(value, self.address(base, value.type, position), align=4)
@@ -73,7 +75,7 @@ class Emitter(Elementary):
         return self.pick(single, [0] * count)
 
     def prefetch(self, address: Value) -> None:
-        arguments = (self.bitcast(address, ir.IntType(8).as_pointer()), I32(0), I32(3), I32(1))
+        arguments = (self.bitcast(address, BYTE.as_pointer()), I32(0), I32(3), I32(1))
         self.call(self.declare("llvm.prefetch.p0", ir.VoidType(), arguments), arguments)
 
     def sum_runs(self, vector: Value, length: int) -> Value:
@@ -103,7 +105,7 @@ class Emitter(Elementary):
         def primitive(name: str, *arguments: Value) -> Value:
             if name in _COMPARISONS:
                 return self.fcmp_ordered(_COMPARISONS[name], *arguments)
-            if name in ("float16", "bfloat16") and kind.element == F64:
+            if name in ("float16", "bfloat16", "float32") and kind.element == F64:
                 single = self.fptrunc(arguments[0], ir.VectorType(F32, kind.count))
                 return self.fpext(getattr(self, name)(single), kind)
             return getattr(self, _ARITHMETIC.get(name) or name)(*arguments)
@@ -118,6 +120,9 @@ class Emitter(Elementary):
         bits = self.add(self.add(bits, odd), splat(integers, 2 ** (count - 1) - 1))
         rounded = self.bitcast(self.and_(bits, splat(integers, -(2**count))), x.type)
         return self.select(self.fcmp_unordered("!=", x, x), x, rounded)
+
+    def float32(self, x: Value) -> Value:
+        return x
 
     def bfloat16(self, x: Value) -> Value:
         return self._drop_bits(x, 16)
