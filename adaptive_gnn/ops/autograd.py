@@ -17,6 +17,7 @@ from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.device import availability
 from adaptive_gnn.ir.lowering import split
 from adaptive_gnn.ir.operator import Operator, Part, accumulator
+from adaptive_gnn.ir.sharing import shared
 from adaptive_gnn.planning.planner import execute, execute_plain
 from cupy_kernels import runtime
 from cupy_kernels.errors import KernelError
@@ -124,15 +125,18 @@ def run_gradients(
     constants: Constants,
     schedule: Schedule | None,
 ) -> list[Tensor | None]:
-    results: list[Tensor | None] = []
-    for operand, gradient, want in zip(op.operands, gradients, wanted, strict=True):
-        result = None
-        if want and gradient is not None:
-            tensors = [available[position] for position in gradient.reads]
-            result = apply_in_backward(gradient.operator, graph, tensors, constants, schedule)
-            if operand.side == "g":
-                result = result.sum(0, keepdim=True).to(operand.dtype)
-        results.append(result)
+    """As those of PyTorch's ``add``, results may be one tensor, or the incoming gradient."""
+    operands, count = op.operands, len(gradients)
+    results: list[Tensor | None] = [None] * count
+    values: list[Any] = [*available, *results]
+    for slot, step, reads in shared(op, gradients, tuple(wanted), graph.dropped is None):
+        tensors = [values[position] for position in reads]
+        result = values[slot - count] = (
+            apply_in_backward(step, graph, tensors, constants, schedule) if step else tensors[0]
+        )
+        if operands[slot].side == "g":
+            result = result.sum(0, keepdim=True).to(operands[slot].dtype)
+        results[slot] = result
     return results
 
 
