@@ -155,6 +155,14 @@ def repays_column_sums(rows: int, width: int) -> bool:
     return rows * width * min(width, WIDE) >= TALL_SUM_WORK or bool(mode.replayed_step())
 
 
+NORMALISED_ROWS = 2**15
+"""With fewer, our layer norm costs the host more than it saves the GPU."""
+
+
+def repays_layer_norm(rows: int) -> bool:
+    return rows >= NORMALISED_ROWS or serves_every_size()
+
+
 # Ours or stock code
 
 CPU_WORK, CPU_WIDTH = 2**18, 8

@@ -7,7 +7,7 @@ from adaptive_gnn.graph import clusters
 from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.ir.reducers import MEAN, NORMALISED_WITH_LOOPS
-from adaptive_gnn.ops import attention, columns, winners
+from adaptive_gnn.ops import attention, columns, norms, winners
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.planning import policy
 from adaptive_gnn.sampling import methods
@@ -70,7 +70,11 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in ((NORMALISED_WITH_LOOPS, None), (MEAN, w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
-    policy.TALL_SUM_WORK = 1
+    policy.TALL_SUM_WORK = policy.NORMALISED_ROWS = 1
+    for dtype, width in ((torch.float32, 36), (torch.bfloat16, 520)):
+        shapes = ((701, width), (width,), (width,))
+        inputs = [torch.randn(shape).to("cuda", dtype).requires_grad_() for shape in shapes]
+        norms.layer_norm(*inputs).sum().backward()
     with torch.no_grad():
         columns.column_sums(torch.randn(700, 36, device="cuda"))
     clusters._labels(square.dst.offsets(23), square.sorted_neighbours("v"))
