@@ -49,7 +49,8 @@ class Input(NamedTuple):
     """One contiguous input of a kernel whose features form a heads x depth grid."""
 
     at: str
-    """What selects its row: ``row``, ``col``, ``edge``, or ``all`` for a single shared row."""
+    """What selects its row: ``row``, ``col``, an edge's ``third`` id, the ``edge`` itself, or
+    ``all`` for a single shared row."""
     spread: str
     """What a row holds: the ``full`` grid, a value per ``head``, per ``depth``, or a ``scalar``."""
     dtype: str

@@ -62,6 +62,7 @@ constexpr bool PERMUTED = {str(permuted).lower()};
 constexpr int BLOCK = {BLOCK_THREADS}, LANES = {schedule.lanes}, SPLIT = {schedule.split};
 constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unroll};
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
+#define HAS_THIRD {int(computation.reads("third"))}
 #define INPUTS(X) {inputs}
 #define MESSAGE {statements(computation.expr)}
 #define FINISH {statements(finish)}

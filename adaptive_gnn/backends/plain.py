@@ -88,7 +88,7 @@ class PlainPlan(Plan):
         gathered = [
             # PyTorch 2.4 maps no gather by narrower ids.
             tensor.index_select(0, graph.ids(side).values.long())
-            if side in "uv" and slot in read
+            if side in "uvw" and slot in read
             else tensor
             for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
         ]

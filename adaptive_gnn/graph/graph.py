@@ -19,6 +19,8 @@ from adaptive_gnn.graph.usage import Usage
 
 _T = TypeVar("_T")
 
+_MAX_THIRDS = 8
+
 
 def other_side(side: str) -> str:
     return "u" if side == "v" else "v"
@@ -46,11 +48,15 @@ class Graph:
     is_refillable: bool
     dropped: Tensor | None = None
     """In a refillable graph, true for the edges that only keep their places."""
+    third: Ids | None = None
+    num_third = 0
     plans: dict[Any, Any]
     checked_calls: dict[Any, Any]
     buckets: dict[Any, Any]
     derived: dict[Any, Any]
     """Further structure, which must not refer back to the graph."""
+    of_thirds: dict[Any, Any]
+    """Likewise what depends on a third index, and so is not shared by :meth:`with_third`."""
 
     def __init__(self) -> None:
         raise TypeError("make a Graph with Graph.from_edges, Graph.from_csc or Graph.from_csr")
@@ -123,6 +129,52 @@ class Graph:
         graph.src, graph.dst, graph.index_dtype = src, dst, dst.values.dtype
         graph.usage, graph.is_refillable = dst.usage, dst.is_refillable
         graph.plans, graph.checked_calls, graph.buckets, graph.derived = {}, {}, {}, {}
+        graph.of_thirds = {}
+        return graph
+
+    def with_third(self, ids: Ids, size: int) -> Graph:
+        """The same edges, each with an id in ``[0, size)`` as its side ``w``.
+
+        The caller has checked the range. If either is refillable, the result is.
+        """
+        outlives_ids = ids.is_refillable and not self.is_refillable
+        cache, key = (ids.derived, (self, size)) if outlives_ids else (self.of_thirds, (ids, size))
+        graph: Graph | None = cache.get(key)
+        if graph is None:
+            if len(cache) >= _MAX_THIRDS:
+                cache.clear()
+            graph = cache[key] = self._joined(ids, size)
+        return graph
+
+    def _joined(self, third: Ids, size: int) -> Graph:
+        if third.count != self.num_edges or third.values.device != self.device:
+            raise ValueError(f"{third.count} ids on {third.values.device} do not fit {self}")
+        src, dst = self.src, self.dst
+        if third.is_refillable or self.is_refillable:
+            maker = dst if self.is_refillable else third
+            third = maker.like(third.values, third.highest)  # a cache of the given ids may hold it
+            if not self.is_refillable:
+                src, dst = (i and maker.like(i.values, i.highest) for i in (src, dst))
+        if size >= NARROW_LIMIT or third.values.dtype != dst.values.dtype:
+            assert self.dropped is None  # widening would lose the padding
+            src, dst, third = src and src.widened(), dst.widened(), third.widened()
+        graph = Graph.of_ids(src, dst, self.num_src, self.num_dst)
+        graph.third, graph.num_third, graph.dropped = third, size, self.dropped
+        if dst is self.dst:
+            graph.derived, graph.buckets = self.derived, self.buckets
+        return graph
+
+    def turned(self) -> Graph:
+        """With the third ids as destinations, and the destinations as third ids."""
+        graph: Graph | None = self.of_thirds.get("turned")
+        if graph is None:
+            rows: Any = self.third
+            if self.dropped is not None:
+                rows = rows.without(self.dropped, self.num_third)
+            graph = Graph.of_ids(self.src, rows, self.num_src, self.num_third)
+            graph.third, graph.num_third = self.dst, self.num_dst
+            graph.usage, graph.dropped = self.usage, self.dropped
+            self.of_thirds["turned"] = graph
         return graph
 
     def _published(self) -> Graph:
@@ -139,12 +191,14 @@ class Graph:
         return kept
 
     def ids(self, side: str) -> Ids:
-        ids = self.dst if side == "v" else self.src
+        ids = self.dst if side == "v" else self.third if side == "w" else self.src
         assert ids is not None
         return ids
 
     def rows(self, side: str) -> int:
-        return self.num_dst if side == "v" else self.num_src if side == "u" else self.num_edges
+        if side == "v":
+            return self.num_dst
+        return self.num_src if side == "u" else self.num_third if side == "w" else self.num_edges
 
     def sorted_neighbours(self, side: str) -> Tensor:
         """The other end of each edge, with the edges sorted by ``side``."""
@@ -152,6 +206,16 @@ class Graph:
         if order is None:
             return others
         return self.kept(("neighbours", side), lambda _: others.index_select(0, order))
+
+    def thirds(self, side: str | None) -> Tensor:
+        """The third ids, with the edges sorted by ``side``, or as given."""
+        values, order = self.ids("w").values, self.ids(side).order() if side else None
+        if order is None:
+            return values
+        kept: Tensor | None = self.of_thirds.get(side)
+        if kept is None:
+            kept = self.of_thirds[side] = self.dst.made(lambda: values.index_select(0, order))
+        return kept
 
     def cluster(self, side: str) -> None:
         """Looks for a better order than that of their ids in which a GPU can take the rows."""

@@ -67,9 +67,9 @@ def lower(op: Operator) -> Lowered | None:
             return None
         reduce = "dot"
 
-    at = {"u": "col", "v": "row", "e": "edge", "g": "all"}
-    if op.target == "u":
-        at.update(u="row", v="col")
+    at = {"u": "col", "v": "row", "w": "third", "e": "edge", "g": "all"}
+    if op.target != "e":
+        at["v"], at[op.target] = at[op.target], "row"
     inputs = tuple(
         Input(at[operand.side], spread, dtype_name(operand.dtype))
         for operand, spread in zip(op.operands, spreads, strict=True)

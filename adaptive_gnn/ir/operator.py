@@ -32,7 +32,8 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 
 class Operand(NamedTuple):
     side: str
-    """A row per source (``u``), destination (``v``) or edge (``e``), or one for all (``g``)."""
+    """A row per source (``u``), destination (``v``) or edge (``e``), or one for all (``g``); or
+    rows that the edges pick by the graph's third index (``w``)."""
     shape: Shape
     """The dimensions after the first."""
     dtype: torch.dtype
@@ -76,7 +77,7 @@ class Operator:
     shape: Shape
     """The features of one message, to which the operands broadcast."""
     target: str
-    """``u``, ``v``, or ``e`` with the reducer ``NONE``."""
+    """``u``, ``v``, ``w``, or ``e`` with the reducer ``NONE``."""
     reduce: Reducer
     out_shape: Shape
     """The features of the result. Messages are summed where this broadcasts to ``shape``."""
@@ -133,6 +134,13 @@ class Operator:
     def bare(self) -> Part:
         """The reduction without the finish."""
         return self.part(self.expr, ties=self.ties)
+
+    @cached_property
+    def turned(self) -> Operator:
+        """The same on the graph whose destinations and third index have changed places."""
+        other = {"v": "w", "w": "v"}
+        operands = tuple(o._replace(side=other.get(o.side, o.side)) for o in self.operands)
+        return self.but(operands=operands, target=other.get(self.target, self.target))
 
     def pull_back(
         self, slot: int, seed: Expr, extras: tuple[Operand, ...], only: Expr | None = None

@@ -120,10 +120,14 @@ def _keep(graph: Graph, key: Hashable, plan: Plan) -> Plan:
 
 def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: bool) -> Plan:
     """Picks the layout, rewrites the operator for it, and has a back end plan that."""
+    if op.target == "w":
+        plan = _plan(op.turned, graph.turned(), schedule, is_first_use)
+        plan.label = (op.name, plan.label[1])
+        return plan
     on_gpu, buckets, edges = graph.device.type == devices.KERNEL_DEVICE, None, graph
     is_prepared = not on_gpu or schedule is not None or _is_prepared(op, graph, is_first_use)
     devices.current_stream(graph.device_index)
-    if op.in_layer and not is_prepared and policy.may_use_buckets(graph):
+    if op.in_layer and not is_prepared and graph.third is None and policy.may_use_buckets(graph):
         power = op.reduce.factors[0].power if op.reduce.factors else 0
         lists_edges = "e" in [operand.side for operand in op.operands]
         real = accumulator(op.dtype)

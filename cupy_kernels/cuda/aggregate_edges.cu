@@ -58,7 +58,9 @@ DEVICE void reduce_run(const Args& args, Index begin, Index end, Place place) {
     for (int u = 0; u < UNROLL; ++u) {
       const Index edge = smaller<Index>(first + u, end - 1);
       rows[u] = args.rows[edge];
-      messages[u].load_all(args, rows[u], READS<At::col> ? args.cols[edge] : 0, edge, place);
+      const Index col = READS<At::col> ? args.cols[edge] : 0;
+      const Index third = READS<At::third> ? args.thirds[edge] : 0;
+      messages[u].load_all(args, rows[u], col, third, edge, place);
     }
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {

@@ -34,13 +34,14 @@ struct Worker {
   // UNROLL edges, with every load issued before the first use. A PARTIAL batch rereads the last
   // edge in place of those past the end, which keeps the loads free of branches.
   template <bool PARTIAL> DEVICE void add_batch(const Message* fixed, Index first, Index end) {
-    Index cols[UNROLL], edges[UNROLL];
+    Index cols[UNROLL], thirds[UNROLL], edges[UNROLL];
     Message messages[UNROLL][PACKS];
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
       const Index position = PARTIAL ? smaller<Index>(first + u * SPLIT, end - 1) : first;
       const int ahead = PARTIAL ? 0 : u * SPLIT;
       cols[u] = READS<At::col> ? load_listed(args.cols + position + ahead) : 0;
+      thirds[u] = READS<At::third> ? load_listed(args.thirds + position + ahead) : 0;
       edges[u] = PERMUTED ? (args.edge_ids + position)[ahead] : position + ahead;
     }
 #pragma unroll
@@ -49,6 +50,7 @@ struct Worker {
       for (int k = 0; k < PACKS; ++k) {
         messages[u][k] = fixed[k];
         messages[u][k].load<At::col>(args, cols[u], places[k]);
+        messages[u][k].load<At::third>(args, thirds[u], places[k]);
         messages[u][k].load<At::edge>(args, edges[u], places[k]);
       }
     }

@@ -6,7 +6,7 @@ constexpr int TEAMS = BLOCK / TEAM;
 // UNROLL edges, spaced so that neighbouring teams touch neighbouring memory. Those past the end
 // repeat the last edge and are not written.
 struct Batch {
-  Index edges[UNROLL], rows[UNROLL], cols[UNROLL];
+  Index edges[UNROLL], rows[UNROLL], cols[UNROLL], thirds[UNROLL];
   bool real[UNROLL];
   Message messages[UNROLL];
 
@@ -17,12 +17,15 @@ struct Batch {
       edges[u] = real[u] ? first + u * TEAMS : Index(args.num_edges) - 1;
       rows[u] = READS<At::row> ? args.rows[edges[u]] : 0;
       cols[u] = READS<At::col> ? args.cols[edges[u]] : 0;
+      thirds[u] = READS<At::third> ? args.thirds[edges[u]] : 0;
     }
   }
 
   DEVICE void load(const Args& args, Place place) {
 #pragma unroll
-    for (int u = 0; u < UNROLL; ++u) messages[u].load_all(args, rows[u], cols[u], edges[u], place);
+    for (int u = 0; u < UNROLL; ++u) {
+      messages[u].load_all(args, rows[u], cols[u], thirds[u], edges[u], place);
+    }
   }
 };
 

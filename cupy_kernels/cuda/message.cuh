@@ -13,6 +13,11 @@ struct Args {
   const Index* edge_ids;  // the given position of each sorted edge, if PERMUTED
   const Pack<Index, 4>* tasks;  // optional: row, begin, end and part of each, in launch order
   i64 num_tasks, num_edges, heads, depth, group, blocks_per_tile, chunk, pieces;
+#if HAS_THIRD
+  const Index* thirds;  // a further id per edge, in the order of cols
+#else
+  static constexpr const Index* thirds = nullptr;
+#endif
   const void* inputs[NUM_INPUTS];
   double constants[NUM_CONSTANTS ? NUM_CONSTANTS : 1];
 
@@ -71,10 +76,12 @@ struct Message {
     INPUTS(LOAD)
   }
 
-  DEVICE void load_all(const Args& args, Index row, Index col, Index edge, Place place) {
+  DEVICE void load_all(const Args& args, Index row, Index col, Index third, Index edge,
+                       Place place) {
     load<At::all>(args, 0, place);
     load<At::row>(args, row, place);
     load<At::col>(args, col, place);
+    load<At::third>(args, third, place);
     load<At::edge>(args, edge, place);
   }
 

@@ -47,7 +47,7 @@ template <int N, class T> DEVICE Pack<T, N> load_published(const T* address) {
   return pack;
 }
 
-enum class At { row, col, edge, all };
+enum class At { row, col, edge, all, third };
 enum class Spread { full, head, depth, scalar };
 enum class Reduce { none, dot, sum, mean, max, min, prod };
 enum class Ties { none, first, share };

@@ -3,6 +3,7 @@
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.ir.operator import describe, operands_of
 from adaptive_gnn.ir.reducers import BY_NAME
 from adaptive_gnn.ops import autograd
@@ -23,6 +24,11 @@ class Case:
         self.ids = {"u": src, "v": dst, "e": torch.arange(len(src)), "g": torch.zeros_like(src)}
         self.rows = ROWS | {"e": len(src)}
         self.graph = ag.Graph.from_edges(src.to(device), dst.to(device), ROWS["u"], ROWS["v"])
+
+    def with_third(self, ids, size):
+        self.ids["w"], self.rows["w"] = ids, size
+        self.graph = self.graph.with_third(survey(ids.to(self.device)[None])[0], size)
+        return self
 
     def random(self, *shapes, dtype=torch.float64):
         pairs = zip(self.sides, shapes, strict=True)

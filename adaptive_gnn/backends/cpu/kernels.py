@@ -1,7 +1,7 @@
 """The two CPU loop nests: one result per row, and one per edge.
 
 A kernel runs over a range of rows or edges. Its words are the addresses in ``_ARRAYS``, the number
-of edges, heads and depth, the inputs and the constants.
+of edges, heads and depth, the third ids if it reads them, the inputs and the constants.
 
 A kernel is made for one shape or for any. Both do the same arithmetic in the same order.
 """
@@ -78,10 +78,13 @@ class _Builder:
         emit, words, begin, end = begin_kernel()
         self.emit = emit
 
-        count = len(_ARRAYS) + 3 + len(computation.inputs) + computation.num_constants
+        has_third = computation.reads("third")
+        count = len(_ARRAYS) + 3 + has_third + len(computation.inputs) + computation.num_constants
         values = iter([emit.read(words, I64, I64(i)) for i in range(count)])
         self.arrays = {name: next(values) for name in _ARRAYS}
         self.num_edges, self.heads, self.depth = next(values), next(values), next(values)
+        if has_third:
+            self.arrays["thirds"] = next(values)
         if not variant.tile:
             self.heads, self.depth = I64(variant.heads), I64(variant.depth)
         self.inputs = [next(values) for _ in computation.inputs]
@@ -183,9 +186,9 @@ class _Builder:
 
     def _edge(self, edge: Value) -> None:
         computation = self.computation
-        arrays = {at: f"{at}s" for at in ("row", "col") if computation.reads(at)}
+        arrays = {at: f"{at}s" for at in ("row", "col", "third") if computation.reads(at)}
         ids = {"edge": edge} | {at: self._id(array, edge) for at, array in arrays.items()}
-        scattered = {at: a for at, a in arrays.items() if at == "col" or self.variant.permuted}
+        scattered = {at: a for at, a in arrays.items() if at != "row" or self.variant.permuted}
 
         def keep(tile: _Tile) -> None:
             self._prefetch(edge, tile, scattered)
@@ -268,7 +271,7 @@ class _Builder:
         reducer = BY_NAME[computation.reduce]
         total = emit.variable(splat(reals, reducer.identity))
         tie = emit.variable(splat(integers, -1 if computation.ties == "first" else 0))
-        arrays = {"col": "cols"} if computation.reads("col") else {}
+        arrays = {at: f"{at}s" for at in ("col", "third") if computation.reads(at)}
         if self.variant.permuted:
             arrays["edge"] = "edge_ids"
         with emit.loop(begin, end) as position:

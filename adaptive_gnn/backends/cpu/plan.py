@@ -71,10 +71,16 @@ class CpuPlan(Plan):
             if cuts:
                 cuts = torch.searchsorted(offsets, offsets.new_tensor(cuts)).tolist()
         self._ranges = list(pairwise([0, *cuts, graph.rows(op.target)]))
-        self._arrays = (offsets, ids.values, cols, order)
+        self._arrays: tuple[Tensor | None, ...] = (offsets, ids.values, cols, order)
         self._words = [*map(address_of, self._arrays), count, heads, depth]
         self._rows = ids
-        self._cols = None if cols is None else graph.ids(other_side(side)).values
+        self._ends = {"row": ids.values}
+        if cols is not None:
+            self._ends["col"] = graph.ids(other_side(side)).values
+        if computation.reads("third"):
+            thirds = graph.thirds(None if computation.per_edge else side)
+            self._arrays, self._ends["third"] = (*self._arrays, thirds), graph.thirds(None)
+            self._words.append(thirds.data_ptr())
 
         index = dtype_name(graph.index_dtype)
         permuted = not ids.ascending if computation.per_edge else order is not None
@@ -107,15 +113,14 @@ class CpuPlan(Plan):
         """A kernel that all expressions share reduces the messages."""
         variant = self._slot.variant
         computation = variant.computation
-        ends = {"row": self._rows.values} | ({} if self._cols is None else {"col": self._cols})
         grid = Lowered(computation, variant.heads, variant.depth)
-        messages = stepwise.messages(grid, ends, inputs, constants)
+        messages = stepwise.messages(grid, self._ends, inputs, constants)
         copy = computation._replace(
             expr=("load", 0), inputs=(Input("edge", "full", computation.real),), num_constants=0
         )
         order = None if computation.per_edge else self._rows.order()
         reducer = variant._replace(computation=copy, permuted=order is not None).for_any_shape()
-        words = [*self._words[:3], address_of(order), *self._words[4:]]
+        words = [*self._words[:3], address_of(order), *self._words[4:7]]
         return self._launch(slot_of(reducer).compiled(), words, [messages], ())
 
     def _launch(

@@ -63,7 +63,7 @@ def messages(
     inputs: Sequence[Tensor],
     constants: Sequence[float],
 ) -> Tensor:
-    """``[edges, heads, depth]``. ``ends`` has each edge's ``row`` and, if it is read, ``col``."""
+    """``[edges, heads, depth]``. ``ends`` has each edge's ``row``, and what else is read."""
     computation, heads, depth = lowered
     grids = {"full": (heads, depth), "head": (heads, 1), "depth": (1, depth), "scalar": (1, 1)}
     out = torch.empty(

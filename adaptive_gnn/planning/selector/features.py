@@ -45,6 +45,7 @@ def _operator_features(computation: Computation, heads: int, depth: int) -> tupl
     size = dict.fromkeys(("col", "edge", "row", "all"), 0)
     loads, narrow = size.copy(), 0
     for at, spread, dtype in computation.inputs:
+        at = "col" if at == "third" else at
         size[at] += items[spread] * ITEM_BYTES[dtype]
         loads[at] += 1
         narrow += at in ("col", "edge") and spread in ("head", "scalar")
