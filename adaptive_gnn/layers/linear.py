@@ -30,6 +30,12 @@ register(torch.nn.Linear)
 register(torch.nn.Sequential)
 
 
+def is_linear(module: Any) -> bool:
+    """Whether it is of a class that :func:`affine_of` can read, now or once it is initialised."""
+    kind = type(module)
+    return kind is torch.nn.LazyLinear or (kind in _own_forward and kind is not torch.nn.Sequential)
+
+
 def _is_plain(module: Any) -> bool:
     """Whether calling a registered module would run its own ``forward`` and no more."""
     kind = type(module)

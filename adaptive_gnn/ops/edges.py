@@ -24,7 +24,7 @@ from adaptive_gnn.graph.loops import (
 )
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form, shaped
-from adaptive_gnn.ir.operator import describe, operands_of
+from adaptive_gnn.ir.operator import Shape, describe, operands_of
 from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
 from adaptive_gnn.ops import autograd, convolution
 from adaptive_gnn.ops.attention import Operands, attend, draw_keep, separate
@@ -84,16 +84,24 @@ class Edges(NamedTuple):
         return rows if slots is None else rows.index_select(0, slots)
 
     def apply(
-        self, text: str, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+        self,
+        text: str,
+        tensors: Sequence[Tensor],
+        sides: str,
+        reduce: Reducer,
+        dtype: torch.dtype,
+        shapes: tuple[Shape, Shape] | None = None,
+        onto: str = "v",
     ) -> Tensor:
-        """Reduces a formula of the tensors ``a``, ``b`` and ``c``, with the shape of the first.
+        """Reduces a formula of the tensors ``a``, ``b`` and ``c``.
 
+        ``shapes`` are those of a message and of a result's row, by default the first tensor's.
         Ties share a gradient. It is text, since the compiler would make its numbers symbolic.
         """
-        expr = formula(text, "a b c")
-        shape, target = tuple(tensors[0].shape[1:]), "e" if reduce is NONE else "v"
+        expr, target = formula(text, "a b c"), "e" if reduce is NONE else onto
+        shape, out = shapes or (tuple(tensors[0].shape[1:]),) * 2
         ties = "share" if reduce.is_extreme and autograd.wants_gradient(tensors) else "none"
-        op = describe(expr, operands_of(tensors, sides), shape, target, reduce, shape, dtype, ties)
+        op = describe(expr, operands_of(tensors, sides), shape, target, reduce, out, dtype, ties)
         return self._run(lambda graph: autograd.apply(op, graph, tensors))
 
     def convolve(

@@ -151,6 +151,39 @@ def projects_together(matrix: Tensor) -> bool:
     return inputs >= 4 * outputs
 
 
+PASSES_OVER_MATRICES, PRODUCTS_PER_FLOAT = 5, 21
+"""In a step of stock code with a matrix per edge; and the multiplications in its three matrix
+products that take as long as moving one number."""
+
+
+def _holds(condition: Any, if_unknown: bool) -> bool:
+    """Under ``torch.compile``, the number of edges may depend on data."""
+    if not mode.is_compiling():
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
+
+    return guard_or_true(condition) if if_unknown else guard_or_false(condition)
+
+
+def projects_before_mixing(num_src: Any, num_dst: Any, inputs: int, outputs: int) -> bool:
+    """Whether the sources' products with some matrices are smaller than a sum for each matrix."""
+    return _holds(num_src * outputs < num_dst * inputs, False)
+
+
+def repays_mixing(sizes: tuple[Any, Any, Any], count: int, inputs: int, outputs: int) -> bool:
+    """Whether ``count`` matrices on the nodes take less memory and time than one on each edge.
+
+    ``sizes`` are the sources, destinations and edges.
+    """
+    (num_src, num_dst, num_edges), matrix = sizes, inputs * outputs
+    is_projected = projects_before_mixing(num_src, num_dst, inputs, outputs)
+    rows, width = (num_src, count * outputs) if is_projected else (num_dst, count * inputs)
+    held, product = (num_src + num_dst) * width, count * matrix // PRODUCTS_PER_FLOAT
+    ours = 3 * held + 2 * num_edges * width + rows * product
+    stock = num_edges * (PASSES_OVER_MATRICES * matrix + product)
+    return _holds(held <= num_edges * matrix, True) and _holds(ours < stock, True)
+
+
 def repays_column_sums(rows: int, width: int) -> bool:
     return rows * width * min(width, WIDE) >= TALL_SUM_WORK or bool(mode.replayed_step())
 
@@ -244,6 +277,14 @@ def serves_whole(x: Tensor, num_edges: Any, width: Any) -> bool:
     if mode.is_compiling():
         return repays_compiled(x.device.type, num_edges, width)
     return x.is_cuda or is_large(x, num_edges, num_edges * width)
+
+
+def serves_wide_messages(x: Tensor, num_edges: Any, width: int, usage: Usage | None) -> bool:
+    """For a layer whose stock code holds ``width`` numbers an edge, and takes no more calls."""
+    if mode.is_compiling():
+        return repays_compiled(x.device.type, num_edges * max(width // WIDE, 1), width)
+    work = num_edges * width
+    return is_large(x, num_edges, work) or repays_reuse(usage, x, num_edges, work)
 
 
 def may_stay_unprepared(x: Tensor, num_edges: int) -> bool:

@@ -23,7 +23,6 @@ _CHECKING_LAYERS = (
     "AGNNConv",
     "EdgeConv",
     "GCN2Conv",
-    "GMMConv",
     "SGConv",
 )
 _ALLOW = "_allow_zero_in_degree"

@@ -27,6 +27,7 @@ CATALOGUE = Catalogue(
         "degrees": _ON_RELATIONS,
         "attention": Part(("core", "degrees", "softmax")),
         "graph_conv": Part(("core", "degrees")),
+        "mixtures": Part(("core", "degrees")),
         "rel_graph_conv": Part(("core", "matmul"), _LINEAR),
         **dict.fromkeys(("sampling.neighbors", "sampling.blocks", "sampling.walks"), _ON_RELATIONS),
         "sampling.labor": _ON_NEIGHBORS,

@@ -15,6 +15,7 @@ _MESSAGE_PASSING = (
     "nn:Linear.forward",
     *(f"nn.conv/{name}.jinja" for name in ("collect", "propagate", "edge_updater")),
 )
+_DNA = tuple(f"nn.conv.dna_conv:{kind}.forward" for kind in ("MultiHead", "Linear"))
 _LOADING = (
     *(f"loader:{kind}Loader.collate_fn" for kind in ("Node", "Link")),
     *(f"sampler:NeighborSampler.sample_from_{seeds}" for seeds in ("nodes", "edges")),
@@ -33,6 +34,7 @@ CATALOGUE = Catalogue(
         "aggregate": Part(("scatter",), (*_AGGREGATIONS, "nn.aggr:SoftmaxAggregation.forward")),
         "gather": Part(("scatter",)),
         "layers.seams": Part((), _MESSAGE_PASSING),
+        "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
         "sampling.neighbor_sampler": Part(),
         "sampling.loaders": Part(("sampling.neighbor_sampler",), _LOADING),
         "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),

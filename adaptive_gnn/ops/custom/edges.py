@@ -14,6 +14,7 @@ from adaptive_gnn.graph import Graph, handles, records
 from adaptive_gnn.graph.loops import slots_of_fresh_loops, values_on_loops, with_fresh_loops
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form
+from adaptive_gnn.ir.operator import Shape
 from adaptive_gnn.ir.reducers import NONE, Reducer
 from cupy_kernels.formulas import formula
 
@@ -130,14 +131,21 @@ class Recorded(NamedTuple):
         return torch.cat([of_given, of_loops])
 
     def apply(
-        self, text: str, tensors: Sequence[Tensor], sides: str, reduce: Reducer, dtype: torch.dtype
+        self,
+        text: str,
+        tensors: Sequence[Tensor],
+        sides: str,
+        reduce: Reducer,
+        dtype: torch.dtype,
+        shapes: tuple[Shape, Shape] | None = None,
+        onto: str = "v",
     ) -> Tensor:
         from adaptive_gnn.ops.custom.operator import apply
 
-        result = ("e" if reduce is NONE else "v", reduce, dtype)
-        return apply(
-            self, _spell_formula(text), tensors, sides, tensors[0].shape[1:], *result, ties="share"
-        )
+        shape, out = shapes or (tensors[0].shape[1:],) * 2
+        fields = (shape, "e" if reduce is NONE else onto, reduce, dtype)
+        expr = _spell_formula(text)
+        return apply(self, expr, tensors, sides, *fields, out_shape=out, ties="share")
 
     def convolve(self, reduce: Reducer, x: Tensor, *terms: Any, **named: Any) -> Tensor:
         from adaptive_gnn.ops.custom.convolution import convolve

@@ -10,14 +10,14 @@ from torch_geometric import nn
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.graph.ids import OutOfBounds
 from adaptive_gnn.layers import linear
-from adaptive_gnn_pyg.layers import attention, relational, simple
+from adaptive_gnn_pyg.layers import attention, mixtures, relational, simple
 from adaptive_gnn_pyg.layers.unobserved import reducer_of
 from adaptive_gnn_pyg.rebinding import scriptable
 
 linear.register(nn.Linear)
 
 
-def _seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
+def seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
     def serve(_: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
         reduce = reducer_of(layer, kind)
         try:
@@ -37,13 +37,16 @@ def _seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
 
 
 SEAMS = (
-    _seam(nn.GCNConv, simple.gcn),
-    _seam(nn.SAGEConv, simple.sage),
-    _seam(nn.GraphConv, simple.graph_conv),
-    _seam(nn.GINConv, simple.gin),
-    _seam(nn.RGCNConv, relational.rgcn, compiles=False),
-    _seam(nn.FastRGCNConv, relational.rgcn, compiles=False),
-    _seam(nn.GATConv, attention.gat),
-    _seam(nn.GATv2Conv, attention.gatv2),
-    _seam(nn.TransformerConv, attention.transformer),
+    seam(nn.GCNConv, simple.gcn),
+    seam(nn.SAGEConv, simple.sage),
+    seam(nn.GraphConv, simple.graph_conv),
+    seam(nn.GINConv, simple.gin),
+    seam(nn.RGCNConv, relational.rgcn, compiles=False),
+    seam(nn.FastRGCNConv, relational.rgcn, compiles=False),
+    seam(nn.GATConv, attention.gat),
+    seam(nn.GATv2Conv, attention.gatv2),
+    seam(nn.TransformerConv, attention.transformer),
+    seam(nn.NNConv, mixtures.nn_conv),
+    seam(nn.GMMConv, mixtures.gmm),
+    seam(nn.FeaStConv, mixtures.feast),
 )
