@@ -63,7 +63,8 @@ class Computation(NamedTuple):
     inputs: tuple[Input, ...]
     num_constants: int
     reduce: str
-    """``sum``, ``mean``, ``max`` or ``min`` per row; ``none`` or ``dot`` (over depth) per edge."""
+    """``sum``, ``mean``, ``max`` or ``min`` per row. Per edge ``none``, or a sum over the depth
+    (``dot``), the ``heads`` or the whole ``grid``."""
     ties: str
     """What max and min record beside the result: ``none``, the ``first`` edge that attains it,
     or the number of ways to ``share`` it, in which a result of zero counts once more."""
@@ -73,7 +74,7 @@ class Computation(NamedTuple):
 
     @property
     def per_edge(self) -> bool:
-        return self.reduce in ("none", "dot")
+        return self.reduce in ("none", "dot", "heads", "grid")
 
     def reads(self, at: str) -> bool:
         return any(operand.at == at for operand in self.inputs)

@@ -60,6 +60,10 @@ def operator_geometry(
         tiles = _ceil(heads, schedule.split)
     elif computation.reduce == "none":
         tiles = _ceil(width, schedule.lanes * vector)
+    elif computation.reduce == "heads":
+        tiles = _ceil(depth, schedule.lanes * vector)
+    elif computation.reduce == "grid":
+        tiles = 1
     elif schedule.form == "row":
         team *= schedule.split
         tasks, chunk, pieces = row_tasks(schedule.chunk, num_rows, num_edges, listed_tasks)

@@ -23,6 +23,8 @@ from cupy_kernels.computation import LEAVES, Computation, Expr, Input
 _MAX_WIDTH = 2**28
 """The kernels count a row's bytes in 32 bits."""
 _SPREADS = {(True, True): "full", (True, False): "head", (False, True): "depth"}
+_SUMS = {"head": "dot", "depth": "heads", "scalar": "grid"}
+"""What is summed over for a per-edge result of each spread."""
 
 
 class Lowered(NamedTuple):
@@ -63,9 +65,9 @@ def lower(op: Operator) -> Lowered | None:
     heads, depth, (*spreads, out_spread) = grid
     reduce = op.reduce.name
     if out_spread != "full":
-        if op.target != "e" or out_spread != ("head" if heads > 1 else "scalar"):
+        if op.target != "e":
             return None
-        reduce = "dot"
+        reduce = _SUMS[out_spread] if heads > 1 else "dot"
 
     at = {"u": "col", "v": "row", "w": "third", "e": "edge", "g": "all"}
     if op.target != "e":

@@ -13,7 +13,7 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.buckets import Buckets
 from adaptive_gnn.graph.graph import other_side
 from adaptive_gnn.graph.layouts import Layout, given_order, sorted_order
-from adaptive_gnn.ir.lowering import lowered
+from adaptive_gnn.ir.lowering import Lowered, lowered
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.planning import attention_rule, policy, selector
 from adaptive_gnn.planning.selector import Problem, rule
@@ -29,6 +29,16 @@ def _consider_clusters(graph: Graph, side: str) -> None:
         graph.cluster(side)
 
 
+def _as_selected(grid: Lowered) -> Lowered:
+    """Threads take a sum over the heads as one head's map, and one over the grid as a long dot."""
+    computation, heads, depth = grid
+    if computation.reduce == "heads":
+        return Lowered(computation._replace(reduce="none"), 1, depth)
+    if computation.reduce == "grid":
+        return Lowered(computation._replace(reduce="dot"), 1, heads * depth)
+    return grid
+
+
 def state_problem(op: Operator, graph: Graph, reused: bool, with_profile: bool) -> Problem:
     side, per_edge = row_side(op), op.target == "e"
     rows, cols = graph.ids(side), graph.dst if side == "u" else graph.src
@@ -37,7 +47,7 @@ def state_problem(op: Operator, graph: Graph, reused: bool, with_profile: bool) 
         _consider_clusters(graph, side)
         profile = graph.profile(side)
     return Problem(
-        *lowered(op),
+        *_as_selected(lowered(op)),
         graph.rows(side),
         graph.rows(other_side(side)),
         graph.num_edges,

@@ -1,4 +1,5 @@
-// One result per edge, in the given order: the message itself, or its sum over each head's depth.
+// One result per edge, in the given order: the message itself, or its sum over each head's depth,
+// over the heads, or over the whole grid.
 
 constexpr int TEAM = REDUCE == Reduce::dot ? LANES * SPLIT : LANES;
 constexpr int TEAMS = BLOCK / TEAM;
@@ -44,6 +45,23 @@ DEVICE void write_messages(const Args& args, Batch& batch) {
   }
 }
 
+DEVICE void add_place(const Args& args, Batch& batch, Place place, Real* sums) {
+  batch.load(args, place);
+#pragma unroll
+  for (int u = 0; u < UNROLL; ++u) {
+#pragma unroll
+    for (int i = 0; i < VEC; ++i) sums[u] += batch.messages[u].value(args, batch.edges[u], i);
+  }
+}
+
+DEVICE Real over_lanes(Real sum) {
+#pragma unroll
+  for (int distance = 1; distance < LANES; distance *= 2) {
+    sum += shuffle_xor(0xffffffffu, sum, distance);
+  }
+  return sum;
+}
+
 DEVICE void write_sums(const Args& args, Batch& batch) {
   const int lane = threadIdx.x % LANES;
   const int head = args.tile() * SPLIT + threadIdx.x / LANES % SPLIT;
@@ -51,22 +69,50 @@ DEVICE void write_sums(const Args& args, Batch& batch) {
   Real sums[UNROLL] = {};
 #pragma unroll 1
   for (int offset = lane * VEC; live && offset < int(args.depth); offset += LANES * VEC) {
+    add_place(args, batch, Place(args, head, offset), sums);
+  }
+#pragma unroll
+  for (int u = 0; u < UNROLL; ++u) {
+    sums[u] = over_lanes(sums[u]);
+    if (lane == 0 && live && batch.real[u]) {
+      static_cast<Out*>(args.out)[i64(batch.edges[u]) * args.heads + head] = Out(sums[u]);
+    }
+  }
+}
+
+DEVICE void write_sums_of_heads(const Args& args, Batch& batch) {
+  const int offset = (args.tile() * LANES + int(threadIdx.x % LANES)) * VEC;
+  if (offset >= int(args.depth)) return;
+  Real sums[UNROLL][VEC] = {};
+#pragma unroll 1
+  for (int head = 0; head < int(args.heads); ++head) {
     batch.load(args, Place(args, head, offset));
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
 #pragma unroll
-      for (int i = 0; i < VEC; ++i) sums[u] += batch.messages[u].value(args, batch.edges[u], i);
+      for (int i = 0; i < VEC; ++i) sums[u][i] += batch.messages[u].value(args, batch.edges[u], i);
     }
   }
 #pragma unroll
   for (int u = 0; u < UNROLL; ++u) {
+    Pack<Out, VEC> pack;
 #pragma unroll
-    for (int distance = 1; distance < LANES; distance *= 2) {
-      sums[u] += shuffle_xor(0xffffffffu, sums[u], distance);
-    }
-    if (lane == 0 && live && batch.real[u]) {
-      static_cast<Out*>(args.out)[i64(batch.edges[u]) * args.heads + head] = Out(sums[u]);
-    }
+    for (int i = 0; i < VEC; ++i) pack.values[i] = Out(sums[u][i]);
+    if (batch.real[u]) store(args.out, i64(batch.edges[u]) * args.depth + offset, pack);
+  }
+}
+
+DEVICE void write_totals(const Args& args, Batch& batch) {
+  const int lane = threadIdx.x % LANES;
+  Real sums[UNROLL] = {};
+#pragma unroll 1
+  for (int pack = lane; pack < args.width() / VEC; pack += LANES) {
+    add_place(args, batch, Place(args, pack), sums);
+  }
+#pragma unroll
+  for (int u = 0; u < UNROLL; ++u) {
+    const Real total = over_lanes(sums[u]);
+    if (lane == 0 && batch.real[u]) static_cast<Out*>(args.out)[batch.edges[u]] = Out(total);
   }
 }
 
@@ -78,6 +124,10 @@ KERNEL map_edges(const Args args) {
     Batch batch(args, Index(first) + threadIdx.x / TEAM);
     if (REDUCE == Reduce::dot) {
       write_sums(args, batch);
+    } else if (REDUCE == Reduce::heads) {
+      write_sums_of_heads(args, batch);
+    } else if (REDUCE == Reduce::grid) {
+      write_totals(args, batch);
     } else {
       write_messages(args, batch);
     }

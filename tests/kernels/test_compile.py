@@ -64,6 +64,25 @@ def test_operator_kernel(capability, dtype, index, form, reduce, ties):
     assert source.name.encode() in binary
 
 
+@pytest.mark.parametrize(
+    ("form", "reduce", "index"),
+    [
+        ("row", "sum", "int32"),
+        ("row", "max", "int64"),
+        ("edge", "sum", "int64"),
+        ("edge", "heads", "int32"),
+        ("edge", "grid", "int32"),
+    ],
+)
+def test_third_index_mask_and_mixed_types(form, reduce, index):
+    expr = ("mul", ("float32", ("add", X, W)), ("load", 2))
+    inputs = Input("col", "full", "float64"), Input("third", "depth", "float32")
+    inputs += (Input("edge", "full", "bool"),)
+    computation = Computation(expr, inputs, 0, reduce, "none", "float32", "float64")
+    source = operator_source(computation, Schedule(form, 4, unroll=2), 4, index, form == "row")
+    assert compile_source(source, 90).startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("name", ["survey_ids", "bound_ids", "digest_ids", "spread_labels"])

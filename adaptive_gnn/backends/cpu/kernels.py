@@ -38,7 +38,7 @@ class Variant(NamedTuple):
     """The features at a time of a kernel for any shape, whose ``heads`` and ``depth`` are 0."""
 
     def for_any_shape(self) -> Variant:
-        if self.computation.reduce == "dot":
+        if self.computation.reduce in ("dot", "grid"):
             tile = _dot_tile(self.computation, self.depth)
         else:
             tile = max(n for n in (1, 4, 16, _widest_tile(self.computation)) if n <= self.depth)
@@ -104,8 +104,9 @@ class _Builder:
     def _id(self, array: str, position: Value) -> Value:
         return self.emit.sext(self.emit.read(self.arrays[array], self.index, position), I64)
 
-    def _each_tile(self, visit: Callable[[_Tile], None]) -> None:
-        emit, heads, depth = self.emit, self.variant.heads, self.variant.depth
+    def _each_tile(self, visit: Callable[[_Tile], None], of_one_head: bool = False) -> None:
+        emit, depth = self.emit, self.variant.depth
+        heads = 1 if of_one_head else self.variant.heads
         size = _widest_tile(self.computation)
 
         def steps(total: int, step: int, body: Callable[[Value, int], None]) -> None:
@@ -118,7 +119,7 @@ class _Builder:
 
         if tile := self.variant.tile:
             with (
-                emit.loop(I64(0), self.heads) as head,
+                emit.loop(I64(0), I64(1) if of_one_head else self.heads) as head,
                 emit.loop(I64(0), self.depth, tile) as start,
             ):
                 visit(self._tile_within(head, start, tile))
@@ -185,7 +186,7 @@ class _Builder:
         self.emit.write(self.arrays["out"], position, out)
 
     def _edge(self, edge: Value) -> None:
-        computation = self.computation
+        emit, computation = self.emit, self.computation
         arrays = {at: f"{at}s" for at in ("row", "col", "third") if computation.reads(at)}
         ids = {"edge": edge} | {at: self._id(array, edge) for at, array in arrays.items()}
         scattered = {at: a for at, a in arrays.items() if at != "row" or self.variant.permuted}
@@ -194,8 +195,18 @@ class _Builder:
             self._prefetch(edge, tile, scattered)
             self._store(self._locate("full", edge, tile)[0], self._message(ids, tile))
 
+        def sum_heads(tile: _Tile) -> None:
+            total = emit.variable(splat(ir.VectorType(self.real, tile.size), 0.0))
+            with emit.loop(I64(0), self.heads) as head:
+                self._add(total, ids, tile._replace(head=head), scattered)
+            self._store(self._locate("depth", edge, tile)[0], emit.load(total))
+
         if computation.reduce == "dot":
             self._dots(ids, scattered)
+        elif computation.reduce == "grid":
+            self._sum_grid(ids, scattered)
+        elif computation.reduce == "heads":
+            self._each_tile(sum_heads, of_one_head=True)
         else:
             self._each_tile(keep)
 
@@ -225,14 +236,33 @@ class _Builder:
         else:
             with emit.loop(I64(0), self.heads) as head:
                 total = emit.variable(splat(ir.VectorType(self.real, size), -0.0))
-                whole = emit.and_(self.depth, I64(-size))
-                with emit.loop(I64(0), whole, size) as start:
-                    self._prefetch(edge, tile := _Tile(head, 1, start, size), scattered)
-                    emit.store(emit.fadd(emit.load(total), self._message(ids, tile)), total)
-                with emit.if_then(emit.icmp_signed("<", whole, self.depth)):
-                    rest = self._rest(ids, head, whole, size)
-                    emit.store(emit.fadd(emit.load(total), rest), total)
+                self._add_head(total, ids, head, size, scattered)
                 finish(_Tile(head, 1, I64(0), size), emit.load(total))
+
+    def _sum_grid(self, ids: dict[str, Value], scattered: dict[str, str]) -> None:
+        emit, size = self.emit, self.variant.tile or _dot_tile(self.computation, self.variant.depth)
+        total = emit.variable(splat(ir.VectorType(self.real, size), 0.0))
+        with emit.loop(I64(0), self.heads) as head:
+            self._add_head(total, ids, head, size, scattered)
+        self._store(ids["edge"], self._sum_heads(emit.load(total), size))
+
+    def _add(
+        self, total: Value, ids: dict[str, Value], tile: _Tile, scattered: dict[str, str]
+    ) -> None:
+        self._prefetch(ids["edge"], tile, scattered)
+        self.emit.store(self.emit.fadd(self.emit.load(total), self._message(ids, tile)), total)
+
+    def _add_head(
+        self, total: Value, ids: dict[str, Value], head: Value, size: int, scattered: dict[str, str]
+    ) -> None:
+        """Adds a head's messages to ``size`` partial sums."""
+        emit = self.emit
+        whole = emit.and_(self.depth, I64(-size))
+        with emit.loop(I64(0), whole, size) as start:
+            self._add(total, ids, _Tile(head, 1, start, size), scattered)
+        with emit.if_then(emit.icmp_signed("<", whole, self.depth)):
+            rest = self._rest(ids, head, whole, size)
+            emit.store(emit.fadd(emit.load(total), rest), total)
 
     def _rest(self, ids: dict[str, Value], head: Value, start: Value, size: int) -> Value:
         """The messages of a head's last tile, with -0, which adds nothing, before ``start``."""
