@@ -15,7 +15,11 @@ from adaptive_gnn import import_hook, reporting
 from adaptive_gnn.device import mode
 from adaptive_gnn.graph import records
 
-_INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg.seams", "dgl": "adaptive_gnn_dgl.seams"}
+_INTEGRATIONS = {
+    "torch": "adaptive_gnn_torch.seams",
+    "torch_geometric": "adaptive_gnn_pyg.seams",
+    "dgl": "adaptive_gnn_dgl.seams",
+}
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``
 if it keeps structure of its own."""
 
@@ -78,7 +82,7 @@ def _rescue(module: ModuleType, error: Exception) -> None:
 
 
 def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) -> _Patch:
-    """Runs PyG's and DGL's message passing and sampling on our kernels.
+    """Runs PyG's and DGL's message passing and sampling, and plain graph code, on our kernels.
 
     It acts on the whole process, at once, and also works as ``with patch():``. Either framework
     may be imported before or after, but on a current PyTorch DGL imports only afterwards.

@@ -358,3 +358,39 @@ def leaves_sum_to_dgl(num_edges: int, num_dst: int, width: int) -> bool:
 
 def copies_matrices(rows: int, matrix_size: int) -> bool:
     return matrix_size <= TINY_MATRIX and rows <= TINY_ROWS
+
+
+# Graph code in plain PyTorch, where the backward of stock's ``x[index]`` sorts the ids
+
+PLAIN_NEW_WORK, PLAIN_FAMILIAR_WORK, PLAIN_FAMILIAR_EDGES = 2**25, 2**24, 2**18
+FEW_ROWS = 512
+"""A table of no more rows may hold types, experts or positions."""
+HUGE_BYTES, MOST_EXPERTS_PER_TOKEN = 2**32, 8
+
+
+def may_be_nodes(rows: int) -> bool:
+    return rows > FEW_ROWS
+
+
+def is_huge(table: Tensor, num_edges: int, rows: int) -> bool:
+    """Whether gathered rows take so much memory that no other sign of a graph is waited for."""
+    return (
+        num_edges > MOST_EXPERTS_PER_TOKEN * rows
+        and table.nbytes // rows * num_edges >= HUGE_BYTES
+        and may_be_nodes(rows)
+    )
+
+
+def may_repay_plain(table: Tensor, num_edges: int, work: int) -> bool:
+    """Whether a gather or scatter is ours at least on a graph that comes back."""
+    if table.is_cpu:
+        return _is_large_on_cpu(num_edges, work) or serves_every_size()
+    return work >= PLAIN_FAMILIAR_WORK or num_edges >= PLAIN_FAMILIAR_EDGES or serves_every_size()
+
+
+def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) -> bool:
+    if mode.replayed_step() or is_large(table, num_edges, work):
+        return True
+    return may_repay_plain(table, num_edges, work) and (
+        work >= PLAIN_NEW_WORK or is_familiar(usage)
+    )

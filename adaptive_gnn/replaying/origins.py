@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-OURS = frozenset(("adaptive_gnn", "adaptive_gnn_pyg", "adaptive_gnn_dgl", "cupy_kernels"))
+OURS = frozenset(
+    ("adaptive_gnn", "adaptive_gnn_pyg", "adaptive_gnn_dgl", "adaptive_gnn_torch", "cupy_kernels")
+)
 FRAMEWORKS = OURS | {"torch", "torch_geometric", "dgl", "numpy"}
 """Their C code is known to keep nothing that a step could depend on, but for a few settings."""
 HELPERS = sys.stdlib_module_names | {

@@ -9,6 +9,7 @@ Python reads ``x.__class__`` to answer that whenever ``Tensor`` is not among the
 from __future__ import annotations
 
 import dis
+import threading
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -97,9 +98,24 @@ def _calls_of_globals(code: CodeType) -> dict[int, tuple[str, ...]]:
     return calls
 
 
+class _Handover(threading.local):
+    place: tuple[int, int, int] | None = None
+
+
+_handover = _Handover()
+
+
+def hand_over(frame: FrameType) -> None:
+    """Says that a kernel is about to return such a tensor to ``frame``, which has called its
+    operator. On the way the dispatcher asks whether it is a tensor, and reads nothing."""
+    _handover.place = id(frame), id(frame.f_code), frame.f_lasti
+
+
 def asks_only_for_the_type(frame: FrameType) -> bool:
     """Whether it is certain that what ``frame`` is doing reads no tensor's memory."""
     if frame.f_code.co_name == "__instancecheck__":
+        return True
+    if _handover.place == (id(frame), id(frame.f_code), frame.f_lasti):
         return True
     names = _calls_of_globals(frame.f_code).get(frame.f_lasti)
     if not names:

@@ -1,0 +1,32 @@
+"""Every place at which PyTorch itself is patched."""
+
+from __future__ import annotations
+
+from adaptive_gnn import reporting
+from adaptive_gnn.capture.lazy import functions
+from adaptive_gnn.capture.lazy.tensor import HANDLERS
+from adaptive_gnn_torch import evidence, gather, kernels, products, scatter, sites
+
+functions.register()
+HANDLERS.update(scatter.HANDLERS)
+
+_KERNELS = (*gather.KERNELS, *scatter.KERNELS, *products.KERNELS)
+_installed: list[kernels.Overrides] = []
+
+
+def install() -> None:
+    reporting.skipped_seams.pop("torch", None)
+    if reason := kernels.obstacle():
+        reporting.skipped_seams["torch"] = {"gathers, scatters and sparse products": reason}
+    else:
+        _installed.append(kernels.Overrides(_KERNELS))
+
+
+def uninstall() -> None:
+    while _installed:
+        _installed.pop().remove()
+
+
+def invalidate() -> None:
+    sites.forget()
+    evidence.forget()

@@ -1,0 +1,9 @@
+import pytest
+
+from adaptive_gnn_torch import kernels
+
+
+@pytest.fixture(autouse=True)
+def has_seams():
+    if reason := kernels.obstacle():
+        pytest.skip(reason)
