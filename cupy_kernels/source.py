@@ -42,10 +42,12 @@ def operator_source(
     index: str,
     permuted: bool,
     finish: Expr = TOTAL,
+    pitched: bool = False,
 ) -> Source:
     """The kernel for one operator. ``permuted`` says that sorting has moved the edges.
 
     The row form writes ``finish``, an expression over ``TOTAL`` and inputs at ``row`` or ``all``.
+    A ``pitched`` kernel is told how far apart the rows of each input at ``edge`` lie.
     """
     name = "map_edges" if computation.per_edge else f"aggregate_{schedule.form}s"
     inputs = " ".join(
@@ -63,6 +65,7 @@ constexpr int BLOCK = {BLOCK_THREADS}, LANES = {schedule.lanes}, SPLIT = {schedu
 constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unroll};
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
 #define HAS_THIRD {int(computation.reads("third"))}
+#define PITCHED {int(pitched)}
 #define INPUTS(X) {inputs}
 #define MESSAGE {statements(computation.expr)}
 #define FINISH {statements(finish)}

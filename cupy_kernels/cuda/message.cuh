@@ -20,6 +20,11 @@ struct Args {
 #endif
   const void* inputs[NUM_INPUTS];
   double constants[NUM_CONSTANTS ? NUM_CONSTANTS : 1];
+#if PITCHED
+  i64 pitches[NUM_INPUTS];  // the items from one row to the next; only those at edges are read
+#else
+  static constexpr const i64* pitches = nullptr;
+#endif
 
   DEVICE int width() const { return int(heads) * int(depth); }
   DEVICE int tile() const { return blockIdx.x / unsigned(blocks_per_tile); }
@@ -46,12 +51,14 @@ struct Place {
 template <class T, Spread SPREAD>
 using Loaded = Pack<T, SPREAD == Spread::full || SPREAD == Spread::depth ? VEC : 1>;
 
-template <class T, Spread SPREAD>
-DEVICE Loaded<T, SPREAD> fetch(const Args& args, const void* base, Index id, Place place) {
+template <class T, At AT, Spread SPREAD>
+DEVICE Loaded<T, SPREAD> fetch(const Args& args, const void* base, int input, Index id,
+                               Place place) {
   int column = 0, columns = 1;
   if (SPREAD == Spread::full) column = place.feature, columns = args.width();
   if (SPREAD == Spread::head) column = place.head, columns = args.heads;
   if (SPREAD == Spread::depth) column = place.offset, columns = args.depth;
+  if (PITCHED && AT == At::edge) columns = args.pitches[input];
   const T* table = static_cast<const T*>(base);
   if (REDUCE == Reduce::dot) {  // which moves along a row, where the form below costs registers
     return *reinterpret_cast<const Loaded<T, SPREAD>*>(table + (column + i64(id) * columns));
@@ -72,7 +79,7 @@ struct Message {
   // Loads the inputs that sit on AT and leaves the others as they are.
   template <At AT> DEVICE void load(const Args& args, Index id, Place place) {
 #define LOAD(n, T, at, spread) \
-  if (at == AT) in##n = fetch<T, spread>(args, args.inputs[n], id, place);
+  if (at == AT) in##n = fetch<T, at, spread>(args, args.inputs[n], n, id, place);
     INPUTS(LOAD)
   }
 

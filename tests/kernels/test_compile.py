@@ -74,12 +74,13 @@ def test_operator_kernel(capability, dtype, index, form, reduce, ties):
         ("edge", "grid", "int32"),
     ],
 )
-def test_third_index_mask_and_mixed_types(form, reduce, index):
+def test_third_index_slices_masks_and_mixed_types(form, reduce, index):
     expr = ("mul", ("float32", ("add", X, W)), ("load", 2))
     inputs = Input("col", "full", "float64"), Input("third", "depth", "float32")
     inputs += (Input("edge", "full", "bool"),)
     computation = Computation(expr, inputs, 0, reduce, "none", "float32", "float64")
-    source = operator_source(computation, Schedule(form, 4, unroll=2), 4, index, form == "row")
+    schedule = Schedule(form, 4, unroll=2)
+    source = operator_source(computation, schedule, 4, index, form == "row", pitched=True)
     assert compile_source(source, 90).startswith(b"\x7fELF")
 
 

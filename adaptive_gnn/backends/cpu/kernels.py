@@ -1,7 +1,8 @@
 """The two CPU loop nests: one result per row, and one per edge.
 
 A kernel runs over a range of rows or edges. Its words are the addresses in ``_ARRAYS``, the number
-of edges, heads and depth, the third ids if it reads them, the inputs and the constants.
+of edges, heads and depth, the third ids if it reads them, the inputs, their pitches if it takes
+those, and the constants.
 
 A kernel is made for one shape or for any. Both do the same arithmetic in the same order.
 """
@@ -36,6 +37,8 @@ class Variant(NamedTuple):
     """The edges are not given in the order of their rows, and that matters to the kernel."""
     tile: int = 0
     """The features at a time of a kernel for any shape, whose ``heads`` and ``depth`` are 0."""
+    pitched: bool = False
+    """The kernel is told how far apart the rows of each input lie."""
 
     def for_any_shape(self) -> Variant:
         if self.computation.reduce in ("dot", "grid"):
@@ -79,7 +82,8 @@ class _Builder:
         self.emit = emit
 
         has_third = computation.reads("third")
-        count = len(_ARRAYS) + 3 + has_third + len(computation.inputs) + computation.num_constants
+        count = len(_ARRAYS) + 3 + has_third + computation.num_constants
+        count += len(computation.inputs) * (1 + variant.pitched)
         values = iter([emit.read(words, I64, I64(i)) for i in range(count)])
         self.arrays = {name: next(values) for name in _ARRAYS}
         self.num_edges, self.heads, self.depth = next(values), next(values), next(values)
@@ -88,6 +92,7 @@ class _Builder:
         if not variant.tile:
             self.heads, self.depth = I64(variant.heads), I64(variant.depth)
         self.inputs = [next(values) for _ in computation.inputs]
+        self.pitches = [next(values) if variant.pitched else None for _ in computation.inputs]
         self.constants = [self._to_real(emit.bitcast(word, F64)) for word in values]
         with emit.loop(begin, end) as item:
             (self._edge if computation.per_edge else self._row)(item)
@@ -135,7 +140,9 @@ class _Builder:
         last = emit.sub(self.depth, I64(size))
         return _Tile(head, 1, emit.select(emit.icmp_signed("<", start, last), start, last), size)
 
-    def _locate(self, spread: str, row: Value, tile: _Tile) -> tuple[Value, list[int]]:
+    def _locate(
+        self, spread: str, row: Value, tile: _Tile, pitch: Value = None
+    ) -> tuple[Value, list[int]]:
         """Where a tile starts in an input, and which value from there each feature takes."""
         emit, heads, depth = self.emit, self.heads, self.depth
         features = range(tile.size)
@@ -148,7 +155,7 @@ class _Builder:
             start, width, lanes = tile.offset, depth, [i % tile.depth for i in features]
         else:
             start, width, lanes = I64(0), I64(1), [0] * tile.size
-        return emit.add(emit.mul(row, width), start), lanes
+        return emit.add(emit.mul(row, width if pitch is None else pitch), start), lanes
 
     def _message(self, ids: dict[str, Value], tile: _Tile) -> Value:
         emit, reals = self.emit, ir.VectorType(self.real, tile.size)
@@ -157,7 +164,8 @@ class _Builder:
             if name == "const":
                 return emit.repeat(self.constants[slot], tile.size)
             at, spread, dtype = self.computation.inputs[slot]
-            position, lanes = self._locate(spread, I64(0) if at == "all" else ids[at], tile)
+            row = I64(0) if at == "all" else ids[at]
+            position, lanes = self._locate(spread, row, tile, self.pitches[slot])
             kind = ir.VectorType(TYPES[dtype], max(lanes) + 1)
             values = emit.pick(emit.read(self.inputs[slot], kind, position), lanes)
             if name == "picked":
@@ -175,9 +183,10 @@ class _Builder:
         emit = self.emit
         ahead, last = emit.add(position, I64(_PREFETCH_DISTANCE)), emit.sub(self.num_edges, I64(1))
         ahead = emit.select(emit.icmp_signed("<", ahead, last), ahead, last)
-        for base, (at, spread, dtype) in zip(self.inputs, self.computation.inputs, strict=True):
+        inputs = zip(self.inputs, self.pitches, self.computation.inputs, strict=True)
+        for base, pitch, (at, spread, dtype) in inputs:
             if at in arrays:
-                start, lanes = self._locate(spread, self._id(arrays[at], ahead), tile)
+                start, lanes = self._locate(spread, self._id(arrays[at], ahead), tile, pitch)
                 for lane in range(0, max(lanes) + 1, _CACHE_LINE // ITEM_BYTES[dtype]):
                     emit.prefetch(emit.address(base, TYPES[dtype], emit.add(start, I64(lane))))
 

@@ -18,6 +18,7 @@ from adaptive_gnn.backends.cpu import stepwise
 from adaptive_gnn.backends.cpu.compile_budget import slot_of
 from adaptive_gnn.backends.cpu.kernels import Variant
 from adaptive_gnn.backends.plan import Plan, Result
+from adaptive_gnn.backends.slices import in_place, sliceable
 from adaptive_gnn.device.host.compiler import Kernel
 from adaptive_gnn.device.host.memory import empty
 from adaptive_gnn.device.host.pool import run_ranges
@@ -86,24 +87,32 @@ class CpuPlan(Plan):
         permuted = not ids.ascending if computation.per_edge else order is not None
         self._slot = slot_of(Variant(_widened(computation), heads, depth, index, permuted))
         self._slot.compile_on_trust()
+        self._op, self._sliceable = op, sliceable(op)
         self._shape = (graph.rows(op.target), *op.out_shape)
         self._dtype = op.dtype
         self._ties_dtype = None if op.ties == "none" else graph.index_dtype
         self.label = (op.name, "cpu")
 
     def run(self, tensors: Sequence[Tensor], constants: tuple[float, ...]) -> Result:
-        inputs = [readable(t.float() if t.itemsize == 2 else t, 1) for t in tensors]
-        if kernel := self._slot.kernel or self._slot.if_earned():
-            return self._launch(kernel, self._words, inputs, constants)
-        variant = self._slot.variant
+        inputs, slot = [t.float() if t.itemsize == 2 else t for t in tensors], self._slot
+        pitches: Sequence[int] = ()
+        is_strided = self._sliceable and not all(inputs[i].is_contiguous() for i in self._sliceable)
+        if is_strided and (sliced := in_place(self._op, inputs, 1, 1)):
+            (inputs, pitches), slot = sliced, slot_of(slot.variant._replace(pitched=True))
+            slot.compile_on_trust()
+        else:
+            inputs = [readable(t, 1) for t in inputs]
+        if kernel := slot.kernel or slot.if_earned():
+            return self._launch(kernel, self._words, inputs, constants, pitches)
+        variant = slot.variant
         general = slot_of(variant.for_any_shape())
         general.compile_on_trust()
         is_large = self._rows.count * variant.heads * variant.depth > MOST_STEPWISE_WORK
         kernel = general.compiled() if is_large or reporting.strict else general.if_earned()
         start = time.perf_counter()
         if kernel:
-            result = self._launch(kernel, self._words, inputs, constants)
-            self._slot.seconds_without += time.perf_counter() - start
+            result = self._launch(kernel, self._words, inputs, constants, pitches)
+            slot.seconds_without += time.perf_counter() - start
         else:
             result = self._run_stepwise(inputs, constants)
             general.seconds_without += time.perf_counter() - start
@@ -124,12 +133,18 @@ class CpuPlan(Plan):
         return self._launch(slot_of(reducer).compiled(), words, [messages], ())
 
     def _launch(
-        self, kernel: Kernel, fixed: list[int], inputs: list[Tensor], constants: tuple[float, ...]
+        self,
+        kernel: Kernel,
+        fixed: list[int],
+        inputs: list[Tensor],
+        constants: tuple[float, ...],
+        pitches: Sequence[int] = (),
     ) -> Result:
         out = empty(self._shape, accumulator(self._dtype))
         ties = None if self._ties_dtype is None else empty(self._shape, self._ties_dtype)
         words = array("q", [out.data_ptr(), address_of(ties), *fixed])
         words.extend([tensor.data_ptr() for tensor in inputs])
+        words.extend(pitches)
         words.frombytes(struct.pack(f"{len(constants)}d", *constants))
         address = words.buffer_info()[0]
         if len(self._ranges) == 1:

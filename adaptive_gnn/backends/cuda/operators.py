@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants, Plan, Result
+from adaptive_gnn.backends.slices import InPlace, in_place, sliceable
 from adaptive_gnn.device import launcher
 from adaptive_gnn.device.launcher import address_of, readable
 from adaptive_gnn.graph import Graph
@@ -17,7 +19,9 @@ from adaptive_gnn.graph.layouts import Layout
 from adaptive_gnn.ir.lowering import lowered
 from adaptive_gnn.ir.operator import Operator, dtype_name
 from adaptive_gnn.ir.reducers import MIN, SUM
+from cupy_kernels import runtime
 from cupy_kernels.computation import Computation
+from cupy_kernels.errors import KernelError
 from cupy_kernels.geometry import operator_geometry
 from cupy_kernels.schedule import Schedule, vector_length
 from cupy_kernels.source import operator_source
@@ -48,9 +52,9 @@ class DirectPlan(Plan):
     def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
         computation, heads, depth = lowered(op)
         kind, self.label = _kind_and_label(op, schedule, graph.index_dtype)
-        self._kernel = launcher.load(
-            operator_source, graph.device_index, *kind, layout.is_permuted, op.finish
-        )
+        self._settings = (graph.device_index, *kind, layout.is_permuted, op.finish)
+        self._kernel = launcher.load(operator_source, *self._settings)
+        self._op, self._vector, self._sliceable = op, kind[2], sliceable(op)
         sizes = (graph.rows(row_side(op)), graph.num_edges, heads, depth)
         self._blocks, words, *room = operator_geometry(*kind, *sizes, layout.num_tasks)
         self._space = launcher.Workspace(2, graph.device, *room)
@@ -73,14 +77,27 @@ class DirectPlan(Plan):
         constants: Constants,
         second_pass: int = 0,
     ) -> None:
-        inputs = [*map(readable, tensors)]
+        kernel, sliced = self._kernel, None
+        for slot in self._sliceable:
+            if not tensors[slot].is_contiguous():
+                kernel, sliced = self._for_slices(tensors)
+                break
+        inputs = sliced.inputs if sliced else [*map(readable, tensors)]
         words = [out.data_ptr(), address_of(ties), 0, 0, second_pass, *self._words]
         words += map(Tensor.data_ptr, inputs)
         if count := self._num_constants:
             words += struct.unpack(f"{count}q", struct.pack(f"{count}d", *constants[:count]))
         else:
             words.append(0)
-        launcher.launch(self._kernel, self._blocks, words, self._space)
+        if sliced:
+            words += sliced.pitches
+        launcher.launch(kernel, self._blocks, words, self._space)
+
+    def _for_slices(self, tensors: Sequence[Tensor]) -> tuple[launcher.Kernel, InPlace | None]:
+        if not runtime.failures and (sliced := in_place(self._op, tensors, self._vector, 16)):
+            with suppress(KernelError):  # the runtime keeps it, and copies will do
+                return launcher.load(operator_source, *self._settings, True), sliced
+        return self._kernel, None
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         out = torch.empty(*self._shape, dtype=self._dtype, device=self._device)
@@ -94,7 +111,6 @@ class AtomicPlan(DirectPlan):
 
     def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
         super().__init__(op, graph, schedule, layout)
-        self._op = op
         if op.reduce is not SUM:
             degrees = graph.ids(op.target).degrees(self._shape[0])
             self._degrees = degrees.view(-1, *[1] * len(op.out_shape))
