@@ -154,7 +154,8 @@ class Graph:
             maker = dst if self.is_refillable else third
             third = maker.like(third.values, third.highest)  # a cache of the given ids may hold it
             if not self.is_refillable:
-                src, dst = (i and maker.like(i.values, i.highest) for i in (src, dst))
+                src = src and maker.like(src.values, src.highest)
+                dst = maker.like(dst.values, dst.highest)
         if size >= NARROW_LIMIT or third.values.dtype != dst.values.dtype:
             assert self.dropped is None  # widening would lose the padding
             src, dst, third = src and src.widened(), dst.widened(), third.widened()

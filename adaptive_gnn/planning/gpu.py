@@ -97,7 +97,7 @@ def plan(
         layout = Layout(buckets.addresses[side], buckets.arrays)
         return DirectPlan(op, graph, _schedule_for_buckets(bare, *sizes), layout)
     needs_rows = op.in_layer or mode.is_deterministic() or graph.dropped is not None
-    needs_rows = needs_rows or not has_atomic_form(op)
+    needs_rows = needs_rows or not has_atomic_form(op) or policy.is_crowded(graph, side)
     schedule = schedule or _choose(bare, graph, is_prepared, needs_rows)
     has_columns = lowered(op).computation.reads("col")
     if op.target == "e":

@@ -67,12 +67,19 @@ DENSE_DEGREE, SCALED_EDGES = 16, 2**22
 """From both on, a factor per edge costs a GPU more than another pass over the nodes."""
 CLUSTERED_NODES, CLUSTERED_DEGREE = 2**17, 8
 """Below either, L2 holds the features or there is too little to gain for the search."""
+CROWDED_DEGREE = 2**16
+"""From so many edges to a row of a table, atomic sums queue for longer than a sort takes."""
 
 
 def may_use_buckets(graph: Graph) -> bool:
     return (
         graph.index_dtype is torch.int32 and graph.dropped is None and not mode.is_deterministic()
     )
+
+
+def is_crowded(graph: Graph, side: str) -> bool:
+    """The selector has seen no rows as long as those of a table of a few edge types."""
+    return graph.third is not None and graph.num_edges >= CROWDED_DEGREE * graph.rows(side)
 
 
 def repays_preparing(op: Operator, graph: Graph) -> bool:
@@ -111,8 +118,6 @@ TALL_SUM_WORK, WIDE = 2**31, 256
 point. Below it the host spends more on our kernel than the GPU saves."""
 PADDED_SIDE = 512
 """With fewer outputs, padding a matrix product takes as long as its aligned kernel saves."""
-ROUTED_DEGREE = 24
-"""From here on, the CPU routes a maximum's gradient to the winners, and walks no edges."""
 
 
 def scales_nodes(op: Operator, graph: Graph) -> bool:
@@ -389,8 +394,8 @@ def may_repay_plain(table: Tensor, num_edges: int, work: int) -> bool:
 
 
 def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) -> bool:
-    if mode.replayed_step() or is_large(table, num_edges, work):
+    if mode.replayed_step():
         return True
     return may_repay_plain(table, num_edges, work) and (
-        work >= PLAIN_NEW_WORK or is_familiar(usage)
+        work >= PLAIN_NEW_WORK or is_large(table, num_edges, work) or is_familiar(usage)
     )

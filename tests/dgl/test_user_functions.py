@@ -381,7 +381,7 @@ def test_gine(device):
     g, layer = graph(), dgl.nn.GINEConv(torch.nn.Linear(6, 3), learn_eps=True).double()
     inputs = (layer, g, rows(g, "u", 6), rows(g, "e", 6))
     assert_same(lambda layer, *args: layer(*args), *inputs, device=device)
-    assert "sum select" in operators() and ag.report().fallbacks == 0
+    assert "sum e -> u" in operators() and ag.report().fallbacks == 0
 
 
 @pytest.mark.parametrize("name", ["GINEConv", *REDUCERS])

@@ -14,6 +14,7 @@ from adaptive_gnn.graph.loops import without_loops
 from adaptive_gnn.graph.refillable import Refillable
 from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.ops import autograd
+from adaptive_gnn.planning import policy
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle
 from tests.support.operators import Case, launches
@@ -76,6 +77,14 @@ def test_a_graph_that_comes_back_is_sorted_for_the_table_too(cuda_backend):
     for _ in range(16):
         case.check(tensors)
     assert not any(plan.is_provisional for plan in case.graph.plans.values())
+    assert case.graph.ids("w").is_sorted
+
+
+def test_very_long_rows_take_no_atomics(cuda_backend, monkeypatch):
+    monkeypatch.setattr(policy, "CROWDED_DEGREE", 100)
+    case = typed(distmult(cuda_backend), 3)
+    case.graph.usage.is_familiar = False
+    case.check(case.random((8,), (8,), dtype=F32))
     assert case.graph.ids("w").is_sorted
 
 
