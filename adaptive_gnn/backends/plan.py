@@ -38,16 +38,15 @@ class Fed(Plan):
         self._inner, self.label = inner, inner.label
         self._factors = tuple([read for read in reads if not isinstance(read, int)])
         places = iter(range(-len(self._factors), 0))
-        self._pick = operator.itemgetter(
-            *[r if isinstance(r, int) else next(places) for r in reads]
-        )
+        self._places = [read if isinstance(read, int) else next(places) for read in reads]
         self._scale = None if scale is None else scale.unsqueeze(1)
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         if self._scale is not None:
             devices.current_stream(self._scale.get_device())  # another may have built the factors
             tensors = (tensors[0] * self._scale, *tensors[1:])
-        return self._inner.run(self._pick((*tensors, *self._factors)), constants)
+        tensors = (*tensors, *self._factors)
+        return self._inner.run([tensors[place] for place in self._places], constants)
 
 
 class Finished(Plan):

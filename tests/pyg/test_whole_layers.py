@@ -14,6 +14,7 @@ from torch_geometric import nn
 from torch_geometric.nn.conv import gcn_conv
 
 import adaptive_gnn as ag
+from adaptive_gnn.backends.cuda.operators import DirectPlan
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.graph import records
 from adaptive_gnn.ir.rewrites import may_reorder
@@ -528,3 +529,15 @@ def test_a_large_graph_with_hubs(assert_whole, monkeypatch, name, prepared):
         monkeypatch.setattr(policy, "REPEATS_THAT_SHOW_REUSE", 1)
         monkeypatch.setattr(policy, "SCALED_EDGES", 0)
     assert_whole(lambda: layer(x, edges), layer, x, tolerance=1e-9)
+
+
+def test_a_kernel_with_one_scaled_operand_gets_that_alone(cuda_backend, monkeypatch):
+    """The gradient of a mean on a dense graph."""
+    monkeypatch.setattr(policy, "SCALED_EDGES", 0)
+    given, run = [], DirectPlan.run
+    monkeypatch.setattr(DirectPlan, "run", lambda *call: given.append(call[1]) or run(*call))
+    layer, x = nn.SAGEConv(8, 8).to(cuda_backend).double(), randn(9, 8, device=cuda_backend)
+    edges = torch.randint(9, (2, 400), device=cuda_backend)
+    torch.use_deterministic_algorithms(True, warn_only=True)  # which sorts the graph at once
+    assert_same(lambda: layer(x, edges), x, layer)
+    assert {(type(tensors) in (list, tuple), len(tensors)) for tensors in given} == {(True, 1)}
