@@ -2,12 +2,14 @@
 
 import gc
 import weakref
+from collections import defaultdict
 
 import pytest
 import torch
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
+from adaptive_gnn.device import streams
 from adaptive_gnn.graph import records
 from tests.support.patched import NUM_NODES, edge_index, randn
 
@@ -163,7 +165,9 @@ def count_waits(run):
 
 
 @pytest.mark.gpu
-def test_only_a_new_graph_waits_for_all_queued_work():
+def test_only_a_new_graph_waits_for_all_queued_work(monkeypatch):
+    # Once an earlier test has used another stream, each new array is waited for.
+    monkeypatch.setattr(streams, "_devices", defaultdict(streams._Device))
     x, edges = randn(NUM_NODES, 3, device="cuda"), edge_index("cuda")
     sage, gat = (kind(3, 3).cuda().double() for kind in (nn.SAGEConv, nn.GATConv))
     with ag.patch(strict=True):
