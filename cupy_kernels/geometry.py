@@ -11,7 +11,7 @@ from cupy_kernels.schedule import BLOCK_THREADS, Schedule, power_of_two, widest_
 MAX_BLOCKS = 2**31 - 1
 _SUMMING_BLOCKS = 2**10
 MAX_DIGEST_BLOCKS = 512
-WINNERS_RUN = 8
+INFINITE_RUN = 8
 """The elements that one thread of ``drop_infinite`` takes."""
 
 
@@ -96,8 +96,8 @@ def digest_blocks(count: int) -> int:
     return min(_ceil(count, BLOCK_THREADS * 8), MAX_DIGEST_BLOCKS)
 
 
-def winners_blocks(name: str, count: int) -> int:
-    return _ceil(count, BLOCK_THREADS * (WINNERS_RUN if name == "drop_infinite" else 1))
+def drop_infinite_blocks(count: int) -> int:
+    return _ceil(count, BLOCK_THREADS * INFINITE_RUN)
 
 
 def sampling_blocks(batches: int, bound: int, lanes: int = 1) -> int:

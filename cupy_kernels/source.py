@@ -7,7 +7,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from cupy_kernels.computation import TOTAL, Computation, Expr
-from cupy_kernels.geometry import WINNERS_RUN
+from cupy_kernels.geometry import INFINITE_RUN
 from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 from cupy_kernels.spelling import must_repeat, statements
 
@@ -85,16 +85,15 @@ def ids_source(name: str, dtype: str) -> Source:
     return Source(name, "\n".join(parts))
 
 
-def winners_source(name: str, dtype: str, index: str) -> Source:
-    """A pass over the result of a max or min: ``drop_infinite`` or ``route``."""
+def drop_infinite_source(dtype: str, index: str) -> Source:
     settings = f"""
 using Value = {TYPES[dtype]};
 using Real = {"double" if dtype == "float64" else "float"};
 using Index = {TYPES[index]};
-constexpr int BLOCK = {BLOCK_THREADS}, RUN = {WINNERS_RUN};
+constexpr int BLOCK = {BLOCK_THREADS}, RUN = {INFINITE_RUN};
 """
-    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("winners.cu")]
-    return Source(name, "\n".join(parts))
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("drop_infinite.cu")]
+    return Source("drop_infinite", "\n".join(parts))
 
 
 def columns_source(dtype: str, vector: int, lanes: int) -> Source:

@@ -10,11 +10,31 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants, Result
+from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.operator import COPY, Operator
+from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ir.rewrites import passing_over_nan
-from adaptive_gnn.ops import autograd, winners
+from adaptive_gnn.ops import autograd
 from adaptive_gnn.planning.planner import execute
+from cupy_kernels.geometry import drop_infinite_blocks
+from cupy_kernels.source import drop_infinite_source
+
+_NO_EDGE = -1
+
+
+def drop_infinite(graph: Graph, out: Tensor, winners: Tensor | None) -> None:
+    """In place: infinite elements become zeros that no edge won."""
+    if not devices.is_on_host(out):
+        if count := out.numel():
+            settings = (graph.device_index, out.dtype, graph.index_dtype)
+            kernel = launcher.load(drop_infinite_source, *settings)
+            words = [out.data_ptr(), launcher.address_of(winners), count]
+            launcher.launch(kernel, drop_infinite_blocks(count), words)
+    elif not (out.is_cpu and math.isfinite(out.sum())):  # far faster than masking
+        infinite = out.isinf()
+        out.masked_fill_(infinite, 0)
+        if winners is not None:
+            winners.masked_fill_(infinite, _NO_EDGE)
 
 
 def _forward(
@@ -27,11 +47,11 @@ def _forward(
     identity, guarded = op.reduce.identity, passing_over_nan(op, len(constants))
     out, ties = execute(guarded, graph, tensors, (*constants, identity), None)
     if empty is None:
-        winners.drop_infinite(graph, out, ties)
+        drop_infinite(graph, out, ties)
         return out, ties
     # On the CPU, looking for an infinity takes far less time than masking.
     if ties is not None and not (out.is_cpu and math.isfinite(out.sum())):
-        ties.masked_fill_(out == identity, winners.NO_EDGE)
+        ties.masked_fill_(out == identity, _NO_EDGE)
     if empty.shape[0]:
         out.index_fill_(0, empty, identity)
     return out, ties
@@ -52,8 +72,6 @@ class Extreme(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, graph, _, constants, gradients = ctx.call
         *saved, ties = ctx.saved_tensors
-        if op.expr == COPY and op.operands[0].side == "u" and winners.can_route(graph, grads[0]):
-            return None, winners.route(graph, grads[0], ties)
         wanted, available = ctx.needs_input_grad[1:], (*saved, grads[0], ties)
         return None, *autograd.run_gradients(
             op, gradients, wanted, graph, available, constants, None

@@ -124,7 +124,6 @@ def test_the_gradient_of_a_max_on_a_dense_graph(place, shape):
     g = dgl.graph((torch.randint(1, 9, (300,)), torch.randint(8, (300,))), num_nodes=9).int()
     x = rows(g, "u", *shape).detach().round().index_fill(0, torch.tensor([2]), math.nan)
     assert_same(run, g, x.requires_grad_(), device=place)
-    assert [row["operator"][:3] for row in ag.report().to_dict()["operators"]] == ["max"]
     with ag.patch(strict=True):
         g, x = moved((g, x), place)
         dgl.ops.copy_u_max(g, x).backward(torch.ones_like(x))

@@ -10,10 +10,10 @@ from cupy_kernels.source import (
     SamplingSettings,
     Source,
     columns_source,
+    drop_infinite_source,
     ids_source,
     operator_source,
     sampling_source,
-    winners_source,
 )
 
 if reason := runtime.missing_requirement():
@@ -99,9 +99,8 @@ def test_buckets_kernel(capability, name):
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("types", [("bfloat16", "int32"), ("float64", "int64")], ids=str)
-@pytest.mark.parametrize("name", ["drop_infinite", "route"])
-def test_winners_kernel(capability, types, name):
-    assert compile_source(winners_source(name, *types), capability).startswith(b"\x7fELF")
+def test_drop_infinite_kernel(capability, types):
+    assert compile_source(drop_infinite_source(*types), capability).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from adaptive_gnn.graph import clusters
 from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.ir.reducers import MEAN, NORMALISED_WITH_LOOPS
-from adaptive_gnn.ops import attention, columns, norms, winners
+from adaptive_gnn.ops import attention, columns, extremes, norms
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.planning import policy
 from adaptive_gnn.sampling import methods
@@ -65,8 +65,7 @@ if __name__ == "__main__":
                 out = ag.gspmm(g, "mul", reduce, x, ag.edge_softmax(g, w), schedule=schedule)
                 out.sum().backward()
         picked = torch.randint(-1, len(src), x[:19].shape, dtype=torch.int32, device="cuda")
-        winners.drop_infinite(g, out.detach().div_(0), picked)
-        winners.route(g, x[:19].detach(), picked)
+        extremes.drop_infinite(g, out.detach().div_(0), picked)
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in ((NORMALISED_WITH_LOOPS, None), (MEAN, w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
