@@ -51,12 +51,3 @@ def extreme(reduce: Reducer, width: int, dtype: torch.dtype, ties: str) -> Opera
     row = (width,)
     op = describe(COPY, (Operand("u", row, dtype),), row, "v", reduce, row, dtype, ties)
     return op.but(in_layer=True)
-
-
-@lru_cache(maxsize=1024)
-def in_layer(op: Operator, adds_root: bool) -> Operator:
-    """``op`` as part of a layer; perhaps with a last operand that is added to its result."""
-    if not adds_root:
-        return op.but(in_layer=True)
-    operands = (*op.operands, Operand(op.target, op.shape, op.dtype))
-    return op.but(operands=operands, finish=("add", TOTAL, load(len(op.operands))), in_layer=True)

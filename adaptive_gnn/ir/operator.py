@@ -160,6 +160,7 @@ class Operator:
             reduce=NONE if side == "e" else SUM,
             out_shape=shape,
             dtype=accumulator(dtype) if side == "g" else dtype,
+            in_layer=self.in_layer,
         )
 
     @cached_property

@@ -64,18 +64,16 @@ def sage(
 
     (matrix, bias), root_matrix = near, own[0]
     is_saved_anyway = x is x_root and root_matrix.requires_grad
-    # Signed weights may take differences, which TF32 would round away first.
-    if isinstance(edges, Unprepared) or weight is not None or x is not x_root:
-        summed = edges.convolve(reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
-    else:
-        if reduce.is_linear and (is_saved_anyway or not wants_gradient((matrix,))):
-            projected = _projected(edges, reduce, x, near, root_matrix)
-            if projected is not None:
-                return projected
-        if is_saved_anyway:
-            summed, x_root = edges.fork(reduce, x)
-        else:
-            summed = edges.convolve(reduce, for_saving(x, reads_x))
+    if (
+        not isinstance(edges, Unprepared)
+        and weight is None  # signed weights may take differences, which TF32 would round away first
+        and x is x_root
+        and reduce.is_linear
+        and (is_saved_anyway or not wants_gradient((matrix,)))
+        and (projected := _projected(edges, reduce, x, near, root_matrix)) is not None
+    ):
+        return projected
+    summed = edges.convolve(reduce, for_saving(x, reads_x and not is_saved_anyway), weight)
     out = linear(summed, matrix, bias)
     if out.dtype == x_root.dtype == root_matrix.dtype:  # autocast does not reach in-place calls
         return out.addmm_(x_root, root_matrix.t())

@@ -12,18 +12,10 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.graph import other_side
-from adaptive_gnn.ir.convolution import convolution, extreme, in_layer
-from adaptive_gnn.ir.operator import Operator, classic, operands_of
+from adaptive_gnn.ir.convolution import convolution, extreme
+from adaptive_gnn.ir.operator import classic, operands_of
 from adaptive_gnn.ir.reducers import Reducer
-from adaptive_gnn.ops.autograd import (
-    apply,
-    apply_in_backward,
-    batched,
-    direct_apply,
-    is_in_memory,
-    needs_general_route,
-    no_gradients,
-)
+from adaptive_gnn.ops.autograd import apply, batched, direct_apply, is_in_memory, no_gradients
 from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.planning.planner import execute
 
@@ -88,65 +80,7 @@ class Convolution(torch.autograd.Function):
         return None, for_x, None, for_eps, grad if wants_root else None, for_bias
 
 
-class ForkedSum(torch.autograd.Function):
-    """Gives ``x`` too, so that the gradient from its other use can join the transposed sum."""
-
-    @staticmethod
-    def forward(ctx: Any, call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.call = call
-        ctx.set_materialize_grads(False)
-        return run(call, x), x
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[None, Tensor | None]:
-        (grad, other), (graph, reduce, _, dtype) = grads, ctx.call
-        if grad is None:
-            return None, other
-        if needs_general_route(grad, other):
-            for_x = _transposed(ctx.call, dtype, grad, None, None)
-            return None, for_x if other is None else for_x + other
-        return None, run((graph, reduce, "u", dtype), grad, root=other)
-
-
-class ForkedExtreme(torch.autograd.Function):
-    """As :class:`ForkedSum`. Tied edges share the gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Graph], x: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.call = call
-        out, ties = execute(*call, (x,))
-        ctx.save_for_backward(x, out, ties)
-        ctx.set_materialize_grads(False)
-        return out, x
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[None, Tensor]:
-        (op, graph), (x, out, ties), (grad, other) = ctx.call, ctx.saved_tensors, grads
-        if grad is None:
-            return None, other
-        share = (grad if x.itemsize > 2 else grad.float()) / ties
-        gradient, _ = op.gradients(graph.index_dtype)[0]
-        if needs_general_route(share, other):
-            for_x = apply_in_backward(gradient, graph, (x, share, out.detach()))
-            return None, for_x if other is None else for_x + other
-        operands = (x, share, out) if other is None else (x, share, out, other)
-        return None, execute(in_layer(gradient, other is not None), graph, operands)[0]
-
-
-_sum, _forked_sum, _forked_extreme = map(direct_apply, (Convolution, ForkedSum, ForkedExtreme))
-
-
-def fork(graph: Graph, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
-    """``convolve(graph, reduce, x), x``. What flows back into the second is added by the kernel
-    that finds the gradient of the first, which spares autograd a pass over the nodes."""
-    if not (x.requires_grad and _is_grad_enabled()):
-        return convolve(graph, reduce, x), x
-    both: tuple[Tensor, Tensor]
-    if reduce.is_extreme:
-        both = _forked_extreme((extreme(reduce, x.shape[1], x.dtype, "share"), graph), x)
-    else:
-        both = _forked_sum((graph, reduce, "v", x.dtype), x)
-    return both
+_sum = direct_apply(Convolution)
 
 
 def convolve(
@@ -181,9 +115,8 @@ def convolve(
                 dtype = torch.promote_types(dtype, tensor.dtype)
     wants_gradient = wants_gradient and _is_grad_enabled()
     if not reduce.is_linear:
-        if wants_gradient:
-            return fork(graph, reduce, x)[0]
-        return execute(extreme(reduce, x.shape[1], x.dtype, "none"), graph, (x,))[0]
+        ties = "share" if wants_gradient else "none"
+        return apply(extreme(reduce, x.shape[1], x.dtype, ties), graph, (x,))
     if not wants_gradient:
         return run((graph, reduce, "v", dtype), x, weight, eps, root, bias)
     if weight is not None and weight.requires_grad:

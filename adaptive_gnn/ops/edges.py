@@ -121,9 +121,6 @@ class Edges(NamedTuple):
         out = autograd.zeros_for_none(out)
         return out if bias is None else out + bias
 
-    def fork(self, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self._run(convolution.fork, reduce, x)
-
     def attend(
         self,
         form: Form,

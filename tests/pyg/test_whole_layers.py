@@ -221,21 +221,6 @@ def test_bipartite(device, assert_whole, name, with_roots):
     assert_whole(lambda: layer(pair, edges, size=size), layer, x, roots)
 
 
-@pytest.mark.parametrize("name", [*SAGE_ORDERS, "sage max"])
-def test_the_features_get_their_gradient_in_one_piece(name):
-    """Autograd would add two pieces in a pass of its own."""
-    layer, x, edges = setting(name)
-    with ag.patch(strict=True):
-        out = layer(x, edges)
-    nodes, seen, uses = [out.grad_fn], set(), 0
-    while nodes:
-        parents = [parent for parent, _ in nodes.pop().next_functions if parent is not None]
-        uses += sum(getattr(parent, "variable", None) is x for parent in parents)
-        nodes += set(parents) - seen
-        seen.update(parents)
-    assert uses == 1
-
-
 def test_the_stages_of_a_gin_may_pass_anything(device, assert_whole):
     _, x, edges = setting("gin", device)
     shared, stages = Linear(8, 8), [torch.nn.Unflatten(1, (2, 4)), Linear(4, 3), torch.nn.GRU(3, 2)]

@@ -153,9 +153,6 @@ class Recorded(NamedTuple):
         edges = self._kept_for_backward() if reduce.replaces_loops else self
         return convolve(edges, reduce, x, *terms, **named)
 
-    def fork(self, reduce: Reducer, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.convolve(reduce, x), x
-
     def attend(
         self,
         form: Form,
