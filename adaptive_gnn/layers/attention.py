@@ -19,7 +19,6 @@ from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.layers.linear import affine_of, product
 from adaptive_gnn.ops.attention import Operands, project
 from adaptive_gnn.ops.attention.packed import packed, side_by_side
-from adaptive_gnn.ops.attention.scored import can_score, scored
 from adaptive_gnn.ops.edges import AnyEdges, Edges
 
 OnEdges = Callable[[], list[Tensor]]
@@ -116,23 +115,18 @@ def gat(
     """``vectors`` score the two ends. Without the second, the destinations score zero."""
     values, (att_src, att_dst) = product(sides.of_src, sides.src), vectors
     dtype = torch.promote_types(values.dtype, att_src.dtype)
-    both: Any = vectors
-    operands: Any
     if att_dst is None:
         operands = list(project(heads.split(values), att_src))
         operands.append(operands[1].new_zeros((edges.rows("v"), heads.number, 1)))
     elif sides.dst is not None:
         own = heads.split(product(sides.of_dst, sides.dst))
         operands = [*project(heads.split(values), att_src), project(own, att_dst)[1]]
-    elif isinstance(edges, Edges) and can_score(values, edges.given, both):
-        operands = []
     else:
         values, of_src, of_dst = project(heads.split(values), att_src, att_dst)
         operands = [values, of_src, destinations(of_dst, edges)]
-    is_scored, operands = len(operands) == 0, operands + on_edges()
+    operands += on_edges()
     if not _fit(form, operands, edges):
         return None
-    operands = scored(values, both, operands) if is_scored else operands
     return _attend(edges, heads, form, operands, dtype, lambda: addend)
 
 

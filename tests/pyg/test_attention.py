@@ -86,15 +86,13 @@ def steps_of(out):
     return [type(node).__name__ for node in nodes]
 
 
-@pytest.mark.parametrize(
-    ("name", "step"), [("gat", "Scored"), ("gatv2", "Packed"), ("transformer", "Packed")]
-)
-def test_one_product_and_one_step_of_autograd(cuda_backend, name, step):
+@pytest.mark.parametrize("name", ["gatv2", "transformer"])
+def test_one_product_and_one_step_of_autograd(cuda_backend, name):
     layer, x, edges = setting(name, cuda_backend)
     assert_fused(lambda: layer(x, edges), layer, x)
     with ag.patch(strict=True):
         steps = steps_of(layer(x, edges))
-    assert steps[0] == f"Attend{step}Backward"
+    assert steps[0] == "AttendPackedBackward"
     assert sum("mmbackward" in s.lower() or "Linear" in s for s in steps) == 1
     assert_same(torch.no_grad()(lambda: layer(x, edges)))
     assert fused_calls() == 2

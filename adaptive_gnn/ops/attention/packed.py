@@ -23,7 +23,6 @@ from adaptive_gnn.ops.attention.passes import (
     launch_backward,
     launch_forward,
     room_to_save,
-    starts_of,
 )
 from adaptive_gnn.ops.attention.running import (
     Operands,
@@ -38,7 +37,9 @@ from adaptive_gnn.planning import attention_rule
 
 
 def _parts(op: Operator, matrix: Tensor) -> range:
-    return starts_of(matrix, op.packing[1], prod(op.shape))
+    """The address of each."""
+    first, step = matrix.data_ptr(), prod(op.shape) * matrix.itemsize
+    return range(first, first + op.packing[1] * step, step)
 
 
 def _forward(

@@ -138,9 +138,3 @@ def launch_backward(
     for i, sums in shared:
         results[i] = column_sums(sums).view(inputs[i].shape).to(inputs[i].dtype)
     return results
-
-
-def starts_of(tensor: Tensor, count: int, length: int) -> range:
-    """The addresses of so many runs of ``length`` elements."""
-    first, step = tensor.data_ptr(), length * tensor.itemsize
-    return range(first, first + count * step, step)

@@ -29,7 +29,7 @@ def _layout(shape: tuple[int, int], itemsize: int, backward: bool) -> Layout:
     return layout._replace(unroll=unroll, group=unroll * (4 if backward else 1))
 
 
-def launch(
+def _launch(
     x: Tensor, vectors: Sequence[Tensor], products: list[int], earlier: int = 0, pulled: int = 0
 ) -> Sequence[Tensor]:
     """Writes the products to these addresses. With an address for ``x``'s gradient in ``pulled``,
@@ -51,33 +51,21 @@ def launch(
 
 def _products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
     products = [x.new_empty((*x.shape[:2], 1), dtype=accumulator(x.dtype)) for _ in vectors]
-    launch(x, vectors, addresses_of(products))
+    _launch(x, vectors, addresses_of(products))
     return products
-
-
-def plain_products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
-    products = [x * vector for vector in vectors]
-    return [p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products]
-
-
-def plain_gradients(
-    x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None, grads: Sequence[Any]
-) -> tuple[Tensor, ...]:
-    """The gradients of :func:`plain_products`, which can be differentiated and batched."""
-    first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
-    total = sum(others, first if earlier is None else earlier + first)
-    return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
 
 
 def _gradients(
     x: Tensor, vectors: Sequence[Tensor], earlier: Tensor | None, grads: Sequence[Tensor]
 ) -> tuple[Tensor, ...]:
     if needs_general_route(earlier, *grads):
-        return plain_gradients(x, vectors, earlier, grads)
+        first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
+        total = sum(others, first if earlier is None else earlier + first)
+        return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
     grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
     earlier = None if earlier is None else readable(earlier)
     addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
-    return pulled, *launch(x, vectors, *addresses)
+    return pulled, *_launch(x, vectors, *addresses)
 
 
 class Project(torch.autograd.Function):
@@ -100,14 +88,14 @@ class Project(torch.autograd.Function):
 _apply = direct_apply(Project)
 
 
-def fits(x: Tensor, shape: tuple[int, ...], vectors: Sequence[Tensor]) -> bool:
-    """Whether the kernel takes them, for an ``x`` whose rows are read as heads of this shape."""
-    traits = ((1, *shape), vectors[0].dtype, x.device)
+def _has_kernel(x: Tensor, vectors: Sequence[Tensor]) -> bool:
+    shape, device = x.shape[1:], x.device
+    traits = ((1, *shape), vectors[0].dtype, device)
     for vector in vectors:
         if (vector.shape, vector.dtype, vector.device) != traits:
             return False
     return (
-        x.device.type == devices.KERNEL_DEVICE
+        device.type == devices.KERNEL_DEVICE
         and type(x) is Tensor
         and x.numel() > 0
         and attention_rule.has_kernels(*shape)
@@ -122,8 +110,9 @@ def project(x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     ``x`` is ``[rows, heads, depth]``, and a vector ``[1, heads, depth]``. Using the returned
     ``x`` from here on spares autograd a pass to add up its gradients.
     """
-    if mode.is_compiling() or not fits(x, x.shape[1:], vectors):
-        return x, *plain_products(x, vectors)
+    if mode.is_compiling() or not _has_kernel(x, vectors):
+        products = [x * vector for vector in vectors]
+        return x, *[p.sum(-1, keepdim=True, dtype=accumulator(p.dtype)) for p in products]
     if wants_gradient((x, *vectors)):
         out: Sequence[Tensor] = _apply(x, *vectors)
         return out
