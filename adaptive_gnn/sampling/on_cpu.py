@@ -38,7 +38,7 @@ def _rows(spans: Spans) -> list[Array]:
 
 
 def _key(key: Key, row: int) -> tuple[int, int, int]:
-    return key.seed, key.batch + row * key.batch_step, key.hop
+    return key.seed, key.batch + row, key.hop
 
 
 def _lists(work: Hop | Leg) -> Lists:
@@ -162,7 +162,7 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
 
 
 def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
-    arguments = key[:4], ids.numpy(), _array(batches, np.int64), out.numpy()
+    arguments = key[:3], ids.numpy(), _array(batches, np.int64), out.numpy()
     run_ranges(partial(variates.draw_variates, *arguments), _cut(0, len(ids), _EDGES_PER_TASK))
 
 

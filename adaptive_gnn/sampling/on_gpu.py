@@ -51,7 +51,7 @@ def _lists_and_key(work: Hop | Leg) -> tuple[Any, ...]:
     if weights is not None:
         positives = weights.positives if isinstance(work, Hop) else None
         tables = (weights.values, positives, *weights.tables(work.method.algorithm))
-    return lists.offsets, lists.neighbours, lists.edge_ids, *tables, lists.num_rows, *work.key[:4]
+    return lists.offsets, lists.neighbours, lists.edge_ids, *tables, lists.num_rows, *work.key[:3]
 
 
 def _per_edge(name: str, weights: Weights, peak_tickets: float = 0.0, **tables: Tensor) -> None:
@@ -149,7 +149,7 @@ def walk(leg: Leg, nodes: Tensor, edge_ids: Tensor | None) -> None:
 
 
 def draw_variates(key: Key, ids: Tensor, batches: Tensor | None, out: Tensor) -> None:
-    fields = *key[:4], ids, batches, out, len(ids)
+    fields = *key[:3], ids, batches, out, len(ids)
     _launch("draw_variates", SamplingSettings(), ids, sampling_blocks(1, len(ids)), *fields)
 
 

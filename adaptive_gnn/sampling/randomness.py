@@ -20,10 +20,9 @@ class Key(NamedTuple):
     seed: int
     """A signed 64-bit integer."""
     batch: int = 0
-    """Counted modulo 2³². Row ``i`` of a group is batch ``batch + i * batch_step``."""
+    """Counted modulo 2³². Row ``i`` of a group is batch ``batch + i``."""
     hop: int = 0
     """Below ``MAX_HOPS``."""
-    batch_step: int = 1
     pinned: bool = False
     """Whether the sample must be reproducible, which fixes the algorithm."""
 

@@ -2,7 +2,7 @@
 
 struct Key {
   u64 seed;
-  i64 batch, hop, batch_step;
+  i64 batch, hop;
 };
 
 struct Bits {
@@ -21,7 +21,7 @@ struct Random {
   unsigned position, batch, hop;
 
   DEVICE Random(const Key& key, i64 row, i64 index)
-      : seed(key.seed), position(index), batch(key.batch + row * key.batch_step), hop(key.hop) {}
+      : seed(key.seed), position(index), batch(key.batch + row), hop(key.hop) {}
 
   DEVICE Bits operator()(i64 draw, unsigned attempt) const {
     unsigned a = draw, b = position, c = batch, d = hop | attempt << 16;

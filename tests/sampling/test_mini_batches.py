@@ -75,12 +75,12 @@ def test_a_group_equals_its_single_hops(backend, fanouts, weighted, replace, num
     weights = Weights(lists, lumpy_weights(backend)) if weighted else None
     sampler = groups.GroupSampler(lists, fanouts, weights=weights, replace=replace, expand=expand)
     rows, sizes = [[7, 0, 7, 9], [59, 58, 0, 0], [1, 2, 3, 4], [0, 0, 0, 0]], [4, 2, 0, 4]
-    key = Key(11, batch=5, batch_step=3, pinned=True)
+    key = Key(11, batch=5, pinned=True)
     seeds, counts = torch.tensor(rows, device=backend), torch.tensor(sizes, device=backend)
     group = sampler.sample(seeds, key, counts)
     assert len(group) == 4
     for b, batch in enumerate(group):
-        expected = hop_by_hop(sampler, rows[b][: sizes[b]], key._replace(batch=5 + 3 * b))
+        expected = hop_by_hop(sampler, rows[b][: sizes[b]], key._replace(batch=5 + b))
         assert as_lists(batch) == expected
         assert torch.equal(batch.node_ids[batch.src], src[batch.edge_ids])
         assert torch.equal(batch.node_ids[batch.dst], dst[batch.edge_ids])

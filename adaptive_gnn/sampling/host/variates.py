@@ -11,10 +11,10 @@ VARIATE_ATTEMPT = 0x7FFE
 
 @kernel
 def draw_variates(
-    key: tuple[int, int, int, int], ids: Array, batches: Array, out: Array, first: int, last: int
+    key: tuple[int, int, int], ids: Array, batches: Array, out: Array, first: int, last: int
 ) -> None:
-    seed, batch, hop, batch_step = key
+    seed, batch, hop = key
     for at in range(first, last):
         row = batches[at] if len(batches) else 0
-        random = seed, batch + row * batch_step, hop, ids[at]
+        random = seed, batch + row, hop, ids[at]
         out[at] = wide_unit(random_bits(random, ids[at] >> 32, VARIATE_ATTEMPT)[0])
