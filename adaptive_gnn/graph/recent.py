@@ -26,6 +26,10 @@ def _of_length(count: int) -> list[list[Known]]:
     return [[k for k in record.views.copy().values() if k.ids.count == count] for record in latest]
 
 
+def is_empty() -> bool:
+    return not records._with_ids
+
+
 def has_pair(count: int) -> bool:
     """Whether there is an ``edge_index`` with so many edges."""
     return any(len(found) == 2 for found in _of_length(count))

@@ -13,6 +13,7 @@ from torch import Tensor
 from adaptive_gnn.capture.eligibility import index_obstacle
 from adaptive_gnn.device import mode
 from adaptive_gnn.graph import recent
+from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.planning import policy
 from adaptive_gnn_torch.sites import Site
 
@@ -24,7 +25,7 @@ class Use(NamedTuple):
 
     site: Site
     table: Tensor
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]
     count: int  # type: ignore[assignment]
     rows: int
     is_gather: bool
@@ -66,6 +67,20 @@ def forget() -> None:
 def note_edges(count: int) -> None:
     if count not in _memory.lengths:
         _memory.lengths.append(count)
+
+
+def knows_no_edges() -> bool:
+    return not _memory.lengths and recent.is_empty()
+
+
+def is_ruled_out(site: Site, table: Any, dim: Any, index: Any) -> bool:
+    """The first test, which is all that most calls in a program without graphs pay."""
+    if type(table) not in PLAIN_TYPES or type(index) not in PLAIN_TYPES:
+        return True
+    try:
+        return index.numel() <= table.shape[dim] and not site.is_graph_code and knows_no_edges()
+    except (IndexError, RuntimeError):  # no such dimension, or a nested tensor
+        return True
 
 
 def _is_half_of_a_pair(use: Use) -> bool:

@@ -50,6 +50,8 @@ def _gathered(
 
 
 def _by_rows(caller: FrameType, site: Site, table: Any, dim: int, index: Any) -> Tensor | None:
+    if evidence.is_ruled_out(site, table, dim, index):
+        return None
     if (axis := indices.axis_of(table, dim, index)) is None or index.dim() != 1:
         return None
     use, wraps = _use(site, table, axis, index), site.callee == sites.SUBSCRIPT
@@ -73,6 +75,8 @@ def gather(
 ) -> Tensor | None:
     if caller is None or (site := sites.of(caller)).callee != "gather" or sparse_grad:
         return None
+    if evidence.is_ruled_out(site, table, dim, index):
+        return None
     axis = indices.axis_of(table, dim, index)
     if axis is None or (found := indices.column_of(table, axis, index)) is None:
         return None
@@ -82,7 +86,7 @@ def gather(
 
 def embedding(caller: FrameType | None, table: Any, index: Any, *options: Any) -> Tensor | None:
     """The dispatcher leaves out options that have their defaults."""
-    if options or caller is None or caller.f_code is not _EMBEDDING:
+    if options or evidence.knows_no_edges() or caller is None or caller.f_code is not _EMBEDDING:
         return None
     if indices.axis_of(table, 0, index) is None or (index.dim(), table.dim()) != (1, 2):
         return None

@@ -24,8 +24,8 @@ from adaptive_gnn_torch.sites import Site
 _has_storage = torch._C._has_storage
 
 
-def leave(site: Site, reason: str) -> None:
-    """Tells the report of graph code that runs as stock. Strict mode allows that."""
+def leave(site: Site, reason: str) -> Any:
+    """Tells the report of graph code that runs as stock, which strict mode allows. Gives None."""
     reporting.fallback_calls[site.where, reason] += 1
 
 

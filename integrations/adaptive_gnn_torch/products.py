@@ -37,13 +37,15 @@ def _is_product(matrix: Any, dense: Any) -> bool:
 
 def _refusal(matrix: Tensor, dense: Tensor, site: sites.Site | None) -> str | None:
     """Backward has no ``site``, and its matrix is a new one each time."""
-    index, count = sparse.minor_index(matrix), matrix._nnz()
+    count = matrix._nnz()
     work, usage = count * dense.shape[1], None
-    may_repay = policy.may_repay_plain(dense, count, work)
-    if may_repay and site and not dense.is_cpu and torch._C._has_storage(index):
+    if not work or not (policy.may_repay_plain(dense, count, work) or mode.replayed_step()):
+        return "small input"
+    index = sparse.minor_index(matrix)
+    if site and not dense.is_cpu and torch._C._has_storage(index):
         usage = records.record_of(index).usage
         policy.note_use(usage, site)
-    if not work or not (policy.repays_plain(usage, dense, count, work) if site else may_repay):
+    if site and not policy.repays_plain(usage, dense, count, work):
         return "small input"
     if (step := mode.replayed_step()) and not step.is_static(index):
         return "a matrix that changes between replays"

@@ -20,8 +20,9 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.device import availability
 from adaptive_gnn.ir.reducers import PUBLIC, SUM, Reducer
-from adaptive_gnn_torch import indices, sites
+from adaptive_gnn_torch import evidence, indices, sites
 from adaptive_gnn_torch.evidence import Use
+from adaptive_gnn_torch.indices import only_index
 from adaptive_gnn_torch.kernels import Kernel
 from adaptive_gnn_torch.sites import Site
 from cupy_kernels.errors import KernelError
@@ -32,7 +33,7 @@ _REDUCERS = {reducer.aliases[0]: reducer for reducer in PUBLIC.values()}
 class Scatter(NamedTuple):
     out: Tensor
     axis: int
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]
     whole: Tensor | None
     """As in :func:`indices.column_of`."""
     source: Any
@@ -75,13 +76,10 @@ def _scatter_add(input: Any, dim: Any, index: Any, src: Any) -> Scatter | None:
     return _scatter_reduce(input, dim, index, src, "sum")
 
 
-_only_index = indices.only_index
-
-
 def _index_put(input: Any, indices: Any, values: Any, accumulate: Any = False) -> Scatter | None:
     if accumulate is not True or not isinstance(indices, list | tuple):
         return None
-    call = _index_add(input, *_only_index(indices), values)
+    call = _index_add(input, *only_index(indices), values)
     return call._replace(wraps=True) if call and input.is_contiguous() else None
 
 
@@ -107,6 +105,8 @@ def _of_plain(
     name: str, read: Reader, caller: FrameType | None, *args: Any, **kwargs: Any
 ) -> Tensor | None:
     if caller is None or (site := sites.of(caller)).callee != name:
+        return None
+    if read is not _index_put and evidence.is_ruled_out(site, *args[:3]):
         return None
     if (call := read(*args, **kwargs)) is None:
         return None

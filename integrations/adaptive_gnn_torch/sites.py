@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 SUBSCRIPT = "[]"
 
@@ -35,6 +36,7 @@ _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _MOST_SITES = 2**14
 _UNKNOWN = object()
+_VMAP_MODE = torch._C._dispatch_key_parse("VmapMode")
 
 
 class Site:
@@ -104,9 +106,6 @@ def is_transformed(frame: FrameType | None) -> bool:
     return torch._C._dispatch_tls_is_dispatch_key_included(_VMAP_MODE)
 
 
-_VMAP_MODE = torch._C._dispatch_key_parse("VmapMode")
-
-
 def _steps(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
@@ -130,8 +129,12 @@ def _value(frame: FrameType, steps: list[dis.Instruction], place: int) -> Any:
     """What a name, or a chain of attributes, stands for. It runs none of the user's code."""
     step = steps[place]
     if step.opname in _ATTRIBUTES:
-        owner = _value(frame, steps, place - 1)
-        return owner if owner is _UNKNOWN else getattr_static(owner, step.argval, _UNKNOWN)
+        if (owner := _value(frame, steps, place - 1)) is _UNKNOWN:
+            return owner
+        children = vars(owner).get("_modules", {}) if issubclass(type(owner), Module) else {}
+        if step.argval in children:
+            return children[step.argval]
+        return getattr_static(owner, step.argval, _UNKNOWN)
     if not step.opname.startswith(_VARIABLES):
         return _UNKNOWN
     name = step.argval if isinstance(step.argval, str) else step.argval[-1]

@@ -138,14 +138,22 @@ class Scripted:
     index_select = torch.jit.script(selects)
 
 
+class Selects(torch.nn.Module):
+    @torch.jit.export
+    def index_select(self, x, index):
+        return selects(x, index)
+
+
 def test_native_callers_get_values(device):
     x, index, holder = randn(NODES, WIDTH, device=device), edges(device)[0], Scripted()
     index_select = Scripted.index_select
+    parent = torch.nn.ModuleDict({"child": torch.jit.script(Selects())})
 
     def run():
         return (
             index_select(x, index),
             holder.index_select(x, index),
+            parent.child.index_select(x, index),
             Scripted.index_select(x, index),
             torch.take_along_dim(x, index[:, None], 0),
             operator.getitem(x, index),
@@ -173,3 +181,18 @@ def test_a_gather_as_long_as_the_edges_is_graph_code(backend):
         assert not is_lazy(F.embedding(kinds, relations.weight, padding_idx=0))
         assert not is_lazy(F.embedding(kinds, relations.weight, sparse=True))
         assert not is_lazy(F.embedding(kinds, relations.weight, scale_grad_by_freq=True))
+
+
+def test_other_kinds_of_tensor_are_left_alone(device):
+    x, (src, _) = randn(NODES, WIDTH, device=device).detach(), edges(device)
+
+    def run():
+        with torch.inference_mode():
+            shape = x.to("meta")[edges("meta")[0]].shape
+        others = x.long()[src], torch.complex(x, x)[src], x[src.view(2, -1)], x[:0, 0][src[:0]]
+        return torch.tensor(shape), x.to_sparse().index_select(0, src).to_dense(), *others
+
+    expected = run()
+    with ag.patch(strict=True):
+        torch.testing.assert_close(run(), expected)
+    assert ag.report().accelerated == 0

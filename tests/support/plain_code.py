@@ -25,7 +25,8 @@ def is_lazy(tensor):
 def _weighted(tensors, seed):
     weights = torch.Generator().manual_seed(seed)
     dense = [t.to_dense() for t in tensors if t is not None and t.requires_grad]
-    return sum((t * t * torch.randn(t.shape, generator=weights).to(t)).sum() for t in dense)
+    factors = [torch.randn(t.shape, generator=weights, device="cpu").to(t) for t in dense]
+    return sum((t * t * factor).sum() for t, factor in zip(dense, factors, strict=True))
 
 
 def derivatives(run, leaves, order):
