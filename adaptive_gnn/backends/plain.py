@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants, Plan, Result
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.expression import slots
 from adaptive_gnn.ir.lowering import align, sum_features
@@ -54,18 +55,38 @@ def build_messages(
     return evaluate(op.message, leaf, primitive).expand(len(edges), *op.shape)
 
 
+def scatter_onto(out: Tensor, messages: Tensor, ids: Tensor, reduce: Reducer) -> Tensor:
+    """In place. Only a sum or mean adds to what is there, and a mean does not divide.
+
+    The patch has a Python kernel look at every scatter but those with ``out=``. So that form is
+    taken where neither autograd, a transform nor a dispatch mode could tell.
+    """
+    spread = ids.as_strided(messages.shape, ids.stride() + (0,) * (messages.dim() - 1))
+    is_tracked = (
+        messages.requires_grad
+        or out.requires_grad
+        or not torch._C._has_storage(messages)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or mode.is_transformed()
+    )
+    if reduce.is_linear:
+        if is_tracked:
+            return out.scatter_add_(0, spread, messages)
+        return torch.scatter_add(out, 0, spread, messages, out=out)
+    if is_tracked:
+        return out.scatter_reduce_(0, spread, messages, reduce.aliases[0], include_self=False)
+    call = (out, 0, spread, messages, reduce.aliases[0])
+    return torch.scatter_reduce(*call, include_self=False, out=out)
+
+
 def scatter(messages: Tensor, ids: Tensor, size: int, reduce: Reducer) -> Tensor:
     """Reduces each row of ``messages`` onto the row of its int64 id, under PyTorch's autograd."""
-    shape, rank = messages.shape, messages.dim() - 1
-    out = messages.new_full((size, *shape[1:]), reduce.empty)
-    spread = ids.as_strided(shape, (ids.stride(0), *[0] * rank))
-    if not reduce.is_linear:
-        return out.scatter_reduce_(0, spread, messages, reduce.aliases[0], include_self=False)
-    out.scatter_add_(0, spread, messages)
+    out = messages.new_full((size, *messages.shape[1:]), reduce.empty)
+    scatter_onto(out, messages, ids, reduce)
     if not reduce.is_average:
         return out
     count = torch.zeros(size, dtype=out.dtype, device=out.device).scatter_(0, ids, 1, reduce="add")
-    return out / align(count.clamp_(min=1), rank)
+    return out / count.clamp_(min=1).view(size, *[1] * (out.dim() - 1))
 
 
 def can_replace_kernel(op: Operator) -> bool:

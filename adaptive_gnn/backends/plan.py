@@ -33,20 +33,17 @@ class Plan:
 class Fed(Plan):
     """Gives another plan its operands, of which some are factors that the graph supplies."""
 
-    def __init__(self, inner: Plan, reads: Sequence[int | Tensor], scale: Tensor | None) -> None:
-        """``scale`` multiplies the rows of the call's first tensor."""
-        self._inner, self.label = inner, inner.label
-        self._factors = tuple([read for read in reads if not isinstance(read, int)])
-        places = iter(range(-len(self._factors), 0))
-        self._places = [read if isinstance(read, int) else next(places) for read in reads]
+    def __init__(self, inner: Plan, reads: Sequence[Any], scale: Tensor | None) -> None:
+        """A read is a position or a factor. ``scale`` multiplies the rows of the first tensor."""
+        self._inner, self._reads, self.label = inner, reads, inner.label
         self._scale = None if scale is None else scale.unsqueeze(1)
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         if self._scale is not None:
             devices.current_stream(self._scale.get_device())  # another may have built the factors
             tensors = (tensors[0] * self._scale, *tensors[1:])
-        tensors = (*tensors, *self._factors)
-        return self._inner.run([tensors[place] for place in self._places], constants)
+        operands = [tensors[read] if type(read) is int else read for read in self._reads]
+        return self._inner.run(operands, constants)
 
 
 class Finished(Plan):

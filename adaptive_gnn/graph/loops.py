@@ -31,7 +31,7 @@ def _drop_loops(graph: Graph) -> Graph | None:
     if graph.is_refillable:
         return _padded(graph, graph.num_edges)
     others = _others(graph)
-    if len(others) == graph.num_edges:
+    if others.shape[0] == graph.num_edges:
         return None
     ends = (graph.ids("u"), graph.dst)
     src, dst = (i.like(i.values.index_select(0, others), i.highest, i.ascending) for i in ends)

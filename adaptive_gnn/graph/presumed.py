@@ -67,7 +67,9 @@ class Presumed:
 
     def run(self, work: Callable[..., _T], *args: Any) -> _T:
         """``work(graph, *args)``. It may run twice, so it must have no effect but its result."""
-        if self._reading is not None and not saved_tensor_hooks(False):  # a checkpoint counts those
+        if self._reading is None:
+            return work(self.graph, *args)
+        if not saved_tensor_hooks(False):  # a checkpoint counts those
             result = work(self.graph, *args)
             if self.confirm():
                 return result

@@ -57,17 +57,21 @@ def destinations(x: Tensor, edges: AnyEdges) -> Tensor:
     return x if edges.rows("v") == x.shape[0] else x[: edges.rows("v")]
 
 
+def _common_type(a: Tensor, b: Tensor) -> torch.dtype:
+    return a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
+
+
 def _fit(form: Form, tensors: Sequence[Tensor], edges: AnyEdges) -> bool:
     """Whether these, its last operands, are plain float tensors with the right rows."""
     if not isinstance(edges, Edges):
         return True  # a recorded op checks when it runs
-    return all(
-        type(tensor) in PLAIN_TYPES
-        and tensor.dtype in FLOATS
-        and tensor.device == edges.given.device
-        and tensor.shape[0] == (1 if side == "g" else edges.rows(side))
-        for tensor, side in zip(reversed(tensors), reversed(form.sides), strict=False)
-    )
+    device = edges.given.device
+    for tensor, side in zip(reversed(tensors), reversed(form.sides), strict=False):
+        if type(tensor) not in PLAIN_TYPES or tensor.dtype not in FLOATS or tensor.device != device:
+            return False
+        if tensor.shape[0] != (1 if side == "g" else edges.rows(side)):
+            return False
+    return True
 
 
 def _side_by_side(edges: AnyEdges, heads: Heads, x: Tensor, modules: list[Any], order: Any) -> Any:
@@ -114,7 +118,7 @@ def gat(
 ) -> Tensor | None:
     """``vectors`` score the two ends. Without the second, the destinations score zero."""
     values, (att_src, att_dst) = product(sides.of_src, sides.src), vectors
-    dtype = torch.promote_types(values.dtype, att_src.dtype)
+    dtype = _common_type(values, att_src)
     if att_dst is None:
         operands = list(project(heads.split(values), att_src))
         operands.append(operands[1].new_zeros((edges.rows("v"), heads.number, 1)))
@@ -147,7 +151,7 @@ def gatv2(
     form, tensors = forms.GATV2_WITH_EDGES if others else forms.GATV2, [*tensors, att, *others]
     if not _fit(form, tensors, edges):
         return None
-    dtype = torch.promote_types((tensors[0] if matrix is None else matrix).dtype, att.dtype)
+    dtype = _common_type(tensors[0] if matrix is None else matrix, att)
     operands = tensors if matrix is None else packed(matrix, heads[:2], 2, tensors)
     return _attend(edges, heads, form, operands, dtype, lambda: addend)
 

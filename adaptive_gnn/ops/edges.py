@@ -52,9 +52,9 @@ class Edges(NamedTuple):
 
     def rows(self, side: str) -> int:
         graph = self.source.graph
-        return (with_fresh_loops(graph) if self.has_fresh_loops and side == "e" else graph).rows(
-            side
-        )
+        if side == "e":
+            return (with_fresh_loops(graph) if self.has_fresh_loops else graph).num_edges
+        return graph.num_dst if side == "v" else graph.num_src
 
     def _run(self, work: Callable[..., _T], *args: Any) -> _T:
         if not self.has_fresh_loops:
@@ -115,7 +115,7 @@ class Edges(NamedTuple):
         dtype: torch.dtype | None = None,
     ) -> Tensor:
         """See :func:`adaptive_gnn.ops.convolution.convolve`."""
-        if not self.takes_none_as_zeros:
+        if not (self.takes_none_as_zeros and torch.is_grad_enabled()):
             return self._run(convolution.convolve, reduce, x, weight, eps, root, bias, dtype)
         out = self._run(convolution.convolve, reduce, x, weight, eps, root, None, dtype)
         out = autograd.zeros_for_none(out)
@@ -185,7 +185,6 @@ class Unprepared(NamedTuple):
         if weight is not None:
             messages = weight.unsqueeze(1) * messages
         if eps is not None and reduce is SUM and eps.dtype is x.dtype and x.is_contiguous():
-            spread = dst.as_strided(messages.shape, (dst.stride(0), 0))
-            return (x * eps.add(1)).scatter_add_(0, spread, messages)
+            return plain.scatter_onto(x * eps.add(1), messages, dst, SUM)
         out = plain.scatter(messages, dst, num_dst, reduce)
         return out if eps is None else out.addcmul(x, eps.add(1))

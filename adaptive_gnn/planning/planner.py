@@ -163,18 +163,18 @@ def _finished(op: Operator, make: Callable[[Operator], Plan]) -> Plan:
 
 
 def _fed(op: Operator, folded: Folded, plan: Plan, edges: Graph, buckets: Buckets | None) -> Plan:
-    def array(read: Any, real: torch.dtype) -> Any:
-        if not isinstance(read, Factor):
-            return read
-        if buckets is not None and read.degree == "v":
-            return buckets.factors
-        size = edges.rows(read.degree)
-        return edges.ids(read.degree).powers(size, read.power, real, op.reduce.replaces_loops)
-
     if folded.operator is op:
         return plan
-    reads = [array(read, accumulator(op.dtype)) for read in folded.reads]
-    return Fed(plan, reads, array(folded.scale, op.operands[0].dtype))
+
+    def array(factor: Factor, real: torch.dtype) -> Any:
+        if buckets is not None and factor.degree == "v":
+            return buckets.factors
+        size = edges.rows(factor.degree)
+        return edges.ids(factor.degree).powers(size, factor.power, real, op.reduce.replaces_loops)
+
+    real, scale = accumulator(op.dtype), folded.scale
+    reads = [array(read, real) if type(read) is Factor else read for read in folded.reads]
+    return Fed(plan, reads, scale and array(scale, op.operands[0].dtype))
 
 
 def _through_simpler(

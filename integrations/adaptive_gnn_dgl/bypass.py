@@ -46,15 +46,17 @@ def is_allowed(*operands: Any) -> bool:
 
 def takes(relation: Relation, *operands: Any, kind: str = "other") -> bool:
     """Whether the call is left to DGL. A checkpoint repeats it, so there no history counts."""
-    is_cpu = relation.device == _CPU
-    if not (is_cpu or HAS_CUDA) or not policy.is_small_for_dgl(
-        relation.rows["e"], kind if is_cpu else "gpu"
-    ):
-        return False
     is_new = not relation.is_converted and (
         not relation.usage.is_familiar or mode.is_capturing(relation.device_index)
     )
-    return (is_new or bool(saved_tensor_hooks(False))) and is_allowed(*operands)
+    if not (is_new or saved_tensor_hooks(False)):
+        return False
+    is_cpu = relation.device == _CPU
+    return (
+        (is_cpu or HAS_CUDA)
+        and policy.is_small_for_dgl(relation.rows["e"], kind if is_cpu else "gpu")
+        and is_allowed(*operands)
+    )
 
 
 def takes_aggregation(

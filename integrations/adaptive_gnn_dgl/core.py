@@ -53,7 +53,10 @@ def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
 def calls_ours(g: Any, seams: tuple[Seam, ...]) -> bool:
     """Whether these methods, which a layer's own code would call and ours skips, are just ours."""
     kind, state = type(g), vars(g)
-    return all(s.name not in state and getattr(kind, s.name) is s.replacement for s in seams)
+    for seam in seams:
+        if seam.name in state or getattr(kind, seam.name) is not seam.replacement:
+            return False
+    return True
 
 
 def _is_built_in_pair(mfunc: Any, rfunc: Any) -> bool:
@@ -107,11 +110,12 @@ def _reduced(g: Any, call: _Call, reduce: str) -> Tensor | None:
     """A pair that DGL fuses too, with infinite extremes made zeros."""
     relation, op, lhs, rhs, _ = call
     if not bypass.takes_aggregation(relation, op, reduce, lhs, rhs, finite=True):
-        with suppress(Declined):  # and reported when DGL's own code asks again
+        try:
             message = message_of(*call)
             bypass.leave_wide_sum(relation, op, reduce, message.tensors[0])
             return spmm.aggregate(relation, message, reduce, finite=True)
-        return None
+        except Declined:  # and reported when DGL's own code asks again
+            return None
     if op == "copy_lhs" and reduce != "mean":
         count(bypass.small_input(relation, "gspmm"))
         out = spmm.INTERNAL.original(g._graph, op, reduce, lhs, rhs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor
 from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.capture.lazy import message as lazy
 from adaptive_gnn.graph import Graph
-from adaptive_gnn.ir.operator import Operator, classic, describe, operands_of
+from adaptive_gnn.ir.attention import Traits, traits_of
+from adaptive_gnn.ir.operator import Operand, Operator, classic, describe
 from adaptive_gnn.ir.reducers import MAX, MEAN, MIN, SUM, Reducer
 from adaptive_gnn.ops import extremes
 from adaptive_gnn.ops.autograd import wants_gradient
@@ -22,6 +24,19 @@ REDUCERS = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN)}
 _BINARY = ("add", "sub", "mul", "div", "dot")
 
 
+@lru_cache(maxsize=1024)
+def _operator(op: str, sides: str, traits: Traits, reduce: Reducer, ties: str) -> Operator:
+    pairs = zip(sides, traits, strict=False)
+    inputs = tuple(Operand(side, tuple(shape), dtype) for side, (shape, dtype) in pairs)
+    left, right = inputs[0].shape, inputs[-1].shape
+    if op == "dot" and (left[-1:] or (1,)) != (right[-1:] or (1,)):
+        raise DGLError(f"dot needs equal last dimensions, got features {left} and {right}")
+    try:
+        return classic(op, inputs, reduce, inputs[0].dtype, ties)
+    except ValueError:
+        raise DGLError(f"the feature shapes {left} and {right} do not broadcast") from None
+
+
 class Message(NamedTuple):
     op: str
     """``copy``, ``add``, ``sub``, ``mul`` or ``dot``."""
@@ -29,14 +44,7 @@ class Message(NamedTuple):
     sides: str
 
     def operator(self, reduce: Reducer, ties: str = "none") -> Operator:
-        inputs = operands_of(self.tensors, self.sides)
-        left, right = inputs[0].shape, inputs[-1].shape
-        if self.op == "dot" and (left[-1:] or (1,)) != (right[-1:] or (1,)):
-            raise DGLError(f"dot needs equal last dimensions, got features {left} and {right}")
-        try:
-            return classic(self.op, inputs, reduce, inputs[0].dtype, ties)
-        except ValueError:
-            raise DGLError(f"the feature shapes {left} and {right} do not broadcast") from None
+        return _operator(self.op, self.sides, traits_of(self.tensors), reduce, ties)
 
     @property
     def constants(self) -> Constants:

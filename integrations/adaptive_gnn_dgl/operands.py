@@ -25,7 +25,8 @@ def is_dense(
     return (
         type(value) in PLAIN_TYPES
         and value.layout is torch.strided
-        and (value.shape, value.device) == (shape, device)
+        and value.shape == shape
+        and value.device == device
         and value.dtype in dtypes
     )
 

@@ -132,7 +132,7 @@ class Relation:
             )
         return Graph.of_ids(sources, destinations, self.rows["u"], self.rows["v"])
 
-    @property
+    @cached_property
     def edges(self) -> Edges:
         """For a whole layer."""
         return Edges(Presumed.of(self.graph), takes_none_as_zeros=True)

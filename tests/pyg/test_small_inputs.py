@@ -44,6 +44,7 @@ def test_the_plain_scatter_gives_the_stock_result(device, shape):
     ]
     for pair in pairs:
         torch.testing.assert_close(*(outputs_and_gradients(run, [src]) for run in pair))
+        torch.testing.assert_close(*(run.func(src.detach(), *run.args[1:]) for run in pair))
 
 
 @pytest.mark.gpu

@@ -59,7 +59,7 @@ class DirectPlan(Plan):
         self._blocks, words, *room = operator_geometry(*kind, *sizes, layout.num_tasks)
         self._space = launcher.Workspace(2, graph.device, *room)
         self._words, self._arrays = [*layout.addresses, *words], layout.arrays
-        if computation.reads("third"):
+        if graph.third is not None and computation.reads("third"):
             is_sorted = schedule.form == "row" and not computation.per_edge
             thirds = graph.thirds(op.target if is_sorted else None)
             self._words.append(thirds.data_ptr())

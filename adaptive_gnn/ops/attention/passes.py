@@ -80,8 +80,8 @@ def launch_forward(
     op, graph, constants, keep, flat = call
     width, count = prod(op.shape), len(op.operands)
     shape = (graph.num_dst, width) if flat else (graph.num_dst, *op.shape)
-    result = torch.empty(shape, dtype=op.dtype, device=graph.device)
-    inputs = [readable(tensor) for tensor in tensors]
+    result = torch.empty(*shape, dtype=op.dtype, device=graph.device)
+    inputs = [*map(readable, tensors)]
     if addend is None:
         words = [result.data_ptr(), *_packed_addend(op, leading)]
     else:
@@ -114,7 +114,7 @@ def launch_backward(
     out, statistics, tangents = [None if t is None else readable(t) for t in saved]
     assert statistics is not None
     by_destination = plan_pass(op, "destination", wanted, tangents is not None, graph)
-    inputs, grad = [readable(tensor) for tensor in tensors], readable(grad)
+    inputs, grad = [*map(readable, tensors)], readable(grad)
     results: list[Tensor | None] = [None] * len(inputs)
     digests, shared = None, []
     for i, (side, shape, _) in enumerate(op.operands, -first):

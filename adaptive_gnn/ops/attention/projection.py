@@ -40,7 +40,7 @@ def _launch(
     dtypes = (x.dtype, vectors[0].dtype, accumulator(x.dtype))
     kernel = launcher.load(projection_source, device, layout, count, *dtypes, pulled != 0)
     blocks, sums = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if pulled else rows), None
-    inputs = [readable(tensor) for tensor in (x, *vectors)]
+    inputs = [readable(x), *map(readable, vectors)]
     if pulled:
         size = (blocks * BLOCK_THREADS // 32, count * shape.numel())
         sums = x.new_empty(size, dtype=accumulator(x.dtype))
@@ -50,7 +50,8 @@ def _launch(
 
 
 def _products(x: Tensor, vectors: Sequence[Tensor]) -> list[Tensor]:
-    products = [x.new_empty((*x.shape[:2], 1), dtype=accumulator(x.dtype)) for _ in vectors]
+    (rows, heads, _), real, device = x.shape, accumulator(x.dtype), x.device
+    products = [torch.empty(rows, heads, 1, dtype=real, device=device) for _ in vectors]
     _launch(x, vectors, addresses_of(products))
     return products
 
