@@ -64,6 +64,11 @@ def is_in_memory(grad: Tensor) -> bool:
     return torch._C._has_storage(grad) and forward_ad._current_level < 0
 
 
+def is_constant(grad: Tensor) -> bool:
+    """Whether only its values count: nothing is differentiated by it, and it is no batch."""
+    return not grad.requires_grad and is_in_memory(grad)
+
+
 def _is_unreadable(tensor: Tensor) -> bool:
     return not torch._C._has_storage(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
 

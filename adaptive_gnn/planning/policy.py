@@ -189,6 +189,21 @@ def repays_mixing(sizes: tuple[Any, Any, Any], count: int, inputs: int, outputs:
     return _holds(held <= num_edges * matrix, True) and _holds(ours < stock, True)
 
 
+FEW_COLUMNS = 4
+"""A linear map of so few numbers an edge is written out, and its result is never stored."""
+_FAST_DOUBLES = (70, 80, 90, 100)
+"""The GPUs on which a product in float64 takes about as long as one in float32."""
+
+
+def moves_to_nodes(rows: int, num_edges: int) -> bool:
+    """Whether a function of gathered rows is applied to their table instead."""
+    return 5 * rows <= 4 * num_edges
+
+
+def has_fast_doubles(x: Tensor) -> bool:
+    return x.is_cpu or devices.describe(x.get_device()).capability in _FAST_DOUBLES
+
+
 def repays_column_sums(rows: int, width: int) -> bool:
     return rows * width * min(width, WIDE) >= TALL_SUM_WORK or bool(mode.replayed_step())
 
@@ -275,6 +290,11 @@ def repays_caching(edge_index: Tensor, usage: Usage | None) -> bool:
 def repays_deferring(rows: int, num_edges: int, width: int, is_shown: bool) -> bool:
     """Whether a gather becomes lazy. Not if copying its table would cost more than gathering."""
     return rows <= 2 * num_edges and (width > COORDINATES or not is_shown)
+
+
+def repays_following(width: int) -> bool:
+    """Whether what stock code has computed from a lazy tensor is lazy too."""
+    return width > COORDINATES
 
 
 def serves_whole(x: Tensor, num_edges: Any, width: Any) -> bool:

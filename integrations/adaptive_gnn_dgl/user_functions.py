@@ -22,7 +22,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.message import End, Message
-from adaptive_gnn.capture.lazy.tensor import defer, pending, plain
+from adaptive_gnn.capture.lazy.tensor import defer, elementwise, plain
 from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.device import mode
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
@@ -147,7 +147,7 @@ def _reduced(relation: Relation, reduce: str, dtype: torch.dtype, message: Messa
 
 
 def _fused(relation: Relation, value: Any, reduce: str) -> Tensor | None:
-    message, ends = pending(value), relation.lazy_ends
+    message, ends = elementwise(value, "cat"), relation.lazy_ends
     if message is None or message.axis != 0 or any(end not in ends for end in message.ends):
         return None
     dtype = operands.autocast_dtype(message.dtype, relation.device.type == "cuda")

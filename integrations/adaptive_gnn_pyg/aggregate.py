@@ -11,6 +11,7 @@ from torch_geometric.nn import MessagePassing, aggr
 from adaptive_gnn.capture.eligibility import index_obstacle
 from adaptive_gnn.capture.lazy import cost
 from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import OutOfBounds
 from adaptive_gnn_pyg import reduction, softmax_aggregation
@@ -29,8 +30,8 @@ _REPEATING = (
 
 def _stored_if_cheaper(module: Any, inputs: Any) -> Any:
     message = lazy.pending(inputs) if isinstance(module, _REPEATING) else None
-    if message is not None and cost.is_costly_to_repeat(message):
-        return lazy.plain(inputs, "several reductions")
+    if type(message) is Message and cost.is_costly_to_repeat(message):
+        lazy.contents(inputs, "several reductions")
     return inputs
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch_geometric.typing
 from torch import Tensor
 
 from adaptive_gnn.capture import eligibility
 from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.lazy.compounds import Value
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.device import mode
@@ -18,13 +19,18 @@ from adaptive_gnn.ir.reducers import Reducer
 from adaptive_gnn.ops.conventions import shares_ties
 from adaptive_gnn_pyg.indices import unwrap
 
+_V = TypeVar("_V", bound=Value)
 
-def pending(src: Any, dim: int) -> Message | None:
-    """The message of a lazy tensor that has its edges along ``dim``."""
-    message = lazy.pending(src)
-    if message is None or dim not in (message.axis, message.axis - len(message.shape)):
+
+def along(value: _V | None, dim: int) -> _V | None:
+    """That of a lazy tensor, if it has floats and its edges along ``dim``."""
+    if value is None or dim not in (value.axis, value.axis - len(value.shape)):
         return None
-    return message
+    return value if value.dtype.is_floating_point else None
+
+
+def pending(src: Any, dim: int) -> Value | None:
+    return along(lazy.pending(src), dim)
 
 
 def ties_of(reduce: Reducer, index: Tensor) -> str | None:
@@ -50,7 +56,7 @@ def check_for_stock(index: Any, size: Any) -> Usage | None:
     return eligibility.check_for_stock(index, size, "'index'")
 
 
-def rows_to_reduce(src: Any, index: Any, dim: int, message: Message | None, sized: bool) -> int:
+def rows_to_reduce(src: Any, index: Any, dim: int, message: Value | None, sized: bool) -> int:
     """Along ``dim``. It declines what our kernels cannot reduce; ``sized`` says that the size of
     the result does not depend on the ids."""
     features = message.terms[0].tensor if message else src
@@ -62,7 +68,7 @@ def rows_to_reduce(src: Any, index: Any, dim: int, message: Message | None, size
     return (message or src).shape[dim]
 
 
-def end_of_index(index: Tensor, size: Any, count: int, message: Message | None = None) -> End:
+def end_of_index(index: Tensor, size: Any, count: int, message: Value | None = None) -> End:
     """The checked destinations. A ``message`` that gathers by the same ids gives their size."""
     if count != index.shape[0]:
         raise Declined("the index and the input differ in length")
@@ -85,9 +91,9 @@ def end_of_offsets(ptr: Tensor, count: int) -> End:
     raise Declined("ptr does not cover the input")
 
 
-def message_for(where: str, src: Any, dim: int, message: Message | None, dst: End) -> Message:
+def message_for(where: str, src: Any, dim: int, message: _V | None, dst: End) -> _V | Message:
     """The lazy tensor's message if it can be reduced onto ``dst``; otherwise its values."""
     if message is not None and message.reaches(dst):
         return message
-    src = lazy.plain(src, f"a {where} by a third index")
+    src = lazy.plain(src, f"a {where} by a fourth index")
     return Message.of_rows(src, dim % src.dim(), None, where)

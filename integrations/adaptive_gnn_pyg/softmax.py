@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.utils import _softmax
 
+from adaptive_gnn.capture.lazy import attention
 from adaptive_gnn.capture.lazy import tensor as lazy
-from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
+from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg import reduction
@@ -27,7 +28,7 @@ def softmax(
         and not policy.is_familiar(reduction.check_for_stock(index, num_nodes))
     ):
         raise Bypassed("small input")
-    message = reduction.pending(src, dim)
+    message = reduction.along(lazy.held(src), dim)
     if message is None:
         src = lazy.plain(src, f"softmax along dimension {dim}")
     if index is None and ptr is None:
@@ -42,8 +43,10 @@ def softmax(
         dst = reduction.end_of_offsets(ids, count)
     else:
         dst = reduction.end_of_index(ids, size, count, message)
-    message = reduction.message_for("softmax", src, dim, message, dst)
-    return message.softmax(dst, upcast_by_autocast(message), masked_rows_are_zero=ptr is not None)
+    if dim in (0, -src.dim()) and (out := attention.softmax(src, dst, ptr is not None)) is not None:
+        return out
+    scores = reduction.message_for("softmax", src, dim, lazy.elementwise(src, "softmax"), dst)
+    return scores.softmax(dst, upcast_by_autocast(scores), masked_rows_are_zero=ptr is not None)
 
 
 SEAMS = (scriptable(_softmax, "softmax", softmax),)

@@ -10,7 +10,8 @@ from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
 from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import algebra
-from adaptive_gnn.capture.lazy.functions import upcast_by_autocast
+from adaptive_gnn.capture.lazy import tensor as lazy
+from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.capture.ownership import has_module_hooks, home
 from adaptive_gnn_pyg import reduction
@@ -33,7 +34,9 @@ def _scores(values: Message, t: Any) -> Message | None:
 
 def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> Tensor | None:
     """The aggregation of lazy ``inputs`` as one operator. None leaves the call to the module."""
-    values = reduction.pending(inputs, dim) if _is_plain(module) else None
+    values = (
+        reduction.along(lazy.elementwise(inputs, "softmax"), dim) if _is_plain(module) else None
+    )
     if values is None or index_obstacle(index, may_refill=True) or len(index) != values.shape[dim]:
         return None
     if features_obstacle(values.terms[0].tensor, index):

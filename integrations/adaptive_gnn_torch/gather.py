@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from types import FrameType
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from adaptive_gnn.capture.lazy import disguise
+from adaptive_gnn.capture.lazy import disguise, shapes
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.planning import policy
@@ -96,6 +97,19 @@ def embedding(caller: FrameType | None, table: Any, index: Any, *options: Any) -
     return _gathered(caller, use, 0)
 
 
+def _of_lazy(func: Any, table: Any, key: Any) -> Any:
+    """A value per edge may be the table of a further gather, as on a line graph."""
+    if type(key) is not Tensor or lazy.pending(table) is None:
+        return shapes.view(func, table, key)
+    if key.dim() != 1:  # an id without dimensions gives a view
+        return NotImplemented
+    rows, caller = lazy.contents(table), sites.frame_of_user(sys._getframe())
+    site = sites.of(caller)
+    out = _by_rows(caller, site, rows, 0, key) if site.callee == sites.SUBSCRIPT else None
+    return rows[key] if out is None else out
+
+
+HANDLERS = {Tensor.__getitem__: _of_lazy}
 KERNELS = (
     Kernel("index.Tensor", subscript),
     Kernel("index_select", index_select),

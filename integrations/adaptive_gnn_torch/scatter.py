@@ -88,7 +88,7 @@ def _scattered(call: Scatter, use: Use, message: Any, in_place: bool) -> Tensor 
         return None
     dst, out, reducer = (known, use.rows), call.out, call.reducer
     if message is None or not message.reaches(dst):
-        source = lazy.plain(call.source, "a scatter by a third index")
+        source = lazy.plain(call.source, "a scatter by a fourth index")
         message = Message.of_rows(source, call.axis, None, use.site.where)
     if reducer is SUM and call.includes_self:
         return destination.add(out, message, dst, call.alpha, in_place)
@@ -130,7 +130,7 @@ def _of_lazy(name: str, read: Reader, _: Any, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     if features_obstacle(message.terms[0].tensor, call.index):
         return NotImplemented
-    use = call.use(sites.of_user(sys._getframe()))
+    use = call.use(sites.of(sites.frame_of_user(sys._getframe())))
     try:
         result = _scattered(call, use, message, name.endswith("_"))
     except KernelError as error:

@@ -8,7 +8,7 @@ from adaptive_gnn.capture.lazy.tensor import HANDLERS
 from adaptive_gnn_torch import evidence, gather, kernels, products, scatter, sites
 
 functions.register()
-HANDLERS.update(scatter.HANDLERS)
+HANDLERS.update(gather.HANDLERS | scatter.HANDLERS)
 
 _KERNELS = (*gather.KERNELS, *scatter.KERNELS, *products.KERNELS)
 _installed: list[kernels.Overrides] = []

@@ -89,11 +89,11 @@ def outside_torch(frame: FrameType) -> Site:
     return of(frame)
 
 
-def of_user(frame: FrameType) -> Site:
-    """The innermost site outside the libraries."""
+def frame_of_user(frame: FrameType) -> FrameType:
+    """The innermost one outside the libraries."""
     while _is_library(frame) and frame.f_back:
         frame = frame.f_back
-    return of(frame)
+    return frame
 
 
 def is_transformed(frame: FrameType | None) -> bool:

@@ -110,11 +110,11 @@ def edit_the_gathered_rows(u, v, e):
 def edit_an_operand_after_use(u, v, e):
     message = u + e
     e.zero_()
-    return torch.cat([message, v], 1)
+    return torch.cat([message, v], 1).flip(1)
 
 
 BUILT = {
-    "cat": lambda u, v, e: torch.cat([u, v * e], 1),
+    "cat": lambda u, v, e: torch.cat([u, v * e], 1).flip(1),
     "product": lambda u, v, e: u @ v[:6],
     "an operator of DGL": lambda u, v, e: dgl.ops.gather_mm(
         u, v[:12].view(2, 6, 6), idx_b=(e[:, 0] > 0).long()

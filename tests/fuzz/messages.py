@@ -43,8 +43,8 @@ class Layer(MessagePassing):
 
 
 def _inputs(program):
-    shapes = {"x": (NODES, 6), "heads": (EDGES, 2), "weight": (EDGES, 1), "attr": (EDGES, 6)}
-    shapes |= {"vector": (6,), "number": ()}
+    shapes = {"x": (NODES, 6), "heads": (EDGES, 2), "matrix": (6, 12), "weight": (EDGES, 1)}
+    shapes |= {"attr": (EDGES, 6), "vector": (6,), "number": ()}
     return {
         name: torch.randn(shape, dtype=torch.float64).requires_grad_(name not in program.constants)
         for name, shape in shapes.items()

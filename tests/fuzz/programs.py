@@ -44,7 +44,40 @@ BINARY = [
     "{0} * {1}.sigmoid()",
     "({0}.unsqueeze(-1) * {1}.unsqueeze(-2)).sum(-1) / 4",
 ]
-HEADS = "({0}.view(-1, 2, 3) * heads.unsqueeze(-1)).reshape(-1, 6)"
+ROWS = [
+    "({0}.view(-1, 2, 3) * heads.unsqueeze(-1)).reshape(-1, 6)",
+    "F.linear({0}, matrix[:, :6], vector)",
+    "{0} @ matrix[:, 6:]",
+    "F.linear({0}, matrix[:1, :6]) * {1}",
+    "F.linear(torch.cat([{0}, {1}], 1), matrix, vector)",
+    "F.linear(torch.cat([{0}, {1}], -1).tanh(), matrix)",
+    "F.linear(torch.cat([{0}, weight, {1}[:, :5]], 1), matrix)",
+    "F.linear({0}, matrix[:, :6]).relu() + attr",
+    "F.linear({0}, matrix[:, :6]).relu_()",
+    "torch.cat([{0}[:, 3:], {1}[..., ::2]], 1)",
+    "torch.cat([{0}, {1}], 1)[:, 2:8]",
+    "torch.cat({0}.chunk(3, 1)[::-1], 1) * vector",
+    "torch.cat([{0}, {1}], 1).sum(-1, keepdim=True) * {0} / 4",
+    "torch.mul(*{0}.split(3, -1)).repeat(1, 2)",
+    "torch.sub(*torch.stack([{0}, {1}], 1).unbind(1))",
+    "torch.stack([{0}, {1}], -1).mean(-1)",
+    "{0}[:, None].expand(-1, 2, -1).sum(1)",
+    "{0}[:, 1, None] * {1}",
+    "torch.where({0} > 0.1, {0}, {1} * 2)",
+    "torch.where(mask, {0}, 0.5)",
+    "{0}.masked_fill(mask, -2.0)",
+    "{0}.norm(dim=-1, keepdim=True) + {1}",
+    "F.normalize({0} + 0.1, dim=-1)",
+    "F.cosine_similarity({0}, {1})[:, None] * {0}",
+    "F.layer_norm({0}, (6,), vector)",
+    "F.batch_norm({0}, None, None, vector, training=True, eps=0.1)",
+    "F.dropout({0}, 0.3)",
+    "torch.einsum('ed,ed->e', {0}, {1}).unsqueeze(1).tanh() * {0}",
+    "torch.einsum('ehd,eh->ehd', {0}.reshape(-1, 2, 3), heads).flatten(1)",
+    "torch.einsum('ed,fd->ef', {0}, matrix[:, 6:])",
+    "torch.bmm({0}[:, None], {1}[:, :, None])[:, 0].tanh() + {0}",
+]
+"""From whole rows to whole rows."""
 OPERANDS = {"weight": 1, "attr": 6, "vector": 6, "number": 1, "mask": 1}
 """Those that are not gathered, by their widths."""
 _DIFFERENTIATE = {"force", "watched"}
@@ -68,8 +101,9 @@ class Program:
 def _expression(rng, widths):
     """Over the latest values, mostly, so that a chain grows."""
     first = rng.choice(list(widths)[-2:])
-    if widths[first] == 6 and rng.random() < 0.08:
-        return HEADS.format(first), 6
+    if widths[first] == 6 and rng.random() < 0.45:
+        second = rng.choice([name for name, width in widths.items() if width == 6])
+        return rng.choice(ROWS).format(first, second), 6
     if rng.random() < 0.45:
         form = rng.choice(UNARY)
         number = round(rng.uniform(-1, 1), 2)
@@ -102,11 +136,11 @@ def write(seed):
                 lines.append(f"if {condition}: {target} = {escape}({target}, scene)")
     body = "".join(f"    {line}\n" for line in (*lines, f"return {name}"))
     return Program(
-        f"def message(x_i, x_j, heads, {', '.join(OPERANDS)}, call, scene):\n{body}",
+        f"def message(x_i, x_j, heads, matrix, {', '.join(OPERANDS)}, call, scene):\n{body}",
         frozenset(used),
         rng.choice(["sum", "mean", "max", "min"]),
         rng.choice(["propagate"] * 5 + ["edge_updater"]),
         checkpoint,
-        frozenset(name for name in ("x", "heads", *OPERANDS) if rng.random() < 0.25),
+        frozenset(name for name in ("x", "heads", "matrix", *OPERANDS) if rng.random() < 0.25),
         checkpoint is None and rng.random() < 0.2,
     )

@@ -36,6 +36,8 @@ FUSED = {
     "outer": lambda xi, xj, w: xj.unsqueeze(1) * xi.unsqueeze(2),
     "dot": lambda xi, xj, w: (xi * xj).sum(-1, keepdim=True) * xj.clone(),
     "metadata": lambda xi, xj, w: xj.to(w.dtype) * xj.new_ones(len(xj), xj.size(-1)) / xj.dim(),
+    "cat": lambda xi, xj, w: torch.cat([xi, xj - xi], dim=1),
+    "dropout": lambda xi, xj, w: F.dropout(xj, 0.5),
     "no dropout": lambda xi, xj, w: F.dropout(xj, 0.5, training=False),
     "wider weights": lambda xi, xj, w: xj * w.float(),
 }
@@ -104,7 +106,7 @@ def read_without_grad(xi, xj, w):
 def made_without_grad(xi, xj, w):
     with torch.no_grad():
         constant = xj * w
-    return torch.cat([constant * xi, xi], 1)
+    return torch.cat([constant * xi, xi], 1).flip(1)
 
 
 def inner_checkpoint(xi, xj, w):
@@ -133,7 +135,7 @@ def with_hook(xi, xj, w):
 
 
 BUILT = {
-    "cat": lambda xi, xj, w: torch.cat([xi, xj - xi], dim=1),
+    "sort": lambda xi, xj, w: (xj - xi).sort(dim=1).values,
     "custom function": lambda xi, xj, w: Cube.apply(xj * w),
     "reversed as is": lambda xi, xj, w: Reverse.apply(xj, lambda x: x) * w,
     "reversed view": lambda xi, xj, w: Reverse.apply(xj, lambda x: x.view_as(x)),
@@ -151,8 +153,7 @@ BUILT = {
     "sum over edges": lambda xi, xj, w: xi * xj.sum(0),
     "sum of all": lambda xi, xj, w: xi * xj.sum(),
     "folded": lambda xi, xj, w: (xj.view(-1, 2, 3) * w.repeat(1, 2)[..., None]).flatten(1) * xi,
-    "dropout": lambda xi, xj, w: F.dropout(xj, 0.5),
-    "long chain": lambda xi, xj, w: sum(xj * (w + i) for i in range(9)),
+    "long chain": lambda xi, xj, w: sum(xj * (w + i) for i in range(13)),
     **{
         function.__name__: function
         for function in (
@@ -191,8 +192,8 @@ def test_reentrant_checkpoint(device, no_bypass):
 
 
 def test_strict_mode_names_the_layer_and_the_function():
-    with ag.patch(strict=True), pytest.raises(ag.Unsupported, match=r"Custom: .* for cat"):
-        Custom(BUILT["cat"])(randn(NUM_NODES, 6), edge_index(), None)
+    with ag.patch(strict=True), pytest.raises(ag.Unsupported, match=r"Custom: .* for sort"):
+        Custom(BUILT["sort"])(randn(NUM_NODES, 6), edge_index(), None)
 
 
 @pytest.mark.parametrize("shape", [(3, NUM_NODES, 4), (2, 3, NUM_NODES, 4)], ids=str)

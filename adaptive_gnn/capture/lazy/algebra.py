@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.capture.lazy.calls import Step
-from adaptive_gnn.capture.lazy.message import Message, Term, distinct, term
+from adaptive_gnn.capture.lazy.message import MOST_ENDS, Message, Term, distinct, term
 from adaptive_gnn.ir.expression import load, renumbered, rounded
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES, Shape, accumulator
 from cupy_kernels.computation import LEAVES, Expr
 
-_MAX_TERMS = 6
+_MAX_TERMS = 12
 _MAX_NODES = 96
 
 
@@ -49,7 +49,23 @@ def mapped(message: Message, function: Callable[..., Expr], *constants: float) -
     return message._replace(expr=expr, constants=message.constants + own, origin=None, step=step)
 
 
+def cast(message: Message, dtype: torch.dtype) -> Message | None:
+    result = mapped(message, lambda x: rounded(x, dtype, real_of(message)))
+    return result and result._replace(dtype=dtype)
+
+
+def real_of(message: Message) -> torch.dtype:
+    """The type in which kernels compute it."""
+    is_double = any(term.tensor.dtype is torch.float64 for term in message.terms)
+    return torch.float64 if is_double else accumulator(message.dtype)
+
+
+def as_compared(message: Message) -> Message:
+    return message._replace(expr=rounded(message.expr, message.dtype, real_of(message)))
+
+
 def reshaped(message: Message, shape: Shape) -> Message | None:
+    """With the edges first. The terms follow if they all are whole rows, or numbers."""
     if message.axis != 0 or not shape or shape[0] != message.shape[0] or 0 in shape[1:]:
         return None
     features, width = shape[1:], message.width
@@ -66,7 +82,7 @@ def reshaped(message: Message, shape: Shape) -> Message | None:
     return message._replace(terms=terms, features=features, shape=shape)
 
 
-def _lifted(tensor: Any, like: Message) -> Message | None:
+def lifted(tensor: Any, like: Message) -> Message | None:
     """A plain tensor as a message over the same edges."""
     rank, axis = len(like.shape), like.axis
     if (
@@ -79,7 +95,8 @@ def _lifted(tensor: Any, like: Message) -> Message | None:
         return None
     dtype = tensor.dtype
     if dtype not in FLOATS or tensor.dim() == 0:  # neither widens the result
-        dtype, tensor = like.dtype, tensor.to(accumulator(like.dtype))
+        dtype = like.dtype
+        tensor = tensor if tensor.dtype is torch.bool else tensor.to(accumulator(dtype))
     if tensor.dim() < rank:
         tensor = tensor.view(*[1] * (rank - tensor.dim()), *tensor.shape)
     count = like.shape[axis]
@@ -89,8 +106,7 @@ def _lifted(tensor: Any, like: Message) -> Message | None:
     features = tuple(rows.shape[1:])
     shape = (*features[:axis], count, *features[axis:])
     terms = (term(rows, "e" if rows.shape[0] == count else "g", like.copies == "always"),)
-    policy = (like.layer, like.copies, like.strict, like.is_shown, like.began)
-    return Message(load(0), terms, (), (), features, shape, axis, dtype, *policy)
+    return Message(load(0), terms, (), (), features, shape, axis, dtype, *like.rules)
 
 
 def _merged(
@@ -109,44 +125,60 @@ def _merged(
     return first, tuple(positions)
 
 
-def _joined(build: Callable[[Expr, Expr], Expr], a: Message, b: Message) -> Message | None:
-    if len(a.shape) != len(b.shape) or a.axis != b.axis or a.shape[a.axis] != b.shape[b.axis]:
-        return None
-    shape = _broadcast(a.shape, b.shape) if a.shape != b.shape else a.shape
-    (terms, slots), ends = _merged(a.terms, b.terms), distinct(a.ends + b.ends)
-    if shape is None or len(terms) > _MAX_TERMS or len(ends) > 2:
-        return None
-    if a.terms[0].tensor.device != b.terms[0].tensor.device:
-        return None
-    features = shape[: a.axis] + shape[a.axis + 1 :]
-    if a.features != a.visible_features or b.features != b.visible_features:
-        # A reshape that the terms could not follow: only a scalar per edge still lines up.
-        if min(a.width, b.width) != 1:
+def side_by_side(a: Message, b: Message) -> tuple[Message, Expr, tuple[int, ...]]:
+    """``a`` with the terms, constants and ends of both; the expression of ``b`` over these; and
+    the places of its terms."""
+    (terms, slots), (constants, numbers) = _merged(a.terms, b.terms), _merged(a[2], b[2])
+    both = Message._make((a.expr, terms, constants, distinct(a.ends + b.ends), *a[4:]))
+    return both, renumbered(b.expr, slots, numbers), slots
+
+
+def _padded(message: Message, rank: int) -> Message:
+    ones = (1,) * (rank - len(message.shape))
+    shape, features = ones + message.shape, ones + message.features
+    return message._replace(shape=shape, features=features, axis=message.axis + len(ones))
+
+
+def joined(build: Callable[..., Expr], *messages: Message) -> Message | None:
+    """``build`` of their expressions, which broadcast."""
+    given, rank = messages, max([len(message.shape) for message in messages])
+    messages = tuple([m if len(m.shape) == rank else _padded(m, rank) for m in messages])
+    both = first = messages[0]
+    shape, axis, dtype, device = first.shape, first.axis, first.dtype, first.terms[0].tensor.device
+    exprs, places = [first.expr], [tuple(range(len(first.terms)))]
+    for other in messages[1:]:
+        if other.axis != axis or other.shape[axis] != shape[axis]:
             return None
-        features = (a if b.width == 1 else b).features
+        wider = _broadcast(shape, other.shape) if shape != other.shape else shape
+        if wider is None or other.terms[0].tensor.device != device:
+            return None
+        both, expr, slots = side_by_side(both, other)
+        shape = wider
+        dtype = dtype if dtype == other.dtype else torch.promote_types(dtype, other.dtype)
+        exprs.append(expr)
+        places.append(slots)
+    terms, expr = both.terms, build(*exprs)
+    if len(terms) > _MAX_TERMS or len(both.ends) > MOST_ENDS or _tree_size(expr) > _MAX_NODES:
+        return None
+    features = shape[:axis] + shape[axis + 1 :]
+    if not all(message.is_aligned for message in messages):
+        # A reshape that the terms could not follow: only a scalar per edge still lines up.
+        wide = [message for message in messages if message.width != 1]
+        if len({(message.features, message.shape) for message in wide}) > 1:
+            return None
+        features = (wide or messages)[0].features
         terms = tuple(
             t._replace(tensor=t.tensor.view(-1)) if prod(t.tensor.shape[1:]) == 1 else t
             for t in terms
         )
-    constants, numbers = _merged(a.constants, b.constants)
-    expr = build(a.expr, renumbered(b.expr, slots, numbers))
-    if _tree_size(expr) > _MAX_NODES:
-        return None
-    dtype = a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
-    # The more careful way to copy.
-    policy = (
-        a.layer,
-        min(a.copies, b.copies),
-        a.strict,
-        a.is_shown or b.is_shown,
-        max(a.began, b.began),
-    )
+    layers, copies, strict, shown, began, homes = zip(*[m.rules for m in messages], strict=True)
+    # The most careful way to copy.
+    rules = (layers[0], min(copies), strict[0], any(shown), max(began), homes[0] or homes[-1])
     step = None
-    if a.origin is not None or b.origin is not None:
-        step = (partial(_joined, build), ((a, tuple(range(len(a.terms)))), (b, slots)))
-    return Message(
-        expr, terms, constants, ends, features, shape, a.axis, dtype, *policy, None, step
-    )
+    if any(message.origin is not None for message in messages):
+        step = (partial(joined, build), tuple(zip(given, places, strict=True)))
+    fields = (expr, terms, both.constants, both.ends, features, shape, axis, dtype)
+    return Message._make((*fields, *rules, None, step))
 
 
 def combined(name: str, a: Any, b: Any) -> Message | None:
@@ -157,14 +189,14 @@ def combined(name: str, a: Any, b: Any) -> Message | None:
             return mapped(message, lambda x, number: (name, x, number), float(other))
         return mapped(message, lambda x, number: (name, number, x), float(other))
     pair = _messages(a, b)
-    return _joined(lambda x, y: (name, x, y), *pair) if pair else None
+    return joined(lambda x, y: (name, x, y), *pair) if pair else None
 
 
 def _messages(a: Any, b: Any) -> tuple[Message, Message] | None:
     if isinstance(a, Tensor):
-        a = _lifted(a, b)
+        a = lifted(a, b)
     elif isinstance(b, Tensor):
-        b = _lifted(b, a)
+        b = lifted(b, a)
     return (a, b) if type(a) is Message and type(b) is Message else None
 
 
@@ -174,8 +206,8 @@ def stepped(step: Step, *operands: Any) -> Message | None:
     if messages is None:
         return None
     if step.compares:
-        messages = tuple([m._replace(expr=rounded(m.expr, m.dtype)) for m in messages])
+        messages = tuple(map(as_compared, messages))
     if len(messages) == 2:
-        return _joined(step.build, *messages)
+        return joined(step.build, *messages)
     constants = step.constants_for(messages[0].dtype)
     return None if constants is None else mapped(messages[0], step.build, *constants)

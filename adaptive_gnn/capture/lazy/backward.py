@@ -8,16 +8,21 @@ node is linked to its lazy operands too, and sends its gradient there if an ance
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.capture.lazy.message import Message, Term, graph_between
+from adaptive_gnn.capture.lazy.message import Message, Term
 from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.ops import autograd
 
+if TYPE_CHECKING:
+    from adaptive_gnn.capture.lazy.compounds import Value
+
 Gradients = tuple[Tensor | None, ...]
+PullBack = Callable[..., Sequence[Tensor | None]]
+"""``pull_back(grad, wanted, *operands)`` gives the gradient of each operand."""
 
 
 class Exposure:
@@ -30,46 +35,46 @@ class Exposure:
 
 
 class Outline(NamedTuple):
-    """A message without its tensors, which a node may keep only by saving them."""
+    """A value without its tensors, which a node may keep only by saving them."""
 
-    message: Message
+    value: Any
     terms: tuple[tuple[torch.Size, torch.dtype, Any], ...]
 
     @classmethod
-    def of(cls, message: Message) -> Outline:
-        terms = tuple([(t.shape, t.dtype, source) for t, source, _ in message.terms])
-        return cls(message.reading(()), terms)
+    def of(cls, value: Value) -> Outline:
+        terms = tuple([(t.shape, t.dtype, source) for t, source, _ in value.terms])
+        return cls(value.reading(()), terms)
 
-    def filled(self, tensors: Sequence[Tensor]) -> Message:
+    def filled(self, tensors: Sequence[Tensor]) -> Any:
         pairs = zip(tensors, self.terms, strict=True)
         terms = [Term(tensor.view(shape), source, None) for tensor, (shape, _, source) in pairs]
-        return self.message.reading(tuple(terms))
+        return self.value.reading(tuple(terms))
 
 
 class Origin(NamedTuple):
-    """The lazy tensor that a message is the value of."""
+    """The lazy tensor that a value belongs to."""
 
     handle: Tensor
     """A plain tensor without values, whose gradient is the lazy tensor's."""
     lineage: tuple[Exposure, ...]
-    """Its own, and those of all the lazy tensors that it was made from."""
+    """Its own, and those of all the lazy tensors that it was made from, as far as shown."""
     outline: Outline
 
     def fuse(
-        self, consume: Callable[..., Tensor], message: Message, *others: Tensor, is_linear: bool
+        self, consume: Callable[..., Tensor], value: Value, *others: Tensor, is_linear: bool
     ) -> Tensor:
-        """``consume(message, *others)``, for a function that turns a message into a plain tensor.
+        """``consume(value, *others)``, for a function that turns a value into a plain tensor.
 
         Backward may call it again. The gradient of one that ``is_linear`` needs no values.
         """
-        message = message.reading(message.terms)
+        value = value.reading(value.terms)
         if not torch.is_grad_enabled():
-            return consume(message, *others)
-        tensors: Sequence[Tensor | None] = [None] * len(message.terms)
+            return consume(value, *others)
+        tensors: Sequence[Tensor | None] = [None] * len(value.terms)
         if not is_linear:
-            message = message.safe_until_backward(None)
-            tensors = message.tensors()
-        out = consume(message, *others)
+            value = value.safe_until_backward(None)
+            tensors = value.tensors()
+        out = consume(value, *others)
         linked: Tensor = _fused((self, consume, tensors), out, self.handle, *others)
         return linked
 
@@ -99,17 +104,20 @@ class _Attach(torch.autograd.Function):
 _attach = autograd.direct_apply(_Attach)
 
 
-def _stored(origin: Origin, saved: Sequence[Tensor | None]) -> tuple[Tensor, Message]:
-    """A lazy operand's values, and a message that reads them. What was not saved is not read."""
-    message, values = origin.outline.message, origin.handle
-    tensors = [tensor for tensor in saved if tensor is not None]
+def _values(origin: Origin, saved: Sequence[Tensor | None]) -> Tensor:
+    """Those of a lazy operand. What was not saved is not read."""
+    values, tensors = origin.handle, [tensor for tensor in saved if tensor is not None]
     if len(tensors) == len(saved):
         with torch.no_grad():
             values = origin.outline.filled(tensors).evaluate()
-    values = _attach(origin.handle, values)
-    terms = (Term(values.movedim(message.axis, 0), "e", None),)
-    stored = message._replace(expr=COPY, constants=(), features=message.visible_features)
-    return values, stored.reading(terms)
+    attached: Tensor = _attach(origin.handle, values)
+    return attached
+
+
+def _stored(origin: Origin, saved: Sequence[Tensor | None]) -> tuple[Tensor, Message]:
+    """A lazy operand's values, and a message that reads them."""
+    value, values = origin.outline.value, _values(origin, saved)
+    return values, value.like.holding(values, value.axis)
 
 
 def _partial_gradients(out: Tensor, inputs: list[Tensor], grad: Tensor, is_traced: bool) -> Any:
@@ -122,7 +130,7 @@ class _Deferred(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Tensor:
         message, op, ctx.step, ctx.ancestors, make = call
-        ctx.call = (op, message.ends, message.axis, message.constants)
+        ctx.call = (op, message.reading(()))
         ctx.set_materialize_grads(False)
         if message.expr is not COPY:
             tensors = inputs[: len(message.terms)]
@@ -135,17 +143,19 @@ class _Deferred(torch.autograd.Function):
         if grads[0] is None:
             return autograd.no_gradients(ctx)
         results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
-        op, ends, axis, constants = ctx.call
+        op, message = ctx.call
         saved, count = ctx.saved_tensors or (None,), len(op.operands)
         if _is_exposed(ctx.ancestors):
             for place, grad in _through_operands(ctx, saved, grads[0]):
                 results[1 + place] = grad
             return tuple(results)
-        graph = graph_between(ends[0] if len(ends) == 2 else None, ends[-1])
-        grad = grads[0].movedim(axis, 0).reshape(graph.num_edges, *op.shape)
+        graph = message.graph(message.last_end)
+        grad = grads[0].movedim(message.axis, 0).reshape(graph.num_edges, *op.shape)
+        if op.shape and grad.stride(-1) == 0 and autograd.is_constant(grad):  # that of a sum
+            grad, op = grad[..., :1], op.but(out_shape=(*op.shape[:-1], 1))
         gradients, wanted = op.gradients(torch.int32), ctx.needs_input_grad[1 : 1 + count]
         results[1 : 1 + count] = autograd.run_gradients(
-            op, gradients, wanted, graph, (*saved, grad), constants, None
+            op, gradients, wanted, graph, (*saved, grad), message.constants, None
         )
         return tuple(results)
 
@@ -186,7 +196,7 @@ def node_for(
 ) -> tuple[Tensor, Message, tuple[Exposure, ...]]:
     """What ``make`` gives, with the message's gradient; the message, safe from edits until then;
     and the exposures of its lazy ancestors."""
-    op = message.operator(message.ends[-1])
+    op = message.operator(message.last_end)
     step, outlined, handles, ancestors = message.step, None, [], {}
     if message.origin is not None:  # a clone
         step = (lambda same: same, ((message, tuple(range(len(message.terms)))),))
@@ -229,3 +239,72 @@ class _Fused(torch.autograd.Function):
 
 
 _fused = autograd.direct_apply(_Fused)
+
+
+class _Linked(torch.autograd.Function):
+    """Takes the handle of each lazy operand, and the plain operands."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Tensor:
+        out, ctx.pull_back, ctx.operands, kept = call
+        ctx.save_for_backward(*kept)
+        ctx.set_materialize_grads(False)
+        detached: Tensor = out.detach()
+        return detached
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        if grads[0] is None:
+            return autograd.no_gradients(ctx)
+        saved, wanted, operands = iter(ctx.saved_tensors), ctx.needs_input_grad[1:], []
+        with torch.enable_grad():
+            for operand, want in zip(ctx.operands, wanted, strict=True):
+                if type(operand) is Origin:
+                    tensor = _values(operand, [next(saved) for _ in operand.outline.terms])
+                elif (tensor := next(saved)) is None:
+                    tensor = placeholder(*operand).requires_grad_(want)
+                else:
+                    tensor = tensor.view_as(tensor)
+                operands.append(tensor)
+        return None, *ctx.pull_back(grads[0], wanted, *operands)
+
+
+_linked = autograd.direct_apply(_Linked)
+
+
+def link(
+    out: Tensor, operands: Sequence[Value | Tensor], pull_back: PullBack, reads: Sequence[bool]
+) -> Tensor:
+    """``out`` as the result of one step on these operands, of which the lazy ones have origins.
+
+    Backward computes again the values that ``pull_back`` ``reads``, and gives it no others.
+    """
+    inputs, outlines, kept = [], list[Any](), list[Tensor | None]()
+    for operand, is_read in zip(operands, reads, strict=True):
+        if isinstance(operand, Tensor):
+            inputs.append(operand)
+            outlines.append((operand.shape, operand.dtype, operand.device))
+            kept.append(operand if is_read else None)
+        else:
+            assert operand.origin is not None
+            inputs.append(operand.origin.handle)
+            outlines.append(operand.origin)
+            kept += operand.private().tensors() if is_read else [None] * len(operand.terms)
+    linked: Tensor = _linked((out, pull_back, outlines, kept), *inputs)
+    return linked
+
+
+def by_running(function: Callable[..., Tensor]) -> PullBack:
+    """Runs stock code again, under the autocast that is in force now, and differentiates that."""
+    kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+    casts = {kind: torch.get_autocast_dtype(kind) for kind in kinds}
+
+    def pull_back(grad: Tensor, wanted: Sequence[bool], *operands: Tensor) -> Gradients:
+        is_traced, kind = torch.is_grad_enabled(), grad.device.type
+        with torch.enable_grad(), torch.autocast(kind, casts.get(kind), kind in casts, False):
+            out = function(*operands).to(grad.dtype)
+        inputs = [operand for operand, want in zip(operands, wanted, strict=True) if want]
+        found = iter(_partial_gradients(out, inputs, grad, is_traced))
+        return tuple([next(found) if want else None for want in wanted])
+
+    return pull_back

@@ -60,8 +60,8 @@ def works() -> bool:
     return False
 
 
-_ASK_FOR_THE_TYPE = (isinstance, torch.pow)
-"""``pow`` tries its argument as a number before it calls ``__torch_function__``."""
+_ASK_FOR_THE_TYPE = (isinstance, torch.pow, torch.where)
+"""PyTorch's two try an argument as a number before they call ``__torch_function__``."""
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 

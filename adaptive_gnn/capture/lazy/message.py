@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 End = tuple[Known, int]
 """One end of the edges: its ids, and the number of nodes that they choose from."""
 
+MOST_ENDS = 3
 _PRODUCTS = (PRODUCT, ("mul", load(1), load(0)))
 Step = tuple[Callable[..., "Message | None"], tuple[tuple["Message", tuple[int, ...]], ...]]
 """A function of messages, and those, each with the places of its terms among the result's."""
@@ -55,8 +56,10 @@ def _weighted(scores: Operator, values: Expr) -> Operator:
     return scores.but(expr=values, softmax=Softmax(scores.expr))
 
 
-def graph_between(src: End | None, dst: End) -> Graph:
-    return dst[0].graph(src and src[0], src[1] if src else 0, dst[1])
+def _others(ends: tuple[End, ...], dst: End) -> list[End]:
+    """The source and the third end, as far as there are any. The third has the fewer rows."""
+    others = [end for end in ends if end != dst]
+    return others[::-1] if len(others) == 2 and others[0][1] < others[1][1] else others
 
 
 class Message(NamedTuple):
@@ -64,7 +67,7 @@ class Message(NamedTuple):
     terms: tuple[Term, ...]
     constants: tuple[float, ...]
     ends: tuple[End, ...]
-    """The distinct ends among the terms: at most two."""
+    """The distinct ends among the terms: at most ``MOST_ENDS``."""
     features: Shape
     """What the terms broadcast to."""
     shape: Shape
@@ -80,6 +83,8 @@ class Message(NamedTuple):
     """Whether users' code may get hold of its lazy tensors, and ask for their gradients."""
     began: int = 0
     """The number that autograd was to give its next node, at the gather."""
+    home: End | None = None
+    """Any end of these edges, for a message that gathers nothing."""
     origin: Origin | None = None
     """Set in the message of a lazy tensor that has a gradient and is shown."""
     step: Step | None = None
@@ -101,12 +106,49 @@ class Message(NamedTuple):
         count = end[0].ids.count if end else rows.shape[0]
         shape = (*features[:axis], count, *features[axis:])
         terms, ends = (term(rows, end or "e", copies == "always"),), (end,) if end else ()
-        policy = (layer, copies, True, is_shown, torch.autograd._get_sequence_nr())
+        policy = (layer, copies, True, is_shown, torch.autograd._get_sequence_nr(), end)
         return cls(COPY, terms, (), ends, features, shape, axis, rows.dtype, *policy)
 
     def reading(self, terms: tuple[Term, ...], origin: Origin | None = None) -> Message:
         """The same expression of other terms, with no last operation."""
         return Message._make((self[0], terms, *self[2:-2], origin, None))
+
+    def holding(self, tensor: Tensor, axis: int, end: End | None = None) -> Message:
+        """As :meth:`of_rows`, on the same edges, for a tensor that nobody else can edit."""
+        rows = tensor.movedim(axis, 0) if axis else tensor
+        features, ends = tuple(rows.shape[1:]), (end,) if end else ()
+        shape = (*features[:axis], self.shape[self.axis], *features[axis:])
+        terms = (Term(rows, end or "e", None),)
+        return Message(COPY, terms, (), ends, features, shape, axis, rows.dtype, *self.rules)
+
+    @property
+    def rules(self) -> tuple[Any, ...]:
+        """The fields from ``layer`` to ``home``, which what is derived from it inherits."""
+        return self[8:-2]
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether to build it for unknown code counts as a fallback."""
+        return self.width > 1
+
+    @property
+    def is_reducible(self) -> bool:
+        return True
+
+    @property
+    def like(self) -> Message:
+        return self
+
+    @property
+    def last_end(self) -> End:
+        end = self.ends[-1] if self.ends else self.home
+        assert end is not None
+        return end
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the terms have followed every reshape."""
+        return self.features == self.visible_features
 
     @property
     def visible_features(self) -> Shape:
@@ -117,14 +159,19 @@ class Message(NamedTuple):
         return prod(self.features)
 
     def reaches(self, dst: End) -> bool:
-        """Whether the terms and ``dst`` together have no more than the two ends of a graph."""
-        return len(self.ends) < 2 or dst in self.ends
+        """Whether the terms and ``dst`` together have no more ends than a graph can."""
+        return len(self.ends) < MOST_ENDS or dst in self.ends
 
     def graph(self, dst: End) -> Graph:
-        for end in self.ends:
-            if end != dst:
-                return graph_between(end, dst)
-        return graph_between(None, dst)
+        known, rows = dst
+        if not (others := _others(self.ends, dst)):
+            return known.graph(None, 0, rows)
+        graph = known.graph(*others[0], rows)
+        if len(others) == 1:
+            return graph
+        third, size = others[1]
+        third.visit()
+        return graph.with_third(third.ids, size)
 
     def operator(
         self,
@@ -134,15 +181,10 @@ class Message(NamedTuple):
         out_shape: Shape | None = None,
         dtype: torch.dtype | None = None,
     ) -> Operator:
+        sides: dict[End | str, str] = {"e": "e", "g": "g", dst: "v"}
+        sides.update(zip(_others(self.ends, dst), "uw", strict=False))
         operands = tuple(
-            [
-                Operand(
-                    source if isinstance(source, str) else "v" if source == dst else "u",
-                    tuple(tensor.shape[1:]),
-                    tensor.dtype,
-                )
-                for tensor, source, _ in self.terms
-            ]
+            [Operand(sides[source], tuple(t.shape[1:]), t.dtype) for t, source, _ in self.terms]
         )
         target, shape = "e" if reduce is NONE else "v", self.features
         out_shape = shape if out_shape is None else out_shape
@@ -184,8 +226,16 @@ class Message(NamedTuple):
                 terms[place] = Term(term.tensor.clone(), term.source, None)
         return self._replace(terms=tuple(terms))
 
+    def private(self) -> Message:
+        """With copies of all terms that a caller could edit, for a step that saves them."""
+        if self.copies != "for backward" or not torch.is_grad_enabled():
+            return self
+        self.tensors()
+        terms = [t if t.version is None else term(t.tensor, t.source, True) for t in self.terms]
+        return self._replace(terms=tuple(terms))
+
     def presented(self, rows: Tensor) -> Tensor:
-        if self.features != self.visible_features:
+        if not self.is_aligned:
             rows = rows.view(rows.shape[0], *self.visible_features)
         return rows.movedim(0, self.axis).contiguous() if self.axis else rows
 
@@ -196,15 +246,15 @@ class Message(NamedTuple):
         return autograd.apply(op, graph, tensors, self.constants)
 
     def evaluate(self) -> Tensor:
-        dst = self.ends[-1]
+        dst = self.last_end
         return self.presented(self._apply(self.operator(dst), dst, self.tensors()))
 
-    def sum_last(self, dtype: torch.dtype) -> Tensor:
-        """The sum over the last feature dimension, which stays, with the edges first."""
+    def sum_to(self, features: Shape, dtype: torch.dtype) -> Tensor:
+        """The sum over the dimensions in which ``features`` has a 1, with the edges first."""
         if self.origin is not None:
-            return self.origin.fuse(lambda same: same.sum_last(dtype), self, is_linear=True)
-        dst = self.ends[-1]
-        op = self.operator(dst, out_shape=(*self.features[:-1], 1), dtype=dtype)
+            return self.origin.fuse(lambda same: same.sum_to(features, dtype), self, is_linear=True)
+        dst = self.last_end
+        op = self.operator(dst, out_shape=features, dtype=dtype)
         return self._apply(op, dst, self.tensors())
 
     def aggregate(self, dst: End, reduce: Reducer, ties: str = "none") -> Tensor:

@@ -16,7 +16,7 @@ from cupy_kernels.formulas import substituted
 _PARAMETERS = tuple(map(load, range(4)))
 
 
-def _with_other_operands(
+def with_other_operands(
     step: calls.Step, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Callable[..., Tensor]:
     """The same call, as a function of the step's operands."""
@@ -57,7 +57,7 @@ def settled(
         kinks = constants if step.compares else ()
         if expr[0] == "softplus" and constants[0]:
             kinks = (constants[1] / constants[0],)
-        call = _with_other_operands(step, function, args, kwargs)
+        call = with_other_operands(step, function, args, kwargs)
         found = conventions.matching(call, expr, count, constants, kinks, setting)
         if found is None:
             return None
