@@ -35,6 +35,11 @@ def has_pair(count: int) -> bool:
     return any(len(found) == 2 for found in _of_length(count))
 
 
+def has_heavy(count: int) -> bool:
+    """Whether there are so many ids whose gathers were worth following."""
+    return any(known.ids.usage.is_heavy for found in _of_length(count) for known in found)
+
+
 def originals(index: Tensor) -> Sequence[Known] | None:
     """For an index, or each row of a pair, if all are copies. Not in a replayed step."""
     by_digest = {known.digest: known for found in _of_length(index.shape[-1]) for known in found}

@@ -145,6 +145,25 @@ def run_gradients(
     return results
 
 
+def _is_awaited(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # for a leaf whose gradient `autograd.grad` is to return
+        return True
+
+
+def asked_for(ctx: Any) -> tuple[bool, ...]:
+    """Which gradients this pass needs, of a step that takes one object and then only tensors.
+
+    A pass that finds forces, and so is differentiated again, needs none of the weights'.
+    """
+    wanted: tuple[bool, ...] = ctx.needs_input_grad[1:]
+    if not torch.is_grad_enabled():
+        return wanted
+    pairs = zip(wanted, ctx.next_functions, strict=True)
+    return tuple([want and _is_awaited(node) for want, (node, _) in pairs])
+
+
 def no_gradients(ctx: Any) -> tuple[None, ...]:
     """What a step passes on when it gets None, as PyTorch's own steps do.
 
@@ -190,7 +209,7 @@ class Apply(torch.autograd.Function):
             available += (grad.to(accumulator(op.dtype)) / ties, out.detach())
         else:
             available += (grad, ties)
-        gradients, wanted = op.gradients(graph.index_dtype), ctx.needs_input_grad[1:]
+        gradients, wanted = op.gradients(graph.index_dtype), asked_for(ctx)
         return None, *run_gradients(op, gradients, wanted, graph, available, constants, schedule)
 
 

@@ -292,11 +292,6 @@ def repays_deferring(rows: int, num_edges: int, width: int, is_shown: bool) -> b
     return rows <= 2 * num_edges and (width > COORDINATES or not is_shown)
 
 
-def repays_following(width: int) -> bool:
-    """Whether what stock code has computed from a lazy tensor is lazy too."""
-    return width > COORDINATES
-
-
 def serves_whole(x: Tensor, num_edges: Any, width: Any) -> bool:
     """For a layer. On a GPU it takes fewer calls than stock code at any size."""
     if mode.is_compiling():
@@ -388,6 +383,8 @@ def copies_matrices(rows: int, matrix_size: int) -> bool:
 # Graph code in plain PyTorch, where the backward of stock's ``x[index]`` sorts the ids
 
 PLAIN_NEW_WORK, PLAIN_FAMILIAR_WORK, PLAIN_FAMILIAR_EDGES = 2**25, 2**24, 2**18
+LAZY_WORK, LAZY_EDGES = 3 * 2**24, 2**21
+"""Below both, following an edge MLP takes a GPU's host longer than stock code takes to run it."""
 FEW_ROWS = 512
 """A table of no more rows may hold types, experts or positions."""
 HUGE_BYTES, MOST_EXPERTS_PER_TOKEN = 2**32, 8
@@ -411,6 +408,12 @@ def may_repay_plain(table: Tensor, num_edges: int, work: int) -> bool:
     if table.is_cpu:
         return _is_large_on_cpu(num_edges, work) or serves_every_size()
     return work >= PLAIN_FAMILIAR_WORK or num_edges >= PLAIN_FAMILIAR_EDGES or serves_every_size()
+
+
+def repays_following(table: Tensor, num_edges: int, work: int) -> bool:
+    """For a gather. One that does not is still ours on a graph on which another does."""
+    is_heavy = work >= LAZY_WORK or num_edges >= LAZY_EDGES
+    return is_heavy or table.is_cpu or serves_every_size() or bool(mode.replayed_step())
 
 
 def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) -> bool:

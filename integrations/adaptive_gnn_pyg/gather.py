@@ -65,6 +65,7 @@ def _gathered(layer: Any, src: Tensor, index: Tensor, axis: int) -> Tensor:
     known.ids.check(rows, "'edge_index'")
     if reason := features_obstacle(src, index):
         raise Declined(reason, name)
+    known.ids.usage.is_heavy |= policy.repays_following(src, count, count * width)
     copies, source = _copies(layer), (src, axis, (known, rows), name)
     if hooks.sees_messages(layer):
         reporting.fallback_calls[name, "messages are built for a hook"] += 1

@@ -50,7 +50,10 @@ def test_narrow_rows_are_computed_at_once(shape, backend):
     x, (src, dst) = randn(NODES, *shape, device=backend), edges(backend)
     assert_same(lambda: x[src].mul_(2) - x[dst], x, order=2)
     with ag.patch(strict=True):
-        assert type(x[src]) is torch.Tensor
+        ag.reset_report()
+        rows = x[src]
+        assert ag.report().accelerated == 1
+        assert torch.equal(rows, x.cpu()[src.tolist()].to(backend)) and ag.report().fallbacks == 0
 
 
 @pytest.mark.parametrize("axis", range(3))

@@ -75,11 +75,14 @@ def test_the_compiler_traces_no_kernel(device):
         graphs.append(graph)
         return graph
 
-    eager = torch.compiler.disable(layer, recursive=False)
+    def scatter(rows):
+        return torch.zeros_like(x).index_add_(0, pair[1], rows)
+
+    eager, rows = torch.compiler.disable(scatter, recursive=False), x[pair[0]]
     with ag.patch(strict=True):
-        out = torch.compile(lambda: eager(x, pair), backend=record)()
+        out = torch.compile(lambda: eager(rows), backend=record)()
         assert ag.report().accelerated > 0
-    torch.testing.assert_close(out, layer(x, pair))
+    torch.testing.assert_close(out, scatter(rows))
     assert graphs == []
 
 

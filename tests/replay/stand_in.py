@@ -84,7 +84,7 @@ class Recording(TorchDispatchMode):
     def run(self, func, call, outputs):
         args, kwargs = mapped(call, Address, Address.tensor)
         for output, value in zip(outputs, tensors_in(func(*args, **kwargs)), strict=True):
-            if output is not None:
+            if output is not None and func is not torch.ops.aten.empty_strided.default:
                 output.tensor().copy_(value)
 
     def launch(self, kernel, device, blocks, stream, words):

@@ -81,7 +81,7 @@ class Origin(NamedTuple):
 
 def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A tensor that takes no memory to speak of, and whose values nobody reads."""
-    return torch.empty((), dtype=dtype, device=device).expand(shape).detach()
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)
 
 
 def _is_exposed(lineage: tuple[Exposure, ...]) -> bool:
@@ -153,7 +153,7 @@ class _Deferred(torch.autograd.Function):
         grad = grads[0].movedim(message.axis, 0).reshape(graph.num_edges, *op.shape)
         if op.shape and grad.stride(-1) == 0 and autograd.is_constant(grad):  # that of a sum
             grad, op = grad[..., :1], op.but(out_shape=(*op.shape[:-1], 1))
-        gradients, wanted = op.gradients(torch.int32), ctx.needs_input_grad[1 : 1 + count]
+        gradients, wanted = op.gradients(torch.int32), autograd.asked_for(ctx)[:count]
         results[1 : 1 + count] = autograd.run_gradients(
             op, gradients, wanted, graph, (*saved, grad), message.constants, None
         )
@@ -256,7 +256,7 @@ class _Linked(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> Gradients:
         if grads[0] is None:
             return autograd.no_gradients(ctx)
-        saved, wanted, operands = iter(ctx.saved_tensors), ctx.needs_input_grad[1:], []
+        saved, wanted, operands = iter(ctx.saved_tensors), autograd.asked_for(ctx), []
         with torch.enable_grad():
             for operand, want in zip(ctx.operands, wanted, strict=True):
                 if type(operand) is Origin:
@@ -266,6 +266,8 @@ class _Linked(torch.autograd.Function):
                 else:
                     tensor = tensor.view_as(tensor)
                 operands.append(tensor)
+        if not any(wanted):
+            return autograd.no_gradients(ctx)
         return None, *ctx.pull_back(grads[0], wanted, *operands)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -34,15 +33,15 @@ class Compound:
     is_shown = True
 
     def __post_init__(self) -> None:
-        self.parts = [part.reading(part.terms).private() for part in self.parts]
+        self.parts = [part.bare().private() for part in self.parts]
         self.terms = tuple([term for part in self.parts for term in part.terms])
         self._counts = [len(part.terms) for part in self.parts]
         self.axis = self.parts[0].axis
 
     def but(self: _C, **changes: Any) -> _C:
         """Of the same parts, with no origin."""
-        changed = copy(self)
-        vars(changed).update({"origin": None, **changes})
+        changed = object.__new__(type(self))
+        changed.__dict__ = {**self.__dict__, "origin": None, **changes}
         return changed
 
     def reading(self: _C, terms: tuple[Term, ...], origin: Origin | None = None) -> _C:
@@ -119,12 +118,15 @@ class Joined(Compound):
     def sizes(self) -> list[int]:
         return [part.shape[self.dim] for part in self.parts]
 
+    def promoted(self) -> list[Message]:
+        dtype = self.dtype
+        return [part if part.dtype is dtype else part._replace(dtype=dtype) for part in self.parts]
+
     def evaluate(self) -> Tensor:
         return torch.cat([part.evaluate() for part in self.parts], self.dim).to(self.dtype)
 
     def _reduced(self, dst: End, reduce: Reducer, ties: str) -> Tensor:
-        parts = [part._replace(dtype=self.dtype) for part in self.parts]
-        return torch.cat([part.aggregate(dst, reduce, ties) for part in parts], self.dim)
+        return torch.cat([part.aggregate(dst, reduce, ties) for part in self.promoted()], self.dim)
 
 
 def join(parts: Sequence[Message], dim: int, dtype: torch.dtype) -> Value:

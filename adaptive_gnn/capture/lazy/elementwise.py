@@ -21,6 +21,7 @@ from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.ops.attention import draw_keep
 from adaptive_gnn.ops.autograd import wants_gradient
 from adaptive_gnn.ops.conventions import setting_of
+from adaptive_gnn.planning import policy
 from cupy_kernels.computation import Expr
 
 Build = Callable[..., Message | None]
@@ -48,23 +49,23 @@ def _sides(name: str, operands: Sequence[Any]) -> list[Any] | None:
 
 def _as_one_step(value: Value, operands: Sequence[Any], stock: Callable[..., Tensor]) -> Tensor:
     """``stock`` takes the operands, of which some may be numbers."""
-    numbers = [None if isinstance(operand, Tensor) else operand for operand in operands]
+    numbers = [None if lazy.is_tensor(operand) else operand for operand in operands]
 
     def of_tensors(*tensors: Tensor) -> Tensor:
         rest = iter(tensors)
         return stock(*[next(rest) if number is None else number for number in numbers])
 
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    tensors = [operand for operand in operands if lazy.is_tensor(operand)]
     return lazy.rewritten(value, tensors, by_running(of_tensors))
 
 
 def _pieces(operand: Any, like: Joined) -> Sequence[Any] | None:
     """What an operand has for each part of a concatenation."""
     dim, sizes, value = like.dim, like.sizes, lazy.held(operand)
-    if isinstance(operand, int | float):
+    if type(operand) in (int, float):
         return [operand] * len(sizes)
     if type(value) is Joined and (value.dim, value.sizes) == (dim, sizes):
-        return [part._replace(dtype=value.dtype) for part in value.parts]
+        return value.promoted()
     if value is None:
         stand_in = like.like._replace(shape=like.shape, dtype=like.dtype)
         value = algebra.lifted(operand, stand_in)
@@ -98,9 +99,31 @@ def _autocast(message: Message | None, func: Any, args: Any, kwargs: Any) -> Mes
     return message._replace(dtype=func(*args, **kwargs).dtype)
 
 
-def _have_values(a: Any, b: Any) -> bool:
-    """Whether both are in memory and of one shape, so that an expression would read no less."""
-    return all(lazy.is_stored(t) or type(t) in PLAIN_TYPES for t in (a, b)) and a.shape == b.shape
+def _reads_no_more_as_stock(like: Value, operands: Sequence[Any]) -> bool:
+    """Whether all are in memory, and either of one shape or of few features."""
+    tensors = [operand for operand in operands if type(operand) not in (int, float)]
+    for tensor in tensors:
+        if type(tensor) not in PLAIN_TYPES and not lazy.is_stored(tensor):
+            return False
+    if len(tensors) == 2 and tensors[0].shape == tensors[1].shape:
+        return True
+    count, rank = like.shape[like.axis], len(like.shape)
+    return all(
+        t.dim() <= rank
+        and t.numel()
+        <= policy.COORDINATES * (count if t.dim() == rank and t.shape[like.axis] == count else 1)
+        for t in tensors
+    )
+
+
+def _as_stock(like: Value, func: Any, args: Any, kwargs: Any) -> Tensor:
+    args, kwargs = lazy.replace_lazy((args, kwargs), lazy.contents)
+    out = func(*args, **kwargs)
+    return (
+        lazy.follow(out, like)
+        if out is not NotImplemented and out.dim() == len(like.shape)
+        else out
+    )
 
 
 def _in_attention(name: str, a: Any, b: Any) -> Any:
@@ -119,8 +142,8 @@ def binary(name: str, swap: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
     a, b = args[::-1] if swap else args
     if (out := _in_attention(name, a, b)) is not None:
         return out
-    if _have_values(a, b) and (like := lazy.pending(a) or lazy.pending(b)):
-        return lazy.follow(getattr(torch, name)(lazy.contents(a), lazy.contents(b)), like)
+    if (like := lazy.held(a) or lazy.held(b)) and _reads_no_more_as_stock(like, (a, b)):
+        return _as_stock(like, func, args, kwargs)
 
     def build(*sides: Any) -> Message | None:
         message = algebra.combined(name, *sides)
@@ -133,14 +156,15 @@ def binary(name: str, swap: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
 
 def function(func: Any, *args: Any, **kwargs: Any) -> Any:
     step = calls.read(func, args, kwargs)
-    if step is None or not all(isinstance(operand, Tensor) for operand in step.operands):
+    if step is None or not all(lazy.is_tensor(operand) for operand in step.operands):
         return NotImplemented
     like = next(filter(None, map(lazy.held, step.operands)), None)
     if like is None or not like.dtype.is_floating_point:
         return NotImplemented
-    if func.__name__ == "relu" and lazy.is_stored(step.operands[0]):
-        # PyTorch's saves its result, which the next linear map saves anyway.
-        return lazy.follow(lazy.contents(step.operands[0]).relu(), like)
+    # PyTorch's relu saves its result, which the next linear map saves anyway.
+    is_relu = func.__name__ == "relu" and lazy.is_stored(step.operands[0])
+    if is_relu or _reads_no_more_as_stock(like, step.operands):
+        return _as_stock(like, func, args, kwargs)
     setting = setting_of(like.dtype, like.terms[0].tensor.device)
     found = settled(step, func, args, kwargs, setting)
     if found is None and not wants_gradient(step.operands):
@@ -161,7 +185,7 @@ def _is_operand(value: Any, dtype: torch.dtype) -> bool:
     """Whether it is a number that this type holds, or a tensor of this type."""
     if calls.is_number(value):
         return not torch.finfo(dtype).max < abs(value) < math.inf
-    return isinstance(value, Tensor) and value.dtype == dtype
+    return lazy.is_tensor(value) and value.dtype == dtype
 
 
 def _lifted(operands: Sequence[Any], like: Message) -> list[Any]:
@@ -190,7 +214,7 @@ def compare(name: str, _: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def where(_: Any, condition: Any, *branches: Any, **others: Any) -> Any:
-    if others or len(branches) != 2 or not isinstance(condition, Tensor):
+    if others or len(branches) != 2 or not lazy.is_tensor(condition):
         return NotImplemented
     sides, mask = _sides("where", branches), lazy.held(condition)
     like = sides and next(side for side in sides if type(side) is Message)
@@ -208,7 +232,7 @@ def where(_: Any, condition: Any, *branches: Any, **others: Any) -> Any:
 
 
 def masked_fill(func: Any, input: Any, mask: Any, value: Any) -> Any:
-    if not isinstance(mask, Tensor) or not calls.is_number(value) or mask.dim() > input.dim():
+    if not lazy.is_tensor(mask) or not calls.is_number(value) or mask.dim() > input.dim():
         return NotImplemented
     pairs = zip(reversed(mask.shape), reversed(input.shape), strict=False)
     return where(func, mask, value, input) if all(a in (1, b) for a, b in pairs) else NotImplemented
@@ -248,7 +272,7 @@ def to(func: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     if type(input) is not lazy.Lazy or not set(kwargs) <= {"dtype", "device"}:
         return NotImplemented
     for each in given:
-        device = each.device if isinstance(each, Tensor) else each
+        device = each.device if lazy.is_tensor(each) else each
         if not isinstance(each, torch.dtype) and not (
             type(device) is torch.device and device == input.device
         ):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture.lazy import elementwise, linear, rows, shapes
 from adaptive_gnn.capture.lazy.calls import FUNCTIONS
-from adaptive_gnn.capture.lazy.tensor import HANDLERS, Lazy
+from adaptive_gnn.capture.lazy.tensor import DESCRIPTIONS, HANDLERS, Lazy
 
 
 def _on_wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,14 +35,7 @@ def _register(handler: Callable[..., Any], names: str, *namespaces: Any) -> None
 @cache
 def register() -> None:
     """Once, since an integration may then add to the handlers."""
-    _register(
-        _on_wrapper,
-        "shape dtype device ndim layout is_cuda is_cpu is_sparse is_nested is_meta is_leaf "
-        "requires_grad grad retains_grad _version _base _backward_hooks output_nr "
-        "size dim numel "
-        "is_floating_point is_complex is_inference element_size get_device __len__",
-        Tensor,
-    )
+    _register(_on_wrapper, " ".join(DESCRIPTIONS), Tensor)
     _register(_on_wrapper, "numel is_floating_point is_complex", torch)
     _register(_factory, "new_zeros new_ones new_empty new_full", Tensor)
     _register(shapes.layout, "stride is_contiguous", Tensor)

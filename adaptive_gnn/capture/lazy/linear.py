@@ -91,7 +91,7 @@ class _Products:
         return products
 
     def _per_edge(self) -> list[Message]:
-        columns, outputs = sum(m.shape[1] for _, m in self._edges), len(self._edges[0][1])
+        columns, outputs = sum(m.shape[1] for _, m in self._edges), self._edges[0][1].shape[0]
         if columns <= policy.FEW_COLUMNS < outputs:
             return [product for pair in self._edges for product in self._written_out(*pair)]
         total = functional.linear(*self._edges[0])
@@ -175,7 +175,7 @@ def _result_type(x: Tensor, weight: Any, bias: Any) -> torch.dtype | None:
             return None
         if tensor.dtype not in FLOATS or tensor.device != x.device:
             return None
-    if weight.shape[1:] != x.shape[-1:] or not len(weight):
+    if weight.shape[1:] != x.shape[-1:] or not weight.numel():
         return None
     if bias is not None and bias.shape != weight.shape[:1]:
         return None
@@ -192,7 +192,7 @@ def linear(_: Any, input: Any, weight: Any, bias: Any = None) -> Any:
     if (dtype := _result_type(input, weight, bias)) is None:
         return NotImplemented
     if type(value) is Joined and value.dim == len(value.shape) - 1:
-        parts = [part._replace(dtype=value.dtype) for part in value.parts]
+        parts = value.promoted()
     else:
         parts = [lazy.elementwise(input, "linear")]  # type: ignore[list-item]
     if moved := _moved(parts, weight, bias, dtype):
@@ -200,7 +200,7 @@ def linear(_: Any, input: Any, weight: Any, bias: Any = None) -> Any:
         return lazy.rewritten(moved, operands, _pull_back)
     if len(parts) > 1 or lazy.is_stored(input):
         out = columns.linear(lazy.contents(input, "linear"), weight, bias)
-    elif len(weight) == 1 and parts[0].is_aligned and value.axis == 0:
+    elif weight.shape[0] == 1 and parts[0].is_aligned and value.axis == 0:
         out = lazy.plain((input * weight[0]).sum(-1, keepdim=True), None)
         out = (out if bias is None else out + bias).to(dtype)
     elif type(value) is Message and _is_cheap_to_repeat(value):

@@ -106,12 +106,17 @@ class Message(NamedTuple):
         count = end[0].ids.count if end else rows.shape[0]
         shape = (*features[:axis], count, *features[axis:])
         terms, ends = (term(rows, end or "e", copies == "always"),), (end,) if end else ()
-        policy = (layer, copies, True, is_shown, torch.autograd._get_sequence_nr(), end)
+        began = torch.autograd._get_sequence_nr() if copies == "for backward" else 0
+        policy = (layer, copies, True, is_shown, began, end)
         return cls(COPY, terms, (), ends, features, shape, axis, rows.dtype, *policy)
 
     def reading(self, terms: tuple[Term, ...], origin: Origin | None = None) -> Message:
         """The same expression of other terms, with no last operation."""
-        return Message._make((self[0], terms, *self[2:-2], origin, None))
+        return tuple.__new__(Message, (self[0], terms, *self[2:-2], origin, None))
+
+    def bare(self) -> Message:
+        """With no origin and no last operation."""
+        return self.reading(self.terms) if self.origin or self.step else self
 
     def holding(self, tensor: Tensor, axis: int, end: End | None = None) -> Message:
         """As :meth:`of_rows`, on the same edges, for a tensor that nobody else can edit."""
@@ -148,7 +153,7 @@ class Message(NamedTuple):
     @property
     def is_aligned(self) -> bool:
         """Whether the terms have followed every reshape."""
-        return self.features == self.visible_features
+        return self.features == (self.visible_features if self.axis else self.shape[1:])
 
     @property
     def visible_features(self) -> Shape:

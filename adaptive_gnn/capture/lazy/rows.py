@@ -53,6 +53,10 @@ def _gone(value: Value, dims: Sequence[int], keepdim: bool) -> int:
     return 0 if keepdim else sum(dim < value.axis for dim in dims)
 
 
+def _followed(out: Tensor, value: Value) -> Tensor:
+    return lazy.follow(out, value) if value.axis == 0 else out
+
+
 def _sum_of(message: Message, dims: Sequence[int], dtype: torch.dtype) -> Tensor:
     """With the summed dimensions kept."""
     shape = [1 if dim in dims else size for dim, size in enumerate(message.shape)]
@@ -75,7 +79,7 @@ def total(_: Any, input: Any, dim: Any = None, keepdim: Any = False, **others: A
     if message is None or not message.is_aligned:
         return NotImplemented
     if lazy.is_stored(input):
-        return lazy.contents(input).sum(dims, keepdim)
+        return _followed(lazy.contents(input).sum(dims, keepdim), value)
     is_last = dims == [len(message.shape) - 1]
     if is_last and (score := attention.score(input, message, dtype, keepdim)) is not None:
         return score
@@ -100,10 +104,10 @@ def _length(input: Any, order: Any, dim: Any, keepdim: Any, stock: Callable[...,
         return moved
     is_fused = order == 2 and len(dims) == 1 and input.dtype.itemsize > 2
     if not is_fused or lazy.is_stored(input):
-        return stock(lazy.contents(input, "norm"))
+        return _followed(stock(lazy.contents(input, "norm")), value)
     squares = lazy.plain(input.square().sum(dims, keepdim), None)
     is_zero = squares == 0  # where PyTorch's gradient is zero, and that of a root is not
-    return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
+    return _followed(squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0), value)
 
 
 def norm(
@@ -231,7 +235,7 @@ def einsum(_: Any, equation: Any, *operands: Any) -> Any:
     words = (left, right, result)
     if not (arrow and all(word.isalpha() and len(set(word)) == len(word) for word in words)):
         return NotImplemented
-    if not all(isinstance(t, Tensor) for t in operands) or (len(left), len(right)) != (
+    if not all(lazy.is_tensor(t) for t in operands) or (len(left), len(right)) != (
         a.dim(),
         b.dim(),
     ):
@@ -255,7 +259,7 @@ def einsum(_: Any, equation: Any, *operands: Any) -> Any:
 
 def matmul(func: Any, input: Any, other: Any = None, **others: Any) -> Any:
     """By a matrix, by a vector, or of a row and a column for each edge."""
-    if others or not isinstance(other, Tensor) or not isinstance(input, Tensor):
+    if others or not lazy.is_tensor(other) or not lazy.is_tensor(input):
         return NotImplemented
     ranks, name = (input.dim(), other.dim()), func.__name__.strip("_")
     if ranks != {"mm": (2, 2), "bmm": (3, 3)}.get(name, ranks) or not min(ranks):

@@ -111,11 +111,11 @@ def view(func: Any, *args: Any, **kwargs: Any) -> Any:
     value, rest = _viewable(args), args[1:]
     if value is None or (func is Tensor.__getitem__ and not _is_basic(rest[0])):
         return NotImplemented
-    if any(isinstance(each, Tensor) for each in (*rest, *kwargs.values())):
+    if any(lazy.is_tensor(each) for each in (*rest, *kwargs.values())):
         return NotImplemented
     source, whole = _without_memory(args[0]), _contiguous(args[0])
     found = func(source, *rest, **kwargs)
-    is_one = isinstance(found, Tensor)
+    is_one = lazy.is_tensor(found)
 
     def views_of(tensor: Tensor) -> Sequence[Tensor]:
         views = func(tensor, *rest, **kwargs)
@@ -165,11 +165,18 @@ def _messages(tensor: Any, dim: int, like: Message) -> Sequence[Message] | None:
     return [message] if message and is_alike and message.shape == tensor.shape else None
 
 
+def _type_of_cat(tensors: Sequence[Tensor]) -> torch.dtype:
+    dtypes = {tensor.dtype for tensor in tensors}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    return torch.cat([torch.empty(0, dtype=t, device=tensors[0].device) for t in dtypes]).dtype
+
+
 def cat(_: Any, tensors: Any, dim: Any = 0, **others: Any) -> Any:
     like = next(filter(None, map(lazy.held, tensors)), None) if not others else None
     if like is None or type(dim) is not int or not -len(like.shape) <= dim < len(like.shape):
         return NotImplemented
-    if not all(isinstance(tensor, Tensor) and tensor.numel() for tensor in tensors):
+    if not all(lazy.is_tensor(tensor) and tensor.numel() for tensor in tensors):
         return NotImplemented
     dim, stand_in = dim % len(like.shape), like.like._replace(shape=like.shape)
     kinds = {(t.device, t.dim(), t.shape[:dim], t.shape[dim + 1 :]) for t in tensors}
@@ -177,7 +184,7 @@ def cat(_: Any, tensors: Any, dim: Any = 0, **others: Any) -> Any:
         return NotImplemented
     if all(lazy.is_stored(t) or type(t) is not lazy.Lazy for t in tensors):
         return lazy.follow(torch.cat([*map(lazy.contents, tensors)], dim), like)
-    dtype = torch.cat([torch.empty(0, dtype=t.dtype, device=t.device) for t in tensors]).dtype
+    dtype = _type_of_cat(tensors)
     found: list[Any] = [_messages(tensor, dim, stand_in) for tensor in tensors]
     if not all(found):
         return NotImplemented
@@ -190,6 +197,6 @@ def stack(func: Any, tensors: Any, dim: Any = 0, **others: Any) -> Any:
     like = next(filter(None, map(lazy.held, tensors)), None) if not others else None
     if like is None or type(dim) is not int or not -len(like.shape) - 1 <= dim <= len(like.shape):
         return NotImplemented
-    if not all(isinstance(tensor, Tensor) and tensor.shape == like.shape for tensor in tensors):
+    if not all(lazy.is_tensor(tensor) and tensor.shape == like.shape for tensor in tensors):
         return NotImplemented
     return cat(func, [tensor.unsqueeze(dim) for tensor in tensors], dim)
