@@ -289,9 +289,9 @@ def glanced(index: Tensor) -> Record | None:
 
 
 def glance(index: Tensor) -> Record:
-    """Finds the bounds of a new or edited index, and nothing else. On a GPU that costs one wait."""
-    record, rows = record_of(index), _rows_in_storage(index)
-    if record.bounds:
+    """Finds the bounds of an index as it is now, and nothing else. On a GPU that costs one wait."""
+    record, rows, version = record_of(index), _rows_in_storage(index), _version(index)
+    if record.bounds and record.glanced != version:
         record.usage = Usage()
     if not rows:
         record.bounds = (math.inf,)
@@ -300,8 +300,14 @@ def glance(index: Tensor) -> Record:
     else:
         address = index.untyped_storage().data_ptr()
         record.bounds = row_bounds(index, address, rows, index.shape[-1], index.stride(-1))
-    record.glanced = _version(index)
+    record.glanced = version
     return record
+
+
+def extent(index: Tensor) -> int | None:
+    """One more than the largest id of an index on a GPU. None for a slice or a negative id."""
+    bounds = glance(index).bounds
+    return int(bounds[0]) if len(bounds) == 1 and bounds[0] < math.inf else None
 
 
 def vouch(edge_index: Tensor, bounds: Sequence[float], loops: float) -> None:

@@ -15,6 +15,7 @@ from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.device import mode
+from adaptive_gnn.graph import records
 from adaptive_gnn.ir.reducers import BY_ALIAS, PUBLIC
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg import reduction
@@ -36,6 +37,14 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
         raise Declined("stock code has another rule for ties or zeros")
     dst = reduction.end_of_index(index, dim_size, count)
     return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
+
+
+def _size_of(index: Tensor, reduce: str) -> int | None:
+    """For :func:`_small`. The range check finds it, which spares stock code's own wait."""
+    if type(index) is not Tensor or index.is_cpu or reduce not in ("sum", "add", "mean"):
+        return None
+    is_readable = torch._C._has_storage(index) and not index_obstacle(index)
+    return records.extent(index) if is_readable else None
 
 
 def _small(src: Tensor, index: Any, dim: int, size: Any, reduce: str, is_checked: bool) -> Tensor:
@@ -62,9 +71,10 @@ def scatter(
     if type(src) is Tensor and isinstance(index, Tensor):
         count, work = index.numel(), src.numel()
         if not policy.is_large(src, count, work):
+            size = _size_of(index, reduce) if dim_size is None else dim_size
             usage = reduction.check_for_stock(index, dim_size)
             if not policy.repays_reuse(usage, src, count, work):
-                return _small(src, index, dim, dim_size, reduce, usage is not None)
+                return _small(src, index, dim, size, reduce, usage is not None)
     try:
         return _reduced(src, unwrap(index), dim, dim_size, reduce)
     except Declined:
