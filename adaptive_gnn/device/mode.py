@@ -88,7 +88,7 @@ def while_tracing(function: _F) -> _F:
 
 
 @while_tracing
-def _is_plain_compilation() -> bool:
+def is_plain_compilation() -> bool:
     # Traced code cannot ask: PyTorch 2.11 answers is_exporting() with True under any compilation.
     return (
         hasattr(torch.Tag, "cudagraph_unsafe")
@@ -99,4 +99,4 @@ def _is_plain_compilation() -> bool:
 
 def takes_custom_ops() -> bool:
     """Whether a program is being recorded that runs in this process, and so may hold our ops."""
-    return is_compiling() and _is_plain_compilation()
+    return is_compiling() and is_plain_compilation()

@@ -334,6 +334,21 @@ def repays_compiled(device_type: str, num_edges: Any, width: Any) -> bool:
     return guard_or_true(num_edges >= least)
 
 
+def replaces_atomics(width: int) -> bool:
+    """Whether such rows, on a graph that ``repays_compiled``, are enough work for plain code."""
+    return width * COMPILED_EDGES >= PLAIN_NEW_WORK or serves_every_size()
+
+
+def moves_compiled(gathered: Any, outputs: Any) -> bool:
+    """A linear map that widens its gathered columns would widen their gradients' sums too."""
+    return bool(outputs <= gathered) or serves_every_size()
+
+
+def moves_doubles_compiled(rows: int, num_edges: int) -> bool:
+    """The product on the edges that those in float64 replace may be in TF32 or half precision."""
+    return num_edges >= DENSE_DEGREE * rows or serves_every_size()
+
+
 # Lazy messages on the CPU, where each gradient evaluates the whole expression again
 
 MOST_FUNCTIONS, MOST_FUNCTIONS_IF_WIDE, WIDE_FOR_FUNCTIONS, MOST_REPEATED_FUNCTIONS = 3, 6, 32, 4

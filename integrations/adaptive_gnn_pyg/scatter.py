@@ -90,20 +90,21 @@ def _recorded_scatter(
     dim_size: Any = None,
     reduce: str = "sum",
 ) -> Any:
-    from adaptive_gnn.capture import fx_fusion
+    from adaptive_gnn.capture import fx_marks
 
     if (
         index_obstacle(index)
         or features_obstacle(src, index)
         or not isinstance(dim_size, int)  # finding it may end the graph
-        or dim not in (0, -src.dim())
+        or not -src.dim() <= dim < src.dim()
         or reduce not in BY_ALIAS
         or reduction.ties_of(BY_ALIAS[reduce], index) is None
     ):
         return original(src, index, dim, dim_size, reduce)
-    # Through a view, so that the messages have one reader however often stock code looks at them.
-    stock = original(src.view_as(src), index, dim, dim_size, reduce)
-    return fx_fusion.fused(stock, src, index, reduce, reduction.ties_of(BY_ALIAS[reduce], index))
+    details = (dim_size, dim, reduce, reduction.ties_of(BY_ALIAS[reduce], index))
+    return fx_marks.marked(
+        lambda x: original(x, index, dim, dim_size, reduce), src, index, *details
+    )
 
 
 def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch_geometric.utils import _softmax
 
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import attention
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
@@ -49,4 +51,26 @@ def softmax(
     return scores.softmax(dst, upcast_by_autocast(scores), masked_rows_are_zero=ptr is not None)
 
 
-SEAMS = (scriptable(_softmax, "softmax", softmax),)
+def _recorded_softmax(
+    original: Callable[..., Any],
+    src: Any,
+    index: Any = None,
+    ptr: Any = None,
+    num_nodes: Any = None,
+    dim: int = 0,
+) -> Any:
+    from adaptive_gnn.capture import fx_marks
+
+    if (
+        ptr is not None
+        or index_obstacle(index)
+        or features_obstacle(src, index)
+        or not isinstance(num_nodes, int)  # finding it may end the graph
+        or dim not in (0, -src.dim())
+    ):
+        return original(src, index, ptr, num_nodes, dim)
+    details = (src, index, num_nodes, dim, "softmax", "none")
+    return fx_marks.marked(lambda x: original(x, index, None, num_nodes, dim), *details)
+
+
+SEAMS = (scriptable(_softmax, "softmax", softmax, compiled=_recorded_softmax),)

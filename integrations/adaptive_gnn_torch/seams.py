@@ -5,7 +5,7 @@ from __future__ import annotations
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.tensor import HANDLERS
-from adaptive_gnn_torch import evidence, gather, kernels, products, scatter, sites
+from adaptive_gnn_torch import compiler, evidence, gather, kernels, products, scatter, sites
 
 functions.register()
 HANDLERS.update(gather.HANDLERS | scatter.HANDLERS)
@@ -15,6 +15,7 @@ _installed: list[kernels.Overrides] = []
 
 
 def install() -> None:
+    compiler.install()
     reporting.skipped_seams.pop("torch", None)
     if reason := kernels.obstacle():
         reporting.skipped_seams["torch"] = {"gathers, scatters and sparse products": reason}
@@ -23,6 +24,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
+    compiler.uninstall()
     while _installed:
         _installed.pop().remove()
 

@@ -123,7 +123,7 @@ def assert_plain_agrees(run, monkeypatch, backward_too=True):
             out = run()
         if not backward_too:
             monkeypatch.setattr(edges, "is_captured", lambda _: False)
-        operands = calls.seen[0][1][4]
+        operands = calls.seen[0][1][5]
         results.append([out, *torch.autograd.grad(out.sin().sum(), operands)])
     assert ag.report().fallbacks > 0
     assert (ag.report().accelerated == 0) == backward_too

@@ -54,7 +54,9 @@ LEFT_ALONE = {
     "trace": lambda x, p: torch.jit.trace(layer, (x, p), check_trace=False)(2 * x, p.flip(1)),
     "make_fx": lambda x, p: make_fx(layer, tracing_mode="symbolic")(x, p)(2 * x, p),
     "export": lambda x, p: torch.export.export(Layer(), (x, p)).module()(2 * x, p),
-    "compile": lambda x, p: torch.compile(layer, fullgraph=True, backend="aot_eager")(x, p),
+    "compiled vmap": lambda x, p: torch.compile(
+        lambda: torch.vmap(lambda s: s * layer(x, p))(x[0]), fullgraph=True, backend="aot_eager"
+    )(),
 }
 
 

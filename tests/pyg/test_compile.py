@@ -224,7 +224,9 @@ def test_your_own_messages(device, name):
     layer, (x, edges) = Custom(compute, "mean"), graph(device)
     compiled, _ = compile_anew(layer, "eager" if device == "cpu" else "aot_eager")
     weight = randn(edges.shape[1], 1, device=device)
-    assert_agrees(compiled, layer, x, edges, weight, accelerated=fused)
+    assert_agrees(compiled, layer, x, edges, weight)
+    operators = [row["operator"] for row in ag.report().to_dict()["operators"]]
+    assert ("mean e -> v" not in operators) == fused
 
 
 @pytest.mark.parametrize("name", ["chain", "shared"])

@@ -200,7 +200,7 @@ def test_a_compiled_layer_is_stock_where_pytorch_answers_otherwise(monkeypatch, 
         compiled, record = compile_anew(layer, "eager", fullgraph=False)
         torch.testing.assert_close(compiled(x, edges), expected)
     assert record.graphs
-    assert not any("attend" in graph.code or "'max'" in graph.code for graph in record.graphs)
+    assert not any("'gat'" in graph.code or "'max'" in graph.code for graph in record.graphs)
 
 
 @pytest.mark.parametrize("make", [lambda: nn.SAGEConv(4, 4, "max"), lambda: nn.SimpleConv("min")])

@@ -23,13 +23,13 @@ from adaptive_gnn.planning import policy
 from cupy_kernels.computation import Expr
 
 
-def _signs(expr: Expr, sign: int = 1) -> list[tuple[int, int]] | None:
+def signs_of(expr: Expr, sign: int = 1) -> list[tuple[int, int]] | None:
     """Each operand with its sign, if the expression only adds and subtracts them."""
     if expr[0] == "load":
         return [(expr[1], sign)]
     if expr[0] not in ("add", "sub"):
         return None
-    left, right = _signs(expr[1], sign), _signs(expr[2], sign if expr[0] == "add" else -sign)
+    left, right = signs_of(expr[1], sign), signs_of(expr[2], sign if expr[0] == "add" else -sign)
     return left and right and left + right
 
 
@@ -38,7 +38,7 @@ def _summands(part: Message) -> list[tuple[Message, int]] | None:
 
     It may be far smaller than they are, so their products need twice the digits.
     """
-    signs, like = _signs(part.expr), part.terms[0].tensor
+    signs, like = signs_of(part.expr), part.terms[0].tensor
     if not signs or not part.is_aligned or not policy.has_fast_doubles(like):
         return None
     summands = []

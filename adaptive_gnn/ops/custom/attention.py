@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -22,11 +23,18 @@ _OPERATOR = (
 )
 
 
+@lru_cache(maxsize=1024)
+def form_of(kind: str) -> Form:
+    """By its name, which for a user's own spells the other fields."""
+    return FORMS.get(kind) or Form(kind, *library.parse(kind))
+
+
 def _call(
     structure: Structure, tensors: list[Tensor], keep: Tensor | None, *fields: Any
 ) -> tuple[Any, ...]:
     kind, dtype, scale, dropout, constants = fields
-    op, sides = shaped(FORMS[kind], traits_of(tensors), dtype, scale, dropout), FORMS[kind].sides
+    form = form_of(kind)
+    op, sides = shaped(form, traits_of(tensors), dtype, scale, dropout), form.sides
     if keep is not None:  # the rows are independent draws, so any will do
         keep = keep[: structure.graph.num_edges].contiguous()
     return op, structure.graph, structure.operands(tensors, sides), tuple(constants), keep
@@ -49,7 +57,7 @@ def _run_backward(structure: Structure, *own: Any) -> list[Tensor]:
     *operator, out, statistics, grad, wanted = own
     op, graph, tensors, constants, keep = _call(structure, *operator)
     grads = attention.backward(op, graph, tensors, constants, keep, out, statistics, grad, wanted)
-    pairs = zip(grads, FORMS[operator[2]].sides, strict=True)
+    pairs = zip(grads, form_of(operator[2]).sides, strict=True)
     return [structure.result(grad, side) for grad, side in pairs if grad is not None]
 
 

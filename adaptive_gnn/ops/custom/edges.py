@@ -16,6 +16,7 @@ from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form
 from adaptive_gnn.ir.operator import Shape
 from adaptive_gnn.ir.reducers import NONE, Reducer
+from adaptive_gnn.ops.custom import ends
 from cupy_kernels.formulas import formula
 
 
@@ -78,17 +79,22 @@ class Recorded(NamedTuple):
     ids: Tensor
     """An ``edge_index`` may have its rows joined."""
     sizes: list[Any]
-    """Sources, destinations, and rows of a per-edge tensor."""
+    """Sources, destinations, and rows of a per-edge tensor; then any rows of the side ``w``."""
     form: str
     """``graph``: the ids are a graph's handle. ``plain``: they are an ``edge_index``.
-    ``looped``: likewise, with its self loops replaced. A leading ``-`` reverses the edges."""
+    ``looped``: likewise, with its self loops replaced. A leading ``-`` reverses the edges.
+    Or a list of places among these and the ``more`` ids, as :mod:`.ends` spells it."""
+    more: tuple[Tensor, ...] = ()
 
     def rows(self, side: str) -> Any:
-        return self.sizes["uve".index(side)]
+        return self.sizes["uvew".index(side)]
 
     def run(self, work: Callable[..., Any], *args: Any) -> Any:
         """``work(structure, *args)``, on the structure that these edges have now."""
-        num_src, num_dst, num_slots = self.sizes
+        num_src, num_dst, num_slots = self.sizes[:3]
+        if self.form.startswith("["):
+            given = (self.form, (self.ids, *self.more), self.sizes)
+            return ends.run(*given, lambda graph: work(Structure(graph, num_slots), *args))
         if self.form == "graph":
             graph = handles.redeem(self.ids)
             devices.current_stream(graph.device_index)
@@ -116,7 +122,7 @@ class Recorded(NamedTuple):
         return Recorded(snapshot(self.ids), self.sizes, self.form)
 
     def looped(self) -> Recorded:
-        ids, (num_src, num_dst, count), form = self._kept_for_backward()
+        ids, (num_src, num_dst, count), form, _ = self._kept_for_backward()
         sizes = [num_src, num_dst, count + min(num_src, num_dst)]
         return Recorded(ids, sizes, form.replace("plain", "looped"))
 

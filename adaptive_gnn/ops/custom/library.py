@@ -40,14 +40,18 @@ def parse(text: str) -> Expr:
     return expr
 
 
-def leading(edges: Recorded) -> tuple[Any, ...]:
-    """The arguments with which every op begins."""
-    ids, sizes, form = edges
+def _orderly(ids: Tensor) -> Tensor:
     if ids.dim() == 2 and guard_or_true(ids.shape[1] <= 1):
         # Where its length depends on data, PyTorch 2.11 cannot order the strides of a saved
         # edge_index, and fails to compile the backward pass for CUDA graphs.
-        ids = torch.cat([ids[0], ids[1]])
-    return ids, sizes, form, REVISION
+        return torch.cat([ids[0], ids[1]])
+    return ids
+
+
+def leading(edges: Recorded) -> tuple[Any, ...]:
+    """The arguments with which every op begins."""
+    ids, sizes, form, more = edges
+    return _orderly(ids), [*map(_orderly, more)], sizes, form, REVISION
 
 
 def define(
@@ -58,13 +62,13 @@ def define(
     The op is kept out of CUDA graphs, which would freeze the structure that it looks up.
     """
 
-    def on_real(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
-        return Recorded(index, sizes, form).run(run, *own)
+    def on_real(index: Any, more: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
+        return Recorded(index, sizes, form, tuple(more)).run(run, *own)
 
-    def on_fake(index: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
-        return fake(Recorded(index, sizes, form), *own)
+    def on_fake(index: Any, more: Any, sizes: Any, form: str, _: str, *own: Any) -> Any:
+        return fake(Recorded(index, sizes, form, tuple(more)), *own)
 
-    common = "Tensor index, SymInt[] sizes, str form, str revision"
+    common = "Tensor index, Tensor[] more, SymInt[] sizes, str form, str revision"
     tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
     _library.define(f"{name}({common}, {arguments}) -> {results}", tags=tags)
     # Only gradients come in batches, for which PyTorch has no fallback if an op takes a list.
@@ -88,18 +92,19 @@ def differentiate(
     """
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        index, ctx.sizes, ctx.form = inputs[:3]
+        index, more, ctx.sizes, ctx.form = inputs[:4]
         ctx.nothing = [_no_gradient(argument) for argument in inputs]
-        ctx.save_for_backward(index, *save(ctx, output, *inputs[4:]))
+        ctx.save_for_backward(index, *more, *save(ctx, output, *inputs[5:]))
         ctx.set_materialize_grads(False)
 
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         if grad is None:
             return tuple(ctx.nothing)
         index, *saved = ctx.saved_tensors
-        edges = Recorded(index, ctx.sizes, ctx.form)
-        grads = pull_back(ctx, edges, saved, grad, ctx.needs_input_grad[4])
-        return *ctx.nothing[:4], list(grads), *ctx.nothing[5:]
+        count = len(ctx.nothing[1])
+        edges = Recorded(index, ctx.sizes, ctx.form, tuple(saved[:count]))
+        grads = pull_back(ctx, edges, saved[count:], grad, ctx.needs_input_grad[5])
+        return *ctx.nothing[:5], list(grads), *ctx.nothing[6:]
 
     torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_library)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from adaptive_gnn.ir.operator import Operand, Operator, Part, accumulator, describe, operands_of
 from adaptive_gnn.ir.reducers import BY_NAME, Reducer
+from adaptive_gnn.ir.sharing import shared
 from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward, wants_gradient
 from adaptive_gnn.ops.custom import library
 from adaptive_gnn.ops.custom.edges import Recorded, Structure
@@ -18,7 +19,7 @@ from adaptive_gnn.reporting import Unsupported
 from cupy_kernels.schedule import Schedule
 
 _INVERSE_DEGREES = "d"
-"""Among the sides, a last operand that comes from the structure and not from the program."""
+"""Among the sides, an operand that comes from the structure and not from the program."""
 
 
 def _type_of_ties(ties: str, num_edges: Any) -> torch.dtype:
@@ -28,15 +29,21 @@ def _type_of_ties(ties: str, num_edges: Any) -> torch.dtype:
     return torch.int64 if num_edges > torch.iinfo(torch.int32).max else torch.int32
 
 
+def _as_traced(shape: Sequence[Any]) -> tuple[int, ...]:
+    """No formula depends on sizes, which may be symbolic, but for which of them are 1."""
+    return tuple([size if type(size) is int else size.node.hint or 2 for size in shape])
+
+
 def _outline(expr: str, tensors: Sequence[Tensor], sides: str, *fields: Any) -> Operator:
-    """An operator without its shapes, which may be symbolic, and on which no formula depends."""
-    target, reduce, dtype, ties = fields
-    operands = [Operand(side, (), t.dtype) for t, side in zip(tensors, sides, strict=False)]
-    if sides.endswith(_INVERSE_DEGREES):
-        operands.append(Operand("v", (), accumulator(dtype)))
-    return describe(
-        library.parse(expr), tuple(operands), (), target, BY_NAME[reduce], (), dtype, ties
-    )
+    shape, out_shape, target, reduce, dtype, ties = fields
+    operands = [
+        Operand(side, _as_traced(t.shape[1:]), t.dtype)
+        for t, side in zip(tensors, sides.replace(_INVERSE_DEGREES, ""), strict=True)
+    ]
+    if _INVERSE_DEGREES in sides:
+        operands.insert(sides.index(_INVERSE_DEGREES), Operand("v", (), accumulator(dtype)))
+    message = (library.parse(expr), tuple(operands), _as_traced(shape))
+    return describe(*message, target, BY_NAME[reduce], _as_traced(out_shape), dtype, ties)
 
 
 def _run(
@@ -54,10 +61,10 @@ def _run(
     schedule: str,
 ) -> tuple[Tensor, Tensor]:
     graph = structure.graph
-    if sides.endswith(_INVERSE_DEGREES):
-        real = accumulator(tensors[-1].dtype)
-        tensors = [*tensors, graph.dst.powers(graph.num_dst, -1, real)]
-        sides = sides[:-1] + "v"
+    if (place := sides.find(_INVERSE_DEGREES)) >= 0:
+        inverse = graph.dst.powers(graph.num_dst, -1, accumulator(tensors[place - 1].dtype))
+        tensors = [*tensors[:place], inverse, *tensors[place:]]
+        sides = sides.replace(_INVERSE_DEGREES, "v")
     fields = (tuple(shape), target, BY_NAME[reduce], tuple(out_shape), dtype, ties)
     op = describe(library.parse(expr), operands_of(tensors, sides), *fields)
     chosen = Schedule(*library.parse(schedule)) if schedule else None
@@ -115,7 +122,7 @@ def _remember(
     ctx: Any, gradients: Sequence[Part | None], tensors: list[Tensor]
 ) -> list[Tensor | None]:
     """Notes what :func:`_run_gradients` has to know, and returns the operands that it reads."""
-    ctx.gradients = gradients
+    ctx.gradients = tuple(gradients)
     ctx.operands = [(t.shape[1:], t.dtype) for t in tensors]
     needed = needed_in_backward(tuple(gradients), tensors)
     return [t if position in needed else None for position, t in enumerate(tensors)]
@@ -126,24 +133,26 @@ def _run_gradients(
 ) -> list[Tensor | None]:
     """An operand that is read and is not ``available`` is the inverse degrees."""
     results: list[Tensor | None] = [None] * len(wanted)
-    for slot, (out_shape, dtype) in enumerate(ctx.operands):
-        if not wanted[slot] or ctx.gradients[slot] is None:
-            continue
-        op, reads = ctx.gradients[slot]
-        tensors = [t for position in reads if (t := available[position]) is not None]
-        sides = "".join(operand.side for operand in op.operands[: len(tensors)])
-        sides += _INVERSE_DEGREES * (len(reads) - len(tensors))
-        fields = (repr(op.expr), tensors, sides, ctx.shape, op.target, op.reduce, op.dtype)
-        options = {"out_shape": out_shape, "constants": ctx.constants, "schedule": ctx.schedule}
-        result = apply(edges, *fields, **options)
-        is_shared = ctx.sides[slot] == "g"
+    values: list[Any] = [*available, *results]
+    may_pass_on = edges.form.startswith("[")  # other forms may have rows that are no edges
+    for slot, op, reads in shared(ctx.op, ctx.gradients, tuple(wanted), may_pass_on):
+        (out_shape, dtype), tensors = ctx.operands[slot], [values[position] for position in reads]
+        result = tensors[0]
+        if op is not None:
+            pairs = zip(op.operands, tensors, strict=True)
+            sides = "".join(_INVERSE_DEGREES if t is None else o.side for o, t in pairs)
+            tensors = [tensor for tensor in tensors if tensor is not None]
+            fields = (repr(op.expr), tensors, sides, ctx.shape, op.target, op.reduce, op.dtype)
+            options = {"out_shape": out_shape, "constants": ctx.constants, "schedule": ctx.schedule}
+            result = apply(edges, *fields, **options)
+        values[slot - len(wanted)], is_shared = result, ctx.sides[slot] == "g"
         results[slot] = result.sum(0, keepdim=True).to(dtype) if is_shared else result
     return results
 
 
 def _save(ctx: Any, output: Any, tensors: list[Tensor], *own: Any) -> list[Tensor | None]:
-    ctx.sides, expr, ctx.constants, ctx.shape, _, *fields, ctx.schedule = own
-    op = ctx.op = _outline(expr, tensors, ctx.sides, *fields)
+    ctx.sides, expr, ctx.constants, ctx.shape, *fields, ctx.schedule = own
+    op = ctx.op = _outline(expr, tensors, ctx.sides, ctx.shape, *fields)
     if op.reduce.is_extreme and op.ties == "none":
         raise ValueError(f"the gradient of a {op.reduce.name} needs ties to be 'first' or 'share'")
     out, ties = output
@@ -155,7 +164,7 @@ def _pull_back(
     ctx: Any, edges: Recorded, saved: Sequence[Any], grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     *available, ties, out = saved
-    if ctx.sides.endswith(_INVERSE_DEGREES):
+    if _INVERSE_DEGREES in ctx.sides:
         raise Unsupported("a compiled mean has no second derivative")
     if ctx.op.ties == "share":
         available += (grad.to(accumulator(ctx.op.dtype)) / ties, out.detach())
