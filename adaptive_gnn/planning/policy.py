@@ -369,6 +369,8 @@ def is_costly_to_repeat(functions: int, gradients: int) -> bool:
 DGL_EDGES = {"sum of copies": 2**22, "softmax": 2**11, "other": 2**17, "gpu": 2**19}
 """From so many edges on, our kernels take even the first call: on the CPU by its kind."""
 DGL_LAZY_WORK_ON_GPU = 2**24
+ATTENTION_TRIES = 2
+"""Lazy scores in a row that reach no lazy softmax. A sum inside them learns from the first."""
 DGL_WIDE_SUM = 512
 """Our CPU kernel walks a row's edges once per 64 features, and DGL's once in all."""
 TINY_MATRIX, TINY_ROWS = 64, 2**20

@@ -75,10 +75,12 @@ def takes_aggregation(
     )
 
 
-def leaves_gather(relation: Relation, width: int, dtype: torch.dtype) -> bool:
-    """Whether a user-defined function is faster with DGL's gather than with a lazy tensor."""
+def repays_deferring(relation: Relation, rows: int, width: int, dtype: torch.dtype) -> bool:
+    """Whether a lazy tensor is faster than DGL's gather from such a table."""
+    if not policy.repays_deferring(rows, relation.rows["e"], width, is_shown=True):
+        return False
     is_small = policy.leaves_gather_to_dgl(relation.rows["e"], width, relation.device == _CPU)
-    return is_small and dtype in _EXACT and is_allowed()
+    return not (is_small and dtype in _EXACT and is_allowed())
 
 
 def takes_wide_sum(relation: Relation, width: int, x: Tensor) -> bool:

@@ -5,6 +5,7 @@ That is most of a call's host time. Pairs for which DGL stores every message are
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,8 +18,9 @@ from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
+from adaptive_gnn.capture.lazy.tensor import Lazy
 from adaptive_gnn.capture.seams import Declined, Seam, count
-from adaptive_gnn_dgl import bypass, internals, spmm, user_functions
+from adaptive_gnn_dgl import bypass, internals, operands, scores, spmm, user_functions
 from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import module
@@ -92,17 +94,33 @@ def _fused(call: _Call, reduce: str, finite: bool) -> Tensor | None:
     return None
 
 
+def _of_lazy_column(call: _Call, reduce: str) -> Tensor | None:
+    """A sum of an edge column that is lazy, or of the sources' rows weighted by one."""
+    relation, op, lhs, rhs, sides = call
+    is_weighted = op == "mul" and reduce == "sum" and sides in ("ue", "eu")
+    if not (is_weighted or (op == "copy_rhs" and reduce in ("sum", "mean"))):
+        return None
+    x, column = (lhs, rhs) if sides == "ue" else (rhs, lhs)
+    messages = None
+    if type(column) is Lazy and not operands.lazy_obstacle(relation.device):
+        messages = scores.weighted(relation, x, column) if is_weighted else column
+    if is_weighted:
+        scores.note_sum(relation, x if messages is None else messages)
+    return None if messages is None else user_functions.fused(relation, messages, reduce)
+
+
 def _message_passing(
     original: Callable[..., Any], g: Any, mfunc: Any, rfunc: Any, afunc: Any
 ) -> Any:
     if type(rfunc) is SimpleReduceFunction and not core.is_builtin(mfunc) and internals.are_own():
         return user_functions.message_passing(g, mfunc, rfunc, afunc)
-    is_stored = _is_built_in_pair(mfunc, rfunc) and not _is_fused_in_dgl(mfunc.name, rfunc.name)
-    frames = frames_of(g) if is_stored and afunc is None else None
+    frames = frames_of(g) if _is_built_in_pair(mfunc, rfunc) else None
     if frames and (call := _call(g, mfunc, frames)):
-        out = _fused(call, rfunc.name, finite=not call.relation.rows["e"])
+        out = _of_lazy_column(call, rfunc.name)
+        if out is None and afunc is None and not _is_fused_in_dgl(mfunc.name, rfunc.name):
+            out = _fused(call, rfunc.name, finite=not call.relation.rows["e"])
         if out is not None:
-            return {rfunc.out_field: out}
+            return user_functions.with_node_function(g, {rfunc.out_field: out}, afunc)
     return original(g, mfunc, rfunc, afunc)
 
 
@@ -136,9 +154,10 @@ def _update_all(
     frames = frames_of(g) if is_plain and _is_built_in_pair(message_func, reduce_func) else None
     if frames and (call := _call(g, message_func, frames)):
         reduce = reduce_func.name
-        if _is_fused_in_dgl(message_func.name, reduce):
+        out = _of_lazy_column(call, reduce)
+        if out is None and _is_fused_in_dgl(message_func.name, reduce):
             out = _reduced(g, call, reduce)
-        else:
+        elif out is None:
             out = _fused(call, reduce, finite=True)
         if out is not None:
             frames[1][reduce_func.out_field] = out
@@ -150,9 +169,16 @@ def _apply_edges(
     original: Callable[..., None], g: Any, func: Any, edges: Any = ALL, etype: Any = None
 ) -> None:
     frames = frames_of(g) if edges is ALL and etype is None else None
+    site = None
+    if frames:  # the caller is behind the seam's two functions
+        site = scores.site_of(sys._getframe(3), relation := relation_of(g._graph))
     if frames and type(func) is BinaryMessageFunction:
         lhs, rhs = frames[func.lhs][func.lhs_field], frames[func.rhs][func.rhs_field]
-        frames[2][func.out_field] = getattr(ops, func.name)(g, lhs, rhs)
+        sides = _SIDES[func.lhs] + _SIDES[func.rhs]
+        out = site and scores.built_in(site, relation, func.binary_op, lhs, rhs, sides)
+        frames[2][func.out_field] = getattr(ops, func.name)(g, lhs, rhs) if out is None else out
+    elif site and not core.is_builtin(func):
+        g._set_e_repr(0, ALL, user_functions.edge_columns(g, site, func))
     elif frames and not core.is_builtin(func):
         g._set_e_repr(0, ALL, core.invoke_edge_udf(g, ALL, g.canonical_etypes[0], func))
     else:

@@ -11,6 +11,7 @@ from torch import Tensor
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.lazy.tensor import Lazy
 from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.device import mode
 from adaptive_gnn.ir.operator import FLOATS, INDEX_DTYPES, PLAIN_TYPES
 from adaptive_gnn_dgl.relations import Relation
 
@@ -31,10 +32,14 @@ def is_dense(
     )
 
 
+def lazy_obstacle(device: torch.device) -> str | None:
+    return "a dispatch mode" if mode.is_intercepted() else device_obstacle(device)
+
+
 def plain(value: Any, name: str) -> Tensor:
     if not isinstance(value, Tensor):
         raise DGLError(f"{name} must be a tensor, got {type(value).__name__}")
-    if type(value) is Lazy:  # from a user-defined function
+    if type(value) is Lazy:
         value = value.plain("one of DGL's operators")
     if type(value).__torch_dispatch__ is not _PLAIN_DISPATCH:
         raise Declined(f"{name} is a {type(value).__name__}")

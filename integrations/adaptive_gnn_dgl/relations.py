@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from dgl import DGLError
@@ -29,6 +29,9 @@ from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ops.edges import Edges
 from adaptive_gnn_dgl.replacing import opaque
+
+if TYPE_CHECKING:
+    from adaptive_gnn_dgl.scores import Site
 
 T = TypeVar("T")
 GraphIndex = Any
@@ -89,6 +92,10 @@ class Relation:
         share(self.device_index)
         self.degrees: dict[str, Tensor] = {}
         self.reaches_every_node: bool | None = None
+        self.scored_by: Site | None = None
+        """The latest ``apply_edges`` that read the nodes, until a softmax follows."""
+        self.normalised_for: Site | None = None
+        """The same from then on, until a sum follows."""
         self.usage: Usage = reverse.usage if reverse else Usage()
 
     @property

@@ -17,7 +17,7 @@ from adaptive_gnn.graph import Graph, records
 from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.ir.reducers import NONE
 from adaptive_gnn.ops.softmax import softmax
-from adaptive_gnn_dgl import bypass, operands
+from adaptive_gnn_dgl import bypass, operands, scores
 from adaptive_gnn_dgl.joint import as_operator, joint
 from adaptive_gnn_dgl.messages import Message
 from adaptive_gnn_dgl.relations import (
@@ -67,6 +67,8 @@ def _edge_softmax(
 ) -> Tensor:
     relation = relation_of(gidx)
     if is_all(eids):
+        if norm_by == "dst" and (weights := scores.softmax(relation, logits)) is not None:
+            return weights
         logits = operands.features(logits, "logits", relation, "e")
         if bypass.takes(relation, logits, kind="softmax"):
             count(bypass.small_input(relation, "edge_softmax"))

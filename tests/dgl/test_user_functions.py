@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import adaptive_gnn as ag
+from adaptive_gnn.capture.lazy.tensor import is_stored
 from benchmarks import allocations
 from tests.support import oracle
 from tests.support.escapes import ESCAPES, Scene
@@ -62,7 +63,7 @@ def passing(function, reduce):
             g.apply_edges(message)
         assert calls == [g.num_edges()]
         out = g.dstdata["out"] if reduce else g.edata["m"]
-        assert type(out) is torch.Tensor
+        assert type(out) is torch.Tensor or (out.is_cuda and is_stored(out))
         return out
 
     return run

@@ -77,6 +77,11 @@ def score(tensor: Tensor, message: Message, dtype: torch.dtype, keepdim: bool) -
     if not (_may_wait(message) and _habits.is_fused.get(key, message.strict)):
         _habits.last_sum = key, whole[0]
         return None
+    return as_score(tensor, message, dtype, keepdim)
+
+
+def as_score(tensor: Tensor, message: Message, dtype: torch.dtype, keepdim: bool) -> Tensor:
+    whole = message.shape
     value = Score([message], (*whole[:-1], *[1] * keepdim), dtype)
 
     def pull_back(grad: Tensor, _: Any, terms: Tensor) -> list[Tensor]:
@@ -109,14 +114,21 @@ class Weights(Compound):
         return self.weights().view(self.shape)
 
 
-def softmax(tensor: Any, dst: End, masked_rows_are_zero: bool) -> Tensor | None:
-    """That of a tensor with its edges first, as a lazy tensor, if it may weight a sum."""
-    value, last = lazy.held(tensor), _habits.last_sum
-    if value is None and last is not None and last[1] == len(tensor):
+def note_softmax(tensor: Tensor) -> None:
+    """Of a plain tensor, which may come from the latest sum."""
+    if (last := _habits.last_sum) is not None and last[1] == len(tensor):
         _habits.note(last[0], True)
+
+
+def softmax(
+    tensor: Any, dst: End, masked_rows_are_zero: bool, dtype: torch.dtype | None = None
+) -> Tensor | None:
+    """That of a tensor with its edges first, as a lazy tensor, if it may weight a sum."""
+    if (value := lazy.held(tensor)) is None:
+        note_softmax(tensor)
     if not isinstance(value, Message | Score) or not value.reaches(dst):
         return None
-    like, is_dot, dtype = value.like, type(value) is Score, upcast_by_autocast(value)
+    like, is_dot, dtype = value.like, type(value) is Score, dtype or upcast_by_autocast(value)
     key = (like.layer, like.expr, "softmax")
     if not (_may_wait(like) and _habits.is_fused.get(key, True)):
         return None
