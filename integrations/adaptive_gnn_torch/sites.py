@@ -22,7 +22,7 @@ SUBSCRIPT = "[]"
 _LIBRARIES = {"torch", "torch_geometric", "dgl", "cupy_kernels", "adaptive_gnn"}
 _LIBRARIES |= {f"adaptive_gnn_{name}" for name in ("torch", "pyg", "dgl")}
 """The frameworks have seams of their own, and get here with what those have left to stock code."""
-_MODELS = "torch_geometric.nn.models."
+_MODELS, _LAYERS = "torch_geometric.nn.models.", "torch_geometric.nn.conv."
 _RELAYS = {
     ("torch.utils._device", "__torch_function__"),
     ("torch_geometric.hash_tensor", "_new_index_select"),
@@ -44,7 +44,7 @@ class Site:
 
     def __init__(self, frame: FrameType) -> None:
         self.code = frame.f_code  # which keeps its id from being used again
-        self.callee = None if _is_library(frame) else _callee(frame)
+        self.callee = _callee(frame) if _is_forward(frame) or not _is_library(frame) else None
         """The name of the function of PyTorch's that is called here; None in a library."""
         self.where = f"{self.code.co_filename.removeprefix(_folder)}:{frame.f_lineno}"
         self.is_relay = (_module(frame), self.code.co_name) in _RELAYS
@@ -80,6 +80,11 @@ def _is_library(frame: FrameType) -> bool:
     if module.partition(".")[0] in _LIBRARIES:
         return not module.startswith(_MODELS)
     return frame.f_code.co_filename.startswith("<eval_with_key>")  # a recorded program
+
+
+def _is_forward(frame: FrameType) -> bool:
+    """Of one of PyG's layers. What it gathers beside ``propagate`` has passed no seam."""
+    return frame.f_code.co_name == "forward" and _module(frame).startswith(_LAYERS)
 
 
 def outside_torch(frame: FrameType) -> Site:

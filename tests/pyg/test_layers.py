@@ -10,6 +10,7 @@ from torch.nn import Linear
 from torch_geometric.nn import conv
 
 import adaptive_gnn as ag
+from adaptive_gnn.capture.lazy import disguise
 from tests.support.patched import NUM_NODES, assert_same, edge_index, randn
 
 F, TYPES = 8, 3
@@ -146,3 +147,27 @@ def test_layer_that_builds_its_messages(device, no_bypass, name):
 @pytest.mark.parametrize("name", ["GCNConv", "GATv2Conv", "GraphConv", "ResGatedGraphConv"])
 def test_layer_on_the_cuda_sources(cuda_backend, name):
     compare(name, cuda_backend, torch.float32, tolerance=2e-4)
+
+
+def spy(callers):
+    original = disguise.hand_over
+    return lambda frame: callers.append(frame.f_code.co_name) or original(frame)
+
+
+@pytest.mark.parametrize("name", ["MX", "SD", "hyperedges"])
+def test_what_a_layer_gathers_beside_propagate(device, monkeypatch, name):
+    given, served = inputs_on(device, torch.float64), []
+    monkeypatch.setattr(disguise, "hand_over", spy(served))
+    if name == "hyperedges":
+        layer = conv.HypergraphConv(F, F, use_attention=True, heads=2)
+    else:
+        layer = conv.SuperGATConv(F, 4, heads=2, attention_type=name)
+
+    def run():
+        if name == "hyperedges":
+            size = int(given.edges[1].max()) + 1
+            return layer(given.x, given.edges, hyperedge_attr=given.x[:size].sin())
+        return layer(given.x, given.edges, given.edges.flip(0)), layer.att_x
+
+    assert_same(run, layer.to(device, torch.float64), given.x, tolerance=1e-9)
+    assert served.count("forward") >= 4
