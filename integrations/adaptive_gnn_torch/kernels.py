@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -54,10 +54,14 @@ def _onward(keys: Any, key: str) -> Any:
     return keys.remove(DispatchKey.BackendSelect)
 
 
+def _overload(kernel: Kernel) -> Any:
+    name, _, overload = kernel.operator.partition(".")
+    return getattr(getattr(torch.ops.aten, name), overload or "default")
+
+
 def _in_place_of(kernel: Kernel, key: str) -> Callable[..., Any]:
     serve, is_always = kernel.serve, key != INFERENCE
-    name, _, overload = kernel.operator.partition(".")
-    operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+    name, operator = kernel.operator.partition(".")[0], _overload(kernel)
     stock, onward = operator._handle.redispatch_boxed, dict[int, Any]()
     if key not in (*AUTOGRAD, INFERENCE):  # only where we must, since this one keeps the GIL
         stock = torch.library.get_kernel(operator, key).call_boxed
@@ -79,7 +83,8 @@ def _in_place_of(kernel: Kernel, key: str) -> Callable[..., Any]:
 class Overrides:
     """In force from when it is made until it is removed."""
 
-    def __init__(self, kernels: Iterable[Kernel]) -> None:
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self._kernels = kernels
         runs = [(k.operator, key, _in_place_of(k, key)) for k in kernels for key in k.keys]
         self._library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
@@ -89,3 +94,6 @@ class Overrides:
 
     def remove(self) -> None:
         self._library._destroy()
+        # The compiler's dispatcher would go on to call the empty keys, and so drop gradients.
+        for kernel in self._kernels:
+            _overload(kernel)._dispatch_cache.clear()

@@ -278,6 +278,18 @@ def test_attention_drops_weights(device):
     assert abs(out.mean() / expected.mean() - 1) < 0.03
 
 
+def test_stock_code_compiled_after_unpatching_keeps_its_gradients(device):
+    def run(x, edges):
+        return summed(x.index_select(0, edges[0]) * x[edges[1]], edges[1], x)
+
+    x, _, edges, _ = inputs(device)
+    for name in ("index_select", "index_add_"):  # as in a process that has compiled nothing yet
+        getattr(torch.ops.aten, name).default._dispatch_cache.clear()
+    assert_agrees(compile_anew(run)[0], run, x, edges)
+    grads = [torch.autograd.grad(f(x, edges).sum(), x)[0] for f in (compile_anew(run)[0], run)]
+    oracle.assert_close(*grads)
+
+
 def test_unpatching_compiles_the_stock_program(device):
     given, (compiled, counter) = inputs(device), compile_anew(weighted, "eager")
     assert_agrees(compiled, weighted, *given)
