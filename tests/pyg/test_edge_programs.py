@@ -219,6 +219,25 @@ def test_nothing_outlives_the_step(device):
     assert kept and not any(storage() for storage in kept)
 
 
+IN_DOUBLES = [
+    "((x_j.double() + 1e8) - 1e8).float()",
+    "(x_j.double() * 100).exp().log1p().float()",
+    "((x_j.double() + 1e8) * x_i - 1e8 * x_i.double()).sum(-1, keepdim=True).float()",
+    "torch.where(x_j.double() + 1e8 > x_i.double() + 1e8, x_j, x_i)",
+    "F.linear(x_j.double() - x_i.double(), matrix[:, :6])",
+]
+
+
+@pytest.mark.parametrize("form", IN_DOUBLES)
+def test_what_is_cast_to_float64_is_computed_in_it(backend, no_bypass, form):
+    edges, x = edge_index(backend), torch.randn(NUM_NODES, 6, device=backend)
+    layer = Layer(written(form, "", "", operands(backend, 1), backend, 1))
+    expected = layer(x, edges)
+    tolerance = 1e-12 if expected.dtype is torch.float64 else 1e-4
+    with ag.patch():
+        torch.testing.assert_close(layer(x, edges), expected, rtol=tolerance, atol=tolerance)
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)

@@ -49,7 +49,14 @@ def mapped(message: Message, function: Callable[..., Expr], *constants: float) -
     return message._replace(expr=expr, constants=message.constants + own, origin=None, step=step)
 
 
+def is_widened(message: Message) -> bool:
+    """Whether kernels compute it in float64 only for as long as that is its type."""
+    return message.dtype is torch.float64 and all(t[0].itemsize < 8 for t in message.terms)
+
+
 def cast(message: Message, dtype: torch.dtype) -> Message | None:
+    if is_widened(message):
+        return None
     result = mapped(message, lambda x: rounded(x, dtype, real_of(message)))
     return result and result._replace(dtype=dtype)
 

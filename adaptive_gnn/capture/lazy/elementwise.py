@@ -210,6 +210,8 @@ def compare(name: str, _: Any, *args: Any, **kwargs: Any) -> Any:
         found = all(messages) and algebra.joined(build, *map(algebra.as_compared, messages))
         if not found or found.copies != "always":  # the mask may be read after an edit
             return NotImplemented
+        if algebra.is_widened(found):
+            return NotImplemented
         return lazy.constant(Condition([found], found.shape, torch.bool))
 
 
@@ -282,7 +284,8 @@ def to(func: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     dtype = func(empty(dtype=input.dtype), *args, **kwargs).dtype
     if dtype == input.dtype:
         return input
-    if type(score := lazy.held(input)) is attention.Score and dtype in FLOATS:
+    score = lazy.held(input)
+    if type(score) is attention.Score and dtype in FLOATS and not algebra.is_widened(score.like):
         return _as_one_step(score.but(dtype=dtype), [input], lambda x: x.to(dtype))
     message = lazy.elementwise(input, "a cast") if dtype in FLOATS else None
     return _derived(message and algebra.cast(message, dtype))

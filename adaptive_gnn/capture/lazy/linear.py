@@ -108,7 +108,7 @@ class _Products:
 
         def build(*terms: Expr) -> Expr:
             gathered = reduce(lambda a, b: ("add", a, b), terms[: len(tables)])
-            if self._is_precise:
+            if self._is_precise and self._dtype is not torch.float64:
                 gathered = rounded(gathered, torch.float32, torch.float64)
             return reduce(lambda a, b: ("add", a, b), terms[len(tables) :], gathered)
 
