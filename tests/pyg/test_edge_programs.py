@@ -238,6 +238,27 @@ def test_what_is_cast_to_float64_is_computed_in_it(backend, no_bypass, form):
         torch.testing.assert_close(layer(x, edges), expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "torch.cat([x_i, x_j], 1) + buffer",
+        "buffer - torch.cat([x_i, x_j], 1)",
+        "F.linear(x_j, matrix[:, :6], buffer[:6]) + x_j.cumsum(1)",
+    ],
+)
+def test_what_stock_does_not_save_may_be_edited_before_backward(device, no_bypass, form):
+    edges, x, given = edge_index(device), randn(NUM_NODES, 6, device=device), operands(device, 1)
+
+    def run():
+        buffer = torch.ones_like(given["matrix"][0])
+        function = written(f"({form}).cumsum(1)", "", "", given | {"buffer": buffer}, device, 1)
+        out = Layer(function)(x, edges)
+        buffer.zero_()
+        return out
+
+    assert_same(run, x, given["matrix"], strict=False)
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)

@@ -47,6 +47,13 @@ def _sides(name: str, operands: Sequence[Any]) -> list[Any] | None:
     return [m or lazy.plain(t, name) for m, t in zip(messages, operands, strict=True)]
 
 
+def _is_saved(stock: Any, operands: Sequence[Any], place: int) -> bool:
+    """Whether PyTorch keeps this operand for backward. If not, its owner may edit it."""
+    if stock is torch.mul or (stock is torch.div and place == 0):
+        return getattr(operands[1 - place], "requires_grad", False)
+    return stock is not torch.add and stock is not torch.sub
+
+
 def _as_one_step(value: Value, operands: Sequence[Any], stock: Callable[..., Tensor]) -> Tensor:
     """``stock`` takes the operands, of which some may be numbers."""
     numbers = [None if lazy.is_tensor(operand) else operand for operand in operands]
@@ -55,8 +62,9 @@ def _as_one_step(value: Value, operands: Sequence[Any], stock: Callable[..., Ten
         rest = iter(tensors)
         return stock(*[next(rest) if number is None else number for number in numbers])
 
-    tensors = [operand for operand in operands if lazy.is_tensor(operand)]
-    return lazy.rewritten(value, tensors, by_running(of_tensors))
+    places = [place for place, number in enumerate(numbers) if number is None]
+    reads = [_is_saved(stock, operands, place) for place in places]
+    return lazy.rewritten(value, [operands[p] for p in places], by_running(of_tensors), reads)
 
 
 def _pieces(operand: Any, like: Joined) -> Sequence[Any] | None:

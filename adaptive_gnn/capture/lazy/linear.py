@@ -151,6 +151,10 @@ def _pull_back(
     ]
 
 
+def _reads(x: Tensor, weight: Tensor, bias: Tensor | None) -> list[bool]:
+    return [weight.requires_grad, x.requires_grad, *[False] * (bias is not None)]
+
+
 def _of_expression(x: Tensor, message: Message, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Its values are found again in backward, from terms that its own gradient reads anyway."""
     others = [weight] if bias is None else [weight, bias]
@@ -158,8 +162,7 @@ def _of_expression(x: Tensor, message: Message, weight: Tensor, bias: Tensor | N
         out = functional.linear(message.evaluate(), *others)
     if not wants_gradient([x, *others]):
         return out
-    reads = [weight.requires_grad, x.requires_grad, False][: 1 + len(others)]
-    return backward.link(out, [lazy.as_operand(x), *others], _pull_back, reads)
+    return backward.link(out, [lazy.as_operand(x), *others], _pull_back, _reads(x, weight, bias))
 
 
 def _is_cheap_to_repeat(message: Message) -> bool:
@@ -197,7 +200,7 @@ def linear(_: Any, input: Any, weight: Any, bias: Any = None) -> Any:
         parts = [lazy.elementwise(input, "linear")]  # type: ignore[list-item]
     if moved := _moved(parts, weight, bias, dtype):
         operands = [input, weight] if bias is None else [input, weight, bias]
-        return lazy.rewritten(moved, operands, _pull_back)
+        return lazy.rewritten(moved, operands, _pull_back, _reads(input, weight, bias))
     if len(parts) > 1 or lazy.is_stored(input):
         out = columns.linear(lazy.contents(input, "linear"), weight, bias)
     elif weight.shape[0] == 1 and parts[0].is_aligned and value.axis == 0:

@@ -310,7 +310,10 @@ def as_operand(tensor: Any) -> Any:
 
 
 def rewritten(
-    value: Value, operands: Sequence[Any], pull_back: backward.PullBack, reads_values: bool = True
+    value: Value,
+    operands: Sequence[Any],
+    pull_back: backward.PullBack,
+    reads_values: bool | Sequence[bool] = True,
 ) -> Tensor:
     """A lazy tensor with this value, which in stock code is one step on these tensors.
 
@@ -325,7 +328,8 @@ def rewritten(
             lineage = tuple(dict.fromkeys(lineage + operand.origin.lineage))
     if type(value) is Message and not lineage:
         return defer(value.bare())
-    cell, reads = Cell(tensors[0]), [reads_values] * len(operands)
+    cell = Cell(tensors[0])
+    reads = [reads_values] * len(operands) if isinstance(reads_values, bool) else reads_values
     out = Lazy.make(cell, value.shape, value.dtype, tensors[0].device)
     out = backward.link(out, [*map(as_operand, operands)], pull_back, reads)
     if type(value) is Message:
