@@ -259,6 +259,19 @@ def test_what_stock_does_not_save_may_be_edited_before_backward(device, no_bypas
     assert_same(run, x, given["matrix"], strict=False)
 
 
+@pytest.mark.parametrize("first", ["x_j", "(x_j * 2)"])
+@pytest.mark.parametrize("has_gradient", [True, False])
+@pytest.mark.parametrize(
+    "form", ["torch.cat([{0}, attr], 1)[:, :6] * 2", "torch.stack([{0}, attr], 1).unbind(1)[0]"]
+)
+def test_a_part_that_a_view_leaves_out_gets_zeros(device, no_bypass, form, first, has_gradient):
+    edges, x = edge_index(device), randn(NUM_NODES, 6, device=device).requires_grad_(has_gradient)
+    given = operands(device, edges.shape[1])
+    with ag.patch(strict=has_gradient):
+        Layer(written(form, first, "", given, device, 1))(x, edges).sum().backward()
+    assert torch.equal(given["attr"].grad, torch.zeros_like(given["attr"]))
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)

@@ -104,6 +104,35 @@ class _Attach(torch.autograd.Function):
 _attach = autograd.direct_apply(_Attach)
 
 
+class _Together(torch.autograd.Function):
+    """The same tensors. If one gets a gradient, the others get zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, *tensors: Tensor) -> Gradients:
+        ctx.set_materialize_grads(False)
+        ctx.kinds = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+        return tuple([tensor.detach() for tensor in tensors])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        if all(grad is None for grad in grads):
+            return grads
+        return tuple(
+            torch.zeros(shape, dtype=dtype, device=device) if grad is None else grad
+            for grad, (shape, dtype, device) in zip(grads, ctx.kinds, strict=True)
+        )
+
+
+_together = autograd.direct_apply(_Together)
+
+
+def tied(value: Value) -> Value:
+    """For a view that leaves out some terms, to which stock code gives zeros and not None."""
+    tensors = iter(_together(*[term[0] for term in value.terms if term[0].requires_grad]))
+    terms = [t._replace(tensor=next(tensors)) if t[0].requires_grad else t for t in value.terms]
+    return value.reading(tuple(terms))
+
+
 def _values(origin: Origin, saved: Sequence[Tensor | None]) -> Tensor:
     """Those of a lazy operand. What was not saved is not read."""
     values, tensors = origin.handle, [tensor for tensor in saved if tensor is not None]

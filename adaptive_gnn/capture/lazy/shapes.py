@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.capture.lazy import algebra, slicing
+from adaptive_gnn.capture.lazy import algebra, backward, slicing
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.attention import Score, Weights
 from adaptive_gnn.capture.lazy.compounds import Condition, Joined, Value, join
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES, Shape
+from adaptive_gnn.ops.autograd import wants_gradient
 
 
 def _contiguous(tensor: Tensor) -> Tensor:
@@ -129,6 +130,9 @@ def view(func: Any, *args: Any, **kwargs: Any) -> Any:
         values: Any = [
             _reshaped(value, cuts[0].shape) if is_same and _is_unexpanded(cuts[0]) else None
         ]
+    elif type(value) is Joined and args[0].requires_grad:
+        values = _parts(backward.tied(value), cuts)
+        values = [each if each and wants_gradient(each.tensors()) else None for each in values]
     else:
         values = _parts(value, cuts)
     if not all(values):
