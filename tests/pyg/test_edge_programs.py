@@ -272,6 +272,16 @@ def test_a_part_that_a_view_leaves_out_gets_zeros(device, no_bypass, form, first
     assert torch.equal(given["attr"].grad, torch.zeros_like(given["attr"]))
 
 
+@pytest.mark.parametrize(
+    "form",
+    ["x_j.norm(2, -1, True, torch.float64)", "F.cosine_similarity(x_j * 1e20, x_i)[:, None] + x_j"],
+)
+def test_a_length_with_a_type_or_that_overflows(device, no_bypass, form):
+    edges, x = edge_index(device), torch.randn(NUM_NODES, 6, device=device)
+    layer = Layer(written(form, "", "", {}, device, 1))
+    assert_same(lambda: layer(x, edges), strict=False, tolerance=1e-5)
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)

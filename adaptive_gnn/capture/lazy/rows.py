@@ -111,9 +111,15 @@ def _length(input: Any, order: Any, dim: Any, keepdim: Any, stock: Callable[...,
 
 
 def norm(
-    _: Any, input: Any, p: Any = "fro", dim: Any = None, keepdim: Any = False, **others: Any
+    _: Any,
+    input: Any,
+    p: Any = "fro",
+    dim: Any = None,
+    keepdim: Any = False,
+    *rest: Any,
+    **others: Any,
 ) -> Any:
-    if any(value is not None for value in others.values()):
+    if any(value is not None for value in (*rest, *others.values())):
         return NotImplemented
     order = 2 if p == "fro" else p
     return _length(input, order, dim, keepdim, lambda x: torch.norm(x, p, dim, keepdim))
@@ -141,7 +147,7 @@ def cosine(_: Any, x1: Any, x2: Any, dim: Any = 1, eps: Any = 1e-8) -> Any:
 
     def unit(x: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(x, dim=dim, keepdim=True)
-        return x / (length + (length.clamp_min(eps) - length).detach())
+        return x / (length + (eps - length.detach()).clamp_min(0))
 
     values = [lazy.held(x) for x in (x1, x2)]
     if not all(type(v) is Message and nodes.only_end(v) and _feature_dims(v, dim) for v in values):
