@@ -10,8 +10,11 @@ from torch_geometric.nn import (
     GATConv,
     GATv2Conv,
     GCNConv,
+    GINConv,
+    GINEConv,
     Linear,
     MessagePassing,
+    NNConv,
     TransformerConv,
 )
 
@@ -32,6 +35,8 @@ functions.register()
 
 _PROJECT_FIRST = (GCNConv, GATConv, GATv2Conv, TransformerConv)
 """These gather from their own intermediate results, which no caller can edit."""
+_HIDE_MESSAGES = (GINConv, GINEConv, NNConv)
+"""These give no message to the modules that they contain."""
 _OWN_PARTS = (Linear, Aggregation, type(None))
 
 
@@ -71,6 +76,8 @@ def _gathered(layer: Any, src: Tensor, index: Tensor, axis: int) -> Tensor:
         reporting.fallback_calls[name, "messages are built for a hook"] += 1
     elif copies == "never" or policy.repays_deferring(rows, count, width, copies == "always"):
         is_shown = copies == "always" or hooks.runs_users_code(layer)
+        if is_shown and copies == "for backward" and type(layer) not in _HIDE_MESSAGES:
+            copies = "always"  # a module or a hook inside may keep a message
         return lazy.defer(Message.of_rows(*source, copies, is_shown))
     return Message.of_rows(*source).evaluate()
 

@@ -282,6 +282,25 @@ def test_a_length_with_a_type_or_that_overflows(device, no_bypass, form):
     assert_same(lambda: layer(x, edges), strict=False, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("name", ["EdgeConv", "FeaStConv", "GeneralConv"])
+def test_a_hook_keeps_the_input_of_a_linear_map(device, no_bypass, name):
+    options = [Linear(12, 6)] if name == "EdgeConv" else [6, 6]
+    layer, kept = getattr(nn, name)(*options).to(device).double(), []
+    for module in layer.modules():
+        if isinstance(module, Linear | nn.Linear):
+            module.register_forward_hook(lambda _, args, out: kept.append(args[0]))
+    edges, x = edge_index(device), randn(NUM_NODES, 6, device=device)
+
+    @torch.no_grad()
+    def run():
+        kept.clear()
+        h = x.clone()
+        h += layer(h, edges)
+        return h, kept[0].detach()
+
+    assert_same(run, strict=False)
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)
