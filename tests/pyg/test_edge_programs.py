@@ -301,6 +301,13 @@ def test_a_hook_keeps_the_input_of_a_linear_map(device, no_bypass, name):
     assert_same(run, strict=False)
 
 
+def test_the_sum_of_a_concatenation_with_a_constant_part_is_fused(device):
+    edges, x = edge_index(device), randn(NUM_NODES, 6, device=device)
+    attr = randn(edges.shape[1], 6, device=device).detach()
+    layer = Layer(lambda x_i, x_j: torch.cat([x_j, attr], 1).sum(1, keepdim=True) * x_i)
+    assert_same(lambda: layer(x, edges), x)
+
+
 class Attention(nn.MessagePassing):
     def __init__(self, function, aggr="sum"):
         super().__init__(aggr, node_dim=0)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.capture.lazy import attention, linear, nodes
+from adaptive_gnn.capture.lazy import attention, linear, nodes, shapes
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.backward import by_running
 from adaptive_gnn.capture.lazy.compounds import Joined, Value, upcast_by_autocast
@@ -70,7 +70,7 @@ def total(_: Any, input: Any, dim: Any = None, keepdim: Any = False, **others: A
         return NotImplemented
     assert value is not None
     if type(value) is Joined and value.dim in dims:
-        sums = [part.sum(dims, keepdim) for part in input.split(value.sizes, value.dim)]
+        sums = [part.sum(dims, keepdim) for part in shapes.parts_of(input, value)]
         return reduce(partial(lazy.call, torch.add), sums)
     fewer = _gone(value, dims, keepdim)
     if (moved := _by_rows(input, lambda x: x.sum(dims, keepdim), fewer=fewer)) is not None:

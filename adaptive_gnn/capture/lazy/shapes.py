@@ -109,6 +109,16 @@ def _parts(value: Value, cuts: Sequence[slicing.Cut]) -> Sequence[Value | None]:
 
 def view(func: Any, *args: Any, **kwargs: Any) -> Any:
     """For slices, splits and the like, which keep all edges and the order of the dimensions."""
+    return _view(func, args, kwargs, may_drop_parts=True)
+
+
+def parts_of(tensor: Tensor, value: Joined) -> Any:
+    """Those of a concatenation, for a caller that uses them all."""
+    parts = _view(Tensor.split, (tensor, value.sizes, value.dim), {}, may_drop_parts=False)
+    return tensor.split(value.sizes, value.dim) if parts is NotImplemented else parts
+
+
+def _view(func: Any, args: Sequence[Any], kwargs: dict[str, Any], may_drop_parts: bool) -> Any:
     value, rest = _viewable(args), args[1:]
     if value is None or (func is Tensor.__getitem__ and not _is_basic(rest[0])):
         return NotImplemented
@@ -130,7 +140,7 @@ def view(func: Any, *args: Any, **kwargs: Any) -> Any:
         values: Any = [
             _reshaped(value, cuts[0].shape) if is_same and _is_unexpanded(cuts[0]) else None
         ]
-    elif type(value) is Joined and args[0].requires_grad:
+    elif type(value) is Joined and may_drop_parts and args[0].requires_grad:
         values = _parts(backward.tied(value), cuts)
         values = [each if each and wants_gradient(each.tensors()) else None for each in values]
     else:
