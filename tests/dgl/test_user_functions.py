@@ -406,3 +406,11 @@ def test_no_tensor_of_edges_by_width(device, name):
             sizes.pop()
         assert sizes[-1] <= 8 * edges
     assert ag.report().fallbacks == 0
+
+
+def test_a_mode_while_subclasses_are_not_asked(device):
+    def doubled(u, v, e):
+        with torch.device(u.device), torch._C.DisableTorchFunctionSubclass():
+            return u * 2
+
+    assert_same(passing(doubled, "sum"), *inputs_for(graph()), device=device)

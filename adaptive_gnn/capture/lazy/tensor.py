@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from adaptive_gnn.capture.lazy.compounds import Value
 
 _in_mode = torch._C._is_torch_function_mode_enabled
+_asks_subclasses = torch._C._is_torch_function_enabled
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
@@ -232,7 +233,8 @@ class Lazy(Tensor, disguise.WithAttributes, metaclass=disguise.Hiding):
 
 def _method(func: Any) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
-        if _in_mode() and func in HANDLERS:  # a mode sees the call first, and passes it on
+        # A mode sees the call first. It passes it back to us only while subclasses are asked.
+        if _in_mode() and func in HANDLERS and _asks_subclasses():
             return func(*args, **kwargs)
         return _call(func, args, kwargs)
 
