@@ -33,7 +33,7 @@ MODEL_GOALS = {
     **dict.fromkeys(("pna", "link-decoder", "lightgcn"), 5),
 }
 NO_SLOWER = "none over 5% slower"
-_FEWEST_FUSED_LAYERS = 36
+_FEWEST_FUSED_LAYERS = 48
 
 
 @dataclass(frozen=True)

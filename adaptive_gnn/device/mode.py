@@ -78,6 +78,12 @@ saved_tensor_hooks = getattr(
 """The hooks that intercept what autograd saves, such as a checkpoint's, or None."""
 
 
+def must_repeat() -> bool:
+    """Whether a call's route may not depend on earlier calls: in deterministic mode, and in a
+    checkpoint, whose second run must be as its first."""
+    return is_deterministic() or bool(saved_tensor_hooks(False))
+
+
 def while_tracing(function: _F) -> _F:
     """``torch.compiler.assume_constant_result``, without the seconds that importing it takes.
 

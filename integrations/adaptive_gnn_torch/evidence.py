@@ -126,7 +126,7 @@ def _has_other_end(use: Use) -> bool:
 
 
 def has_length_of_edges(use: Use) -> bool:
-    if mode.saved_tensor_hooks(False) or not (use.is_gather or use.count > use.rows):
+    if mode.must_repeat() or not (use.is_gather or use.count > use.rows):
         return False
     if use.count in _memory.lengths:
         return True
@@ -134,13 +134,12 @@ def has_length_of_edges(use: Use) -> bool:
 
 
 def is_graph_code(use: Use) -> bool:
-    """A checkpoint must get the same answer twice, so there the past does not count."""
     site, table, index, count, rows, _ = use
     if count > rows and (_is_half_of_a_pair(use) or policy.is_huge(table, count, rows)):
         if not site.is_graph_code and policy.may_repay_plain(table, count, use.work):
             _mark(site, index.untyped_storage(), count)
         return True
-    if mode.saved_tensor_hooks(False):
+    if mode.must_repeat():
         return False
     if site.is_graph_code:
         return True

@@ -41,7 +41,7 @@ def _gathered(
     if not indices.is_worthwhile(use, caller):
         return None
     is_heavy = policy.repays_following(table, count, use.work)
-    if not is_heavy and (mode.saved_tensor_hooks(False) or not recent.has_heavy(count)):
+    if not is_heavy and (mode.must_repeat() or not recent.has_heavy(count)):
         return indices.leave(site, "small input")
     if wraps and not (table.is_contiguous() or _is_row_major(table)):
         return indices.leave(site, "the table is transposed")

@@ -175,3 +175,16 @@ def test_a_script_forks_and_exits_in_silence():
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout, done.stderr) == (0, "Lazy 104\n", "")
+
+
+def test_deterministic_mode_takes_one_route_from_the_first_call(device):
+    x = randn(600, WIDTH, device=device)
+    pair = [torch.randint(600, (1500,), device=device) for _ in range(2)]
+    torch.use_deterministic_algorithms(True)
+    counts = []
+    with ag.patch(strict=True):
+        for ends in (pair, pair, torch.stack(pair)):
+            ag.reset_report()
+            layer(x, ends)
+            counts.append(ag.report().accelerated)
+    assert counts[0] == counts[1] < counts[2]

@@ -50,12 +50,11 @@ records.dependants.add(_habits)
 
 
 def _may_wait(like: Message) -> bool:
-    """Not in a checkpoint, whose second run must repeat the first."""
     return (
         like.terms[0].tensor.device.type == devices.KERNEL_DEVICE
         and like.axis == 0
         and like.copies != "never"  # whose fused form is that of a whole layer
-        and not mode.saved_tensor_hooks(False)
+        and not mode.must_repeat()
     )
 
 
