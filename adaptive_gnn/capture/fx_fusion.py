@@ -74,11 +74,12 @@ def _reduction(
         message, inner = Reader(indexing, node, index.length, axis).stored(src, node), axis
     if message is None:
         return None
-    if mark and any(end != dst for end in list[Any](message.ends)):  # a layer's, at any width
+    is_fused = any(end != dst for end in list[Any](message.ends))
+    if mark and is_fused:  # a layer's, at any width
         width = prod(resized(like.shape, axis, 1))
         if not policy.repays_compiled(like.device.type, index.length, width):
             return None
-    elif not indexing.repays(index, rows, like, axis):
+    elif not (indexing.repays if is_fused else indexing.repays_storing)(index, rows, like, axis):
         return None
     arguments = (*call_of(indexing, message, dst, inner), result, axis, reduce, ties)
     return fx_calls.aggregate, arguments, [*chain[:-1], *reader.passed]
@@ -143,7 +144,7 @@ def _rewrite(module: GraphModule, marks: dict[Node, Mark]) -> bool:
             _keep_on_edges(indexing, node, factors)
         elif (gather := indexing.gathers.get(node)) and example(node).requires_grad:
             table, axis, index, wraps = gather
-            if indexing.repays(index, gather.rows, example(node), axis, False):
+            if indexing.repays_storing(index, gather.rows, example(node), axis):
                 recording.replace(node, fx_calls.gather, table, axis, *index, wraps)
     recording.finish()
     return True

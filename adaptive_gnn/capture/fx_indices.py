@@ -206,6 +206,8 @@ class Indexing:
             return None
         if type(includes_self) is not bool or not is_contiguous(like):
             return None
+        if out is not None and example(out).dtype != like.dtype:  # autocast has widened it
+            return None
         return Scatter(src, axis, index, like.shape[axis], reduce, out, includes_self)
 
     def _ends(self) -> set[Index]:
@@ -236,3 +238,7 @@ class Indexing:
             and policy.replaces_atomics(hint(width) or 0)
             and policy.repays_compiled(like.device.type, index.length, width)
         )
+
+    def repays_storing(self, index: Index, rows: Any, like: Any, axis: int) -> bool:
+        """Likewise, where Inductor has to store the values for us."""
+        return policy.compiles_to_atomics(like.device.type) and self.repays(index, rows, like, axis)

@@ -123,9 +123,7 @@ def _join_tower(indexing: Indexing, x: Node) -> None:
     parts = _joined(whole)
     if example(x).dim() != 2 or whole is x or not parts or recording.is_edited(whole):
         return
-    if not all(map(_tower_of, recording.readers(whole))) or not all(
-        map(_map_of, recording.readers(x))
-    ):
+    if not all([*map(_tower_of, recording.readers(whole)), *map(_map_of, recording.readers(x))]):
         return
     gathers = {
         part: gather
@@ -133,7 +131,8 @@ def _join_tower(indexing: Indexing, x: Node) -> None:
         if (gather := indexing.gathers.get(part))
         and gather.axis == -3
         and gather.by in indexing.ends
-        if recording.readers(part) == [whole] and recording.share_modes(part, x)
+        and recording.readers(part) == [whole]
+        and recording.share_modes(part, x)
     }
     if not gathers or not policy.repays_compiled(example(x).device.type, *example(x).shape):
         return
@@ -233,7 +232,7 @@ def move(indexing: Indexing, node: Node) -> Node | None:
         # The tables' gradients of the weight cancel each other too.
         dtypes = (torch.float64, torch.float64)
         wide = add("double", weight, shape=example(weight).shape, dtype=torch.float64)
-    elif not all(indexing.repays(g.by, g.rows, out, axis) for g in gathers):
+    elif not all(indexing.repays_storing(g.by, g.rows, out, axis) for g in gathers):
         dtypes = (dtypes[0], accumulator(out.dtype))  # Inductor's sum in half precision could stall
     total = None
     for gather, rows in zip(gathers, tables.values(), strict=True):

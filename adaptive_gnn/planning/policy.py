@@ -339,6 +339,11 @@ def replaces_atomics(width: int) -> bool:
     return width * COMPILED_EDGES >= PLAIN_NEW_WORK or serves_every_size()
 
 
+def compiles_to_atomics(device_type: str) -> bool:
+    """On one thread, Inductor adds each message as it computes it, which beats storing them."""
+    return device_type != "cpu" or torch.get_num_threads() > 1 or serves_every_size()
+
+
 def moves_compiled(gathered: Any, outputs: Any) -> bool:
     """A linear map that widens its gathered columns would widen their gradients' sums too."""
     return bool(outputs <= gathered) or serves_every_size()

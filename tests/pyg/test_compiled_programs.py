@@ -1,5 +1,7 @@
 """Graph code that ``torch.compile`` records as stock operations, against stock eager code."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ from torch_geometric import nn
 from torch_geometric.utils import scatter, softmax
 
 import adaptive_gnn as ag
+from adaptive_gnn.device import mode
 from adaptive_gnn.planning import policy
 from benchmarks import models
 from tests.support import oracle
@@ -204,12 +207,12 @@ def test_one_program_serves_every_graph(device, name, compiler):
             assert_agrees(compiled, function, *inputs(device, *sizes))
 
 
-def test_separate_ends_may_be_negative_or_refilled(device):
+def test_separate_ends_may_be_negative_or_refilled(backend):
     def run(x, table, src, dst, kinds):
         return summed(x[src] * table[kinds], dst, x)
 
-    (x, _, edges, w), compiled = inputs(device), compile_anew(run)[0]
-    given = (x, w[:3, :WIDTH].detach(), edges[0].clone(), edges[1].clone(), edges[0] % 3)
+    (x, _, edges, w), compiled = inputs(backend), compile_anew(run)[0]
+    given = (x, w[:3, :WIDTH].detach(), edges[0].clone(), edges[1].int(), edges[0] % 3)
     given[1].requires_grad_()
     assert_agrees(compiled, run, *given)
     assert any("w" in row["operator"] for row in ag.report().to_dict()["operators"])
@@ -223,6 +226,15 @@ def test_separate_ends_may_be_negative_or_refilled(device):
         given[3][0] = N
         with pytest.raises(IndexError, match=f"the id {N},"):
             compiled(*given)
+
+
+def test_under_capture_the_ids_are_read_afresh(device, monkeypatch):
+    monkeypatch.setattr(mode, "of", lambda _: mode.Mode.CAPTURED)
+    for function in (edge_mlp, relations):
+        compiled = compile_anew(function)[0]
+        with policy.every_size():
+            assert_agrees(compiled, function, *inputs(device), strict=False, accelerated=False)
+        assert ag.report().fallbacks
 
 
 def test_a_node_without_edges_keeps_its_nan(device):
@@ -276,6 +288,31 @@ def test_attention_drops_weights(device):
     expected = attention(x, e, edges, w)
     assert calls(counter) == "attend" and not torch.allclose(out, expected)
     assert abs(out.mean() / expected.mean() - 1) < 0.03
+
+
+def test_the_disk_caches_keep_patched_and_stock_programs_apart(device):
+    given = inputs(device)
+    for is_patched in (False, True, False):
+        torch.compiler.reset()
+        ag.reset_report()
+        with ag.patch(strict=True) if is_patched else nullcontext(), torch.no_grad():
+            out = torch.compile(weighted, fullgraph=True)(*given)
+        assert bool(ag.report().accelerated) == is_patched
+        oracle.assert_close(out, weighted(*given))
+
+
+def test_narrow_rows_and_computed_indices_stay_with_the_compiler(device, monkeypatch):
+    def run(x, edges):
+        def spread(x, edges):
+            return summed(x[edges[0]], edges[1], x)
+
+        return spread(x, edges), spread(x[:, :4], edges), spread(x, edges.flip(0))
+
+    for name in ("COMPILED_CPU_EDGES", "COMPILED_WIDE_EDGES"):
+        monkeypatch.setattr(policy, name, 50)
+    compiled, counter = compile_anew(run)
+    assert_agrees(compiled, run, randn(N, 256, device=device), inputs(device)[2], strict=False)
+    assert calls(counter) == "aggregate"
 
 
 def test_stock_code_compiled_after_unpatching_keeps_its_gradients(device):
