@@ -56,15 +56,16 @@ class End(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """Stands in a ``Term`` for its tensor."""
+    """Stands in a ``Term`` for its tensor, whose attributes it has."""
 
     node: Node
     reader: Node
-    dtype: torch.dtype
-    device: torch.device
     wraps: bool = False
     features: Shape = ()
     """What its rows are reshaped to, if anything."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(example(self.node), name)
 
 
 def arithmetic(node: Any) -> str | None:
@@ -128,7 +129,7 @@ class Reader:
 
     def _leaf(self, node: Node, reader: Node, source: Any, **traits: Any) -> Message:
         value = example(node)
-        operand: Any = Operand(node, reader, value.dtype, value.device, **traits)
+        operand: Any = Operand(node, reader, **traits)
         own: Any = (source,) if type(source) is End else ()
         return Message(
             COPY, (Term(operand, source, None),), (), own, (), (0,), 0, value.dtype, "", "never"
