@@ -1,13 +1,14 @@
 import gc
 import os
 import shutil
+from collections import defaultdict
 
 import pytest
 import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.backends.cpu import compile_budget
-from adaptive_gnn.device import devices, launcher
+from adaptive_gnn.device import devices, launcher, streams
 from adaptive_gnn.planning import attention_rule
 from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
@@ -67,6 +68,12 @@ def clean_state():
     yield
     ag.unpatch()
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def one_stream(monkeypatch):
+    """Once an earlier test has used another stream, each new array is waited for."""
+    monkeypatch.setattr(streams, "_devices", defaultdict(streams._Device))
 
 
 def forget_kernels():

@@ -54,7 +54,7 @@ class Site:
             and (relation.is_converted or not mode.is_capturing(relation.device_index))
             and not (bypass.takes(relation) or operands.lazy_obstacle(relation.device))
             # Each of these repeats a run, and needs the same route.
-            and not (mode.saved_tensor_hooks(False) or mode.is_deterministic())
+            and not mode.must_repeat()
             and not mode.replayed_step()
         )
         self.tries -= self.is_waiting

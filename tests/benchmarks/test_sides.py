@@ -201,7 +201,7 @@ def test_a_tensor_of_a_row_an_edge_is_told_from_a_larger_one_of_a_row_a_node():
 
 
 def test_the_census_counts_only_layers_whose_messages_are_never_built(capsys):
-    assert census.main(["--layers", "GINConv", "EdgeConv", "WLConv"]) == 0
+    assert census.main(["--layers", "GINConv", "RGATConv", "WLConv"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[-1] for line in lines[:3]] == ["fused", "-", "-"]
     assert lines[3].startswith("1 of 3 layers")

@@ -488,7 +488,7 @@ def test_structure_is_freed_with_the_edges(backend):
 
 
 @pytest.mark.gpu
-def test_layers_share_one_wait_for_a_new_graph():
+def test_layers_share_one_wait_for_a_new_graph(one_stream):
     layers = [setting(name, "cuda")[0] for name in FAMILIES]
     _, x, edges = setting("gcn", "cuda")
     assert shares_ties(x.device)  # which waits once in a process

@@ -2,14 +2,13 @@
 
 import gc
 import weakref
-from collections import defaultdict
 
 import pytest
 import torch
 from torch_geometric import EdgeIndex, nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import streams
+from adaptive_gnn.device import devices
 from adaptive_gnn.graph import records
 from tests.support.patched import NUM_NODES, edge_index, randn
 
@@ -82,7 +81,8 @@ def test_a_matrix_rebuilt_on_an_edited_buffer(backend, layout):
         assert product().tolist() == [[1, 0], [0, 1]]
         ids[1] = 0
         assert product().tolist() == [[1, 0], [1, 0]]
-    assert ag.report().accelerated == 2
+    # The edit leaves no trace in a COO matrix, so a GPU begins on the old ids and then starts over.
+    assert ag.report().accelerated == 2 + (layout == "coo" and not devices.is_on_host(x))
 
 
 def test_overlapping_windows_do_not_pile_up_but_disjoint_slices_stay():
@@ -165,9 +165,7 @@ def count_waits(run):
 
 
 @pytest.mark.gpu
-def test_only_a_new_graph_waits_for_all_queued_work(monkeypatch):
-    # Once an earlier test has used another stream, each new array is waited for.
-    monkeypatch.setattr(streams, "_devices", defaultdict(streams._Device))
+def test_only_a_new_graph_waits_for_all_queued_work(one_stream):
     x, edges = randn(NUM_NODES, 3, device="cuda"), edge_index("cuda")
     sage, gat = (kind(3, 3).cuda().double() for kind in (nn.SAGEConv, nn.GATConv))
     with ag.patch(strict=True):
