@@ -1,6 +1,7 @@
 """What counts as graph code, at the sizes that hold without strict mode."""
 
 import inspect
+import weakref
 
 import pytest
 import torch
@@ -120,3 +121,22 @@ def test_pygs_scatter_ends_a_plain_gather(backend):
     with ag.patch(strict=True):
         torch.testing.assert_close(utils.scatter(x[src] * x[dst], dst, dim_size=NODES), expected)
     assert (ag.report().accelerated, ag.report().fallbacks) == (1, 0)
+
+
+def test_reading_a_call_keeps_none_of_its_variables():
+    def run(table):
+        other = torch.ones(3)
+        watched = weakref.ref(other)
+        table.index_select(0, ids(2))
+        del other
+        return watched()
+
+    def with_its_locals(table):
+        given = locals()
+        table.index_select(0, ids(2))
+        return given["table"]
+
+    table = torch.ones(ROWS, 2)
+    with ag.patch():
+        assert run(table) is None
+        assert with_its_locals(table) is table
