@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
+from math import isfinite
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -58,6 +59,9 @@ class Scatter(NamedTuple):
 def _index_add(input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1) -> Scatter | None:
     axis = indices.axis_of(input, dim, index)
     if axis is None or index.dim() != 1 or type(alpha) not in (int, float):
+        return None
+    # We scale the sums, which may be those of no rows, or have overflowed by then.
+    if alpha != 1 and (input.dtype is torch.float16 or not isfinite(alpha)):
         return None
     return Scatter(input, axis, index, None, source, alpha=alpha)
 

@@ -145,3 +145,13 @@ class Blocks(torch.autograd.Function):
 def test_a_missing_gradient_stays_missing(device):
     x, y, (src, dst) = randn(NODES, WIDTH, device=device), randn(1, device=device), edges(device)
     assert_same(lambda: y * Blocks.apply(torch.zeros_like(x).index_add_(0, dst, x[src])), x, y)
+
+
+def test_a_factor_applies_before_the_sum():
+    index = torch.tensor([[0] * 8, [1] * 8])[1]
+    source, out = torch.full((8, 2), 2.0**15), torch.zeros(2, 2)
+    with ag.patch(strict=True):
+        small = out.half().index_add(0, index, source.half(), alpha=2**-10)
+        infinite = out.index_add(0, index, source, alpha=torch.inf)
+    assert small.tolist() == [[0, 0], [256, 256]]
+    assert infinite.tolist() == [[0, 0], [torch.inf, torch.inf]]
