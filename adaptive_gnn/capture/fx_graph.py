@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from adaptive_gnn.ir.operator import FLOATS
 
 _OF_SHAPES = {"size", "dim", "numel", "new_zeros", "new_ones", "new_empty", "new_full"}
 _OF_SHAPES |= {"zeros_like", "ones_like", "empty_like"}
+_EDITS_UNSEEN = re.compile(r"_(foreach|fused|amp)_\w+_|detach_|\w*(batch|instance)_norm\w*")
 
 
 def example(node: Any) -> Any:
@@ -92,7 +94,10 @@ def _edits_unseen(node: Node) -> bool:
         return any(getattr(target, name)._schema.is_mutable for name in target.overloads())
     if isinstance(target, OpOverload):
         return bool(target._schema.is_mutable)
-    return isinstance(target, HigherOrderOperator) and "mutation" in target.name()
+    if isinstance(target, HigherOrderOperator):
+        return "mutation" in target.name()
+    name = target if isinstance(target, str) else getattr(target, "__name__", "")
+    return node.op.startswith("call") and _EDITS_UNSEEN.fullmatch(name) is not None
 
 
 def _may_switch_modes(node: Node) -> bool:

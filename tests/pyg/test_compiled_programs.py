@@ -119,6 +119,30 @@ def edited_index(x, e, edges, w):
     return summed(rows * e, edges[1], x)
 
 
+def index_in_a_list(x, e, edges, w):
+    edges = edges.clone()
+    rows = x.detach()[edges[0]]
+    torch._foreach_copy_([edges], [edges.flip(1)])
+    return scatter(rows * e, edges[1], 0, len(x))
+
+
+def read_around(edit):
+    def run(x, e, edges, w):
+        shift = w[0, :WIDTH].detach().clone()
+        rows = x[edges[0]] + shift
+        edit(shift, x.detach())
+        return summed(rows + shift, edges[1], x)
+
+    return run
+
+
+def detached_later(x, e, edges, w):
+    e = e * 1
+    rows = x[edges[0]] + e
+    e.detach_()
+    return summed(rows + e, edges[1], x)
+
+
 def without_gradient(x, e, edges, w):
     with torch.no_grad():
         rows = x[edges[0]]
@@ -181,6 +205,13 @@ PROGRAMS = {
     "edited join": (edited_join, "gather gather"),
     "edited rows": (edited_rows, "gather aggregate gather"),
     "edited index": (edited_index, ""),
+    "index in a list": (index_in_a_list, ""),
+    "operand in a list": (read_around(lambda t, x: torch._foreach_mul_([t], 3.0)), "aggregate"),
+    "running mean": (
+        read_around(lambda t, x: F.batch_norm(x, t, torch.ones_like(t), training=True)),
+        "aggregate",
+    ),
+    "detached later": (detached_later, "aggregate"),
     "without gradient": (without_gradient, "aggregate"),
     "onto values": (onto_values, "gather"),
     "checkpoint": (lambda *given: checkpoint(weighted, *given, use_reentrant=False), "aggregate"),
