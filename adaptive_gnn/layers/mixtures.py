@@ -74,7 +74,8 @@ def _through_last_map(
     if not policy.repays_mixing(sizes, count + (bias is not None), inputs, outputs):
         return None
     hidden = for_saving(hidden, x.requires_grad and not weight.requires_grad)
-    matrices = weight.t().reshape(count, inputs, outputs)
+    # By way of one dimension, so that the weight's gradient is contiguous, as stock's is.
+    matrices = weight.flatten().view(inputs, outputs, count).permute(2, 0, 1)
     common = None if bias is None else for_saving(bias, x.requires_grad).reshape(inputs, outputs)
     return _through_matrices(edges, reduce, x, hidden, matrices, common)
 

@@ -262,3 +262,12 @@ def test_the_policy_weighs_the_hidden_units_against_the_degree():
     assert policy.repays_mixing((10**5, 10**5, 2 * 10**5), 17, 64, 64)
     assert not policy.repays_mixing((10**5, 10**5, 2 * 10**5), 129, 64, 64)
     assert policy.repays_mixing((10**4, 10**4, 10**6), 129, 64, 64)
+
+
+@pytest.mark.parametrize("outputs", [4, 9])
+def test_the_last_weight_has_a_contiguous_gradient(outputs):
+    net = torch.nn.Linear(2, 6 * outputs)
+    layer, edges = nn.NNConv(6, outputs, net), torch.randint(23, (2, 90))
+    with ag.patch(strict=True):
+        out = layer(torch.randn(23, 6), edges, torch.randn(90, 2))
+        assert torch.autograd.grad(out.sum(), net.weight)[0].is_contiguous()
