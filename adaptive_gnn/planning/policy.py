@@ -405,8 +405,9 @@ def copies_matrices(rows: int, matrix_size: int) -> bool:
 # Graph code in plain PyTorch, where the backward of stock's ``x[index]`` sorts the ids
 
 PLAIN_NEW_WORK, PLAIN_FAMILIAR_WORK, PLAIN_FAMILIAR_EDGES = 2**25, 2**24, 2**18
-LAZY_WORK, LAZY_EDGES = 3 * 2**24, 2**21
-"""Below both, following an edge MLP takes a GPU's host longer than stock code takes to run it."""
+LAZY_SHARE, LAZY_EDGES = 0.75, 2**21
+"""Below this share of ``BreakEven.new_work``, and so many edges, following an edge MLP takes a
+GPU's host longer than stock code takes to run it."""
 FEW_ROWS = 512
 """A table of no more rows may hold types, experts or positions."""
 HUGE_BYTES, MOST_EXPERTS_PER_TOKEN = 2**32, 8
@@ -433,8 +434,8 @@ def may_repay_plain(table: Tensor, num_edges: int, work: int) -> bool:
 
 
 def repays_following(table: Tensor, num_edges: int, work: int) -> bool:
-    """For a gather. One that does not is still ours on a graph on which another does."""
-    is_heavy = work >= LAZY_WORK or num_edges >= LAZY_EDGES
+    """For a gather or scatter. One that does not is still ours where a gather on its edges does."""
+    is_heavy = work >= LAZY_SHARE * _break_even(table).new_work or num_edges >= LAZY_EDGES
     return is_heavy or table.is_cpu or serves_every_size() or bool(mode.replayed_step())
 
 

@@ -12,8 +12,6 @@ from torch import Tensor
 from adaptive_gnn.capture.lazy import disguise, shapes
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
-from adaptive_gnn.device import mode
-from adaptive_gnn.graph import recent
 from adaptive_gnn.planning import policy
 from adaptive_gnn_torch import evidence, indices, sites
 from adaptive_gnn_torch.evidence import Use
@@ -40,14 +38,11 @@ def _gathered(
     site, table, _, count, rows, _ = use
     if not indices.is_worthwhile(use, caller):
         return None
-    is_heavy = policy.repays_following(table, count, use.work)
-    if not is_heavy and (mode.must_repeat() or not recent.has_heavy(count)):
-        return indices.leave(site, "small input")
     if wraps and not (table.is_contiguous() or _is_row_major(table)):
         return indices.leave(site, "the table is transposed")
     if (known := indices.ids_of(use, axis, whole, wraps)) is None:
         return None
-    known.ids.usage.is_heavy |= is_heavy
+    known.ids.usage.is_heavy |= policy.repays_following(table, count, use.work)
     source = table, axis, (known, rows), site.where
     if policy.repays_deferring(rows, count, table.numel() // rows, True):
         out = lazy.defer(Message.of_rows(*source, "always")._replace(strict=False))

@@ -120,7 +120,10 @@ def is_worthwhile(use: Use, caller: FrameType) -> bool:
     if not table.is_cpu and policy.may_repay_plain(table, count, work):
         usage = records.record_of(index).usage
         policy.note_use(usage, site)
-    if not policy.repays_plain(usage, table, count, work):
+    if not policy.repays_plain(usage, table, count, work) or not (
+        policy.repays_following(table, count, work)
+        or (not mode.must_repeat() and recent.has_heavy(count))
+    ):
         leave(site, "small input")
     elif sites.is_transformed(caller):
         leave(site, "torch.func or tracing")
