@@ -75,7 +75,7 @@ $(VENV)/.torch:
 	@touch $@
 
 $(VENV)/.demo: pyproject.toml $(VENV)/.torch
-	$(PIP) install --quiet --editable ".[pyg$$($(GPU_EXTRA))]" scipy
+	$(PIP) install --quiet --editable ".[pyg$$($(GPU_EXTRA))]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.torch
@@ -87,5 +87,5 @@ $(NEWEST)/.tests: pyproject.toml
 	test -x $(NEWEST)/bin/pip || $(PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/pip install --quiet --no-compile --editable . "torch_geometric==2.8.*" \
 		"dgl==2.1.0; sys_platform == 'linux' and python_version < '3.13'" \
-		pandas pytest pytest-timeout pytest-xdist scipy
+		pandas pytest pytest-timeout pytest-xdist
 	@touch $@

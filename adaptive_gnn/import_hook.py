@@ -1,16 +1,54 @@
-"""Calls back when a module has been imported, or has failed to, without importing it."""
+"""Calls back when a module has been imported, or has failed to, without importing it.
+
+A package of ours may then stand in for it.
+"""
 
 from __future__ import annotations
 
+import importlib
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import Distribution
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _callbacks: dict[str, Callable[[str], None]] = {}
 _rescues: dict[str, Callable[[ModuleType, Exception], None]] = {}
+_stand_ins: dict[str, str] = {}
+_unaware: set[str] = set()
+_aliases: dict[str, ModuleType] = {}
+"""What we have put into ``sys.modules`` under other names."""
+
+
+class _Hiding(threading.local):
+    is_on = False
+
+
+_hiding = _Hiding()
+
+
+class _Absent(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        raise ModuleNotFoundError(f"No module named {module.__name__!r}", name=module.__name__)
+
+
+class _Release(Distribution):
+    """For code that asks which release is installed before it imports a package."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def read_text(self, filename: str) -> str | None:
+        version = importlib.import_module(_stand_ins[self._name]).__version__
+        return f"Name: {self._name}\nVersion: {version}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return Path(path)
 
 
 class _NotifyingLoader(Loader):
@@ -26,30 +64,43 @@ class _NotifyingLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
+        name = module.__name__
         try:
-            self._loader.exec_module(module)
+            with _without_stand_ins() if name in _unaware else nullcontext():
+                self._loader.exec_module(module)
         except Exception as error:
-            if module.__name__ not in _rescues:
+            if name in _rescues:
+                _rescues[name](module, error)
+            elif _has_stand_in(name):
+                put_in_place(name, _stand_ins[name])
+            else:
                 raise
-            _rescues[module.__name__](module, error)
-        if callback := _callbacks.pop(module.__name__, None):
-            callback(module.__name__)
+        if callback := _callbacks.pop(name, None):
+            callback(name)
 
 
 class _Finder(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _callbacks and name not in _rescues:
+        if not any(name in watched for watched in (_callbacks, _rescues, _stand_ins, _unaware)):
             return None
-        finders = sys.meta_path.copy()  # another thread may take this one out
+        spec, finders = None, sys.meta_path.copy()  # another thread may take this one out
         for finder in finders[finders.index(self) + 1 :] if self in finders else ():
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                if spec.loader is not None:
-                    spec.loader = _NotifyingLoader(spec.loader)
-                return spec
-        return None
+                break
+        if _has_stand_in(name) and (spec is None or spec.origin is None):  # or an empty folder
+            spec = ModuleSpec(name, _Absent(), is_package=True)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _NotifyingLoader(spec.loader)
+        return spec
+
+    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+        """Only when asked by name, so that no list of what is installed shows a stand-in."""
+        name = (getattr(context, "name", None) or "").lower().replace("-", "_")
+        if _has_stand_in(name) and not any(PathFinder.find_distributions(context)):
+            yield _Release(name)
 
 
 _finder = _Finder()
@@ -71,8 +122,56 @@ def on_failure(name: str, rescue: Callable[[ModuleType, Exception], None]) -> No
     _watch()
 
 
+def stand_in(name: str, package: str) -> None:
+    """``import name`` is to give ``package``, where it is absent or fails to load."""
+    _stand_ins[name] = package
+    _watch()
+
+
+def hide_stand_ins_from(name: str) -> None:
+    """While this module loads, imports fail as they would without us."""
+    _unaware.add(name)
+    _watch()
+
+
+def _has_stand_in(name: str) -> bool:
+    return name in _stand_ins and not _hiding.is_on
+
+
+def put_in_place(name: str, package: str) -> None:
+    """Gives ``package`` that name too, with the submodules that it has imported."""
+    importlib.import_module(package)
+    modules = sys.modules.copy()
+    for left in [key for key in modules if key.startswith(f"{name}.")]:  # by a failed import
+        del sys.modules[left]
+    for key, module in modules.items():
+        if f"{key}.".startswith(f"{package}."):
+            alias = name + key.removeprefix(package)
+            sys.modules[alias] = _aliases[alias] = module
+
+
+def is_stand_in(name: str) -> bool:
+    """Whether ``name`` has been imported, and is ours."""
+    return name in _aliases and sys.modules.get(name) is _aliases[name]
+
+
+def _withdrawn() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in [*filter(is_stand_in, _aliases.copy())]}
+
+
+@contextmanager
+def _without_stand_ins() -> Iterator[None]:
+    withdrawn, _hiding.is_on = _withdrawn(), True
+    try:
+        yield
+    finally:
+        _hiding.is_on = False
+        sys.modules.update(withdrawn)
+
+
 def cancel_all() -> None:
-    _callbacks.clear()
-    _rescues.clear()
+    _withdrawn()
+    for watched in (_callbacks, _rescues, _stand_ins, _unaware, _aliases):
+        watched.clear()
     if _finder in sys.meta_path:
         sys.meta_path.remove(_finder)

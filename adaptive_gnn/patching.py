@@ -23,6 +23,14 @@ _INTEGRATIONS = {
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``
 if it keeps structure of its own."""
 
+EXTENSIONS = {
+    f"torch_{name}": f"adaptive_gnn_torch.stand_ins.{name}"
+    for name in ("scatter", "sparse", "cluster", "spline_conv")
+}
+"""The package that stands in for each, where it is absent or fails to load."""
+_FINDS_EXTENSIONS = "torch_geometric.typing"
+"""With a stand-in it would send down other paths what already works without one."""
+
 _REPAIRS = dict.fromkeys(("dgl.graphbolt", "dgl.sparse"), "adaptive_gnn_dgl.repair")
 """For each module that may fail to import, one with ``rescue(module, error)``."""
 
@@ -100,6 +108,9 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
         mode.is_patched, reporting.strict, _sample_on = True, strict, _device(sample_on)
         for name in _REPAIRS:
             import_hook.on_failure(name, _rescue)
+        for name, package in EXTENSIONS.items():
+            import_hook.stand_in(name, package)
+        import_hook.hide_stand_ins_from(_FINDS_EXTENSIONS)
         for framework in _INTEGRATIONS:
             if sys.modules.get(framework) is None:
                 import_hook.after_import(framework, install)

@@ -8,9 +8,9 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn.backends.cpu import compile_budget
+from adaptive_gnn.capture import bindings
 from adaptive_gnn.device import devices, launcher, streams
 from adaptive_gnn.planning import attention_rule
-from adaptive_gnn_pyg import rebinding
 from cupy_kernels import runtime
 from tests.support import emulator
 from tests.support.short_scan import ShortScan
@@ -22,7 +22,7 @@ os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to th
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-rebinding.sys = ShortScan()
+bindings.sys = ShortScan()
 # Or which kernels a test runs would depend on the tests before it.
 compile_budget.KERNELS_ON_TRUST = compile_budget.SHAPES_ON_TRUST = (
     attention_rule.MOST_ODD_SHAPES

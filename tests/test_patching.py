@@ -9,7 +9,8 @@ import torch
 from torch_geometric import nn, utils
 
 import adaptive_gnn as ag
-from adaptive_gnn_pyg import rebinding, seams
+from adaptive_gnn.capture import bindings as binding
+from adaptive_gnn_pyg import seams
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 ROOT = Path(__file__).parents[1]
@@ -75,10 +76,10 @@ def test_the_modules_that_other_tests_hide_from_the_patch_make_no_difference(mon
     recognised = seams.CATALOGUE.recognised()
 
     def places():
-        return [(id(names), key) for names, key, _ in rebinding.Bindings(recognised)._places]
+        return [(id(names), key) for names, key, _ in binding.Bindings(recognised)._places]
 
     found = places()
-    monkeypatch.setattr(rebinding, "sys", sys)
+    monkeypatch.setattr(binding, "sys", sys)
     assert places() == found != []
 
 

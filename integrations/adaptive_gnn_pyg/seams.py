@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from adaptive_gnn.capture.bindings import Bindings
 from adaptive_gnn.capture.recognition import Catalogue, Part
 from adaptive_gnn.capture.seams import Seam
-from adaptive_gnn_pyg.rebinding import Bindings
 
+_DATA_PREPARATION = tuple(
+    f"torch_geometric.{name}." for name in ("data", "datasets", "io", "loader", "transforms")
+)
+"""These see each graph once, so there is nothing to gain."""
 _AGGREGATIONS = (
     "nn.aggr:Aggregation.__call__",
     *(f"nn.aggr:{name}Aggregation.forward" for name in ("Sum", "Mean", "Max", "Min")),
@@ -47,7 +51,7 @@ _installed: list[Seam] = []
 
 def bindings() -> Bindings:
     """Of the seams that are installed."""
-    return Bindings(_installed)
+    return Bindings(_installed, _DATA_PREPARATION)
 
 
 def install() -> None:

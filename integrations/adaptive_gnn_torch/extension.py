@@ -1,0 +1,45 @@
+"""Puts seams into the public functions of ``torch_scatter`` or one of its kin."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from adaptive_gnn import reporting
+from adaptive_gnn.capture.bindings import Bindings
+from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn.patching import EXTENSIONS
+
+
+def _parameters(function: Any) -> list[tuple[str, Any]]:
+    return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+class Extension:
+    """A function is recognised by its parameters, which are those of our stand-in's."""
+
+    def __init__(self, name: str, served: Mapping[str, Callable[..., Any]]) -> None:
+        """``served`` has the ``serve`` of a seam for each function of the package."""
+        self._name, self._served = name, served
+        self._seams: list[Seam] = []
+
+    def install(self) -> None:
+        package, ours = sys.modules[self._name], importlib.import_module(EXTENSIONS[self._name])
+        skipped = reporting.skipped_seams[self._name] = {}
+        for name, serve in self._served.items():
+            function = getattr(package, name, None)
+            if inspect.isfunction(function) and (
+                _parameters(function) == _parameters(getattr(ours, name))
+            ):
+                self._seams.append(Seam(package, name, serve, is_scriptable=True))
+            else:
+                skipped[name] = "it is missing, or takes other arguments"
+        Bindings(self._seams).switch(True)
+
+    def uninstall(self) -> None:
+        if self._seams:
+            Bindings(self._seams).switch(False)
+            self._seams = []
