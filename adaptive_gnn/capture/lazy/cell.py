@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections.abc import Callable
@@ -32,7 +33,8 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _set_trace = torch._C._set_tracing_state  # type: ignore[attr-defined]
 _is_tracing = torch._C._is_tracing
 _set_data = Tensor.data.__set__  # type: ignore[attr-defined]
-_count_users = torch._C._storage_Use_Count
+_count_users = getattr(torch._C, "_storage_Use_Count", lambda _: math.inf)
+"""Older builds without CUDA cannot tell."""
 
 
 class State(NamedTuple):
