@@ -23,6 +23,8 @@ _stand_ins: dict[str, str] = {}
 _unaware: set[str] = set()
 _aliases: dict[str, ModuleType] = {}
 """What we have put into ``sys.modules`` under other names."""
+failures: dict[str, str | None] = {}
+"""Why each package that has had a stand-in did not load; None if it is absent."""
 
 
 class _Hiding(threading.local):
@@ -72,6 +74,8 @@ class _NotifyingLoader(Loader):
             if name in _rescues:
                 _rescues[name](module, error)
             elif _has_stand_in(name):
+                is_absent = isinstance(self._loader, _Absent)
+                failures[name] = None if is_absent else f"{type(error).__name__}: {error}"
                 put_in_place(name, _stand_ins[name])
             else:
                 raise
@@ -155,6 +159,10 @@ def is_stand_in(name: str) -> bool:
     return name in _aliases and sys.modules.get(name) is _aliases[name]
 
 
+def has_stood_in(name: str) -> bool:
+    return name in failures
+
+
 def _withdrawn() -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in [*filter(is_stand_in, _aliases.copy())]}
 
@@ -171,7 +179,7 @@ def _without_stand_ins() -> Iterator[None]:
 
 def cancel_all() -> None:
     _withdrawn()
-    for watched in (_callbacks, _rescues, _stand_ins, _unaware, _aliases):
+    for watched in (_callbacks, _rescues, _stand_ins, _unaware):
         watched.clear()
     if _finder in sys.meta_path:
         sys.meta_path.remove(_finder)

@@ -19,6 +19,8 @@ _INTEGRATIONS = {
     "torch": "adaptive_gnn_torch.seams",
     "torch_geometric": "adaptive_gnn_pyg.seams",
     "dgl": "adaptive_gnn_dgl.seams",
+    "torch_scatter": "adaptive_gnn_torch.scatter_seams",
+    "torch_spline_conv": "adaptive_gnn_torch.spline_seams",
 }
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``
 if it keeps structure of its own."""
@@ -114,6 +116,8 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
         for framework in _INTEGRATIONS:
             if sys.modules.get(framework) is None:
                 import_hook.after_import(framework, install)
+    for name in filter(import_hook.has_stood_in, EXTENSIONS):  # its functions are still held
+        importlib.import_module(name)
     for framework in _INTEGRATIONS:
         if sys.modules.get(framework) is not None:
             install(framework)

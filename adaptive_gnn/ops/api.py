@@ -34,7 +34,7 @@ _MAX_CHECKED_CALLS = 256
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 
-def _eager(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_P, Tensor]:
+def untraced(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_P, Tensor]:
     """Keeps tracers, which would not see the kernels, from recording a wrong program."""
 
     @wraps(function)
@@ -59,7 +59,7 @@ def _eager(function: Callable[_P, Tensor], compiles: bool = False) -> Callable[_
 
 
 def _eager_or_compiled(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-    return _eager(function, compiles=True)
+    return untraced(function, compiles=True)
 
 
 def _describe(op: str, reduce: Reducer, tensors: Sequence[Tensor], sides: Any) -> Operator:
@@ -215,7 +215,7 @@ def edge_softmax(g: Graph, scores: Tensor) -> Tensor:
     return softmax(_describe("copy", NONE, (scores,), "e"), g, (scores,))
 
 
-@_eager
+@untraced
 def scatter_reduce(
     values: Tensor, index: Tensor, reduce: str, num_rows: int | None = None
 ) -> Tensor:
@@ -231,7 +231,7 @@ def scatter_reduce(
     return reduce_rows(values, known, reducer, checks.size(num_rows, "num_rows"), "index")
 
 
-@_eager
+@untraced
 def segment_reduce(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
     """``out[r] = reduce(values[offsets[r]:offsets[r + 1]])``; segments must cover ``values``."""
     reducer = _reducer(reduce)

@@ -1,9 +1,10 @@
-"""Max and min as DGL defines them: NaN is passed over, and a row without a number is infinite."""
+"""Max and min as DGL and torch-scatter define them: NaN is passed over, and the first edge wins."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,15 +63,16 @@ class Extreme(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> Tensor:
-        op, graph, empty, constants, gradients = ctx.call = call
-        out, ties = _forward(op, graph, empty, constants, tensors)
+        op, graph, find, constants, gradients = call
+        out, ties = find(tensors)
+        ctx.call = op, graph, constants, gradients
         saved = autograd.operands_to_save(gradients, tensors)
         ctx.save_for_backward(*saved, ties)
         return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        op, graph, _, constants, gradients = ctx.call
+        op, graph, constants, gradients = ctx.call
         *saved, ties = ctx.saved_tensors
         wanted, available = ctx.needs_input_grad[1:], (*saved, grads[0], ties)
         return None, *autograd.run_gradients(
@@ -89,7 +91,7 @@ def extreme(
     empty_rows: Tensor | None,
     through_losers: bool = False,
 ) -> Tensor:
-    """The differentiable result of ``op``, which has ``first`` ties if a gradient is wanted.
+    """DGL's result of ``op``, which has ``first`` ties if a gradient is wanted.
 
     The ``empty_rows`` are infinite. With None, they and all other infinities are zeros.
     ``through_losers`` is as for :meth:`Operator.gradients`.
@@ -97,5 +99,28 @@ def extreme(
     if op.ties == "none":
         return _forward(op, graph, empty_rows, constants, tensors)[0]
     gradients = op.gradients(graph.index_dtype, through_losers)
-    out: Tensor = _apply((op, graph, empty_rows, constants, gradients), *tensors)
+    find = partial(_forward, op, graph, empty_rows, constants)
+    out: Tensor = _apply((op, graph, find, constants, gradients), *tensors)
     return out
+
+
+def winners(
+    op: Operator, graph: Graph, tensors: Sequence[Tensor], constants: Constants, bound: float
+) -> tuple[Tensor, Tensor]:
+    """The result of ``op``, which has ``first`` ties, and the edge that has won each element.
+
+    A message has to beat ``bound``. Where none does, they are 0 and the number of edges.
+    """
+    guarded, edges = passing_over_nan(op, len(constants)), []
+
+    def find(operands: Sequence[Tensor]) -> Result:
+        out, ties = execute(guarded, graph, operands, (*constants, bound), None)
+        assert ties is not None
+        is_unwon = (out == bound) | (ties < 0) | (ties >= graph.num_edges)
+        edges.append(ties.masked_fill_(is_unwon, graph.num_edges).to(torch.int64, copy=True))
+        return out.masked_fill_(is_unwon, 0), ties
+
+    if not autograd.wants_gradient(tensors):
+        return find(tensors)[0], edges[0]
+    gradients = op.gradients(graph.index_dtype)
+    return _apply((op, graph, find, constants, gradients), *tensors), edges[0]

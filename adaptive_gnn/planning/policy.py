@@ -189,6 +189,16 @@ def repays_mixing(sizes: tuple[Any, Any, Any], count: int, inputs: int, outputs:
     return _holds(held <= num_edges * matrix, True) and _holds(ours < stock, True)
 
 
+TILED_PRODUCTS = {"cpu": 2**21, "cuda": 2**30}
+"""From so many multiplications on, sorting rows by their matrix beats a loop over the edges."""
+
+
+def repays_tiling(matrices: Tensor, rows: int) -> bool:
+    """For so many rows, each with its choice of the ``matrices``."""
+    products = rows * matrices.numel() // max(len(matrices), 1)
+    return products >= TILED_PRODUCTS[matrices.device.type] or serves_every_size()
+
+
 FEW_COLUMNS = 4
 """A linear map of so few numbers an edge is written out, and its result is never stored."""
 _FAST_DOUBLES = (70, 80, 90, 100)

@@ -14,7 +14,7 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import OutOfBounds
-from adaptive_gnn_pyg import reduction, softmax_aggregation
+from adaptive_gnn_pyg import softmax_aggregation, stock
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.layers.unobserved import plain_reducer
 from adaptive_gnn_pyg.rebinding import scriptable
@@ -68,7 +68,7 @@ def aggregate(
             if out is not None:
                 return out
             inputs = _stored_if_cheaper(module, inputs)
-        reduction.check_for_stock(index, dim_size)
+        stock.check_for_stock(index, dim_size)
         return original(layer, inputs, index, ptr, dim_size)
     except (IndexError, ValueError, RuntimeError) as error:
         plain = unwrap(index)

@@ -29,3 +29,19 @@ def lent(owner: Any, **values: Any) -> Iterator[None]:
             for name in values.keys() - before.keys():
                 del names[name]
             names.update(before)
+
+
+class Supplied:
+    """Values for names that PyG leaves at None for want of an extension. It goes among seams."""
+
+    def __init__(self, module: Any, **values: Any) -> None:
+        self._names = vars(module)
+        self._values = {name: values[name] for name in values if getattr(module, name) is None}
+        self.original = self.replacement = object()  # bound nowhere else
+        self.is_needed = False
+        """Once it is, the values stay, for a model keeps working without the patch."""
+
+    def switch(self, active: bool) -> None:
+        self._names.update(
+            self._values if active or self.is_needed else dict.fromkeys(self._values)
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch_geometric.utils import _scatter, _segment
 
 from adaptive_gnn import reporting
 from adaptive_gnn.backends import plain
+from adaptive_gnn.capture import reduction
 from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.seams import Bypassed, Declined
@@ -18,7 +20,7 @@ from adaptive_gnn.device import mode
 from adaptive_gnn.graph import records
 from adaptive_gnn.ir.reducers import BY_ALIAS, PUBLIC
 from adaptive_gnn.planning import policy
-from adaptive_gnn_pyg import reduction
+from adaptive_gnn_pyg import stock
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.rebinding import scriptable
 
@@ -33,7 +35,7 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
     if reducer is None:
         raise Declined(f"reduce={reduce!r}") if reduce == "any" else Declined
     count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
-    if (ties := reduction.ties_of(reducer, index)) is None:
+    if (ties := stock.ties_of(reducer, index)) is None:
         raise Declined("stock code has another rule for ties or zeros")
     dst = reduction.end_of_index(index, dim_size, count)
     return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
@@ -72,13 +74,13 @@ def scatter(
         count, work = index.numel(), src.numel()
         if not policy.is_large(src, count, work):
             size = _size_of(index, reduce) if dim_size is None else dim_size
-            usage = reduction.check_for_stock(index, dim_size)
+            usage = stock.check_for_stock(index, dim_size)
             if not policy.repays_reuse(usage, src, count, work):
                 return _small(src, index, dim, size, reduce, usage is not None)
     try:
         return _reduced(src, unwrap(index), dim, dim_size, reduce)
     except Declined:
-        reduction.check_for_stock(index, dim_size)
+        stock.check_for_stock(index, dim_size)
         raise
 
 
@@ -98,16 +100,29 @@ def _recorded_scatter(
         or not isinstance(dim_size, int)  # finding it may end the graph
         or not -src.dim() <= dim < src.dim()
         or reduce not in BY_ALIAS
-        or reduction.ties_of(BY_ALIAS[reduce], index) is None
+        or stock.ties_of(BY_ALIAS[reduce], index) is None
     ):
         return original(src, index, dim, dim_size, reduce)
-    details = (dim_size, dim, reduce, reduction.ties_of(BY_ALIAS[reduce], index))
+    details = (dim_size, dim, reduce, stock.ties_of(BY_ALIAS[reduce], index))
     return fx_marks.marked(
         lambda x: original(x, index, dim, dim_size, reduce), src, index, *details
     )
 
 
+def _along_later_dimension(src: Any, ptr: Tensor, reduce: str) -> Tensor:
+    """Stock code needs torch-scatter for this, and does not know of a stand-in."""
+    out: Tensor = importlib.import_module("torch_scatter").segment_csr(src, ptr, None, reduce)
+    return out
+
+
+def _recorded_segment(original: Callable[..., Any], src: Any, ptr: Any, reduce: str = "sum") -> Any:
+    run = torch.compiler.disable(_along_later_dimension) if ptr.dim() > 1 else original
+    return run(src, ptr, reduce)
+
+
 def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:
+    if isinstance(ptr, Tensor) and ptr.dim() > 1:
+        return _along_later_dimension(src, ptr, reduce)
     ptr, message = unwrap(ptr), reduction.pending(src, 0)
     if message is None:
         src = lazy.plain(src, "segment")
@@ -121,4 +136,4 @@ def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:
 
 
 SCATTER = scriptable(_scatter, "scatter", scatter, compiled=_recorded_scatter)
-SEAMS = (SCATTER, scriptable(_segment, "segment", segment))
+SEAMS = (SCATTER, scriptable(_segment, "segment", segment, compiled=_recorded_segment))

@@ -37,6 +37,7 @@ CATALOGUE = Catalogue(
         "normalisation": Part(("loops",)),
         "aggregate": Part(("scatter",), (*_AGGREGATIONS, "nn.aggr:SoftmaxAggregation.forward")),
         "gather": Part(("scatter",)),
+        "splines": Part(),
         "layers.seams": Part((), _MESSAGE_PASSING),
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
         "sampling.neighbor_sampler": Part(),

@@ -8,13 +8,14 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.utils import _softmax
 
+from adaptive_gnn.capture import reduction
 from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import attention
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.planning import policy
-from adaptive_gnn_pyg import reduction
+from adaptive_gnn_pyg import stock
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.rebinding import scriptable
 
@@ -27,7 +28,7 @@ def softmax(
         type(src) is Tensor
         and -src.dim() <= dim < src.dim()
         and not policy.is_large(src, src.shape[dim], src.numel())
-        and not policy.is_familiar(reduction.check_for_stock(index, num_nodes))
+        and not policy.is_familiar(stock.check_for_stock(index, num_nodes))
     ):
         raise Bypassed("small input")
     message = reduction.along(lazy.held(src), dim)

@@ -8,13 +8,13 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
+from adaptive_gnn.capture import reduction
 from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
 from adaptive_gnn.capture.lazy import algebra
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.capture.ownership import has_module_hooks, home
-from adaptive_gnn_pyg import reduction
 
 _HOMES = {"forward": SoftmaxAggregation.__module__, "reduce": Aggregation.__module__}
 

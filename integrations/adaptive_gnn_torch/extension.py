@@ -8,14 +8,25 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.bindings import Bindings
 from adaptive_gnn.capture.seams import Seam
 from adaptive_gnn.patching import EXTENSIONS
 
 
-def _parameters(function: Any) -> list[tuple[str, Any]]:
-    return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+def _parameters(function: Any) -> list[str] | None:
+    if isinstance(function, torch.jit.ScriptFunction):
+        return [argument.name for argument in function.schema.arguments]
+    return list(inspect.signature(function).parameters) if inspect.isfunction(function) else None
+
+
+def _seam(package: Any, name: str, serve: Callable[..., Any]) -> Seam:
+    original = getattr(package, name)
+    seam = Seam(package, name, serve, is_scriptable=inspect.isfunction(original))
+    seam.replacement.__prepare_scriptable__ = lambda: original
+    return seam
 
 
 class Extension:
@@ -30,11 +41,8 @@ class Extension:
         package, ours = sys.modules[self._name], importlib.import_module(EXTENSIONS[self._name])
         skipped = reporting.skipped_seams[self._name] = {}
         for name, serve in self._served.items():
-            function = getattr(package, name, None)
-            if inspect.isfunction(function) and (
-                _parameters(function) == _parameters(getattr(ours, name))
-            ):
-                self._seams.append(Seam(package, name, serve, is_scriptable=True))
+            if _parameters(getattr(package, name, None)) == _parameters(getattr(ours, name)):
+                self._seams.append(_seam(package, name, serve))
             else:
                 skipped[name] = "it is missing, or takes other arguments"
         Bindings(self._seams).switch(True)

@@ -19,7 +19,7 @@ from torch.nn import Module
 
 SUBSCRIPT = "[]"
 
-_LIBRARIES = {"torch", "torch_geometric", "dgl", "cupy_kernels", "adaptive_gnn"}
+_LIBRARIES = {"torch", "torch_geometric", "torch_scatter", "dgl", "cupy_kernels", "adaptive_gnn"}
 _LIBRARIES |= {f"adaptive_gnn_{name}" for name in ("torch", "pyg", "dgl")}
 """The frameworks have seams of their own, and get here with what those have left to stock code."""
 _MODELS, _LAYERS = "torch_geometric.nn.models.", "torch_geometric.nn.conv."

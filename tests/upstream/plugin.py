@@ -6,14 +6,17 @@ nothing, and fails. The counts are those of one process, so it cannot be spread 
 
 import configparser
 import fnmatch
+import importlib.util
 import os
 import sys
 from contextlib import ExitStack
+from importlib.util import module_from_spec
 from pathlib import Path
 
 import pytest
 
 import adaptive_gnn as ag
+from adaptive_gnn.patching import EXTENSIONS
 from adaptive_gnn.planning.policy import every_size
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
@@ -41,6 +44,15 @@ def pytest_addoption(parser):
     )
 
 
+def _load_test_helpers(checkout):
+    """An extension keeps them inside its package, which is not built there and so fails to load."""
+    for name in EXTENSIONS:
+        if (path := checkout / name / "testing.py").exists():
+            importlib.import_module(name)
+            spec = importlib.util.spec_from_file_location(f"{name}.testing", path)
+            spec.loader.exec_module(sys.modules.setdefault(spec.name, module_from_spec(spec)))
+
+
 def pytest_configure(config):
     sys.addaudithook(_stay_offline)
     os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to the home folder
@@ -48,6 +60,7 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
     stack.enter_context(ag.patch())
     stack.enter_context(every_size())
+    _load_test_helpers(config.rootpath)
 
 
 def pytest_collection_modifyitems(config, items):

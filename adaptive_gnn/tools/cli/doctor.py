@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
 import platform
 import tempfile
@@ -14,8 +15,10 @@ from functools import partial
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn import import_hook
 from adaptive_gnn.device import availability
 from adaptive_gnn.device.devices import Gpu, describe
+from adaptive_gnn.patching import EXTENSIONS
 from adaptive_gnn.planning.selector import locations
 from adaptive_gnn.planning.selector.choice import Selector
 from adaptive_gnn.tools.cli import installation, workload
@@ -42,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _execute(options: argparse.Namespace) -> int:
     failures = 0
     for finding in _examine():
-        print(f"{finding.level:<5} {finding.subject:<14} {finding.detail}", flush=True)
+        print(f"{finding.level:<5} {finding.subject:<17} {finding.detail}", flush=True)
         if finding.fix:
-            print(f"{'':<5} {'':<14} fix: {finding.fix}")
+            print(f"{'':<5} {'':<17} fix: {finding.fix}")
         failures += finding.level == "FAIL"
     print(f"\nProblems to fix: {failures}." if failures else "\nEverything works.")
     return 1 if failures else 0
@@ -59,6 +62,7 @@ def _examine() -> Iterator[_Finding]:
     frameworks = {"pyg": _package("PyG", "torch_geometric"), "dgl": _package("DGL", "dgl")}
     installed = [key for key, finding in frameworks.items() if finding.level == "ok"]
     yield from (frameworks[key] for key in installed or ["pyg"])
+    yield from map(_extension, EXTENSIONS)
     yield _kernel_cache()
 
     devices = [torch.device("cpu")]
@@ -88,6 +92,19 @@ def _package(subject: str, distribution: str) -> _Finding:
     if version := version_of(distribution):
         return _Finding(subject, version)
     return _Finding(subject, "not installed", "FAIL", pip("install", distribution))
+
+
+def _extension(name: str) -> _Finding:
+    subject, version = name.replace("_", "-"), version_of(name)
+    with ag.patch():
+        module = importlib.import_module(name)
+        if not import_hook.is_stand_in(name):
+            return _Finding(subject, f"{version or module.__file__}, the real one")
+        error = import_hook.failures.get(name)
+    if error is None:
+        return _Finding(subject, "not installed; under the patch we stand in for it")
+    detail = f"{version or 'it'} does not load ({error}); under the patch we stand in for it"
+    return _Finding(subject, detail, "note", pip("uninstall", subject))
 
 
 def _kernel_cache() -> _Finding:

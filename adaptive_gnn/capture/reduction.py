@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-import torch_geometric.typing
 from torch import Tensor
 
 from adaptive_gnn.capture import eligibility
@@ -12,12 +11,9 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import Value
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Declined
-from adaptive_gnn.device import mode
 from adaptive_gnn.graph import records
-from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.reducers import Reducer
-from adaptive_gnn.ops.conventions import shares_ties
-from adaptive_gnn_pyg.indices import unwrap
+from adaptive_gnn.ops import autograd, extremes
 
 _V = TypeVar("_V", bound=Value)
 
@@ -31,29 +27,6 @@ def along(value: _V | None, dim: int) -> _V | None:
 
 def pending(src: Any, dim: int) -> Value | None:
     return along(lazy.pending(src), dim)
-
-
-def ties_of(reduce: Reducer, index: Tensor) -> str | None:
-    """Who gets the gradient of a tied maximum in PyG's ``scatter``. None if its rule is not ours,
-    as torch-scatter's is not for a zero in a product."""
-    if reduce.is_linear:
-        return "none"
-    if torch_geometric.typing.WITH_TORCH_SCATTER and index.is_cuda and not mode.is_compiling():
-        return "first" if reduce.is_extreme else None
-    if not reduce.is_extreme:
-        return "none"
-    return "share" if shares_ties(index.device) else None
-
-
-def check_for_stock(index: Any, size: Any) -> Usage | None:
-    """Checks the range of an index on a GPU, and gives its usage.
-
-    On the CPU, stock code raises by itself, and no reduction is ours for its history.
-    """
-    index = unwrap(index)
-    if type(index) is not Tensor or index.is_cpu:
-        return None
-    return eligibility.check_for_stock(index, size, "'index'")
 
 
 def rows_to_reduce(src: Any, index: Any, dim: int, message: Value | None, sized: bool) -> int:
@@ -97,3 +70,20 @@ def message_for(where: str, src: Any, dim: int, message: _V | None, dst: End) ->
         return message
     src = lazy.plain(src, f"a {where} by a fourth index")
     return Message.of_rows(src, dim % src.dim(), None, where)
+
+
+def winners(message: Message, dst: End, reduce: Reducer, bound: float) -> tuple[Tensor, Tensor]:
+    """As :func:`adaptive_gnn.ops.extremes.winners`, in the message's shape."""
+    positions = []
+
+    def consume(value: Message) -> Tensor:
+        op, graph = value.operator(dst, reduce, "first"), value.graph(dst)
+        if autograd.wants_gradient(value.tensors()):
+            value = value.safe_until_backward(op.gradients(graph.index_dtype))
+        best, edges = extremes.winners(op, graph, value.tensors(), value.constants, bound)
+        positions[:] = [value.presented(edges)]
+        return value.presented(best)
+
+    origin = message.origin
+    best = consume(message) if origin is None else origin.fuse(consume, message, is_linear=False)
+    return best, positions.pop()

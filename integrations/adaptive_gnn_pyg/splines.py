@@ -1,0 +1,22 @@
+"""Gives ``SplineConv`` the two functions that it would import from an extension."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from torch_geometric.nn import SplineConv
+
+from adaptive_gnn.layers import splines
+from adaptive_gnn_pyg.rebinding import Supplied
+
+
+def spline_basis(*args: Any) -> Any:
+    _SUPPLIED.is_needed = True
+    return splines.basis(*args)
+
+
+_SUPPLIED = Supplied(
+    sys.modules[SplineConv.__module__], spline_basis=spline_basis, spline_weighting=splines.weighted
+)
+SEAMS = (_SUPPLIED,)

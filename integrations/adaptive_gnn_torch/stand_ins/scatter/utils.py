@@ -1,0 +1,105 @@
+"""Shapes, and the reductions on an index that has an id for each element."""
+
+import torch
+from torch import Tensor
+
+
+def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
+    """``src`` in the shape of ``other``. A vector lies along ``dim``; others begin at the left."""
+    shape = list(src.shape)
+    if len(shape) == 1:
+        shape = [1] * (dim + other.dim() if dim < 0 else dim) + shape
+    return src.view(shape + [1] * (other.dim() - len(shape))).expand(other.shape)
+
+
+def shape_of_result(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
+) -> list[int]:
+    if index.is_floating_point() or index.dtype == torch.bool:
+        raise TypeError("the index must hold integers")
+    shape = list(src.shape)
+    if out is not None:
+        shape[dim] = out.shape[dim]
+        if shape != list(out.shape):
+            raise ValueError(f"out must have the shape {shape}, got {list(out.shape)}")
+    elif dim_size is not None:
+        shape[dim] = dim_size
+    else:
+        shape[dim] = int(index.max()) + 1 if index.numel() > 0 else 0
+    return shape
+
+
+def widened(src: Tensor) -> Tensor:
+    """A sum in half precision would stall."""
+    return src.float() if src.is_floating_point() and src.element_size() == 2 else src
+
+
+def total(src: Tensor, index: Tensor, dim: int, shape: list[int]) -> Tensor:
+    """The sums, in at least single precision."""
+    src = widened(src)
+    return src.new_zeros(shape).scatter_add_(dim, broadcast(index.long(), src, dim), src)
+
+
+def counts(src: Tensor, index: Tensor, dim: int, rows: int) -> Tensor:
+    """How many elements each row gets, in a shape that broadcasts to the result's."""
+    axis = dim + src.dim() if dim < 0 else dim
+    shape = [1] * axis + list(index.shape) if index.dim() == 1 else list(index.shape)
+    shape += [1] * (src.dim() - len(shape))
+    ids = index.long().view(shape)
+    shape[axis] = src.shape[axis]
+    ids = ids.expand(shape)
+    shape[axis] = rows
+    return ids.new_zeros(shape).scatter_add_(axis, ids, ids.new_ones([1]).expand_as(ids))
+
+
+def quotient(sums: Tensor, count: Tensor, rounding: str) -> Tensor:
+    """``rounding`` is for integers."""
+    count = count.clamp(min=1)
+    return sums / count if sums.is_floating_point() else sums.div(count, rounding_mode=rounding)
+
+
+def deliver(result: Tensor, like: Tensor, out: Tensor | None) -> Tensor:
+    return result.to(like.dtype) if out is None else out.copy_(result)
+
+
+def least(like: Tensor, is_max: bool) -> Tensor:
+    """The finite number that loses against all others."""
+    return like.new_full([1], float("-inf") if is_max else float("inf")).nan_to_num()
+
+
+def extreme(
+    src: Tensor, index: Tensor, dim: int, shape: list[int], is_max: bool, is_bounded: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Each row's first maximum or minimum and its position, or 0 and the length of ``src``.
+
+    Only what beats :func:`least`, or an infinity, takes part. So NaN does not.
+    """
+    length, values = src.shape[dim], src.detach()
+    index = broadcast(index.long(), src, dim)
+    positions = index.new_full(shape, length)
+    if length == 0:
+        return src.new_zeros(shape).scatter_add_(dim, index, src), positions
+    best, reduce = values.new_zeros(shape), "amax" if is_max else "amin"
+    if src.is_floating_point():
+        bound = least(values, is_max) * (1.0 if is_bounded else float("inf"))
+        takes_part = values > bound if is_max else values < bound
+        best.scatter_reduce_(
+            dim, index, values.where(takes_part, bound), reduce, include_self=False
+        )
+        wins = takes_part & (values == best.gather(dim, index))
+    else:
+        best.scatter_reduce_(dim, index, values, reduce, include_self=False)
+        wins = values == best.gather(dim, index)
+    places = broadcast(torch.arange(length, device=src.device), src, dim)
+    positions.scatter_reduce_(dim, index, places.where(wins, length), "amin")
+    # Backward then needs no values of `src`, which its owner may edit.
+    winners = src.masked_fill(places != positions.gather(dim, index), 0)
+    return src.new_zeros(shape).scatter_add_(dim, index, winners), positions
+
+
+def onto(
+    out: Tensor, best: Tensor, positions: Tensor, length: int, is_max: bool
+) -> tuple[Tensor, Tensor]:
+    """Puts into ``out`` those of the extremes that beat it."""
+    wins = (positions < length) & (best > out if is_max else best < out)
+    return out.copy_(torch.where(wins, best, out)), positions.where(wins, length)

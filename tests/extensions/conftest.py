@@ -1,0 +1,18 @@
+import pytest
+
+import adaptive_gnn as ag
+from adaptive_gnn import import_hook
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_stand_ins(monkeypatch):
+    """Or every later ``patch()`` would bring them back, which only costs time."""
+    monkeypatch.setattr(import_hook, "failures", {})
+
+
+@pytest.fixture
+def ts():
+    ag.patch(strict=True)
+    import torch_scatter
+
+    return torch_scatter
