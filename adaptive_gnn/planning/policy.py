@@ -189,7 +189,7 @@ def repays_mixing(sizes: tuple[Any, Any, Any], count: int, inputs: int, outputs:
     return _holds(held <= num_edges * matrix, True) and _holds(ours < stock, True)
 
 
-TILED_PRODUCTS = {"cpu": 2**21, "cuda": 2**30}
+TILED_PRODUCTS = {"cpu": 2**18, "cuda": 2**30}
 """From so many multiplications on, sorting rows by their matrix beats a loop over the edges."""
 
 

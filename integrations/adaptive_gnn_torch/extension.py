@@ -25,7 +25,8 @@ def _parameters(function: Any) -> list[str] | None:
 def _seam(package: Any, name: str, serve: Callable[..., Any]) -> Seam:
     original = getattr(package, name)
     seam = Seam(package, name, serve, is_scriptable=inspect.isfunction(original))
-    seam.replacement.__prepare_scriptable__ = lambda: original
+    if isinstance(original, torch.jit.ScriptFunction):  # which scripts then go on calling
+        torch.jit._state._set_jit_function_cache(seam.replacement, original)
     return seam
 
 

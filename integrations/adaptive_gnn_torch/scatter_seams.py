@@ -21,7 +21,7 @@ from adaptive_gnn.capture.lazy import attention
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import Value, upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import End, Message
-from adaptive_gnn.capture.seams import Bypassed, Declined
+from adaptive_gnn.capture.seams import Bypassed, Declined, count
 from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import INDEX_DTYPES, PLAIN_TYPES
@@ -41,6 +41,8 @@ class Call(NamedTuple):
     """Those of whole rows, if the index has no others."""
     size: int | None
     usage: Usage | None
+    extent: int | None = None
+    """The size, if checking the ids has found it. The package would wait for it again."""
 
 
 def _column(src: Any, index: Tensor, axis: int) -> Tensor | None:
@@ -69,6 +71,9 @@ def _check_all(index: Tensor, size: int | None, name: str) -> None:
 
 def _read(src: Any, index: Any, dim: Any, out: Any, size: Any) -> Call:
     index = _as_plain(index)
+    is_small = type(src) is Tensor and not policy.is_large(src, max(index.shape), src.numel())
+    if is_small and src.is_cpu:
+        raise Bypassed("small input")
     if not (lazy.is_tensor(src) and type(dim) is int and -src.dim() <= dim < src.dim()):
         raise Declined
     axis = dim % src.dim()
@@ -80,14 +85,15 @@ def _read(src: Any, index: Any, dim: Any, out: Any, size: Any) -> Call:
     if (ids := _column(src, index, axis)) is None:
         _check_all(index, size, "'index'")
         return Call(src, axis, None, size, None)
-    is_small = type(src) is Tensor and not policy.is_large(src, len(ids), src.numel())
-    usage = check_for_stock(ids, size, "'index'") if is_small and not ids.is_cpu else None
-    return Call(src, axis, ids, size, usage)
+    if not is_small:
+        return Call(src, axis, ids, size, None)
+    extent = records.extent(ids) if size is None and not index_obstacle(ids) else None
+    return Call(src, axis, ids, size, check_for_stock(ids, size, "'index'"), extent)
 
 
 def _admit(call: Call, out: Any = None) -> Value | None:
     """Raises unless the call is ours. Gives the value of a lazy ``src``."""
-    src, axis, ids, size, usage = call
+    src, axis, ids, size, usage, _ = call
     if ids is None:
         raise Bypassed("an index for each feature")
     message = reduction.along(lazy.held(src), axis)
@@ -130,7 +136,7 @@ def _lowest(call: Call, reducer: Reducer) -> float:
 
 def _scatter(
     reducer: Reducer,
-    _: Any,
+    original: Callable[..., Any],
     src: Any,
     index: Any,
     dim: Any = -1,
@@ -139,8 +145,14 @@ def _scatter(
 ) -> Any:
     call = _read(src, index, dim, out, dim_size)
     if reducer is MEAN and out is not None:
-        _check_only(_, src, index, dim, out, dim_size)
-    dst = _end(call, _admit(call, out))
+        _check_only(original, src, index, dim, out, dim_size)
+    try:
+        dst = _end(call, _admit(call, out))
+    except Bypassed as refusal:
+        if call.extent is None:
+            raise
+        count(refusal, "torch_scatter")
+        return original(src, index, dim, out, call.extent)
     if reducer.is_linear:
         total = _summed(call, dst, reducer)
         return total if out is None else out.add_(total)
@@ -158,9 +170,12 @@ def _check_only(
 
 
 def _segment_coo(
-    reducer: Reducer, _: Any, src: Any, index: Any, out: Any = None, dim_size: Any = None
+    reducer: Reducer, original: Any, src: Any, index: Any, out: Any = None, dim_size: Any = None
 ) -> Any:
-    return _scatter(reducer, _, src, index, _as_plain(index).dim() - 1, out, dim_size)
+    def as_scatter(src: Any, index: Any, _: int, *rest: Any) -> Any:
+        return original(src, index, *rest)
+
+    return _scatter(reducer, as_scatter, src, index, _as_plain(index).dim() - 1, out, dim_size)
 
 
 def _gather_coo(_: Any, src: Any, index: Any, out: Any = None) -> Any:
@@ -173,8 +188,8 @@ def _gather_coo(_: Any, src: Any, index: Any, out: Any = None) -> Any:
 
 
 def _softmax(_: Any, src: Any, index: Any, dim: Any = -1, dim_size: Any = None) -> Tensor:
-    call = _read(src, index, dim, None, dim_size)
     try:
+        call = _read(src, index, dim, None, dim_size)
         dst = _end(call, _admit(call))
     except Bypassed:
         raise Declined from None  # its parts are counted
