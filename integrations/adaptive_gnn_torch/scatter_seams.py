@@ -22,6 +22,7 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import Value, upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Bypassed, Declined, count
+from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import INDEX_DTYPES, PLAIN_TYPES

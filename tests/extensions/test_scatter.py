@@ -238,3 +238,14 @@ def test_pyg_reduces_ranges_along_a_later_dimension(ts):
     assert utils.segment(x, offsets[None], "max").squeeze(2).tolist() == [[0, 3], [4, 7]]
     assert nn.MeanAggregation()(x, ptr=offsets).squeeze(2).tolist() == [[0, 2], [4, 6]]
     assert ag.report().accelerated == 2
+
+
+@pytest.mark.gpu
+def test_a_small_call_on_a_gpu_gets_its_size_from_the_range_check(ts):
+    ag.patch()
+    src, index = torch.ones(3, 2, device="cuda"), torch.tensor([0, 2, 2], device="cuda")
+    for reduce in (lambda: ts.scatter_add(src, index, 0), lambda: ts.segment_coo(src, index)):
+        assert reduce().tolist() == [[1, 1], [0, 0], [2, 2]]
+    index.data[2] = 3
+    assert ts.scatter_max(src, index, 0)[1][:, 0].tolist() == [0, 3, 1, 2]
+    assert "small input" in str(ag.report())
