@@ -64,7 +64,8 @@ class Computation(NamedTuple):
     num_constants: int
     reduce: str
     """``sum``, ``mean``, ``max`` or ``min`` per row. Per edge ``none``, or a sum over the depth
-    (``dot``), the ``heads`` or the whole ``grid``."""
+    (``dot``), the ``heads`` or the whole ``grid``. Several reductions per row are joined by
+    ``+``, with max and min first; ``squares`` is the mean of the squares."""
     ties: str
     """What max and min record beside the result: ``none``, the ``first`` edge that attains it,
     or the number of ways to ``share`` it, in which a result of zero counts once more."""
@@ -75,6 +76,11 @@ class Computation(NamedTuple):
     @property
     def per_edge(self) -> bool:
         return self.reduce in ("none", "dot", "heads", "grid")
+
+    @property
+    def reductions(self) -> list[str]:
+        """Their results lie one after the other, and so do the ties of those that have any."""
+        return self.reduce.split("+")
 
     def reads(self, at: str) -> bool:
         return any(operand.at == at for operand in self.inputs)

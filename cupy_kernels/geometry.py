@@ -72,7 +72,9 @@ def operator_geometry(
     while (per_tile := _ceil(tasks, BLOCK_THREADS // team * group)) * tiles > MAX_BLOCKS:
         group *= 2
     partial = ITEM_BYTES[computation.real] + (computation.ties != "none") * ITEM_BYTES[index]
-    words = (tasks, num_edges, heads, depth, group, per_tile, chunk, pieces)
+    words: tuple[int, ...] = (tasks, num_edges, heads, depth, group, per_tile, chunk, pieces)
+    if (results := len(computation.reductions)) > 1:
+        partial, words = partial * results, (*words, num_rows * width)
     return Geometry(per_tile * tiles, words, 2 * pieces * width * partial, pieces * tiles)
 
 

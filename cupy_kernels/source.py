@@ -54,16 +54,19 @@ def operator_source(
         f"X({slot}, {TYPES[i.dtype]}, At::{i.at}, Spread::{i.spread})"
         for slot, i in enumerate(computation.inputs)
     )
+    kinds = [f"Reduce::{kind}" for kind in computation.reductions]
     settings = f"""
 using Index = {TYPES[index]};
 using Real = {TYPES[computation.real]};
 using Out = {TYPES[computation.out_dtype]};
-constexpr Reduce REDUCE = Reduce::{computation.reduce};
+constexpr Reduce REDUCE = {kinds[0]};
 constexpr Ties TIES = Ties::{computation.ties};
 constexpr bool PERMUTED = {str(permuted).lower()};
 constexpr int BLOCK = {BLOCK_THREADS}, LANES = {schedule.lanes}, SPLIT = {schedule.split};
 constexpr int PACKS = {schedule.packs}, VEC = {vector}, UNROLL = {schedule.unroll};
 constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computation.num_constants};
+#define RESULTS {len(kinds)}
+#define REDUCTIONS {", ".join(kinds)}
 #define HAS_THIRD {int(computation.reads("third"))}
 #define PITCHED {int(pitched)}
 #define INPUTS(X) {inputs}
@@ -74,7 +77,7 @@ constexpr int NUM_INPUTS = {len(computation.inputs)}, NUM_CONSTANTS = {computati
     parts += [read("reducer.cuh"), read("tasks.cuh"), read(f"{name}.cu")]
     # One kernel finds a maximum and another compares with it or subtracts it. Both must round the
     # message alike, which fused multiply-adds would not guarantee.
-    exact = computation.reduce in ("max", "min") or must_repeat(computation.expr)
+    exact = computation.reductions[0] in ("max", "min") or must_repeat(computation.expr)
     return Source(name, "\n".join(parts), ("--fmad=false",) if exact else ())
 
 

@@ -17,7 +17,7 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.ir.expression import slots
 from adaptive_gnn.ir.lowering import align, sum_features
 from adaptive_gnn.ir.operator import Operator
-from adaptive_gnn.ir.reducers import Reducer
+from adaptive_gnn.ir.reducers import MEAN, SQUARES, Reducer
 from cupy_kernels.computation import Expr, nodes
 from cupy_kernels.definitions import TRANSCENDENTAL, evaluate, steps
 
@@ -120,9 +120,18 @@ class PlainPlan(Plan):
                 messages = messages.masked_fill(align(graph.dropped, len(op.shape)), 0)
             return sum_features(messages, op), None
         ids, size = graph.ids(op.target).as_rows.long(), graph.rows(op.target)
-        out = scatter(messages, ids, size + 2, op.reduce)  # with a row for the padding id
-        ties = None if op.ties == "none" else _ties(op.ties, ids, messages, out)[:size]
-        return sum_features(out[:size], op), None if ties is None else ties.to(graph.index_dtype)
+        results, ties = [], []
+        for reduce in op.reduce.members or (op.reduce,):
+            values, kind = (messages * messages, MEAN) if reduce is SQUARES else (messages, reduce)
+            out = scatter(values, ids, size + 2, kind)  # with a row for the padding id
+            results.append(sum_features(out[:size], op))
+            if reduce.is_extreme and op.ties != "none":
+                ties.append(_ties(op.ties, ids, messages, out)[:size].to(graph.index_dtype))
+        return _stacked(results), _stacked(ties) if ties else None
+
+
+def _stacked(results: list[Tensor]) -> Tensor:
+    return torch.cat(results) if len(results) > 1 else results[0]
 
 
 def _ties(rule: str, ids: Tensor, messages: Tensor, best: Tensor) -> Tensor:

@@ -10,12 +10,17 @@ from torch import Tensor
 
 from adaptive_gnn.device import devices
 from adaptive_gnn.ir.lowering import align
-from adaptive_gnn.ir.operator import Operator
+from adaptive_gnn.ir.operator import Operator, Shape
 from cupy_kernels.computation import LEAVES, TOTAL, Expr
 
 Constants = tuple[float, ...]
 Result = tuple[Tensor, Tensor | None]
 """The output, and what max and min recorded about ties."""
+
+
+def result_shapes(op: Operator, rows: int) -> tuple[Shape, Shape]:
+    """Those of a ``Result``."""
+    return (op.reduce.results * rows, *op.out_shape), (op.reduce.extremes * rows, *op.out_shape)
 
 
 class Plan:

@@ -104,9 +104,12 @@ class Operator:
 
     @cached_property
     def message(self) -> Expr:
-        """``expr`` as it is compared: values that round to the same result are ties."""
+        """``expr`` as it is compared: values that round to the same result are ties.
+
+        A variance compares too. That of one message is zero only if both means see one value.
+        """
         is_exact = self.expr[0] == "load" and self.operands[self.expr[1]].dtype == self.dtype
-        if self.reduce.is_extreme and not is_exact:
+        if (self.reduce.is_extreme or self.reduce.members) and not is_exact:
             return rounded(self.expr, self.dtype, self.real)
         return self.expr
 

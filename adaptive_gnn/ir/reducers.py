@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 
@@ -40,10 +41,14 @@ class Reducer:
     gradient: str = ""
     """That of a message ``m``, from the result's ``g`` and the statistics ``a``, ``b`` and ``c``.
     Sums need none, and maxima follow the operator's rule for ties."""
+    members: tuple[Reducer, ...] = ()
+    """Of one that :func:`together` has made."""
 
     def __post_init__(self) -> None:
         self.is_linear = self.combine == "add"
         self.is_extreme = self.combine in ("maximum", "minimum")
+        self.results = len(self.members) or 1
+        self.extremes = self.is_extreme + sum(member.is_extreme for member in self.members)
 
     @cached_property
     def transposed(self) -> Reducer:
@@ -75,6 +80,25 @@ PROD = Reducer(
     "(0 if 1 / a == 0 else a) * (c - (m if m == 0 else 0) if z == 1 else 0)) "
     "/ (1 if m == 0 else m)",
 )
+SQUARES = Reducer("squares", is_average=True)
+"""The mean of the squares. It exists only as a member."""
+
+MEMBERS = (MAX, MIN, SUM, MEAN, SQUARES)
+"""What one pass can take together, in the order of its results."""
+
+
+@cache
+def _together(members: tuple[Reducer, ...]) -> Reducer:
+    return Reducer("+".join([member.name for member in members]), "each", members=members)
+
+
+def together(wanted: Collection[Reducer]) -> Reducer:
+    """Two or more of ``MEMBERS``, which evaluate each message once.
+
+    The rows of each result follow those of the one before, and so do the ties of max and min.
+    """
+    return _together(tuple([member for member in MEMBERS if member in wanted]))
+
 
 PUBLIC = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN, PROD)}
 BY_ALIAS = PUBLIC | {alias: reducer for reducer in PUBLIC.values() for alias in reducer.aliases}
@@ -87,5 +111,5 @@ NORMALISED_BY_SIDE = Reducer("normalised by side", factors=(Factor("u", "u", -0.
 
 BY_NAME = PUBLIC | {
     reducer.name: reducer
-    for reducer in (NONE, NORMALISED, NORMALISED_WITH_LOOPS, NORMALISED_BY_SIDE)
+    for reducer in (NONE, SQUARES, NORMALISED, NORMALISED_WITH_LOOPS, NORMALISED_BY_SIDE)
 }

@@ -21,7 +21,7 @@ from cupy_kernels.attention import Pass
 from cupy_kernels.schedule import Schedule
 
 observers: list[Callable[[Operator, Graph, Problem], None]] = []
-"""Told of every problem that is put to the selector."""
+"""Told of every problem that is put to the selector, and that it can learn from."""
 
 
 def _consider_clusters(graph: Graph, side: str) -> None:
@@ -30,8 +30,13 @@ def _consider_clusters(graph: Graph, side: str) -> None:
 
 
 def _as_selected(grid: Lowered) -> Lowered:
-    """Threads take a sum over the heads as one head's map, and one over the grid as a long dot."""
+    """Threads take a sum over the heads as one head's map, and one over the grid as a long dot.
+
+    They take several reductions as they would a maximum, the heaviest that a model knows.
+    """
     computation, heads, depth = grid
+    if len(computation.reductions) > 1:
+        return Lowered(computation._replace(reduce="max"), heads, depth)
     if computation.reduce == "heads":
         return Lowered(computation._replace(reduce="none"), 1, depth)
     if computation.reduce == "grid":
@@ -77,8 +82,9 @@ def _choose(op: Operator, graph: Graph, is_prepared: bool, needs_rows: bool) -> 
     chooser = selector.for_device(graph.device_index)
     problem = state_problem(op, graph, is_prepared or needs_rows, "reused" in chooser.kinds)
     schedule = chooser.choose(problem)
-    for observer in observers:
-        observer(op, graph, problem)
+    if not op.reduce.members:  # whose times would pass for a maximum's
+        for observer in observers:
+            observer(op, graph, problem)
     return schedule
 
 
@@ -98,7 +104,11 @@ def plan(
         return DirectPlan(op, graph, _schedule_for_buckets(bare, *sizes), layout)
     needs_rows = op.in_layer or mode.is_deterministic() or graph.dropped is not None
     needs_rows = needs_rows or not has_atomic_form(op) or policy.is_crowded(graph, side)
-    schedule = schedule or _choose(bare, graph, is_prepared, needs_rows)
+    if schedule is None:
+        schedule = _choose(bare, graph, is_prepared, needs_rows)
+        if op.reduce.members:  # their totals take the registers of further vectors
+            lanes = min(schedule.lanes * schedule.packs, 32 // schedule.split)
+            schedule = schedule._replace(lanes=lanes, packs=1)
     has_columns = lowered(op).computation.reads("col")
     if op.target == "e":
         return DirectPlan(op, graph, schedule, given_order(graph, side, has_columns))

@@ -28,7 +28,7 @@ DEVICE void flush(const Args& args, Index row, Place place, Reducer* totals) {
   }
 #pragma unroll
   for (int i = 0; i < VEC; ++i) {
-    if (EXTREME) {
+    if (is_extreme(REDUCE)) {
       atomic_extreme(out + i, values[i]);
     } else if (sizeof(Real) != 4 || VEC < 4) {
       atomic_add(out + i, values[i]);

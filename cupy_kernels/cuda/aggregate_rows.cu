@@ -1,16 +1,24 @@
 // Vertex-parallel aggregation over sorted edges: registers accumulate, and a row is written once.
 
 constexpr int TEAM = LANES * SPLIT;
-constexpr bool MAY_REPEAT = EXTREME && TIES != Ties::share;  // adding an edge twice is harmless
 // More would take more registers than the edges do.
-constexpr int PARTIALS_IN_FLIGHT = TIES == Ties::none && VEC <= 4 ? UNROLL : UNROLL > 2 ? 2 : 1;
+constexpr int PARTIALS_IN_FLIGHT =
+    RESULTS > 1 ? 1 : TIES == Ties::none && VEC <= 4 ? UNROLL : UNROLL > 2 ? 2 : 1;
+
+// Whether adding an edge twice is harmless.
+DEVICE bool may_repeat(Reduce kind) { return is_extreme(kind) && TIES != Ties::share; }
+
+template <int R = 0, class Visit> DEVICE void each_result(Visit visit) {
+  visit(R);
+  if constexpr (R + 1 < RESULTS) each_result<R + 1>(visit);
+}
 
 struct Worker {
   const Args& args;
   const unsigned mask = team_mask<TEAM>();
   const int slice = threadIdx.x / LANES % SPLIT;
   Place places[PACKS];
-  Reducer totals[PACKS][VEC];
+  Reducer totals[RESULTS][PACKS][VEC];
 
   DEVICE explicit Worker(const Args& args) : args(args) {
 #pragma unroll
@@ -28,7 +36,9 @@ struct Worker {
   }
 
   DEVICE void clear() {
-    each_feature([&](int k, int i) { totals[k][i] = Reducer::empty(); });
+    each_result([&](int r) {
+      each_feature([&](int k, int i) { totals[r][k][i] = Reducer::empty(kind_of(r)); });
+    });
   }
 
   // UNROLL edges, with every load issued before the first use. A PARTIAL batch rereads the last
@@ -56,11 +66,15 @@ struct Worker {
     }
 #pragma unroll
     for (int u = 0; u < UNROLL; ++u) {
-      const bool real = !PARTIAL || MAY_REPEAT || first + u * SPLIT < end;
+      const bool is_new = !PARTIAL || first + u * SPLIT < end;
       each_feature([&](int k, int i) {
-        Reducer next = totals[k][i];
-        next.add(messages[u][k].value(args, edges[u], i), edges[u]);
-        totals[k][i] = {real ? next.value : totals[k][i].value, real ? next.tie : totals[k][i].tie};
+        const Real message = messages[u][k].value(args, edges[u], i);
+        each_result([&](int r) {
+          const bool real = may_repeat(kind_of(r)) || is_new;
+          Reducer &total = totals[r][k][i], next = total;
+          next.add(message, edges[u], kind_of(r));
+          total = {real ? next.value : total.value, real ? next.tie : total.tie};
+        });
       });
     }
   }
@@ -68,7 +82,9 @@ struct Worker {
   DEVICE void merge_slices() {
 #pragma unroll
     for (int distance = LANES; distance < TEAM; distance *= 2) {
-      each_feature([&](int k, int i) { totals[k][i].merge_lane(mask, distance); });
+      each_result([&](int r) {
+        each_feature([&](int k, int i) { totals[r][k][i].merge_lane(mask, distance, kind_of(r)); });
+      });
     }
   }
 
@@ -91,7 +107,7 @@ struct Worker {
 
   // Scratch holds all ties, then all values, if ties are the wider type; otherwise the reverse.
   static constexpr bool TIES_LEAD = TIES != Ties::none && sizeof(Index) > sizeof(Real);
-  DEVICE i64 scratch_size() const { return 2 * args.pieces * args.width(); }
+  DEVICE i64 scratch_size() const { return 2 * RESULTS * args.pieces * args.width(); }
   DEVICE Real* partial_values() const {
     return (Real*)((Index*)args.scratch + (TIES_LEAD ? scratch_size() : 0));
   }
@@ -99,7 +115,7 @@ struct Worker {
     return (Index*)((Real*)args.scratch + (TIES_LEAD ? 0 : scratch_size()));
   }
 
-  DEVICE void save_partial(i64 slot) {
+  DEVICE void save_partial(i64 slot, int r) {
 #pragma unroll
     for (int k = 0; k < PACKS; ++k) {
       if (slice != 0 || !places[k].live) continue;
@@ -107,12 +123,24 @@ struct Worker {
       Pack<Index, VEC> ties;
 #pragma unroll
       for (int i = 0; i < VEC; ++i) {
-        values.values[i] = totals[k][i].value;
-        ties.values[i] = totals[k][i].tie;
+        values.values[i] = totals[r][k][i].value;
+        ties.values[i] = totals[r][k][i].tie;
       }
-      const i64 at = slot * args.width() + places[k].feature;
+      const i64 at = (slot * RESULTS + r) * args.width() + places[k].feature;
       store(partial_values(), at, values);
-      if (TIES != Ties::none) store(partial_ties(), at, ties);
+      if (has_ties(kind_of(r))) store(partial_ties(), at, ties);
+    }
+  }
+
+  DEVICE void merge_partial(i64 slot, int r) {
+#pragma unroll
+    for (int k = 0; k < PACKS; ++k) {
+      const i64 at = (slot * RESULTS + r) * args.width() + places[k].feature;
+      const auto values = load_published<VEC>(partial_values() + at);
+      Pack<Index, VEC> ties = {};
+      if (has_ties(kind_of(r))) ties = load_published<VEC>(partial_ties() + at);
+#pragma unroll
+      for (int i = 0; i < VEC; ++i) totals[r][k][i].merge({values[i], ties[i]}, kind_of(r));
     }
   }
 
@@ -120,20 +148,12 @@ struct Worker {
     clear();
 #pragma unroll PARTIALS_IN_FLIGHT
     for (Index part = slice; part < parts; part += SPLIT) {
-#pragma unroll
-      for (int k = 0; k < PACKS; ++k) {
-        const i64 at = slot(first_piece, part) * args.width() + places[k].feature;
-        const auto values = load_published<VEC>(partial_values() + at);
-        Pack<Index, VEC> ties = {};
-        if (TIES != Ties::none) ties = load_published<VEC>(partial_ties() + at);
-#pragma unroll
-        for (int i = 0; i < VEC; ++i) totals[k][i].merge({values[i], ties[i]});
-      }
+      each_result([&](int r) { merge_partial(slot(first_piece, part), r); });
     }
     merge_slices();
   }
 
-  DEVICE void write(Index row, Index begin, Index degree) {
+  DEVICE void write(Index row, Index begin, Index degree, int r) {
     const bool listed = TIES == Ties::first && degree > 0;
     const Index first_edge = !listed ? NO_EDGE : PERMUTED ? args.edge_ids[begin] : begin;
 #pragma unroll
@@ -146,16 +166,16 @@ struct Worker {
       own.load<At::row>(args, row, places[k]);
 #pragma unroll
       for (int i = 0; i < VEC; ++i) {
-        values.values[i] = Out(own.finish(args, totals[k][i].result(degree), i));
-        ties.values[i] = totals[k][i].recorded_tie(degree, first_edge);
+        values.values[i] = Out(own.finish(args, totals[r][k][i].result(degree, kind_of(r)), i));
+        ties.values[i] = totals[r][k][i].recorded_tie(degree, first_edge);
       }
-      const i64 at = i64(row) * args.width() + places[k].feature;
+      const i64 at = r * args.plane + i64(row) * args.width() + places[k].feature;
       if constexpr (sizeof(values) == 16) {
         store16_streaming(static_cast<Out*>(args.out) + at, &values);
       } else {
         store(args.out, at, values);
       }
-      if (TIES != Ties::none) store(args.ties, at, ties);
+      if (has_ties(kind_of(r))) store(args.ties, at, ties);
     }
   }
 
@@ -166,11 +186,11 @@ struct Worker {
       task.end = args.offsets[task.row + 1];
       const Index first_piece = first_piece_of(args, task.begin);
       const Index parts = parts_of(args, first_piece, task.end);
-      save_partial(slot(first_piece, task.part));
+      each_result([&](int r) { save_partial(slot(first_piece, task.part), r); });
       if (!is_last_to_arrive<TEAM>(args, mask, first_piece, parts)) return;
       reduce_partials(first_piece, parts);
     }
-    write(task.row, task.begin, task.end - task.begin);
+    each_result([&](int r) { write(task.row, task.begin, task.end - task.begin, r); });
   }
 };
 

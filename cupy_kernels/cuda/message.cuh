@@ -13,6 +13,11 @@ struct Args {
   const Index* edge_ids;  // the given position of each sorted edge, if PERMUTED
   const Pack<Index, 4>* tasks;  // optional: row, begin, end and part of each, in launch order
   i64 num_tasks, num_edges, heads, depth, group, blocks_per_tile, chunk, pieces;
+#if RESULTS > 1
+  i64 plane;  // the items from one result to the next, in out and in ties
+#else
+  static constexpr i64 plane = 0;
+#endif
 #if HAS_THIRD
   const Index* thirds;  // a further id per edge, in the order of cols
 #else

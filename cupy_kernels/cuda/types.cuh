@@ -49,7 +49,7 @@ template <int N, class T> DEVICE Pack<T, N> load_published(const T* address) {
 
 enum class At { row, col, edge, all, third };
 enum class Spread { full, head, depth, scalar };
-enum class Reduce { none, dot, heads, grid, sum, mean, max, min, prod };
+enum class Reduce { none, dot, heads, grid, sum, mean, max, min, prod, squares };
 enum class Ties { none, first, share };
 enum class Algorithm { floyd, alias, inverse, rejection, reservoir };
 

@@ -6,12 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import MessagePassing
 
 from adaptive_gnn.capture.eligibility import index_obstacle
-from adaptive_gnn.capture.lazy import cost
 from adaptive_gnn.capture.lazy import tensor as lazy
-from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import OutOfBounds
 from adaptive_gnn_pyg import reduction, softmax_aggregation
@@ -19,20 +17,6 @@ from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.layers.unobserved import plain_reducer
 from adaptive_gnn_pyg.rebinding import scriptable
 from adaptive_gnn_pyg.scatter import SCATTER
-
-_REPEATING = (
-    aggr.MultiAggregation,
-    aggr.DegreeScalerAggregation,
-    aggr.StdAggregation,
-    aggr.VarAggregation,
-)
-
-
-def _stored_if_cheaper(module: Any, inputs: Any) -> Any:
-    message = lazy.pending(inputs) if isinstance(module, _REPEATING) else None
-    if type(message) is Message and cost.is_costly_to_repeat(message):
-        lazy.contents(inputs, "several reductions")
-    return inputs
 
 
 def _check_destinations(index: Tensor, dim_size: int) -> None:
@@ -67,7 +51,6 @@ def aggregate(
             out = softmax_aggregation.fused(module, inputs, index, layer.node_dim, dim_size)
             if out is not None:
                 return out
-            inputs = _stored_if_cheaper(module, inputs)
         reduction.check_for_stock(index, dim_size)
         return original(layer, inputs, index, ptr, dim_size)
     except (IndexError, ValueError, RuntimeError) as error:

@@ -10,6 +10,11 @@ _AGGREGATIONS = (
     "nn.aggr:Aggregation.__call__",
     *(f"nn.aggr:{name}Aggregation.forward" for name in ("Sum", "Mean", "Max", "Min")),
 )
+_STATISTICS = (
+    *_AGGREGATIONS,
+    *(f"nn.aggr:{name}Aggregation.forward" for name in ("Var", "Std")),
+    "nn.aggr.fused:FusedAggregation.__init__",
+)
 _MESSAGE_PASSING = (
     *_AGGREGATIONS,
     "nn:Linear.forward",
@@ -32,6 +37,7 @@ CATALOGUE = Catalogue(
         "loops": Part(),
         "normalisation": Part(("loops",)),
         "aggregate": Part(("scatter",), (*_AGGREGATIONS, "nn.aggr:SoftmaxAggregation.forward")),
+        "statistics": Part(("scatter",), _STATISTICS),
         "gather": Part(("scatter",)),
         "layers.seams": Part((), _MESSAGE_PASSING),
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),

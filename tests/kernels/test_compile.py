@@ -38,6 +38,7 @@ REDUCTIONS = [
     ("row", "max", "first"),
     ("row", "min", "share"),
     ("row", "prod", "none"),
+    ("row", "max+min+sum+mean+squares", "share"),
 ]
 
 

@@ -161,7 +161,7 @@ def test_a_value_that_is_used_again_is_read_once(backend):
     ("function", "reduce", "reason"),
     [
         (lambda xi, xj, w: F.softplus(xi + xj).sin().tanh(), "sum", "tanh"),
-        (lambda xi, xj, w: F.softplus(xi + xj).sin(), "std", "several reductions"),
+        (lambda xi, xj, w: F.softplus(xi + xj).sin(), ["std", "powermean"], "several reductions"),
     ],
 )
 def test_the_cpu_stores_what_is_slower_to_recompute(function, reduce, reason):

@@ -32,6 +32,7 @@ LAYERS = {  # with the shape of a value per edge
     "gcn": (lambda: gnn.GCNConv(4, 4), None),
     "weighted gcn": (lambda: gnn.GCNConv(4, 4), ()),
     "sage max": (lambda: gnn.SAGEConv(4, 4, "max"), None),
+    "sage statistics": (lambda: gnn.SAGEConv(4, 4, ["mean", "max", "var"]), None),
     "gat": (lambda: gnn.GATConv(4, 2, 2), None),
     "gat with edges": (lambda: gnn.GATConv(4, 2, 2, edge_dim=3), (3,)),
     "gatv2 with edges": (lambda: gnn.GATv2Conv(4, 2, 2, edge_dim=3), (3,)),

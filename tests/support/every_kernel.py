@@ -6,10 +6,12 @@ import adaptive_gnn as ag
 from adaptive_gnn.graph import clusters
 from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
-from adaptive_gnn.ir.reducers import MEAN, NORMALISED_WITH_LOOPS
+from adaptive_gnn.ir.operator import classic, operands_of
+from adaptive_gnn.ir.reducers import MEAN, MEMBERS, NORMALISED_WITH_LOOPS, together
 from adaptive_gnn.ops import attention, columns, extremes, norms
 from adaptive_gnn.ops.convolution import convolve
 from adaptive_gnn.planning import policy
+from adaptive_gnn.planning.planner import execute
 from adaptive_gnn.sampling import methods
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.groups import GroupSampler
@@ -60,7 +62,9 @@ if __name__ == "__main__":
     for dtype, depth in ((torch.float32, 12), (torch.bfloat16, 7)):
         x = torch.randn(23, 3, depth).to("cuda", dtype).requires_grad_()
         w = torch.randn(len(src), 3, 1).to("cuda", dtype).requires_grad_()
+        several = classic("mul", operands_of((x, w), "ue"), together(MEMBERS), dtype, "share")
         for schedule in SCHEDULES:
+            execute(several, g, (x, w), (), schedule)
             for reduce in ("mean", "max"):
                 out = ag.gspmm(g, "mul", reduce, x, ag.edge_softmax(g, w), schedule=schedule)
                 out.sum().backward()

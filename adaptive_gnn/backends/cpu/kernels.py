@@ -1,8 +1,8 @@
 """The two CPU loop nests: one result per row, and one per edge.
 
 A kernel runs over a range of rows or edges. Its words are the addresses in ``_ARRAYS``, the number
-of edges, heads and depth, the third ids if it reads them, the inputs, their pitches if it takes
-those, and the constants.
+of edges, heads, depth and rows, the third ids if it reads them, the inputs, their pitches if it
+takes those, and the constants.
 
 A kernel is made for one shape or for any. Both do the same arithmetic in the same order.
 """
@@ -11,12 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import islice
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from adaptive_gnn.device.host.emitter import F64, I32, I64, TYPES, Value, begin_kernel, splat
-from adaptive_gnn.ir.reducers import BY_NAME
+from adaptive_gnn.ir.reducers import BY_NAME, MAX, SQUARES, Reducer
 from cupy_kernels.computation import ITEM_BYTES, Computation
 
 _ARRAYS = ("out", "ties", "offsets", "rows", "cols", "edge_ids")
@@ -50,6 +51,8 @@ class Variant(NamedTuple):
 
 def _widest_tile(computation: Computation) -> int:
     size = _TILE_BYTES // ITEM_BYTES[computation.real]
+    if len(computation.reductions) > 1:
+        return size // 4
     return size if computation.ties == "none" else size // 2
 
 
@@ -73,6 +76,14 @@ class _Tile(NamedTuple):
         return self.heads * self.depth
 
 
+class _Running(NamedTuple):
+    """The variables of one reduction."""
+
+    reducer: Reducer
+    total: Value
+    tie: Value
+
+
 class _Builder:
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
@@ -82,11 +93,11 @@ class _Builder:
         self.emit = emit
 
         has_third = computation.reads("third")
-        count = len(_ARRAYS) + 3 + has_third + computation.num_constants
+        count = len(_ARRAYS) + 4 + has_third + computation.num_constants
         count += len(computation.inputs) * (1 + variant.pitched)
         values = iter([emit.read(words, I64, I64(i)) for i in range(count)])
         self.arrays = {name: next(values) for name in _ARRAYS}
-        self.num_edges, self.heads, self.depth = next(values), next(values), next(values)
+        self.num_edges, self.heads, self.depth, self.num_rows = islice(values, 4)
         if has_third:
             self.arrays["thirds"] = next(values)
         if not variant.tile:
@@ -307,9 +318,11 @@ class _Builder:
     def _reduce_tile(self, row: Value, begin: Value, end: Value, tile: _Tile) -> None:
         emit, computation = self.emit, self.computation
         reals, integers = (ir.VectorType(kind, tile.size) for kind in (self.real, self.index))
-        reducer = BY_NAME[computation.reduce]
-        total = emit.variable(splat(reals, reducer.identity))
-        tie = emit.variable(splat(integers, -1 if computation.ties == "first" else 0))
+        no_tie = splat(integers, -1 if computation.ties == "first" else 0)
+        running = [
+            _Running(reducer, emit.variable(splat(reals, reducer.identity)), emit.variable(no_tie))
+            for reducer in map(BY_NAME.__getitem__, computation.reductions)
+        ]
         arrays = {at: f"{at}s" for at in ("col", "third") if computation.reads(at)}
         if self.variant.permuted:
             arrays["edge"] = "edge_ids"
@@ -318,12 +331,20 @@ class _Builder:
             ids = {"row": row, "edge": position}
             ids |= {at: self._id(array, position) for at, array in arrays.items()}
             message = self._message(ids, tile)
-            if reducer.is_extreme:
-                self._keep_extreme(total, tie, message, ids["edge"])
-            else:
-                emit.store(getattr(emit, f"f{reducer.combine}")(emit.load(total), message), total)
+            for reducer, total, tie in running:
+                if reducer.is_extreme:
+                    self._keep_extreme(reducer, total, tie, message, ids["edge"])
+                else:
+                    term = emit.fmul(message, message) if reducer is SQUARES else message
+                    emit.store(getattr(emit, f"f{reducer.combine}")(emit.load(total), term), total)
+        for place, each in enumerate(running):
+            own_row = emit.add(row, emit.mul(self.num_rows, I64(place)))
+            self._write_tile(each, own_row, emit.sub(end, begin), tile)
 
-        result, degree = emit.load(total), emit.sub(end, begin)
+    def _write_tile(self, running: _Running, row: Value, degree: Value, tile: _Tile) -> None:
+        emit, computation, (reducer, total, tie) = self.emit, self.computation, running
+        reals, integers = (ir.VectorType(kind, tile.size) for kind in (self.real, self.index))
+        result = emit.load(total)
         if reducer.is_average:
             result = emit.fdiv(result, emit.repeat(emit.sitofp(degree, self.real), tile.size))
         zeros = splat(reals, 0.0)
@@ -331,7 +352,7 @@ class _Builder:
         result = emit.select(is_empty, splat(reals, reducer.empty), result)
         target = self._locate("full", row, tile)[0]
         self._store(target, result)
-        if computation.ties != "none":
+        if computation.ties != "none" and reducer.is_extreme:
             ties = emit.load(tie)
             if computation.ties == "share":
                 ties = emit.add(ties, emit.zext(emit.fcmp_ordered("==", result, zeros), integers))
@@ -340,11 +361,13 @@ class _Builder:
                 )
             emit.write(self.arrays["ties"], target, ties)
 
-    def _keep_extreme(self, total: Value, tie: Value, message: Value, edge: Value) -> None:
+    def _keep_extreme(
+        self, reducer: Reducer, total: Value, tie: Value, message: Value, edge: Value
+    ) -> None:
         """NaN beats every number. Edges come in their given order, so the first winner stays."""
         emit, computation = self.emit, self.computation
         best, ties = emit.load(total), emit.load(tie)
-        beats = emit.fcmp_unordered(">" if computation.reduce == "max" else "<", message, best)
+        beats = emit.fcmp_unordered(">" if reducer is MAX else "<", message, best)
         wins = emit.and_(beats, emit.fcmp_ordered("==", best, best))
         emit.store(emit.select(wins, message, best), total)
         if computation.ties == "first":

@@ -17,7 +17,7 @@ from adaptive_gnn import reporting
 from adaptive_gnn.backends.cpu import stepwise
 from adaptive_gnn.backends.cpu.compile_budget import slot_of
 from adaptive_gnn.backends.cpu.kernels import Variant
-from adaptive_gnn.backends.plan import Plan, Result
+from adaptive_gnn.backends.plan import Plan, Result, result_shapes
 from adaptive_gnn.backends.slices import in_place, sliceable
 from adaptive_gnn.device.host.compiler import Kernel
 from adaptive_gnn.device.host.memory import empty
@@ -73,7 +73,7 @@ class CpuPlan(Plan):
                 cuts = torch.searchsorted(offsets, offsets.new_tensor(cuts)).tolist()
         self._ranges = list(pairwise([0, *cuts, graph.rows(op.target)]))
         self._arrays: tuple[Tensor | None, ...] = (offsets, ids.values, cols, order)
-        self._words = [*map(address_of, self._arrays), count, heads, depth]
+        self._words = [*map(address_of, self._arrays), count, heads, depth, graph.rows(side)]
         self._rows = ids
         self._ends = {"row": ids.values}
         if cols is not None:
@@ -88,7 +88,7 @@ class CpuPlan(Plan):
         self._slot = slot_of(Variant(_widened(computation), heads, depth, index, permuted))
         self._slot.compile_on_trust()
         self._op, self._sliceable = op, sliceable(op)
-        self._shape = (graph.rows(op.target), *op.out_shape)
+        self._shape, self._ties_shape = result_shapes(op, graph.rows(op.target))
         self._dtype = op.dtype
         self._ties_dtype = None if op.ties == "none" else graph.index_dtype
         self.label = (op.name, "cpu")
@@ -129,7 +129,7 @@ class CpuPlan(Plan):
         )
         order = None if computation.per_edge else self._rows.order()
         reducer = variant._replace(computation=copy, permuted=order is not None).for_any_shape()
-        words = [*self._words[:3], address_of(order), *self._words[4:7]]
+        words = [*self._words[:3], address_of(order), *self._words[4:8]]
         return self._launch(slot_of(reducer).compiled(), words, [messages], ())
 
     def _launch(
@@ -141,7 +141,7 @@ class CpuPlan(Plan):
         pitches: Sequence[int] = (),
     ) -> Result:
         out = empty(self._shape, accumulator(self._dtype))
-        ties = None if self._ties_dtype is None else empty(self._shape, self._ties_dtype)
+        ties = None if self._ties_dtype is None else empty(self._ties_shape, self._ties_dtype)
         words = array("q", [out.data_ptr(), address_of(ties), *fixed])
         words.extend([tensor.data_ptr() for tensor in inputs])
         words.extend(pitches)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from adaptive_gnn.backends.plan import Constants, Plan, Result
+from adaptive_gnn.backends.plan import Constants, Plan, Result, result_shapes
 from adaptive_gnn.backends.slices import InPlace, in_place, sliceable
 from adaptive_gnn.device import launcher
 from adaptive_gnn.device.launcher import address_of, readable
@@ -65,7 +65,7 @@ class DirectPlan(Plan):
             self._words.append(thirds.data_ptr())
             self._arrays = (*self._arrays, thirds)
         self._num_constants = computation.num_constants
-        self._shape = (graph.rows(op.target), *op.out_shape)
+        self._shape, self._ties_shape = result_shapes(op, graph.rows(op.target))
         self._dtype, self._device = op.dtype, graph.device
         self._ties_dtype = None if op.ties == "none" else graph.index_dtype
 
@@ -101,7 +101,9 @@ class DirectPlan(Plan):
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         out = torch.empty(*self._shape, dtype=self._dtype, device=self._device)
-        ties = None if self._ties_dtype is None else torch.empty_like(out, dtype=self._ties_dtype)
+        ties = None
+        if self._ties_dtype is not None:
+            ties = torch.empty(*self._ties_shape, dtype=self._ties_dtype, device=self._device)
         self._launch(out, ties, tensors, constants)
         return out, ties
 
