@@ -74,7 +74,7 @@ def message_for(where: str, src: Any, dim: int, message: _V | None, dst: End) ->
 
 def winners(message: Message, dst: End, reduce: Reducer, bound: float) -> tuple[Tensor, Tensor]:
     """As :func:`adaptive_gnn.ops.extremes.winners`, in the message's shape."""
-    positions = []
+    positions: list[Tensor] = []
 
     def consume(value: Message) -> Tensor:
         op, graph = value.operator(dst, reduce, "first"), value.graph(dst)

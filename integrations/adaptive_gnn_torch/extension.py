@@ -18,7 +18,7 @@ from adaptive_gnn.patching import EXTENSIONS
 
 def _parameters(function: Any) -> list[str] | None:
     if isinstance(function, torch.jit.ScriptFunction):
-        return [argument.name for argument in function.schema.arguments]
+        return [argument.name for argument in function.schema.arguments]  # type: ignore[attr-defined]
     return list(inspect.signature(function).parameters) if inspect.isfunction(function) else None
 
 

@@ -18,7 +18,7 @@ from adaptive_gnn.layers.linear import affine_of, product
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.indices import repays_caching
 from adaptive_gnn_pyg.layers import inputs
-from adaptive_gnn_pyg.reduction import ties_of
+from adaptive_gnn_pyg.stock import ties_of
 
 
 def has_our_ties(reduce: Reducer, edge_index: Tensor) -> bool:
