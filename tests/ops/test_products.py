@@ -11,7 +11,7 @@ from torch_geometric import utils
 import adaptive_gnn as ag
 from adaptive_gnn.device import mode
 from adaptive_gnn.ir.reducers import MAX, PROD, SUM
-from adaptive_gnn_pyg.reduction import ties_of
+from adaptive_gnn_pyg.stock import ties_of
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle
 from tests.support.patched import assert_same
