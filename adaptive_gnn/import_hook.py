@@ -73,10 +73,10 @@ class _NotifyingLoader(Loader):
         except Exception as error:
             if name in _rescues:
                 _rescues[name](module, error)
-            elif _has_stand_in(name):
+            elif package := _has_stand_in(name) and _stand_ins.get(name):
                 is_absent = isinstance(self._loader, _Absent)
                 failures[name] = None if is_absent else f"{type(error).__name__}: {error}"
-                put_in_place(name, _stand_ins[name])
+                put_in_place(name, package)
             else:
                 raise
         if callback := _callbacks.pop(name, None):
@@ -164,7 +164,10 @@ def has_stood_in(name: str) -> bool:
 
 
 def _withdrawn() -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in [*filter(is_stand_in, _aliases.copy())]}
+    withdrawn = {name: module for name, module in _aliases.copy().items() if is_stand_in(name)}
+    for name in withdrawn:
+        sys.modules.pop(name, None)
+    return withdrawn
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import importlib
 import re
 import sys
 import threading
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -74,11 +75,17 @@ def _device(sample_on: Any) -> torch.device | None:
     return torch.device(sample_on)
 
 
+def _import(name: str) -> None:
+    """A stand-in is gone if another thread has just ended the patch."""
+    with suppress(*(ImportError, KeyError) * import_hook.has_stood_in(name)):
+        importlib.import_module(name)
+
+
 def install(framework: str) -> None:
     """Patches a framework that has been imported, if the patch is on."""
     if mode.is_patched and framework not in _installed:
         # Outside the lock, as this waits for a thread that is in the middle of importing it.
-        importlib.import_module(framework)
+        _import(framework)
         integration = importlib.import_module(_INTEGRATIONS[framework])
         with _lock:
             if mode.is_patched and framework not in _installed:
@@ -117,7 +124,7 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
             if sys.modules.get(framework) is None:
                 import_hook.after_import(framework, install)
     for name in filter(import_hook.has_stood_in, EXTENSIONS):  # its functions are still held
-        importlib.import_module(name)
+        _import(name)
     for framework in _INTEGRATIONS:
         if sys.modules.get(framework) is not None:
             install(framework)

@@ -39,7 +39,8 @@ class Extension:
         self._seams: list[Seam] = []
 
     def install(self) -> None:
-        package, ours = sys.modules[self._name], importlib.import_module(EXTENSIONS[self._name])
+        ours = importlib.import_module(EXTENSIONS[self._name])
+        package = sys.modules.get(self._name, ours)
         skipped = reporting.skipped_seams[self._name] = {}
         for name, serve in self._served.items():
             if _parameters(getattr(package, name, None)) == _parameters(getattr(ours, name)):
