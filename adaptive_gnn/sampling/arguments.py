@@ -25,6 +25,15 @@ def fanout(value: Any, name: str = "fanout") -> int:
     return number
 
 
+def fanout_of_each(values: Tensor, name: str = "fanout") -> Tensor:
+    """Integers as int64, checked with one wait."""
+    values = values.long()
+    if len(values):
+        for extreme in torch.stack(values.aminmax()).tolist():
+            fanout(extreme, name)
+    return values
+
+
 def fanouts(values: Any, name: str = "fanouts") -> list[int]:
     if not hasattr(values, "__len__") or isinstance(values, Mapping | Set):
         raise TypeError(f"{name} must list an integer for each hop, got {values!r}")

@@ -68,8 +68,12 @@ class SeedEpochs(Epochs[Batch]):
         whole, rest = divmod(len(self._seeds), self._batch_size)
         return whole + (rest > 0 and not self._drop_last)
 
-    def _ordered_seeds(self, key: Key) -> Tensor:
-        seeds = self._seeds
+    def _order(self, key: Key) -> Tensor:
+        """The places of the seeds, as an epoch takes them."""
+        count, device = len(self._seeds), self._seeds.device
         if self._shuffle:
-            return publish(seeds[permutation(len(seeds), key.derive("shuffle"), seeds.device)])
-        return seeds
+            return permutation(count, key.derive("shuffle"), device)
+        return torch.arange(count, device=device)
+
+    def _ordered_seeds(self, key: Key) -> Tensor:
+        return publish(self._seeds[self._order(key)]) if self._shuffle else self._seeds

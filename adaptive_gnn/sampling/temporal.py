@@ -40,6 +40,7 @@ class Timeline:
             neighbours = lists.neighbours[order]
             self.adjacency = Adjacency(lists.offsets, neighbours, ids, lists.num_cols).published()
             publish_all(self._times, keys)
+        self.dtype = times.dtype
 
     def window(self, frontier: Tensor, until: Tensor, last: int = -1) -> tuple[Tensor, Tensor]:
         """For ``sample_hop``: each entry's edges with ``time <= until``, or their ``last``."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
@@ -40,6 +42,10 @@ class Frontier(NamedTuple):
     offsets: Tensor
     """Where each mini-batch starts, and where the last ends."""
     counts: list[int]
+    seed_index: Tensor | None = None
+    """If seeds share no nodes: the place in its mini-batch of the seed that an entry belongs to."""
+    inputs: Mapping[str, Tensor] = MappingProxyType({})
+    """A row for each entry, of any type."""
 
     @classmethod
     def cut(cls, ids: Tensor, width: int) -> Frontier:

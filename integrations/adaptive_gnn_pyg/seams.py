@@ -51,6 +51,8 @@ CATALOGUE = Catalogue(
         "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),
         "sampling.saint": Part((), _SAINT),
         "sampling.shadow": Part(),
+        "sampling.hgt_sampler": Part(),
+        "sampling.walks": Part(),
     },
 )
 _installed: list[Seam] = []

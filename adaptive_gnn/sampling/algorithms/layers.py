@@ -9,6 +9,8 @@ Traced = Any
 
 _FLOOR = 1e-9
 """Added to learned scores, so that there is something to draw where all of them are 0."""
+_HGT_NEIGHBORS = 50
+"""torch-sparse looks at no more edges of one type at a node."""
 
 
 def _divisor(total: Traced) -> Traced:
@@ -106,6 +108,19 @@ def pass_(
     return policy.select_neighbors(fanout, probs=policy, replace=True)
 
 
+def hgt(A: Traced, frontier: Traced, size: int | dict[str, int]) -> Traced:
+    """Hu et al., 2020, as in torch-sparse: ``size`` new nodes of each type, by squared budget.
+
+    Each node so far shares a budget of 1 for each type of edge among its neighbours. A last layer
+    with the size 0 holds the edges among all nodes, which are the paper's mini-batch.
+    """
+    sub = A[:, frontier].select_neighbors(_HGT_NEIGHBORS, by_type=True, once=size != 0)
+    if size == 0:
+        return sub[sub.in_frontier()]
+    budget = (1 / sub.count("relation").double()).sum("src")
+    return sub.select_layer(size, budget.square() * ~sub.in_frontier(), by_type=True)
+
+
 PROGRAMS: dict[str, Callable[..., Traced]] = {
     "graphsage": graphsage,
     "graphsage-weighted": graphsage_weighted,
@@ -116,4 +131,5 @@ PROGRAMS: dict[str, Callable[..., Traced]] = {
     "ladies-unbiased": ladies_unbiased,
     "as-gcn": as_gcn,
     "pass": pass_,
+    "hgt": hgt,
 }

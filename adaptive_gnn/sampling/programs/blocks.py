@@ -1,22 +1,46 @@
-"""The last step of a layer: numbers its nodes, and cuts the group into mini-batches."""
+"""One layer of a mini-batch, as users get it."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph import Graph
-from adaptive_gnn.sampling.numbering import relabel
-from adaptive_gnn.sampling.programs.frames import Part
-from adaptive_gnn.sampling.sharing import publish_all
-from adaptive_gnn.sampling.work import Frontier
+from adaptive_gnn.graph import Graph, frameworks
+from adaptive_gnn.sampling.programs.type_ranges import Ranges, Types
 
 
-class Block(NamedTuple):
-    """One layer of a mini-batch. The tensors are views of memory that a whole group shares."""
+class Origin:
+    """The graph that a block was drawn from. A copy or a pickle leaves the framework's out."""
 
+    def __init__(self, types: Types | None = None, graph: Any = None) -> None:
+        self.types, self._graph = types, graph if frameworks.framework_of(graph) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.types,)
+
+    def graph_of(self, framework: str) -> Any:
+        return self._graph if frameworks.framework_of(self._graph) == framework else None
+
+
+class NodesOfType(NamedTuple):
+    ids: Tensor
+    """Within the type. The seeds come first, and then the other destinations."""
+    num_dst: int
+    input_ids: Tensor
+    seed_index: Tensor | None
+    inputs: dict[str, Tensor]
+
+
+class EdgesOfType(NamedTuple):
+    edge_index: Tensor
+    """Places among the nodes of the two ends' types."""
+    ids: Tensor
+    weights: Tensor
+
+
+class _Arrays(NamedTuple):
     node_ids: Tensor
     """The destinations, and then the other sources in the order of their first edges."""
     num_dst: int
@@ -26,46 +50,78 @@ class Block(NamedTuple):
     weights: Tensor
     """The values of the matrix that the program returned."""
 
+
+def _sorted_by_type(ranges: Ranges, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The type of each id, the order by type, and where each type starts in it."""
+    types = ranges.of(ids)
+    ascending, order = types.sort(stable=True)
+    marks = torch.arange(len(ranges) + 1, device=ids.device)
+    return types, order, torch.searchsorted(ascending, marks)
+
+
+class Block(_Arrays):
+    """The tensors are views of memory that a whole group shares."""
+
+    input_ids: Tensor
+    """The places of the mini-batch's seeds, which are the first nodes, among the sampler's."""
+    seed_index: Tensor | None
+    """With inputs per seed: the place in ``node_ids`` of the seed that each node belongs to."""
+    inputs: dict[str, Tensor]
+    """Those inputs, with a row for each node."""
+    origin: Origin
+
+    def _replace(self, **fields: Any) -> Block:
+        block = super()._replace(**fields)
+        vars(block).update(vars(self))
+        return block
+
     def graph(self) -> Graph:
         """For the operators: from all of ``node_ids`` to the first ``num_dst``."""
         src, dst = self.edge_index
         return Graph.from_edges(src, dst, len(self.node_ids), self.num_dst)
 
+    def to_pyg(self) -> Any:
+        """A ``Data`` or ``HeteroData``, with the attributes of the sampler's graph if it is one."""
+        graph = self.origin.graph_of("torch_geometric")
+        return frameworks.integration("torch_geometric", "programs").to_data(*self.split(), graph)
 
-class Layer(NamedTuple):
-    blocks: list[Block]
-    sources: Frontier
+    def to_dgl(self) -> Any:
+        """A ``DGLBlock``, with the features of the sampler's graph if that is DGL's."""
+        graph = self.origin.graph_of("dgl")
+        return frameworks.integration("dgl", "programs").to_block(*self.split(), graph)
 
-
-def finalise(frame: Part, values: Tensor) -> Layer:
-    frontier, stride, count = frame.frontier, frame.stride, frame.size("layer")
-    known = frontier.ids.add(frontier.batches, alpha=stride)
-    keys, numbers = relabel(frame.edge_keys(), known, count * stride)
-    # The destinations come by mini-batch, and then so do the new nodes. The two runs are merged.
-    batches, marks = keys // stride, torch.arange(count + 1, device=keys.device)
-    news = torch.searchsorted(batches[len(known) :], marks)
-    offsets, slots = frontier.offsets + news, torch.arange(len(keys), device=keys.device)
-    slots[: len(known)].add_(news.index_select(0, frontier.batches))
-    shifts = frontier.offsets[1:] - len(known)
-    slots[len(known) :].add_(shifts.index_select(0, batches[len(known) :]))
-    merged = torch.empty_like(keys).index_copy_(0, slots, keys)
-
-    homes = frame.links("edge", "layer")
-    edge_index = keys.new_empty(2, len(homes))
-    torch.sub(slots.index_select(0, numbers), offsets.index_select(0, homes), out=edge_index[0])
-    torch.sub(frame.edges.owners, frontier.offsets.index_select(0, homes), out=edge_index[1])
-    ends = torch.stack([offsets, torch.searchsorted(homes, marks)])
-    nodes, edges = ends.diff().tolist()
-    sources = Frontier(merged % stride, merged // stride, offsets, nodes)
-    edge_ids, values = frame.ids("edge"), values.contiguous()
-    if count > 1:  # the later mini-batches may be asked for on another stream
-        publish_all(sources.ids, edge_index, edge_ids, values)
-    fields = (
-        *(sources.ids.split(nodes), frontier.counts, edge_index.split(edges, 1)),
-        *(edge_ids.split(edges), values.split(edges)),
-    )
-    return Layer(list(map(Block, *fields)), sources)
-
-
-def next_frontier(layer: Layer) -> Frontier:
-    return layer.sources
+    def split(self) -> tuple[dict[Any, NodesOfType], dict[Any, EdgesOfType]]:
+        """By type, with one wait. A graph without types has one of each, named None."""
+        if self.origin.types is None:
+            own = self.node_ids, self.num_dst, self.input_ids, self.seed_index, self.inputs
+            arrays = self.edge_index, self.edge_ids, self.weights
+            return {None: NodesOfType(*own)}, {None: EdgesOfType(*arrays)}
+        node_ranges, edge_ranges = self.origin.types
+        types, order, starts = _sorted_by_type(node_ranges, self.node_ids)
+        _, edge_order, edge_starts = _sorted_by_type(edge_ranges, self.edge_ids)
+        ranks = torch.arange(len(order), device=order.device)
+        ranks = torch.empty_like(ranks).index_copy_(0, order, ranks)
+        ranks -= starts.index_select(0, types)
+        leading = [
+            torch.zeros_like(starts[1:]).index_add_(0, part, torch.ones_like(part))
+            for part in (types[: self.num_dst], types[: len(self.input_ids)])
+        ]
+        numbers = torch.cat([starts.diff(), *leading, edge_starts.diff()]).tolist()
+        kinds, nodes, edges = len(node_ranges), {}, {}
+        for i, ((kind, start), places) in enumerate(
+            zip(node_ranges.starts.items(), order.split(numbers[:kinds]), strict=True)
+        ):
+            num_dst, num_seeds = numbers[kinds + i], numbers[2 * kinds + i]
+            nodes[kind] = NodesOfType(
+                self.node_ids[places] - start,
+                num_dst,
+                self.input_ids[places[:num_seeds]],
+                None if self.seed_index is None else self.seed_index[places],
+                {name: values[places] for name, values in self.inputs.items()},
+            )
+        for (name, start), places in zip(
+            edge_ranges.starts.items(), edge_order.split(numbers[3 * kinds :]), strict=True
+        ):
+            ends = ranks[self.edge_index.index_select(1, places)]
+            edges[name] = EdgesOfType(ends, self.edge_ids[places] - start, self.weights[places])
+        return nodes, edges

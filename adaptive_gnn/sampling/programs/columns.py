@@ -19,23 +19,38 @@ from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier, Hop, Spans
 
 
+def _padded(frontier: Frontier, bound: int, values: Tensor) -> Tensor:
+    """A number for each entry, with a row for each mini-batch."""
+    places = torch.arange(len(values), device=values.device).add_(frontier.batches, alpha=bound)
+    places.sub_(frontier.offsets.index_select(0, frontier.batches))
+    rows = values.new_zeros(len(frontier.counts) * bound)
+    return rows.index_copy_(0, places, values).view(-1, bound)
+
+
 def pick(
     lists: Adjacency,
     frontier: Frontier,
-    fanout: int,
+    fanout: int | Tensor,
     key: Key,
     weights: Weights | None = None,
     replace: bool = False,
     method: Method | None = None,
+    window: tuple[Tensor, Tensor] | None = None,
 ) -> Edges:
     """As ``sample_hop``, with one wait for the whole group."""
     ids, batches, bound = frontier.ids, len(frontier.counts), max(frontier.counts)
     if not bound:
         return Edges(*ids.new_empty(3, 0))
-    method = choose_method(describe(lists, weights, key, len(ids), fanout, replace), method)
+    common = -1 if isinstance(fanout, Tensor) else fanout
+    method = choose_method(describe(lists, weights, key, len(ids), common, replace), method)
+    if isinstance(fanout, Tensor):
+        fanout = _padded(frontier, bound, fanout)
+    if window is not None:
+        window = _padded(frontier, bound, window[0]), _padded(frontier, bound, window[1])
     # With a stride of 0 between mini-batches, the spans are stretches of one vector.
     spans = Spans(ids.expand(batches, -1), frontier.offsets[:-1], frontier.offsets[1:], bound)
-    backend, hop = backend_for(ids), Hop(lists, weights, method, key, spans, fanout, replace)
+    backend = backend_for(ids)
+    hop = Hop(lists, weights, method, key, spans, fanout, replace, window)
     starts = backend.count_picks(hop)
     cuts = starts[::bound].contiguous()
     ends = cuts.tolist()

@@ -65,6 +65,16 @@ def random(frame: Part, side: str, key: Key, label: str) -> Tensor:
     return variates(frame.ids(side), key.derive(label), frame.links(side, "layer"))
 
 
+def carried(frame: Part, side: str, name: str) -> Tensor:
+    return frame.frontier.inputs[name]
+
+
+def in_frontier(frame: Part, side: str) -> Tensor:
+    frontier, keys = frame.frontier, frame.source_keys
+    known = frontier.ids.add(frontier.batches, alpha=frame.stride).sort().values
+    return torch.searchsorted(known, keys, right=True) > torch.searchsorted(known, keys)
+
+
 def is_message(name: str, sides: Sides, dtypes: list[Any]) -> bool:
     """Whether an operator kernel can compute this for each edge."""
     attached = len(sides) == 2 and None not in sides and "layer" not in sides

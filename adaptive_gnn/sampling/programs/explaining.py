@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from adaptive_gnn.sampling.programs import blocks, compute, nodes, select
+from adaptive_gnn.sampling.programs import compute, finalising, nodes, ordered, relations, select
 from adaptive_gnn.sampling.programs.plan import Plan
 
 _TEXTS: dict[Any, str] = {
@@ -16,6 +16,8 @@ _TEXTS: dict[Any, str] = {
     compute.read: "{2} at each {1} of {0}",
     compute.restrict: "{2} at each {1} of {0}",
     compute.random: "a random number per {1} of {0}",
+    compute.carried: "the input {2} of each {1} of {0}",
+    compute.in_frontier: "whether each {1} of {0} is in the frontier",
     compute.apply: "{2}({4}) per {1} of {0}",
     compute.reduce: "{2}({3}) per {1} of {0}",
     compute.aggregate: "{2}({3}({5})) per {1} of {0} [gspmm]",
@@ -32,8 +34,20 @@ _TEXTS: dict[Any, str] = {
     select.add_seeds: "{1} and the {2}",
     select.keep_sources: "the edges of {0} from {1}",
     select.importance: "the importance of {2}",
-    blocks.finalise: "block of {0} with the weights {1}",
-    blocks.next_frontier: "the nodes of {0}",
+    ordered.keep_until: "the edges of {0} with {1} up to {2}",
+    ordered.keep_top: "the top {2} edges per dst of {0} by {1}, largest={3}",
+    ordered.sort_lists: "the lists sorted by {1}",
+    ordered.until_in_place: "the edges of {0} up to {2} in {1} [fused with the extraction]",
+    ordered.top_in_place: "the top {2} edges per dst of {0} in {1}, largest={3} "
+    "[fused with the extraction]",
+    relations.table: "for each type: {1}",
+    relations.count: "the edges of {0} with the same dst and type, per {1}",
+    relations.find_runs: "the lists cut by type",
+    relations.pick_edges: "{2} edges per dst and type of {0}, by type={3}, probs={1}, replace={4}",
+    relations.pick_in_place: "{2} edges per dst and type of {0} in {1}, by type={3}, replace={4} "
+    "[fused with the extraction]",
+    finalising.finalise: "block of {0} with the weights {1}",
+    finalising.next_frontier: "the nodes of {0}",
 }
 
 

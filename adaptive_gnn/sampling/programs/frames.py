@@ -17,6 +17,7 @@ from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.programs import columns
+from adaptive_gnn.sampling.programs.type_ranges import Types
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.work import Frontier
 
@@ -60,9 +61,10 @@ class Frame(ABC):
 class Whole(Frame):
     """Every node is a source and a destination. The edges are in the order of their positions."""
 
-    def __init__(self, lists: Adjacency) -> None:
+    def __init__(self, lists: Adjacency, types: Types | None = None) -> None:
         super().__init__(Adjacency(lists.offsets, lists.neighbours, None, lists.num_cols))
         self.lists.max_degree, self._edge_ids = lists.max_degree, lists.edge_ids
+        self.types = types
 
     def size(self, side: str) -> int:
         return {"edge": self.lists.num_edges, "layer": 1}.get(side, self.lists.num_rows)
@@ -155,6 +157,15 @@ class Part(Frame):
         assert isinstance(self, Selection)
         return self.edges_in(origin)
 
+    def find(self, edges: Edges) -> Tensor:
+        """The places of some of its edges."""
+        own, wanted = (
+            some.edge_ids.add(some.owners, alpha=self.lists.num_edges)
+            for some in (self.edges, edges)
+        )
+        own, order = own.sort()
+        return order.index_select(0, torch.searchsorted(own, wanted))
+
 
 class Extraction(Part):
     """All edges into a frontier. They are copied out of the graph only when asked for."""
@@ -167,11 +178,16 @@ class Extraction(Part):
     def edges(self) -> Edges:
         return columns.pick(self.lists, self.frontier, -1, Key(0))
 
+    def find(self, edges: Edges) -> Tensor:
+        firsts = self.lists.offsets.index_select(0, self.frontier.ids)
+        shifts = self.offsets("edge", "dst")[:-1] - firsts
+        return edges.edge_ids + shifts.index_select(0, edges.owners)
+
 
 class Selection(Part):
-    """``kept`` gives the edges' places in ``parent``. An extraction's follow from the positions."""
+    """``kept`` gives the edges' places in ``parent``. Without it, they are found when needed."""
 
-    def __init__(self, parent: Part, edges: Edges, kept: Tensor | None = None) -> None:
+    def __init__(self, parent: Part, edges: Edges | None, kept: Tensor | None = None) -> None:
         super().__init__(parent.whole, parent.frontier)
         self._parent, self._edges, self._kept = parent, edges, kept
 
@@ -181,12 +197,26 @@ class Selection(Part):
 
     @property
     def edges(self) -> Edges:
+        assert self._edges is not None
         return self._edges
 
     def edges_in(self, origin: Part) -> Tensor:
         if self._kept is None:
-            firsts = self.lists.offsets.index_select(0, self.frontier.ids)
-            shifts = self._parent.offsets("edge", "dst")[:-1] - firsts
-            self._kept = self._edges.edge_ids + shifts.index_select(0, self._edges.owners)
+            self._kept = self._parent.find(self.edges)
         outer = self._parent.places_in(origin, "edge")
         return self._kept if outer is None else outer.index_select(0, self._kept)
+
+
+class Window(Selection):
+    """A stretch of each destination's row in ``rows``, copied only when asked for.
+
+    ``rows`` are the graph's lists in another order. Their edge ids are the positions in those.
+    """
+
+    def __init__(self, parent: Extraction, rows: Adjacency, bounds: tuple[Tensor, Tensor]) -> None:
+        super().__init__(parent, None)
+        self.rows, self.bounds = rows, bounds
+
+    @cached_property
+    def edges(self) -> Edges:
+        return columns.pick(self.rows, self.frontier, -1, Key(0), window=self.bounds)

@@ -46,6 +46,7 @@ ROWWISE: dict[str, Callable[..., Any]] = {
     "softplus": _on_floats(functional.softplus),
     "float": lambda value: value.float(),
     "double": lambda value: value.double(),
+    "long": lambda value: value.long(),
     "detach": lambda value: value.detach(),
     "dot": lambda left, right: (left * right).sum(-1),
     "copy": lambda value: value,

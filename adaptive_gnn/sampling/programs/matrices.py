@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ from torch.fx import Node
 
 from adaptive_gnn import checks
 from adaptive_gnn.sampling import arguments
-from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.programs import compute, nodes, select
+from adaptive_gnn.sampling.programs import compute, nodes, ordered, relations, select
 from adaptive_gnn.sampling.programs.frames import SORTED
+from adaptive_gnn.sampling.programs.given_graphs import GivenGraph
 from adaptive_gnn.sampling.programs.nodes import Form, form_of, frame_of, is_attached, side_of
 
 _ITEMS = {"edge": "edge", "src": "source", "dst": "destination", "layer": "mini-batch"}
@@ -24,20 +24,30 @@ class Matrices:
     """Methods take the node of the value that they are called on, and then the user's arguments."""
 
     def __init__(
-        self, graph: fx.Graph, lists: Adjacency, whole: Node, seeds: Node, key: Node
+        self, graph: fx.Graph, given: GivenGraph, whole: Node, seeds: Node, key: Node
     ) -> None:
-        self.graph, self.lists, self.whole, self.seeds, self.key = graph, lists, whole, seeds, key
+        self.graph, self.whole, self.seeds, self.key = graph, whole, seeds, key
+        self.lists, self.types = given
         self.tensors: dict[Node, Tensor] = {}
         """The present value of each tensor that is not attached."""
         self.frontier: Node | None = None
         self._extractions: dict[Node, Node] = {}
-        self._labels = 0
+        self._labels = self._lasting_labels = 0
+
+    def begin_layer(self, frontier: Node) -> None:
+        self.frontier, self._lasting_labels = frontier, 0
 
     def add(self, step: Callable[..., Any], *args: Any, form: Form | None = None) -> Node:
         return nodes.add(self.graph, step, *args, form=form)
 
-    def _randomness(self) -> tuple[Node, str]:
-        """Each draw has its own stream, whichever other steps the passes remove."""
+    def _randomness(self, once: bool = False) -> tuple[Node, str]:
+        """Each draw has its own stream, whichever other steps the passes remove.
+
+        One that is made ``once`` has the same in every layer, where a node keeps its place.
+        """
+        if once:
+            self._lasting_labels += 1
+            return self.key, f"lasting draw {self._lasting_labels}"
         self._labels += 1
         return self.key, f"draw {self._labels}"
 
@@ -129,7 +139,25 @@ class Matrices:
         return self.add(compute.ones, frame, side, dtype, form=Form((), dtype))
 
     def count(self, matrix: Node, per: Any = None) -> Node:
+        if per == "relation":
+            frame = self._frame(matrix, "a count per relation", True)
+            return self.add(relations.count, frame, "edge", form=Form((), torch.int64))
         return self.reduce("sum", self.ones(self._frame(matrix, "count"), "edge", torch.bool), per)
+
+    def in_frontier(self, matrix: Node) -> Node:
+        frame = self._frame(matrix, "in_frontier", True)
+        return self.add(compute.in_frontier, frame, "src", form=Form((), torch.bool))
+
+    def _extraction(self) -> Node:
+        frontier = self.frontier
+        assert frontier is not None
+        if frontier not in self._extractions:
+            self._extractions[frontier] = self.add(select.extract, self.whole, frontier, SORTED)
+        return self._extractions[frontier]
+
+    def carried(self, name: str, form: Form) -> Node:
+        """An input per seed, as a value of this layer's destinations."""
+        return self.add(compute.carried, self._extraction(), "dst", name, form=form)
 
     def random(self, matrix: Node, per: Any = "edge") -> Node:
         checks.choice(per, "per", ("edge", "src", "dst"))
@@ -146,28 +174,83 @@ class Matrices:
             return self.moved(matrix, self.add(select.keep_edges, frame, mask))
         if index != (slice(None), self.frontier) or frame is not self.whole:
             raise ValueError("a matrix is indexed as A[:, frontier], and after that by a mask")
-        if index[1] not in self._extractions:
-            self._extractions[index[1]] = self.add(select.extract, frame, index[1], SORTED)
-        return self.moved(matrix, self._extractions[index[1]])
+        return self.moved(matrix, self._extraction())
+
+    def _numbers(self, value: Any, frame: Node, side: str, name: str) -> Node:
+        if not is_attached(value):
+            raise TypeError(f"{name} must be a value of the matrix: {ATTACH}")
+        shape, dtype = form_of(value)
+        if shape:
+            raise ValueError(
+                f"{name} must be one number per {_ITEMS[side]}, got {list(shape)} each"
+            )
+        compute.reduced_dtype(name, dtype)  # refuses complex numbers and uint64
+        return self.moved(value, frame, side)
+
+    def _fanout(self, matrix: Node, fanout: Any, name: str) -> int | Node:
+        """One integer, a value per destination, or a tensor that is indexed by node."""
+        if not isinstance(fanout, Node):
+            return arguments.fanout(fanout, name)
+        if not is_attached(fanout):
+            if fanout not in self.tensors:
+                raise TypeError(f"{name} must be an integer, or one for each destination")
+            fanout = self.attach("dst", matrix, fanout)
+        if (dtype := form_of(fanout).dtype).is_floating_point or dtype == torch.bool:
+            raise TypeError(f"{name} must hold integers, got {dtype}: use .long()")
+        return self._numbers(fanout, frame_of(matrix), "dst", name)
+
+    def _each_type(self, sizes: Mapping[Any, Any], kind: str, name: str) -> list[int]:
+        if self.types is None:
+            raise TypeError(f"{name} is a dict, but the graph has no types")
+        return [arguments.fanout(n, name) for n in getattr(self.types, kind).in_order(sizes, name)]
 
     def _probs(self, probs: Any, frame: Node, side: str) -> Node:
-        if not is_attached(probs):
-            raise TypeError(f"probs must be a value of the matrix: {ATTACH}")
-        if shape := form_of(probs).shape:
-            raise ValueError(f"probs must be one number per {_ITEMS[side]}, got {list(shape)} each")
-        probs = self.moved(probs, frame, side)
+        probs = self._numbers(probs, frame, side, "probs")
         if (dtype := form_of(probs).dtype).is_floating_point:
             return probs
         cast = "double" if compute.float_for(dtype) == torch.float64 else "float"
         return self.rowwise(cast, (probs,), ())
 
     def select_neighbors(
-        self, matrix: Node, fanout: Any, probs: Any = None, *, replace: Any = False
+        self,
+        matrix: Node,
+        fanout: Any,
+        probs: Any = None,
+        *,
+        replace: Any = False,
+        by_type: Any = False,
+        once: Any = False,
     ) -> Node:
         frame = self._frame(matrix, "select_neighbors", True)
         probs = None if probs is None else self._probs(probs, frame, "edge")
-        options = arguments.fanout(fanout), _flag(replace, "replace"), *self._randomness(), None
-        return self.moved(matrix, self.add(select.pick_edges, frame, probs, *options))
+        table = None
+        if isinstance(fanout, Mapping):
+            numbers = tuple(self._each_type(fanout, "edges", "fanout"))
+            table, fanout = self.add(relations.table, self.whole, numbers), -1
+        fanout = self._fanout(matrix, fanout, "fanout")
+        options = _flag(replace, "replace"), *self._randomness(_flag(once, "once"))
+        if self.types is not None and (_flag(by_type, "by_type") or table is not None):
+            picked = self.add(relations.pick_edges, frame, probs, fanout, table, *options)
+        else:
+            picked = self.add(select.pick_edges, frame, probs, fanout, *options, None)
+        return self.moved(matrix, picked)
+
+    def select_top(self, matrix: Node, k: Any, by: Any = None, *, largest: Any = True) -> Node:
+        frame = self._frame(matrix, "select_top", True)
+        values = self._numbers(matrix if by is None else by, frame, "edge", "by")
+        options = self._fanout(matrix, k, "k"), _flag(largest, "largest")
+        return self.moved(matrix, self.add(ordered.keep_top, frame, values, *options))
+
+    def select_until(self, matrix: Node, times: Any, cutoff: Any) -> Node:
+        frame = self._frame(matrix, "select_until", True)
+        times = self._numbers(times, frame, "edge", "times")
+        cutoff = self._numbers(cutoff, frame, "dst", "cutoff")
+        own, other = form_of(times).dtype, form_of(cutoff).dtype
+        if own.is_floating_point != other.is_floating_point:
+            raise TypeError(
+                f"times and cutoff must both be integers or both floats, got {own} and {other}"
+            )
+        return self.moved(matrix, self.add(ordered.keep_until, frame, times, cutoff))
 
     def select_layer(
         self,
@@ -178,8 +261,18 @@ class Matrices:
         replace: Any = False,
         among: Any = "neighbors",
         keep_seeds: Any = False,
+        by_type: Any = False,
     ) -> Node:
-        frame, size = self._frame(matrix, "select_layer", True), arguments.fanout(size, "size")
+        frame, table = self._frame(matrix, "select_layer", True), None
+        if self.types is not None and _flag(by_type, "by_type") and not isinstance(size, Mapping):
+            size = dict.fromkeys(self.types.nodes.counts, size)
+        if isinstance(size, Mapping):
+            if _flag(replace, "replace"):
+                raise ValueError("select_layer draws by type only without replacement")
+            sizes = self._each_type(size, "nodes", "size")
+            sizes = [self.lists.num_cols if number < 0 else number for number in sizes]
+            table, size = self.add(relations.table, self.whole, tuple(sizes)), max(sizes)
+        size = arguments.fanout(size, "size")
         checks.choice(among, "among", ("neighbors", "graph"))
         pool = self.whole if among == "graph" else frame
         given = self.ones(pool, "src") if probs is None else probs
@@ -189,7 +282,7 @@ class Matrices:
             urn = self.add(select.fill_urn, pool, probs)
             drawn = self.add(select.draw_from_urn, frame, urn, *options)
         else:
-            drawn = self.add(select.draw_by_race, frame, probs, *options)
+            drawn = self.add(select.draw_by_race, frame, probs, *options, table)
         if _flag(keep_seeds, "keep_seeds"):
             drawn = self.add(select.add_seeds, frame, drawn, self.seeds)
         drawn.meta["dtype"] = torch.promote_types(form_of(given).dtype, torch.float32)

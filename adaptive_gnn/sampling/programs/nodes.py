@@ -9,9 +9,13 @@ import torch
 from torch import fx
 from torch.fx import Node
 
-from adaptive_gnn.sampling.programs import select
+from adaptive_gnn.sampling.programs import ordered, relations, select
 
-_SELECTIONS = (select.keep_edges, select.keep_sources, select.pick_edges, select.pick_in_place)
+_SELECTIONS = (
+    *(select.keep_edges, select.keep_sources, select.pick_edges, select.pick_in_place),
+    *(ordered.keep_until, ordered.keep_top, ordered.until_in_place, ordered.top_in_place),
+    *(relations.pick_edges, relations.pick_in_place),
+)
 
 
 class Form(NamedTuple):

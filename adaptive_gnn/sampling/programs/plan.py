@@ -10,7 +10,8 @@ from torch import Tensor, fx
 from torch.fx import Node
 
 from adaptive_gnn.device.streams import publish
-from adaptive_gnn.sampling.programs.blocks import Layer
+from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.programs.finalising import Layer
 from adaptive_gnn.sampling.programs.layouts import Workload, choose_layouts
 from adaptive_gnn.sampling.programs.nodes import is_static
 from adaptive_gnn.sampling.programs.rewrites import fuse, hoist, merge_repeats
@@ -39,6 +40,8 @@ def _publish(kept: Any) -> Any:
         publish(kept)
     elif isinstance(kept, Weights):
         kept.adjacency.published()
+    elif isinstance(kept, Adjacency):
+        kept.published()
     return kept
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import fx
 from torch.fx import Node
 
-from adaptive_gnn.sampling.programs import compute, nodes, select
+from adaptive_gnn.sampling.programs import compute, nodes, ordered, relations, select
 from adaptive_gnn.sampling.programs.nodes import add, args_of, form_of, frame_of, is_static, side_of
 
 
@@ -100,13 +100,50 @@ def _pick_in_place(node: Node) -> Node | None:
     if node.target is not select.pick_edges:
         return None
     frame, probs, *options = args_of(node)
-    if frame.target is not select.extract:
+    is_uniform_in_window = frame.target is ordered.until_in_place and probs is None
+    if frame.target is not select.extract and not is_uniform_in_window:
         return None
     if probs is not None:
         if (origin := _static_origin(probs)) is None:
             return None
         probs = add(node.graph, select.prepare, frame.args[0], origin)
     return add(node.graph, select.pick_in_place, frame, probs, *options)
+
+
+def _pick_runs_in_place(node: Node) -> Node | None:
+    if node.target is not relations.pick_edges:
+        return None
+    frame, probs, *options = args_of(node)
+    if frame.target is not select.extract or probs is not None:
+        return None
+    runs = add(node.graph, relations.find_runs, frame.args[0])
+    return add(node.graph, relations.pick_in_place, frame, runs, *options)
+
+
+def _order_in_place(node: Node) -> Node | None:
+    fused = {ordered.keep_until: ordered.until_in_place, ordered.keep_top: ordered.top_in_place}
+    if node.target not in fused:
+        return None
+    frame, values, *options = args_of(node)
+    if frame.target is select.extract and (origin := _static_origin(values)) is not None:
+        timeline = add(node.graph, ordered.sort_lists, frame.args[0], origin)
+    elif frame.target is ordered.until_in_place and node.target is ordered.keep_top:
+        timeline = frame.args[1]
+        if _formula(values) != _formula(timeline.args[1]):
+            return None
+    else:
+        return None
+    assert callable(node.target)
+    return add(node.graph, fused[node.target], frame, timeline, *options)
+
+
+def _formula(value: object) -> str:
+    """Equal for values that agree wherever both are defined, whichever frames they lie on."""
+    if isinstance(value, Node) and value.target is compute.restrict:
+        return _formula(value.args[2])
+    if isinstance(value, Node) and value.target in (compute.read, compute.apply):
+        return repr(fx.map_arg(value.args[1:], _formula))
+    return repr(value)
 
 
 def _sum_in_place(node: Node) -> Node | None:
@@ -140,8 +177,9 @@ def _aggregate(node: Node) -> Node | None:
 
 def fuse(graph: fx.Graph) -> None:
     """Joins extraction, computing and selection, so that less is built in between."""
-    # In this order, since the third would take apart the patterns that the first two look for.
-    for rule in (_pick_in_place, _sum_in_place, _compute_after_selecting, _aggregate):
+    # These come first, since computing after selecting takes apart the patterns that they look for.
+    in_place = _order_in_place, _pick_in_place, _pick_runs_in_place, _sum_in_place
+    for rule in (*in_place, _compute_after_selecting, _aggregate):
         changed = True
         while changed:
             changed = False

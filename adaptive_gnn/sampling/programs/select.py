@@ -12,7 +12,14 @@ from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
 from adaptive_gnn.sampling.programs import columns, compute
-from adaptive_gnn.sampling.programs.frames import IN_PLACE, Extraction, Part, Selection, Whole
+from adaptive_gnn.sampling.programs.frames import (
+    IN_PLACE,
+    Extraction,
+    Part,
+    Selection,
+    Whole,
+    Window,
+)
 from adaptive_gnn.sampling.randomness import Key, variates
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Frontier
@@ -43,10 +50,14 @@ def keep_edges(frame: Part, mask: Tensor) -> Selection:
     return Selection.at(frame, mask.nonzero().squeeze(1))
 
 
+def _checked(fanout: int | Tensor) -> int | Tensor:
+    return arguments.fanout_of_each(fanout) if isinstance(fanout, Tensor) else fanout
+
+
 def pick_edges(
     frame: Part,
     probs: Tensor | None,
-    fanout: int,
+    fanout: int | Tensor,
     replace: bool,
     key: Key,
     label: str,
@@ -59,7 +70,8 @@ def pick_edges(
         lists.max_degree = frame.lists.max_degree  # a bound, which spares a wait
     weights = None if probs is None else Weights(lists, probs, name="probs")
     rows = frame.frontier._replace(ids=torch.arange(len(ids), device=ids.device))
-    picked = columns.pick(lists, rows, fanout, key.derive(label), weights, replace, method)
+    options = _checked(fanout), key.derive(label), weights, replace, method
+    picked = columns.pick(lists, rows, *options)
     return Selection.at(frame, picked.edge_ids)
 
 
@@ -68,17 +80,18 @@ def prepare(whole: Whole, probs: Tensor) -> Weights:
 
 
 def pick_in_place(
-    frame: Extraction,
+    frame: Extraction | Window,
     weights: Weights | None,
-    fanout: int,
+    fanout: int | Tensor,
     replace: bool,
     key: Key,
     label: str,
     method: Method | None,
 ) -> Selection:
-    """``pick_edges`` straight from the graph's lists."""
-    options = key.derive(label), weights, replace, method
-    return Selection(frame, columns.pick(frame.lists, frame.frontier, fanout, *options))
+    """``pick_edges`` straight from the graph's lists. A window's draws are uniform."""
+    lists, window = (frame.rows, frame.bounds) if isinstance(frame, Window) else (frame.lists, None)
+    options = _checked(fanout), key.derive(label), weights, replace, method, window
+    return Selection(frame, columns.pick(lists, frame.frontier, *options))
 
 
 def fill_urn(frame: Part | Whole, probs: Tensor) -> Urn:
@@ -117,13 +130,21 @@ def draw_from_urn(
 
 
 def draw_by_race(
-    frame: Part, probs: Tensor, whole_graph: bool, size: int, key: Key, label: str
+    frame: Part,
+    probs: Tensor,
+    whole_graph: bool,
+    size: int,
+    key: Key,
+    label: str,
+    by_type: Tensor | None,
 ) -> Drawn:
     """Draws without replacement: the sources with the smallest ``-log(u) / probs``.
 
     Given the best value that lost, a source wins with a known probability. Its inverse is an
     unbiased importance, which ``1 / (size * probability of one draw)`` is not (Chen et al.,
     *Calibrate and Debias Layer-wise Sampling*).
+
+    With ``by_type``, each type of node has a race of its own, for so many of at most ``size``.
     """
     count, probs = frame.size("layer"), probs.double()
     if whole_graph:
@@ -133,17 +154,24 @@ def draw_by_race(
     if not len(keys):
         return Drawn(keys, probs)
     batches, fixed = keys // frame.stride, probs.detach()
-    firsts = torch.searchsorted(batches, torch.arange(count, device=keys.device))
-    ranks = torch.arange(len(keys), device=keys.device).sub_(firsts.index_select(0, batches))
+    races = batches
+    if by_type is not None:
+        assert frame.whole.types is not None
+        races = frame.whole.types.nodes.of(keys % frame.stride).add_(batches, alpha=len(by_type))
+        by_type, count = by_type.repeat(count), count * len(by_type)
+    firsts = torch.searchsorted(races, torch.arange(count, device=keys.device))
+    ranks = torch.arange(len(keys), device=keys.device).sub_(firsts.index_select(0, races))
     *extremes, last = torch.stack([*fixed.aminmax(), ranks.max().double()]).tolist()
     arguments.check_weights(extremes, "probs")
 
     noise = variates(keys % frame.stride, key.derive(label), batches).log_().neg_().log_()
     scores, width = fixed.log().sub_(noise), int(last) + 2
     padded = scores.new_full((count * width,), -math.inf)
-    padded.index_copy_(0, ranks.add_(batches, alpha=width), scores)
-    best = padded.view(count, width).topk(min(size + 1, width), sorted=False).values
-    bars = best.amin(1).index_select(0, batches)
+    padded.index_copy_(0, ranks.add_(races, alpha=width), scores)
+    best = padded.view(count, width).topk(min(size + 1, width), sorted=by_type is not None).values
+    if by_type is not None:
+        best = best.gather(1, by_type.clamp(max=width - 1)[:, None])
+    bars = best.amin(1).index_select(0, races)
     won = (scores > bars).nonzero().squeeze(1)
     margins = probs.index_select(0, won).log() - bars.index_select(0, won)
     return Drawn(keys.index_select(0, won), -1 / (-margins.clamp(max=_SURE).exp()).expm1())

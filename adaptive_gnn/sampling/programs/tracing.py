@@ -16,11 +16,11 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.overrides import TorchFunctionMode
 
 from adaptive_gnn.reporting import Unsupported
-from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.programs import blocks, compute
+from adaptive_gnn.sampling.programs import compute, finalising
 from adaptive_gnn.sampling.programs.functions import DENSE, ROWWISE
+from adaptive_gnn.sampling.programs.given_graphs import GivenGraph
 from adaptive_gnn.sampling.programs.matrices import ATTACH, Matrices
-from adaptive_gnn.sampling.programs.nodes import Form, frame_of, is_attached, side_of
+from adaptive_gnn.sampling.programs.nodes import Form, form_of, frame_of, is_attached, side_of
 
 Program = Callable[..., Any]
 
@@ -56,7 +56,8 @@ class _Tracer(GraphAppendingTracer):
         super().__init__(matrices.graph)
         self.matrices, self.recording = matrices, False
         sides = {"src": "src", "dst": "dst", "edges": "edge"}
-        own = ("count", "random", "select_neighbors", "select_layer", "importance")
+        selections = (f"select_{what}" for what in ("neighbors", "layer", "top", "until"))
+        own = ("count", "random", "in_frontier", "importance", *selections)
         self._methods: dict[str, Callable[..., Node]] = {
             **{name: partial(matrices.attach, side) for name, side in sides.items()},
             **{how: partial(matrices.reduce, how) for how in ("sum", "mean", "max", "min")},
@@ -130,20 +131,39 @@ class _NoTensors(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _handed_on(tracer: _Tracer, frame: Node, given: Any, forms: Mapping[str, Form]) -> Any:
+    """The inputs that a program has returned for its sources, as a value per edge each."""
+    handed = {}
+    for name, value in given.items():
+        if name not in forms:
+            raise ValueError(f"the program hands on {name!r}, but per_seed has {list(forms)}")
+        if not is_attached(node := tracer._unwrapped(value)):
+            raise TypeError(f"the {name!r} that is handed on must be a value of the matrix")
+        if form_of(node) != forms[name]:
+            raise TypeError(f"{name!r} is {forms[name]}, but is handed on as {form_of(node)}")
+        handed[name] = tracer.matrices.moved(node, frame, "edge")
+    return handed
+
+
 def trace(
     program: Program,
-    lists: Adjacency,
-    sizes: Sequence[int],
+    given: GivenGraph,
+    sizes: Sequence[Any],
     weights: Tensor | None,
     constants: Mapping[str, Tensor],
     parameters: Mapping[str, Tensor],
+    per_seed: Mapping[str, Form],
 ) -> fx.Graph:
-    """All layers in one graph. Its placeholders have a ``meta["input"]``, and it returns layers."""
+    """All layers in one graph. Its placeholders have a ``meta["input"]``, and it returns layers.
+
+    A size that is a tensor is the input ``("sampler", "size_<layer>")``.
+    """
     try:
-        inspect.signature(program).bind(None, None, None, **constants, **parameters)
+        inspect.signature(program).bind(None, None, None, **constants, **parameters, **per_seed)
     except TypeError as error:
         raise TypeError(
-            f"a program is called as program(A, frontier, size, **constants, **parameters): {error}"
+            "a program is called as program(A, frontier, size, **constants, **parameters, "
+            f"**per_seed): {error}"
         ) from None
     graph = fx.Graph()
 
@@ -153,7 +173,7 @@ def trace(
         return node
 
     whole, frontier = placeholder("graph", True), placeholder("seeds", False)
-    matrices = Matrices(graph, lists, whole, frontier, placeholder("key", False))
+    matrices = Matrices(graph, given, whole, frontier, placeholder("key", False))
     tracer, inputs = _Tracer(matrices), {}
     for name, tensor in {**constants, **parameters}.items():
         node = placeholder(name, name in constants, "user")
@@ -161,19 +181,31 @@ def trace(
     if weights is None:
         adjacency = matrices.ones(whole, "edge")
     else:
-        given, form = placeholder("weights", True), Form((), weights.dtype)
-        adjacency = matrices.add(compute.given, whole, "edge", given, form=form)
+        node, form = placeholder("weights", True), Form((), weights.dtype)
+        adjacency = matrices.add(compute.given, whole, "edge", node, form=form)
 
     layers: list[Node] = []
+    handed: dict[str, Node] | None = None
     for size in sizes:
         if layers:
-            frontier = matrices.add(blocks.next_frontier, layers[-1])
-        matrices.frontier = frontier
+            frontier = matrices.add(finalising.next_frontier, layers[-1])
+        matrices.begin_layer(frontier)
+        if isinstance(size, Tensor):
+            node = placeholder(f"size_{len(layers)}", True)
+            matrices.tensors[node], size = size, _Value(node, tracer)
+        for name, form in per_seed.items():
+            inputs[name] = _Value(matrices.carried(name, form), tracer)
         with _NoTensors(tracer):
             result = program(_Value(adjacency, tracer), _Value(frontier, tracer), size, **inputs)
+        returned: Mapping[str, Any] = {}
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+            result, returned = result
         value: Any = tracer._unwrapped(result) if isinstance(result, fx.Proxy) else None
         if not (is_attached(value) and side_of(value) == "edge" and matrices.is_current(value)):
             raise TypeError("a program must return A[:, frontier], or a matrix made from that")
-        layers.append(matrices.add(blocks.finalise, frame_of(value), value))
+        # Once a seed's nodes differ in their inputs, no later layer may merge them.
+        if returned or handed is not None:
+            handed = _handed_on(tracer, frame_of(value), returned, per_seed)
+        layers.append(matrices.add(finalising.finalise, frame_of(value), value, handed))
     graph.output(tuple(layers)).meta["static"] = False
     return graph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 import stat
@@ -12,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adaptive_gnn.graph import Graph
+from adaptive_gnn.graph import Graph, frameworks
 from adaptive_gnn.storage.readers import arrays, npy, ogb
 from adaptive_gnn.storage.readers.options import Options, parse_options
 from adaptive_gnn.storage.readers.sources import (
@@ -24,7 +23,6 @@ from adaptive_gnn.storage.readers.sources import (
     tell_left_out,
 )
 
-_INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg", "dgl": "adaptive_gnn_dgl"}
 _KINDS = {
     rb"\x93NUMPY": "npy",
     rb"PAR1\x15": "parquet",
@@ -97,9 +95,8 @@ def _take_apart(graph: object) -> Parts | None:
         return Parts(graph.ids("u").values, graph.ids("v").values, graph.num_dst, {}, [])
     if hasattr(graph, "shape") and hasattr(graph, "stride"):  # such as PyG's EdgeIndex
         return None
-    for base in type(graph).__mro__:
-        if integration := _INTEGRATIONS.get(base.__module__.partition(".")[0]):
-            return importlib.import_module(f"{integration}.conversion").take_apart(graph)
+    if framework := frameworks.framework_of(graph):
+        return frameworks.integration(framework, "conversion").take_apart(graph)
     return None
 
 

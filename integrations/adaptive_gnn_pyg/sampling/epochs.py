@@ -25,8 +25,9 @@ from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling.budgets import Budgets, is_ours
 from adaptive_gnn_pyg.sampling.features import Features
-from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
+from adaptive_gnn_pyg.sampling.neighborhoods import Draws, Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 from cupy_kernels.errors import KernelError
@@ -44,6 +45,10 @@ _FIXED_ORDERS = (
 
 def sampler_name(loader: Any) -> str:
     return "link_sampler" if isinstance(loader, LinkLoader) else "node_sampler"
+
+
+def draws_of(sampler: Any) -> type[Draws]:
+    return Budgets if is_ours(sampler) else Neighborhoods
 
 
 def may_read_ahead(loader: Any) -> bool:
@@ -78,7 +83,7 @@ class Stages:
 
     def __init__(self, loader: Any, place: Place) -> None:
         self.loader, self.sampler = loader, getattr(loader, sampler_name(loader))
-        self.neighborhoods = Neighborhoods(self.sampler, place.device)
+        self.neighborhoods = draws_of(self.sampler)(self.sampler, place.device)
         prepared = Prepared.of(self.sampler)
         if prepared.features is None or prepared.features.place != place:
             prepared.features = Features(place)
@@ -124,11 +129,11 @@ class Stages:
     def finish(self, request: Request, sample: Neighbourhood) -> Any:
         loader, topology = self.loader, self.neighborhoods.topology
         out = self.neighborhoods.output(sample, bool(loader.transform_sampler_output))
-        placement.count(OPERATOR, topology.device)
+        placement.count(self.neighborhoods.operator, topology.device)
         out.metadata = request.metadata
         if request.links:
             out.batch = _each(out.batch, lambda _, roots: roots % request.links)
-        if self.sampler.subgraph_type.value == "bidirectional":
+        if self.neighborhoods.is_bidirectional:
             keep = getattr(self.sampler, "keep_orig_edges", False)
             out = out.to_bidirectional(keep_orig_edges=True) if keep else out.to_bidirectional()
         if loader.transform_sampler_output:

@@ -15,11 +15,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NeighborSampler, utils
 
 from adaptive_gnn.capture.seams import Seam
-from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn.sampling.subgraphs import distinct_pairs
 from adaptive_gnn_pyg.rebinding import lent
 from adaptive_gnn_pyg.sampling import pinned, placement
-from adaptive_gnn_pyg.sampling.neighborhoods import OPERATOR, Neighborhoods
+from adaptive_gnn_pyg.sampling.neighborhoods import Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 from adaptive_gnn_pyg.sampling.topology import by_type
@@ -52,7 +51,7 @@ def is_left_to_pyg_lib(sampler: Any, place: Place) -> bool:
     )
 
 
-def _check(data: Any, options: dict[str, Any]) -> None:
+def check_graph(data: Any, options: dict[str, Any]) -> None:
     name = options.get("weight_attr")
     per_edge = [(name, "weights")]
     if isinstance(data, HeteroData):  # the one store of a Data may hold times of nodes
@@ -90,7 +89,7 @@ def initialise(
 ) -> None:
     call = inspect.signature(original).bind(self, data, *args, **kwargs)
     options, weight_attr = call.arguments, None
-    _check(data, options)
+    check_graph(data, options)
     is_backward = options.get("sample_direction") == "backward"
     if is_backward and isinstance(data, HeteroData):
         weight_attr, options["weight_attr"] = options.get("weight_attr"), None
@@ -112,13 +111,7 @@ def sample(
 ) -> Any:
     if is_left_to_pyg_lib(self, Place(HOST)):
         raise placement.left_to("pyg-lib", "NeighborSampler")
-    key = make_key()
-    while True:
-        neighborhoods = Neighborhoods(self, HOST)
-        (found,) = neighborhoods.draw([neighborhoods.seeds(seed, seed_time)], key)
-        if neighborhoods.confirms(found):
-            placement.count(OPERATOR, HOST)
-            return neighborhoods.output(found)
+    return Neighborhoods.on_host(self, seed, seed_time)
 
 
 def to_bidirectional(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,15 +13,13 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.groups import GroupSampler
-from adaptive_gnn.sampling.randomness import Key
+from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import Neighbourhood, RelationalSampler, Seeds
 from adaptive_gnn.sampling.subgraphs import induced
-from adaptive_gnn_pyg.sampling.placement import moved
+from adaptive_gnn_pyg.sampling.placement import HOST, count, moved
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 from adaptive_gnn_pyg.sampling.topology import by_type
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_seeds
-
-OPERATOR = "sample neighbors"
 
 
 def _fanouts(sampler: Any) -> dict[Any, Sequence[int]]:
@@ -39,34 +38,33 @@ def _settings(sampler: Any) -> tuple[Any, ...]:
     return fanouts, modes
 
 
-class Neighborhoods:
+class Draws(ABC):
     """A sampler's settings as they are now, on one device."""
 
+    operator: str
+    """Its name in the report."""
+    gains_by_groups: bool
+    """Whether a group is faster on the host."""
+    is_bidirectional = False
+
     def __init__(self, sampler: Any, device: torch.device) -> None:
-        strategy, disjoint = sampler.temporal_strategy, bool(sampler.disjoint)
-        if strategy not in ("uniform", "last"):
-            raise BadArgument(f"temporal_strategy must be 'uniform' or 'last', got {strategy!r}")
-        self._kind = sampler.subgraph_type.value
-        if disjoint and self._kind == "induced":
-            raise BadArgument("'disjoint' sampling not supported with subgraph_type='induced'")
-        self._backward = getattr(sampler, "sample_direction", "forward") == "backward"
         self._sampler, self._prepared = sampler, Prepared.of(sampler)
-        self.topology = topology = self._prepared.topology(sampler, device)
-        self._settings = _settings(sampler)
-        fanouts, replace = _fanouts(sampler), bool(sampler.replace)
-        relations = {k: r._replace(fanouts=fanouts[k]) for k, r in topology.relations.items()}
-        options = {"replace": replace, "disjoint": disjoint, "last": strategy == "last"}
-        self._general = RelationalSampler(relations, topology.num_nodes, device, **options)
-        self._plain, self._largest = None, 1
-        if not topology.hetero and not disjoint:
-            *_, lists, hops, weights, _ = relations[None]
-            if weights is None or -1 not in hops:
-                self._plain = GroupSampler(lists, hops, weights=weights, replace=replace)
+        self.topology = self._prepared.topology(sampler, device)
+
+    @classmethod
+    def on_host(cls, sampler: Any, seed: Any, seed_time: Any = None) -> Any:
+        """The output for one mini-batch."""
+        key = make_key()
+        while True:
+            draws = cls(sampler, HOST)
+            (found,) = draws.draw([draws.seeds(seed, seed_time)], key)
+            if draws.confirms(found):
+                count(cls.operator, HOST)
+                return draws.output(found)
 
     def is_current(self) -> bool:
         """Whether the sampler's settings and arrays are still those of this object."""
-        topology = self._prepared.topology(self._sampler, self.topology.device)
-        return topology is self.topology and _settings(self._sampler) == self._settings
+        return self._prepared.topology(self._sampler, self.topology.device) is self.topology
 
     def confirms(self, sample: Neighbourhood) -> bool:
         """Whether the sample's edges still exist. If not, a new object must draw it again."""
@@ -82,13 +80,48 @@ class Neighborhoods:
             nodes[kind] = checked_seeds(ids.cpu(), sizes[kind], name)
         return Seeds(nodes, self.topology.seed_times(nodes, seed_time))
 
-    @property
-    def gains_by_groups(self) -> bool:
-        """Whether a group is faster on the host, where the plain sampler gives each a thread."""
-        return self._plain is not None
-
+    @abstractmethod
     def group_size(self, seeds: Seeds, threads: int | None) -> int:
         """How many mini-batches like this one, and those drawn so far, to draw together."""
+
+    @abstractmethod
+    def draw(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]: ...
+
+    @abstractmethod
+    def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
+        """PyG's form of it. The tensors own their memory; the edges only with ``own_edges``."""
+
+
+class Neighborhoods(Draws):
+    operator = "sample neighbors"
+
+    def __init__(self, sampler: Any, device: torch.device) -> None:
+        strategy, disjoint = sampler.temporal_strategy, bool(sampler.disjoint)
+        if strategy not in ("uniform", "last"):
+            raise BadArgument(f"temporal_strategy must be 'uniform' or 'last', got {strategy!r}")
+        self._kind = sampler.subgraph_type.value
+        if disjoint and self._kind == "induced":
+            raise BadArgument("'disjoint' sampling not supported with subgraph_type='induced'")
+        self._backward = getattr(sampler, "sample_direction", "forward") == "backward"
+        self.is_bidirectional = self._kind == "bidirectional"
+        super().__init__(sampler, device)
+        topology = self.topology
+        self._settings = _settings(sampler)
+        fanouts, replace = _fanouts(sampler), bool(sampler.replace)
+        relations = {k: r._replace(fanouts=fanouts[k]) for k, r in topology.relations.items()}
+        options = {"replace": replace, "disjoint": disjoint, "last": strategy == "last"}
+        self._general = RelationalSampler(relations, topology.num_nodes, device, **options)
+        self._plain, self._largest = None, 1
+        if not topology.hetero and not disjoint:
+            *_, lists, hops, weights, _ = relations[None]
+            if weights is None or -1 not in hops:
+                self._plain = GroupSampler(lists, hops, weights=weights, replace=replace)
+        self.gains_by_groups = self._plain is not None  # which gives each mini-batch a thread
+
+    def is_current(self) -> bool:
+        return super().is_current() and _settings(self._sampler) == self._settings
+
+    def group_size(self, seeds: Seeds, threads: int | None) -> int:
         if self._plain is not None:
             return self._plain.group_size(len(seeds.nodes[None]), threads)
         return policy.group_by_largest(self._largest)
@@ -117,7 +150,6 @@ class Neighborhoods:
         ]
 
     def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
-        """PyG's form of it. The tensors own their memory; the edges only with ``own_edges``."""
         edges: dict[Any, Any] = sample.edges
         counts: list[Any] = [sample.node_counts, sample.edge_counts]
         if self._kind == "induced":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.programs.given_graphs import GivenGraph, TypedEdges, join
 from adaptive_gnn.sampling.relational import Relation
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights, without_zeros
@@ -95,6 +97,15 @@ class Topology:
             k: publish(v.to(device)) for k, v in by_type(sampler.perm).items() if v is not None
         }
         """The id of the edge at each position, where they differ."""
+
+    @cached_property
+    def joined(self) -> GivenGraph:
+        """All relations as the graph of a sampler program."""
+        ends = {}
+        for name, (_, _, lists, *_) in self.relations.items():
+            targets = torch.repeat_interleave(lists.offsets.diff(), output_size=lists.num_edges)
+            ends[name] = lists.neighbours, targets
+        return join(TypedEdges(self.num_nodes, ends))
 
     def _arrays(self, sampler: Any) -> dict[Any, tuple[Any, Any, Tensor, Tensor]]:
         if not self.hetero:
