@@ -30,10 +30,16 @@ def untidy_ladies(A: Any, frontier: Any, size: int) -> Any:
     return picked / picked.sum("dst")
 
 
+def latest(A: Any, frontier: Any, k: int, time: Any, until: Any) -> Any:
+    return A[:, frontier].select_until(A.edges(time), until).select_top(k, A.edges(time))
+
+
 PROGRAMS: dict[str, tuple[Any, list[int]]] = {
     **{name: (name, [10, 10, 10]) for name in ("graphsage", "graphsage-weighted", "labor")},
     **{name: (name, [2048, 2048, 2048]) for name in ("fastgcn", "ladies")},
     "untidy-ladies": (untidy_ladies, [2048, 2048, 2048]),
+    "hgt": ("hgt", [1024, 1024, 1024, 0]),
+    "latest": (latest, [10, 10]),
 }
 
 
@@ -46,11 +52,16 @@ def measure(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     weights = torch.rand(g.num_edges, generator=generator, device=device) + 0.1
     count = options.batches * options.batch_size
     seeds = torch.randint(g.num_dst, (count,), generator=generator, device=device)
+    time, until = (
+        torch.randint(2**40, (rows,), generator=generator, device=device)
+        for rows in (g.num_edges, count)
+    )
+    inputs = {"latest": {"constants": {"time": time}, "per_seed": {"until": until}}}
 
     def build(name: str, passes: Collection[str], group_size: int | None) -> Any:
         kind = type("Sampler", (ag.sampling.ProgramSampler,), {"_passes": passes})
         arguments = g, seeds, *PROGRAMS[name], options.batch_size
-        return kind(*arguments, weights=weights, group_size=group_size)
+        return kind(*arguments, weights=weights, group_size=group_size, **inputs.get(name, {}))
 
     def epoch(sampler: Any) -> Timing:
         def once() -> float:

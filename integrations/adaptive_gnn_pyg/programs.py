@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, HeteroData, TemporalData
 from torch_geometric.loader.utils import filter_data, filter_hetero_data
 
 from adaptive_gnn.sampling.programs.blocks import EdgesOfType, NodesOfType
@@ -25,6 +25,8 @@ def edges_of(graph: Any) -> TypedEdges | tuple[Tensor, int | None]:
     if isinstance(graph, EdgeIndex):
         sizes = graph.sparse_size()
         return unwrap(graph), None if None in sizes else max(sizes)
+    if isinstance(graph, TemporalData):
+        return graph.edge_index, None
     if isinstance(graph, Data):
         return _edge_index(graph, "this Data"), graph.num_nodes
     if not isinstance(graph, HeteroData):
@@ -44,6 +46,9 @@ def _with_attributes(
         return filter_hetero_data(graph, *fields)
     if isinstance(graph, Data):
         return filter_data(graph, *(field[None] for field in fields))
+    if isinstance(graph, TemporalData):
+        events = graph[edges[None].ids].to_dict()
+        return Data(**{key: value for key, value in events.items() if key not in ("src", "dst")})
     return Data() if None in nodes else HeteroData()
 
 

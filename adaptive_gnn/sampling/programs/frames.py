@@ -14,6 +14,7 @@ from torch import Tensor
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import Ids, building
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import Edges
 from adaptive_gnn.sampling.programs import columns
@@ -104,7 +105,8 @@ class Part(Frame):
     def _numbered(self) -> tuple[Tensor, Tensor]:
         """The keys of the sources, and the place among them of each edge's."""
         keys = self.edge_keys()
-        if self.layout == SORTED:
+        slots = self.size("layer") * self.stride
+        if self.layout == SORTED and not policy.numbers_directly(slots, len(keys)):
             return keys.unique(return_inverse=True)
         marks = columns.new_marks(self.lists, self.frontier).index_fill_(0, keys, True)
         found, table = marks.nonzero().squeeze(1), keys.new_empty(len(marks))

@@ -102,6 +102,18 @@ def test_draws_differ_by_batch_and_epoch_and_follow_the_seed(host, workers):
     assert host.calls(HGT) == 8
 
 
+def test_a_spawned_worker_needs_no_patch_of_its_own_and_draws_as_a_forked_one(host):
+    data, runs = heterogeneous(), []
+    for method in ("fork", "spawn"):
+        torch.manual_seed(5)
+        workers = {"num_workers": 1, "multiprocessing_context": method, "persistent_workers": True}
+        loader = HGTLoader(data, [2, 2], "a", batch_size=10, **workers)
+        runs.append(epoch(loader))
+        loader._iterator._shutdown_workers()  # left to the garbage collector, this takes seconds
+    assert runs[0] == runs[1]
+    assert host.calls(HGT) == 6
+
+
 def test_the_gpu_gives_the_hosts_mini_batches(gpu_site):
     data, runs = heterogeneous(), []
     for home, sample_on in (("cpu", None), (gpu_site.home, "cuda")):

@@ -5,7 +5,7 @@ import pickle
 import pytest
 import torch
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data
+from torch_geometric.data import Data, TemporalData
 
 import adaptive_gnn as ag
 from adaptive_gnn.sampling import ProgramSampler
@@ -50,6 +50,17 @@ def test_a_block_becomes_data_with_the_graphs_attributes(device):
     bare = pickle.loads(pickle.dumps(block)).to_pyg()
     assert bare.x is None and torch.equal(bare.edge_index, batch.edge_index)
     assert "n_id" not in data
+
+
+def test_events_are_edges():
+    data = homogeneous()
+    events = TemporalData(*data.edge_index, t=data.edge_time, msg=data.edge_attr[:, None])
+    given = {"constants": {"time": events.t}, "per_seed": {"until": SEEDS + 100}}
+    ((block,),) = ProgramSampler(events, SEEDS, latest, [2], **given)
+    batch = block.to_pyg()
+    assert torch.equal(batch.n_id[batch.edge_index], data.edge_index[:, batch.e_id])
+    assert torch.equal(batch.t, events.t[batch.e_id])
+    assert batch.msg[:, 0].tolist() == batch.e_id.tolist() != []
 
 
 def test_gradients_reach_the_parameters_through_data():
