@@ -58,7 +58,8 @@ def join(graph: TypedEdges) -> GivenGraph:
         raise ValueError("g has no type of edge")
     first = checks.index(next(iter(graph.ends.values()))[0], "g")
     with building(first):
-        nodes, joined = Ranges("node", graph.num_nodes, first.device), ([], [])
+        nodes = Ranges("node", graph.num_nodes, first.device)
+        sources, targets = joined = list[Tensor](), list[Tensor]()
         for name, ends in graph.ends.items():
             for kind, ids, parts in zip(name[::2], ends, joined, strict=True):
                 if checks.index(ids, f"the edges {name}").device != first.device:
@@ -67,7 +68,7 @@ def join(graph: TypedEdges) -> GivenGraph:
                 surveyed.check(nodes.counts[nodes.find(kind, str(name))], f"the edge type {name}")
                 parts.append(surveyed.values.long() + nodes.starts[kind])
         edges = Ranges("edge", {k: len(src) for k, (src, _) in graph.ends.items()}, first.device)
-        whole = Graph.from_edges(*map(torch.cat, joined), sum(nodes.counts.values()))
+        whole = Graph.from_edges(torch.cat(sources), torch.cat(targets), sum(nodes.counts.values()))
     return GivenGraph(Adjacency.of(whole, "in"), Types(nodes, edges))
 
 

@@ -121,8 +121,7 @@ def _pick_runs_in_place(node: Node) -> Node | None:
 
 
 def _order_in_place(node: Node) -> Node | None:
-    fused = {ordered.keep_until: ordered.until_in_place, ordered.keep_top: ordered.top_in_place}
-    if node.target not in fused:
+    if node.target not in (ordered.keep_until, ordered.keep_top):
         return None
     frame, values, *options = args_of(node)
     if frame.target is select.extract and (origin := _static_origin(values)) is not None:
@@ -133,8 +132,9 @@ def _order_in_place(node: Node) -> Node | None:
             return None
     else:
         return None
-    assert callable(node.target)
-    return add(node.graph, fused[node.target], frame, timeline, *options)
+    if node.target is ordered.keep_until:
+        return add(node.graph, ordered.until_in_place, frame, timeline, *options)
+    return add(node.graph, ordered.top_in_place, frame, timeline, *options)
 
 
 def _formula(value: object) -> str:
