@@ -48,11 +48,11 @@ CATALOGUE = Catalogue(
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
         "sampling.neighbor_sampler": Part(),
         "sampling.loaders": Part(("sampling.neighbor_sampler",), _LOADING),
+        "sampling.hgt_sampler": Part(),
+        "sampling.walks": Part(),
         "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),
         "sampling.saint": Part((), _SAINT),
         "sampling.shadow": Part(),
-        "sampling.hgt_sampler": Part(),
-        "sampling.walks": Part(),
     },
 )
 _installed: list[Seam] = []
