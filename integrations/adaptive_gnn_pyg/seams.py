@@ -48,6 +48,8 @@ CATALOGUE = Catalogue(
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
         "sampling.neighbor_sampler": Part(),
         "sampling.loaders": Part(("sampling.neighbor_sampler",), _LOADING),
+        "sampling.hgt_sampler": Part(),
+        "sampling.walks": Part(),
         "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),
         "sampling.saint": Part((), _SAINT),
         "sampling.shadow": Part(),
