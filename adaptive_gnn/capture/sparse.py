@@ -53,19 +53,22 @@ def between(rows: Known, cols: Known, num_rows: int, num_cols: int) -> Presumed:
     return Presumed.of(rows.graph(cols, num_cols, num_rows))
 
 
+def graph_of_pair(pair: Tensor, num_rows: int, num_cols: int) -> Presumed:
+    """As :func:`graph_of`, for the ``[2, nnz]`` indices of a COO matrix."""
+    if mode.replayed_step():
+        return between(*records.lookup_pair(pair), num_rows, num_cols)
+    if not records.record_of(pair).views and (found := recent.originals(pair)):
+        records.remember_pair(pair, found)
+        return between(found[0], found[1], num_rows, num_cols)
+    return Presumed(pair, num_cols, num_rows, is_reversed=True)
+
+
 def graph_of(matrix: Tensor) -> Presumed:
     """With an edge from the column of each entry to its row, in the order of the values."""
     num_rows, num_cols = matrix.shape
     if matrix.is_sparse:
-        pair = matrix._indices()
-        if mode.replayed_step():
-            rows, cols = records.lookup_pair(pair)
-        elif not records.record_of(pair).views and (found := recent.originals(pair)):
-            rows, cols = found
-            records.remember_pair(pair, found)
-        else:
-            return Presumed(pair, num_cols, num_rows, is_reversed=True)
-    elif matrix.layout == torch.sparse_csr:
+        return graph_of_pair(matrix._indices(), num_rows, num_cols)
+    if matrix.layout == torch.sparse_csr:
         rows = records.lookup_offsets(matrix.crow_indices(), matrix._nnz(), "crow_indices")
         cols = records.lookup(matrix.col_indices())
     else:

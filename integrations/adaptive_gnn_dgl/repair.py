@@ -5,6 +5,7 @@ This runs in the middle of ``import dgl``, and only once a module of DGL's has f
 
 from __future__ import annotations
 
+import importlib
 import sys
 from functools import cache
 from types import ModuleType
@@ -12,24 +13,24 @@ from typing import Any, NoReturn
 
 import torch
 
-_INSTEAD = {
-    "dgl.graphbolt": "dgl.dataloading.DataLoader with one of its samplers",
-    "dgl.sparse": "dgl.ops, or g.adj_external() and g.adj_tensors() in place of g.adj()",
-}
-
 
 def rescue(module: ModuleType, error: Exception) -> None:
-    """Handles a part that fails to load. GraphBolt, which DGL imports, raises only on use."""
+    """``dgl.sparse`` gets our library. GraphBolt, which DGL imports, raises only on use."""
     name = module.__name__
-    message = (
-        f"{name} is unavailable, since it does not load on PyTorch {torch.__version__} "
-        f"({type(error).__name__}: {error}). Use {_INSTEAD[name]}."
-    )
+    if name == "dgl.sparse":
+        if "load_dgl_sparse" not in vars(module):  # it failed before it came to its library
+            raise error
+        adopt_submodules(module)
+        importlib.import_module("adaptive_gnn_dgl.sparse.library").supply(module)
+        return
     for loaded in [key for key in sys.modules.copy() if key.startswith(f"{name}.")]:
         del sys.modules[loaded]
-    if name != "dgl.graphbolt":
-        raise ImportError(message, name=name) from error
-    _make_placeholder(module, message)
+    _make_placeholder(
+        module,
+        f"{name} is unavailable, since it does not load on PyTorch {torch.__version__} "
+        f"({type(error).__name__}: {error}). "
+        "Use dgl.dataloading.DataLoader with one of its samplers.",
+    )
 
 
 def _make_placeholder(module: ModuleType, message: str) -> None:

@@ -25,6 +25,7 @@ CATALOGUE = Catalogue(
         "user_functions": Part(("spmm", "sddmm")),
         "core": Part(("user_functions",)),
         "degrees": _ON_RELATIONS,
+        "adjacency": _ON_RELATIONS,
         "attention": Part(("core", "degrees", "softmax")),
         "graph_conv": Part(("core", "degrees")),
         "mixtures": Part(("core", "degrees")),
