@@ -14,11 +14,13 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import Distribution
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 _callbacks: dict[str, Callable[[str], None]] = {}
 _rescues: dict[str, Callable[[ModuleType, Exception], None]] = {}
+_advisers: dict[str, str] = {}
+"""These outlast :func:`cancel_all`."""
 _stand_ins: dict[str, str] = {}
 _unaware: set[str] = set()
 _aliases: dict[str, ModuleType] = {}
@@ -78,6 +80,7 @@ class _NotifyingLoader(Loader):
                 failures[name] = None if is_absent else f"{type(error).__name__}: {error}"
                 put_in_place(name, package)
             else:
+                _advise(name, error)
                 raise
         if callback := _callbacks.pop(name, None):
             callback(name)
@@ -87,15 +90,18 @@ class _Finder(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not any(name in watched for watched in (_callbacks, _rescues, _stand_ins, _unaware)):
+        watched = _callbacks, _rescues, _advisers, _stand_ins, _unaware
+        if not any(name in names for names in watched):
             return None
-        spec, finders = None, sys.meta_path.copy()  # another thread may take this one out
+        spec, finders = None, sys.meta_path.copy()  # another thread may move this one
         for finder in finders[finders.index(self) + 1 :] if self in finders else ():
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 break
         if _has_stand_in(name) and (spec is None or spec.origin is None):  # or an empty folder
             spec = ModuleSpec(name, _Absent(), is_package=True)
+        if spec is None and _is_importing(sys._getframe(1)):
+            _advise(name, None)
         if spec is not None and spec.loader is not None:
             spec.loader = _NotifyingLoader(spec.loader)
         return spec
@@ -111,8 +117,29 @@ _finder = _Finder()
 
 
 def _watch() -> None:
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+    """A finder that has been put before ours might answer without asking it."""
+    if sys.meta_path[0] is not _finder:
+        sys.meta_path[:] = [_finder, *(other for other in sys.meta_path if other is not _finder)]
+
+
+def _is_importing(caller: FrameType) -> bool:
+    """``importlib.util.find_spec`` asks the finders too, and expects None for what is absent."""
+    return caller.f_back is not None and caller.f_back.f_code.co_name == "_find_and_load_unlocked"
+
+
+def _advise(name: str, error: Exception | None) -> None:
+    adviser = _advisers.get(name)
+    if adviser and (better := importlib.import_module(adviser).advice(name, error)):
+        raise better from error
+
+
+def advise_on_failure(name: str, adviser: str) -> None:
+    """That module's ``advice(name, error)`` gives an error to raise instead, or None.
+
+    Its ``error`` is None where ``name`` is not installed.
+    """
+    _advisers[name] = adviser
+    _watch()
 
 
 def after_import(name: str, callback: Callable[[str], None]) -> None:
@@ -184,5 +211,3 @@ def cancel_all() -> None:
     _withdrawn()
     for watched in (_callbacks, _rescues, _stand_ins, _unaware):
         watched.clear()
-    if _finder in sys.meta_path:
-        sys.meta_path.remove(_finder)

@@ -37,6 +37,9 @@ _FINDS_EXTENSIONS = "torch_geometric.typing"
 _REPAIRS = dict.fromkeys(("dgl.graphbolt", "dgl.sparse"), "adaptive_gnn_dgl.repair")
 """For each module that may fail to import, one with ``rescue(module, error)``."""
 
+for _name in ("dgl", "dgl.sparse"):  # patched or not
+    import_hook.advise_on_failure(_name, "adaptive_gnn_dgl.importing")
+
 _lock = threading.RLock()
 _installed: dict[str, ModuleType] = {}
 _ever_installed: set[ModuleType] = set()

@@ -28,6 +28,8 @@ from adaptive_gnn.device import devices
 from adaptive_gnn_dgl.replacing import module
 
 _LABEL, _STAGED, _OWED = "_adaptive_gnn_device", "_adaptive_gnn_staged", "_adaptive_gnn_owed"
+PINNED = "_adaptive_gnn_pinned"
+"""Marks a graph on the host that takes ids from any GPU, and answers there."""
 _CARRIERS = frozenset(
     {
         ndarray.NDArray,
@@ -102,7 +104,7 @@ def _common_device(function: Any, arguments: tuple[Any, ...]) -> torch.device | 
             _pay(owed)
         if device is None and label is not None:
             device = label
-        elif label != device or label is None:
+        elif (label != device or label is None) and PINNED not in carrier.__dict__:
             others.append(carrier)
     if device is None or not others:
         return device

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Override
-from adaptive_gnn_dgl import boundary, matmul
+from adaptive_gnn_dgl import boundary, matmul, pinning
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import GraphIndex, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
@@ -85,6 +85,7 @@ _ONLY_IN_CUDA_BUILDS = [
     opaque(Filter, "__init__", _filter_by),
     opaque(Filter, "find_included_indices", partial(_find, invert=False)),
     opaque(Filter, "find_excluded_indices", partial(_find, invert=True)),
+    *pinning.OVERRIDES,
 ]
 _WITHOUT_CUDA = [_Lasting(), opaque(indices.HeteroGraphIndex, "edges", _edges)]
 SEAMS = [_COPY_TO] if HAS_CUDA else _WITHOUT_CUDA

@@ -139,7 +139,7 @@ def test_mixing_devices_raises(gpu):
             lambda: dgl.graph((g.nodes(), host.nodes())),
         ]
         if not HAS_CUDA:
-            calls += [lambda: dgl.batch([g, host]), lambda: g.to("cuda:99"), host.pin_memory_]
+            calls += [lambda: dgl.batch([g, host]), lambda: g.to("cuda:99")]
         for call in calls:
             with pytest.raises(dgl.DGLError):
                 call()

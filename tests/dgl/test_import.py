@@ -1,13 +1,17 @@
 import gc
+import importlib.util
 import os
 import subprocess
 import sys
 import types
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import adaptive_gnn as ag
+from adaptive_gnn.tools.cli.errors import CommandError
+from adaptive_gnn.tools.cli.workload import load_framework
 from tests.support.patched_dgl import dgl, graph
 
 ROOT = Path(__file__).parents[2]
@@ -24,14 +28,21 @@ assert "dgl" not in sys.modules
 ag.unpatch()
 try:
     import dgl
-except (ImportError, OSError):
-    ag.patch(strict=True)
-    assert "dgl" not in sys.modules
-    import dgl
+except ImportError as error:
+    assert "Call adaptive_gnn.patch() before `import dgl`" in str(error), error
+    with ag.patch():
+        assert "dgl" not in sys.modules
+        import dgl
 import torch
 
 assert "numba" not in sys.modules
 g = dgl.graph(([0, 1], [1, 0]))
+try:
+    g.adj()
+except ImportError as error:
+    assert "Call adaptive_gnn.patch() before `import dgl.sparse`" in str(error), error
+    ag.patch(strict=True)
+    assert g.adj().shape == (2, 2) and dgl.sparse.sparse_matrix.diag is dgl.sparse.diag
 out = dgl.nn.GraphConv(2, 3)(g, torch.ones(2, 2))
 print(out.shape[1], dgl.data.__name__, ag.report().accelerated)
 """
@@ -57,10 +68,6 @@ def test_what_stays_unavailable_says_what_to_use():
     for use in (lambda: ItemSet([1]), lambda: gb.BuiltinDataset.load("cora")):
         with pytest.raises(ImportError, match=r"graphbolt is unavailable.*dgl\.dataloading"):
             use()
-    with ag.patch():
-        for use in (graph().adj, lambda: __import__("dgl.sparse")):
-            with pytest.raises(ImportError, match=r"dgl\.sparse is unavailable.*adj_external"):
-                use()
 
 
 def test_a_graphbolt_that_loads_is_left_alone(tmp_path, monkeypatch):
@@ -72,6 +79,55 @@ def test_a_graphbolt_that_loads_is_left_alone(tmp_path, monkeypatch):
     with ag.patch():
         from dgl.graphbolt import ItemSet
     assert ItemSet() == "real"
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder that is all of the path, while DGL counts as not imported."""
+    importlib.import_module("adaptive_gnn_dgl.importing")
+    monkeypatch.delitem(sys.modules, "dgl")
+    monkeypatch.delitem(sys.modules, "adaptive_gnn_dgl.workloads", raising=False)
+    monkeypatch.delitem(sys.modules, "dgl.data")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    return tmp_path
+
+
+def put_dgl(site, version, code):
+    for name, text in {
+        "dgl/__init__.py": code,
+        f"dgl-{version}.dist-info/METADATA": f"Name: dgl\nVersion: {version}\n",
+    }.items():
+        (site / name).parent.mkdir()
+        (site / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("last_wheel", "advice"),
+    [((3, 99), r"pip install 'dgl>=2\.1,<2\.5'"), ((3, 9), "no wheel .* with Python 3.9")],
+)
+def test_an_absent_dgl_says_how_to_get_one(site, monkeypatch, last_wheel, advice):
+    monkeypatch.setattr("adaptive_gnn_dgl.importing._LAST_PYTHON_WITH_A_WHEEL", last_wheel)
+    assert importlib.util.find_spec("dgl") is None
+    for context in (nullcontext, ag.patch):
+        with context(), pytest.raises(ModuleNotFoundError, match=advice) as raised:
+            importlib.import_module("dgl")
+        assert raised.value.name == "dgl"
+    with pytest.raises(CommandError, match=advice):
+        load_framework("dgl")
+
+
+@pytest.mark.parametrize(
+    ("version", "code", "kind", "message"),
+    [
+        ("0.1.3", "from collections import Mapping", ImportError, r"0\.1\.3 is too old"),
+        ("2.1.0", "raise ModuleNotFoundError(name='pandas')", ImportError, "packaging pandas"),
+        ("2.1.0", "raise KeyError('its own')", KeyError, "^'its own'$"),
+    ],
+)
+def test_a_dgl_that_fails_says_why(site, version, code, kind, message):
+    put_dgl(site, version, code)
+    with ag.patch(), pytest.raises(kind, match=message):
+        importlib.import_module("dgl")
 
 
 def test_another_back_end_is_left_alone(monkeypatch):

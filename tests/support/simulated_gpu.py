@@ -79,6 +79,8 @@ class SimulatedGpu(TorchFunctionMode):
             return self.read(func, args[0])
         if name in CONVERSIONS:
             return self.convert(name, args[0], args[1:], kwargs)
+        if func is torch.device and args and isinstance(args[0], int):
+            return resolve(args[0])
         if name == "record_stream":
             return None
         inputs = list(tensors_in([*args, *kwargs.values()]))

@@ -26,11 +26,7 @@ from cupy_kernels import disk_cache, runtime
 # Nodes and mean degree of the built-in graph. A GPU needs more edges to be kept busy.
 _BUILT_IN = {"cpu": (6_000, 50), "cuda": (100_000, 50)}
 _PLANETOID = ("cora", "citeseer", "pubmed")
-# The name to show, the module, and what to install.
-_FRAMEWORKS = {
-    "pyg": ("PyG", "torch_geometric", ("torch_geometric",)),
-    "dgl": ("DGL", "dgl", ("dgl", "packaging", "pandas")),
-}
+_FRAMEWORKS = {"pyg": "torch_geometric", "dgl": "dgl"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,13 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def load_framework(key: str | None = None) -> Framework:
     """For None, PyG unless only DGL is installed."""
-    installed = [key for key, names in _FRAMEWORKS.items() if importlib.util.find_spec(names[1])]
+    installed = [key for key, name in _FRAMEWORKS.items() if importlib.util.find_spec(name)]
     key = key or next(iter(installed), "pyg")
-    if key not in installed:
-        name, _, packages = _FRAMEWORKS[key]
-        fix = installation.pip("install", *packages)
-        raise CommandError(f"this command needs {name}; install it with: {fix}")
-    return importlib.import_module(f"adaptive_gnn_{key}.workloads").FRAMEWORK
+    if key == "pyg" and key not in installed:
+        fix = installation.pip("install", _FRAMEWORKS[key])
+        raise CommandError(f"this command needs PyG; install it with: {fix}")
+    with mistakes(ImportError):  # that of DGL says what to do
+        return importlib.import_module(f"adaptive_gnn_{key}.workloads").FRAMEWORK
 
 
 def set_up(

@@ -12,10 +12,12 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device import availability
 from adaptive_gnn.planning import sampling_policy as policy
+from adaptive_gnn.sampling import pinned
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import InTurn
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.replacing import module
 from adaptive_gnn_dgl.sampling import arguments, routing
 from adaptive_gnn_dgl.sampling.layout import layout_of
@@ -46,9 +48,14 @@ def _weights_pay(sampler: Any, g: Any, batches: int, batch_size: int) -> bool:
     return policy.epoch_keeps_weights(*sizes, batches, routing.expected_reach(g, batch_size, inner))
 
 
+def _graph_of(loader: Any) -> Any:
+    """As the loader samples it."""
+    return pinning.twin(loader.graph, loader.device) if loader.use_uva else loader.graph
+
+
 def can_group(loader: Any) -> bool:
     """Whether to sample in groups: all that would run for a mini-batch must be DGL's own code."""
-    g, sampler = loader.graph, loader.graph_sampler
+    g, sampler = _graph_of(loader), loader.graph_sampler
     collate, dataset = loader.collate_fn, loader.dataset
     return (
         loader.num_workers == 0
@@ -56,7 +63,7 @@ def can_group(loader: Any) -> bool:
         and type(dataset) in _DATASETS
         and dataset._mapping_keys is None
         and type(collate) is _LOADER.CollateWrapper
-        and collate.g is g
+        and collate.g is loader.graph
         and _runs(collate.sample_func, BlockSampler.sample)
         and collate.sample_func.__self__ is sampler
         and _runs(sampler.sample_blocks, SAMPLE_BLOCKS.replacement)
@@ -87,7 +94,7 @@ def _mini_batches(groups: GroupSampler, ids: Tensor, width: int, key: Key) -> It
 
 def _is_delivered_as_sampled(loader: Any) -> bool:
     """Whether DGL's prefetcher would have nothing to move, and only tensors to index."""
-    sampler, g = loader.graph_sampler, loader.graph
+    sampler, g = loader.graph_sampler, _graph_of(loader)
     names = sampler.prefetch_node_feats, sampler.prefetch_labels, sampler.prefetch_edge_feats
     return (
         loader.device == layout_of(g).device
@@ -97,8 +104,11 @@ def _is_delivered_as_sampled(loader: Any) -> bool:
     )
 
 
-def _gather_features(sampler: Any, g: Any, batch: Any) -> Any:
-    """Reading a column of ``g`` completes its move to the device, as DGL's prefetcher does."""
+def _gather_features(sampler: Any, g: Any, batch: Any, is_pinned: bool) -> Any:
+    """Reading a column of ``g`` completes its move to the device, as DGL's prefetcher does.
+
+    Those of a pinned graph stay on the host, so the blocks' own columns are read instead.
+    """
     (nodes,), (edges,), blocks = g._node_frames, g._edge_frames, batch[2]
     wanted = [
         (nodes, blocks[0]._node_frames[0], NID, sampler.prefetch_node_feats),
@@ -108,21 +118,28 @@ def _gather_features(sampler: Any, g: Any, batch: Any) -> Any:
     for parent, frame, key, names in wanted:
         ids = frame[key]
         for name in names or ():
-            frame[name] = parent[name].index_select(0, ids)
+            frame[name] = frame[name] if is_pinned else parent[name].index_select(0, ids)
+    if is_pinned:
+        pinned.finish_reading(g.device)
     return batch
 
 
 def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
     """``source`` is DGL's iterator over the seeds. It takes over if the settings change."""
-    g, sampler, size, count = loader.graph, loader.graph_sampler, source.batch_size, len(loader)
-    ids = utils.prepare_tensor(g, source.dataset[: count * size], "nodes")
+    g, sampler = _graph_of(loader), loader.graph_sampler
+    size, count = source.batch_size, len(loader)
+    ids = source.dataset[: count * size]
+    ids = utils.prepare_tensor(g, ids.to(g.device) if loader.use_uva else ids, "nodes")
     settings, _alive = _settings(sampler, g)
     groups = group_sampler(
         g, arguments.Request.of_sampler(g, sampler), uses=layout_of(g).num_nodes[0]
     )
     batches = _mini_batches(groups, ids, max(min(size, len(ids)), 1), key)
     label = "NeighborSampler", f"{ids.device.type}, in groups"
-    while source.index < count * size and _settings(sampler, g)[0] == settings:
+    while source.index < count * size:
+        g = _graph_of(loader)
+        if _settings(sampler, g)[0] != settings:
+            break
         try:
             batch = blocks_of(g, next(batches))
         except KernelError as error:
@@ -131,7 +148,7 @@ def _epoch(loader: Any, source: Any, key: Key, is_final: bool) -> Iterator[Any]:
         source.index += size
         reporting.operator_calls[label] += 1
         if is_final:
-            yield _gather_features(sampler, g, batch)
+            yield _gather_features(sampler, g, batch, g is not loader.graph)
         else:
             yield sampler.assign_lazy_features(batch)
     del batches, groups
@@ -144,5 +161,5 @@ def grouped(loader: Any) -> Iterator[Any]:
         loader.dataset.shuffle()
     is_final = _is_delivered_as_sampled(loader)
     batches = _epoch(loader, iter(loader.dataset), draw_key(), is_final)
-    epoch = InTurn(batches, layout_of(loader.graph).device)
+    epoch = InTurn(batches, layout_of(_graph_of(loader)).device)
     return epoch if is_final else _LOADER._PrefetchingIter(loader, epoch)

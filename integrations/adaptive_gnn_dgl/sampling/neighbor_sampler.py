@@ -14,6 +14,7 @@ from torch import Tensor
 from adaptive_gnn.capture.seams import Declined, count
 from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
@@ -75,6 +76,7 @@ def _sample_blocks(
 ) -> Any:
     if sampler.edge_dir != "in" or not len(sampler.fanouts) or has_own_sampling(g):
         raise Declined
+    g = pinning.beside(g, seed_nodes)
     if reason := routing.obstacle(g):
         count(Declined(reason), "NeighborSampler")
         stock = _for_stock(sampler, g, Request.of_sampler(g, sampler))

@@ -11,6 +11,7 @@ import torch
 from dgl import EID, DGLGraph, sampling, utils
 
 from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
 from adaptive_gnn_dgl.sampling.arguments import Request
@@ -63,6 +64,7 @@ def _sample_neighbors(
     fused: bool = False,
     mapping: Any = None,
 ) -> Any:
+    g = pinning.beside(g, nodes)
     options = g, nodes, fanout, edge_dir, prob, replace, copy_ndata, copy_edata, _dist_training
     if routing.is_checked.get():
         return original(*options, exclude_edges, fused, mapping)
@@ -95,6 +97,7 @@ def _exclude_on_device(
     inner: Seam, original: Callable[..., Any], g: Any, *args: Any, **options: Any
 ) -> Any:
     """On a GPU, DGL's public function would keep ``exclude_edges`` from the one that we serve."""
+    g = pinning.beside(g, args[0] if args else options.get("nodes"))
     may_exclude = options.get("exclude_edges") is not None or len(args) > _EXCLUDE_EDGES
     if not may_exclude or layout_of(g).is_on_host or routing.obstacle(g):
         return original(g, *args, **options)

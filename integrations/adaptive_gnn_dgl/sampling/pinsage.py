@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture.seams import Bypassed, count
 from adaptive_gnn.sampling.algorithms.pinsage import most_visited
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.relations import Ends, kept
 from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, routing, stock_kernels, walks
@@ -59,7 +61,10 @@ def _slower(sampler: Any, seed_nodes: Any) -> str | None:
 
 
 def _sample(original: Callable[..., Any], sampler: Any, seed_nodes: Any) -> Any:
-    g, visit = sampler.G, _by_us
+    g, visit = pinning.beside(sampler.G, seed_nodes), _by_us
+    if g is not sampler.G:
+        sampler = copy.copy(sampler)
+        sampler.G = g
     if refusal := routing.refusal_of(g, "PinSAGE", _slower(sampler, seed_nodes)):
         if layout_of(g).is_on_host or not isinstance(refusal, Bypassed):
             raise refusal

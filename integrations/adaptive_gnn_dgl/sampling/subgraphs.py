@@ -21,6 +21,7 @@ from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn.sampling.walks import walk
 from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.relations import Ends, kept, relation_of
 from adaptive_gnn_dgl.replacing import opaque
 from adaptive_gnn_dgl.sampling import arguments, graphs, hops, routing, stock_kernels
@@ -69,6 +70,7 @@ def _shadow(
 ) -> Any:
     if has_own_sampling(g):
         raise Declined
+    g = pinning.beside(g, seed_nodes)
     if reason := routing.obstacle(g):
         raise Declined(reason, "ShaDowKHopSampler")
     request = Request.of_sampler(g, sampler, exclude_eids)

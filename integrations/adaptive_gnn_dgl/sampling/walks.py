@@ -15,6 +15,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.sampling.arguments import node2vec, real
 from adaptive_gnn.sampling.walks import Relation, walk
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.replacing import module, opaque
 from adaptive_gnn_dgl.sampling import arguments, routing, stock_kernels, stock_walks
@@ -81,6 +82,7 @@ def stops_of(restart_prob: Any, length: int) -> float | Tensor:
 def _random_walk(original: Callable[..., Any], g: Any, nodes: Any, **options: Any) -> Any:
     if options.keys() - {"metapath", "length", "prob", "restart_prob", "return_eids"}:
         raise Declined  # DGL refuses it
+    g = pinning.beside(g, nodes)
     etypes = edge_types(g, options.get("metapath"), options.get("length"))
     prob, wants_ids = options.get("prob"), bool(options.pop("return_eids", False))
     starts, weights = starts_of(g, nodes, (etypes or [0])[0]), _weights(g, prob)
@@ -113,6 +115,7 @@ def _node2vec(
     prob: Any = None,
     return_eids: bool = False,
 ) -> Any:
+    g = pinning.beside(g, nodes)
     layout = layout_of(g)
     if not layout.is_homogeneous:
         raise DGLError(f"node2vec needs a homogeneous graph, got the types {g.canonical_etypes}")

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from adaptive_gnn import reporting
 from adaptive_gnn.ir.operator import PLAIN_TYPES
+from adaptive_gnn.sampling import pinned
 from adaptive_gnn_pyg.indices import unwrap
-from adaptive_gnn_pyg.sampling import pinned
 from adaptive_gnn_pyg.sampling.placement import Place, moved
 
 

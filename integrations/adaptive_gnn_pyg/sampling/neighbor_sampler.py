@@ -15,9 +15,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NeighborSampler, utils
 
 from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn.sampling import pinned
 from adaptive_gnn.sampling.subgraphs import distinct_pairs
 from adaptive_gnn_pyg.rebinding import lent
-from adaptive_gnn_pyg.sampling import pinned, placement
+from adaptive_gnn_pyg.sampling import placement
 from adaptive_gnn_pyg.sampling.neighborhoods import Neighborhoods
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
 from adaptive_gnn_pyg.sampling.prepared import Prepared

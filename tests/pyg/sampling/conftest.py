@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
-from adaptive_gnn_pyg.sampling import pinned
+from adaptive_gnn.sampling import pinned
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.simulated_sampling import simulated_sampling
 

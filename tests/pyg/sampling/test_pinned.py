@@ -1,58 +1,20 @@
 """Without a GPU, a stand-in for CUDA's runtime keeps the list of pinned addresses."""
 
-import ctypes
-from contextlib import nullcontext
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from torch_geometric.loader import NeighborLoader
 
-from adaptive_gnn_pyg.sampling import pinned
+from adaptive_gnn.sampling import pinned
 from tests.support.loader_graphs import star
+from tests.support.simulated_pinning import simulated_pinning
 from tests.support.threads import in_threads
 
 
-class Runtime:
-    CUDARuntimeError = OSError
-
-    def __init__(self):
-        self.sizes = {}
-
-    def holds(self, address):
-        return any(start <= address < start + size for start, size in self.sizes.items())
-
-    def hostRegister(self, start, size, flags):
-        if any(other < start + size and start < other + n for other, n in self.sizes.items()):
-            raise OSError("already registered")
-        self.sizes[start] = size
-
-    def hostUnregister(self, start):
-        del self.sizes[start]
-
-    def pointerGetAttributes(self, address):
-        return SimpleNamespace(devicePointer=address if self.holds(address) else 0)
-
-
-def as_tensor(owner, device):
-    layout = owner.__cuda_array_interface__
-    memory = (ctypes.c_uint8 * layout["shape"][0]).from_address(layout["data"][0])
-    memory.owner = owner
-    return torch.frombuffer(memory, dtype=torch.uint8)
-
-
 @pytest.fixture
-def runtime(monkeypatch):
-    fake = Runtime()
-    monkeypatch.setattr(pinned, "_runtime", lambda: fake)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
-    monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    monkeypatch.setattr(torch, "as_tensor", as_tensor)
-    monkeypatch.setattr(
-        torch.Tensor, "is_pinned", lambda tensor: fake.holds(tensor.untyped_storage().data_ptr())
-    )
-    return fake
+def runtime():
+    with simulated_pinning() as fake:
+        yield fake
 
 
 @pytest.fixture
