@@ -32,7 +32,7 @@ PYG_TESTS ?= test/nn/conv test/nn/aggr test/utils
 DGL_TESTS ?= \
 	$(addprefix tests/python/common/,ops function test_readout.py) \
 	$(patsubst %,tests/python/common/test_heterograph-%.py,apply-edges kernel specialization update-all) \
-	$(addprefix tests/python/pytorch/,nn/test_nn.py nn/conv mpops)
+	$(addprefix tests/python/pytorch/,nn/test_nn.py nn/conv mpops sparse)
 UPSTREAM := PYTHONPATH="$(CURDIR):$(CURDIR)/integrations" "$(abspath $(BIN))/python" -m pytest -q \
 	-p tests.upstream.plugin -p no:cacheprovider --rootdir . -o addopts=
 

@@ -155,3 +155,8 @@ def dgl_cuda_resolves(largest_weight: float) -> bool:
 def dgl_cuda_draws_from(nodes: int) -> bool:
     """It draws SAINT's nodes with ``torch.multinomial``, which takes no more."""
     return 0 < nodes <= 2**24
+
+
+def copies_pinned_edges(edges: int, gpu_bytes: int) -> bool:
+    """A copy spares each pick the bus, but making it must leave most of the GPU to the model."""
+    return edges * _BYTES_PER_EDGE <= gpu_bytes // 4

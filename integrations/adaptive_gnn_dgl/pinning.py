@@ -1,7 +1,7 @@
 """Pinned tensors and graphs, for a DGL without CUDA.
 
 A GPU reads a pinned tensor where it lies. A pinned graph takes ids that are on a GPU, as in a CUDA
-build: our samplers then get its twin there, which has a copy of the edges and the same features.
+build: our samplers then get its twin there, which has the same edges and features.
 """
 
 from __future__ import annotations
@@ -19,12 +19,15 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.device import availability
 from adaptive_gnn.ir.operator import INDEX_DTYPES
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import pinned
 from adaptive_gnn_dgl import boundary
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import GraphIndex, kept
 from adaptive_gnn_dgl.replacing import module
+
+_STAYS = "_adaptive_gnn_stays"
 
 
 def _current_gpu() -> torch.device:
@@ -111,6 +114,12 @@ def scatter_pinned_tensor_rows(dest: Tensor, rows: Tensor, source: Tensor) -> No
     pinned.finish_reading(rows.device)
 
 
+def _on_host(gidx: GraphIndex) -> GraphIndex:
+    """Another handle on the same arrays, with no label or mark."""
+    host = ndarray.cpu()
+    return indices._CAPI_DGLHeteroCopyTo(gidx, host.device_type, host.device_id)
+
+
 def _twins(gidx: GraphIndex) -> dict[torch.device, GraphIndex]:
     return kept(gidx, "twins", dict)
 
@@ -155,18 +164,32 @@ def _frame_on(parent: Any, device: torch.device) -> Any:
 
 def twin(g: Any, device: torch.device) -> Any:
     """A pinned graph as if it were on that GPU, with the features that it has now; any other as
-    it is. The edges are copied there once."""
+    it is."""
     if HAS_CUDA or device.type != "cuda" or not (isinstance(g, DGLGraph) and _is_pinned(g._graph)):
         return g
     twins, shown = _twins(g._graph), copy.copy(g)
     if device not in twins:
-        host = ndarray.cpu()  # to which a copy is another handle on the same arrays
-        handle = indices._CAPI_DGLHeteroCopyTo(g._graph, host.device_type, host.device_id)
-        twins.setdefault(device, boundary.labelled(handle, device))
+        handle = boundary.labelled(_on_host(g._graph), device)
+        gpu_bytes = torch.cuda.get_device_properties(device).total_memory
+        vars(handle)[_STAYS] = not policy.copies_pinned_edges(g.num_edges(), gpu_bytes)
+        twins.setdefault(device, handle)
     shown._graph = twins[device]
     shown._node_frames = [_frame_on(parent, device) for parent in g._node_frames]
     shown._edge_frames = [_frame_on(parent, device) for parent in g._edge_frames]
     return shown
+
+
+def holder_of_lists(gidx: GraphIndex) -> GraphIndex | None:
+    """For a twin whose edges are too many to copy: the graph on the host that has them."""
+    return _on_host(gidx) if vars(gidx).get(_STAYS) else None
+
+
+def read_in_place(array: Tensor, device: torch.device) -> Tensor:
+    try:
+        return _view(array, device)
+    except pinned.CannotPin as reason:
+        reporting.fall_back("pinned edges", f"they are copied to the GPU: {reason}")
+        return array.to(device)
 
 
 def beside(g: Any, ids: Any) -> Any:

@@ -161,6 +161,28 @@ def test_a_loader_samples_on_the_gpu(uva, name, seeds_on_gpu):
     assert name != "prefetching" or schedules(operator) == {"cuda, in groups"}
 
 
+@pytest.mark.parametrize("sampler", ["prefetching", "weighted", "labor"])
+def test_edges_that_would_not_fit_are_read_in_place(uva, sampler, monkeypatch):
+    from adaptive_gnn_dgl import pinning, relations
+
+    samples = []
+    for fits in (True, False):
+        monkeypatch.setattr(pinning.policy, "copies_pinned_edges", lambda *_, fits=fits: fits)
+        torch.manual_seed(0)
+        dgl.seed(0)
+        g = featured()
+        loader = loading.DataLoader(
+            g, g.nodes(), SAMPLERS[sampler][0](), use_uva=True, batch_size=99
+        )
+        ((_, _, blocks),) = loader
+        check(g, blocks[0])
+        samples.append(blocks[0].edata[dgl.EID])
+        twin = pinning.twin(g, loader.device)
+        assert relations.relation_of(twin._graph).is_converted == fits
+        assert g.adj_tensors("csc")[1].is_pinned() != fits
+    assert torch.equal(*samples)
+
+
 def test_a_loader_of_several_types(uva):
     g = featured(hetero())
     sampler = loading.NeighborSampler([2, 2], prefetch_node_feats={"a": ["x"], "b": ["x"]})

@@ -323,3 +323,18 @@ def test_bad_input_raises(place):
     ):
         with pytest.raises((RuntimeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.gpu
+def test_a_replayed_step():
+    ag.patch()
+    a, x = matrix("coo", "cuda"), numbers(9, 5, device="cuda").detach()
+    a = sp.val_like(a, a.val.detach())
+
+    def forward(x):
+        return a.T @ (a.softmax() @ x)
+
+    step = ag.replay(forward)
+    for scale in range(8):
+        assert_same(step(x * scale), forward(x * scale))
+    assert ag.report().replayed

@@ -57,6 +57,8 @@ def simulated_pinning(gpu=None):
         patch.setattr(torch.Tensor, "is_pinned", is_pinned)
         if gpu:
             patch.setattr(torch.cuda, "is_available", lambda: True)
+            properties = SimpleNamespace(total_memory=2**30)
+            patch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
         try:
             yield fake
         finally:

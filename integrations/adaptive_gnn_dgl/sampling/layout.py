@@ -14,6 +14,7 @@ from dgl import graph_index
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.sharing import admit_stream, process_lock
+from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.guards import check_ids
 from adaptive_gnn_dgl.relations import GraphIndex, kept, relation_of
 
@@ -87,17 +88,23 @@ def hand_down(g: Any, sample: Any, num_edges: list[int], seeds: Sequence[torch.T
 
 
 def lists_of(g: Any, etype: int, direction: str) -> Adjacency:
-    """An edge type's neighbour lists. On the CPU they are DGL's arrays, which workers share."""
+    """An edge type's neighbour lists. On the CPU they are DGL's arrays, which workers share.
+    So are those of a large pinned graph, which a GPU reads where they lie."""
 
     def make() -> Adjacency:
         layout, gidx = layout_of(g), g._graph
-        if not layout.is_on_host or not allows(g, direction) or not layout.num_edges[etype]:
+        host = gidx if layout.is_on_host else pinning.holder_of_lists(gidx)
+        if host is None or not allows(g, direction) or not layout.num_edges[etype]:
             return Adjacency.of(relation_of(gidx, etype).graph, direction)
         with _converting, building(layout.no_ids()):
-            _, cols, offsets, neighbours, ids = gidx.adjacency_matrix_tensors(
+            _, cols, offsets, neighbours, ids = host.adjacency_matrix_tensors(
                 etype, direction == "in", "csr"
             )
         check_ids(neighbours, cols, "the graph's list of neighbours")
+        if host is not gidx:
+            arrays = offsets, neighbours, ids
+            with building(layout.no_ids()):
+                offsets, neighbours, ids = (pinning.read_in_place(a, layout.device) for a in arrays)
         return Adjacency(offsets, neighbours, ids if len(ids) else None, cols)
 
     admit_stream(layout_of(g).device)
