@@ -126,12 +126,12 @@ def _twins(gidx: GraphIndex) -> dict[torch.device, GraphIndex]:
 
 def _pin_graph(gidx: GraphIndex) -> GraphIndex:
     _current_gpu()
-    vars(gidx)[boundary.PINNED] = True
+    gidx.__dict__[boundary.PINNED] = True
     return gidx
 
 
 def _unpin_graph(gidx: GraphIndex) -> GraphIndex:
-    vars(gidx).pop(boundary.PINNED, None)
+    gidx.__dict__.pop(boundary.PINNED, None)
     _twins(gidx).clear()
     return gidx
 

@@ -24,7 +24,8 @@ from adaptive_gnn_dgl.sparse.patterns import (
     Shape,
 )
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 def eager(function: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -79,4 +79,5 @@ def _lasting(serve: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return served
 
 
-spmm, sddmm, reduce, softmax = map(_lasting, (_spmm, _sddmm, _reduce, _softmax))
+spmm, sddmm = _lasting(_spmm), _lasting(_sddmm)
+reduce, softmax = _lasting(_reduce), _lasting(_softmax)
