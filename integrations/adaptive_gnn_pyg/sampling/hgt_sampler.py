@@ -12,8 +12,9 @@ from torch_geometric.data import HeteroData
 from torch_geometric.sampler import HGTSampler, utils
 
 from adaptive_gnn.capture.seams import Declined, Seam
+from adaptive_gnn.sampling import pinned
 from adaptive_gnn_pyg.rebinding import lent
-from adaptive_gnn_pyg.sampling import pinned, placement
+from adaptive_gnn_pyg.sampling import placement
 from adaptive_gnn_pyg.sampling.budgets import Budgets, is_left_to_torch_sparse, is_ours
 from adaptive_gnn_pyg.sampling.neighbor_sampler import check_graph, place_of
 from adaptive_gnn_pyg.sampling.placement import HOST, Place
