@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
-from adaptive_gnn.device import availability
+from adaptive_gnn.device import availability, mode
 from cupy_kernels.errors import KernelError
 
 AUTOGRAD = ("AutogradCPU", "AutogradCUDA")
@@ -67,7 +69,7 @@ def _in_place_of(kernel: Kernel, key: str) -> Callable[..., Any]:
         stock = torch.library.get_kernel(operator, key).call_boxed
 
     def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_always or _in_inference_mode():
+        if mode.is_patched and (is_always or _in_inference_mode()):
             try:
                 if (out := serve(_frame().f_back, *args, **kwargs)) is not None:
                     return out
@@ -80,8 +82,24 @@ def _in_place_of(kernel: Kernel, key: str) -> Callable[..., Any]:
     return _untraced(run)
 
 
+def _may_be_in_operator(frame: FrameType | None) -> bool:
+    """For a thread's innermost frame. One that is idle waits in the standard library."""
+    if frame and str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        return False
+    while frame and not {"torch", "Tensor"} & frame.f_globals.keys():
+        frame = frame.f_back
+    return frame is not None
+
+
+def is_removal_safe() -> bool:
+    """The dispatcher takes no lock to call a kernel, so removing one can fail another's call."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return not any(map(_may_be_in_operator, frames.values()))
+
+
 class Overrides:
-    """In force from when it is made until it is removed."""
+    """From when it is made until it is removed. Without the patch it passes every call on."""
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._kernels = kernels

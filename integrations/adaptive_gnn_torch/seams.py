@@ -19,13 +19,13 @@ def install() -> None:
     reporting.skipped_seams.pop("torch", None)
     if reason := kernels.obstacle():
         reporting.skipped_seams["torch"] = {"gathers, scatters and sparse products": reason}
-    else:
+    elif not _installed:
         _installed.append(kernels.Overrides(_KERNELS))
 
 
 def uninstall() -> None:
     compiler.uninstall()
-    while _installed:
+    if _installed and kernels.is_removal_safe():
         _installed.pop().remove()
 
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -188,3 +190,27 @@ def test_deterministic_mode_takes_one_route_from_the_first_call(device):
             layer(x, ends)
             counts.append(ag.report().accelerated)
     assert counts[0] == counts[1] < counts[2]
+
+
+def test_kernels_are_not_removed_under_a_thread_that_may_be_calling_them():
+    def is_overridden():
+        return "kernels.py" in torch._C._dispatch_dump("aten::index_select")
+
+    (src, _), x, lock = edges(), randn(NODES, 5), threading.Lock()
+
+    def busy():
+        with lock:
+            pass
+
+    ag.patch(strict=True)
+    with lock:
+        (thread := threading.Thread(target=busy)).start()
+        while sys._current_frames()[thread.ident].f_code is not busy.__code__:
+            time.sleep(0.001)
+        ag.unpatch()
+        assert is_overridden() and not is_lazy(x[src])
+        ag.patch(strict=True)
+        assert is_lazy(x[src])
+    thread.join()
+    ag.unpatch()
+    assert not is_overridden()
