@@ -3,7 +3,7 @@
 The names in ``__all__`` are the public interface. Every other submodule is private.
 """
 
-from adaptive_gnn import sampling, storage
+from adaptive_gnn import geometry, sampling, storage
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.ops.api import (
     edge_softmax,
@@ -21,6 +21,7 @@ __all__ = [
     "Graph",
     "Unsupported",
     "edge_softmax",
+    "geometry",
     "gsddmm",
     "gspmm",
     "invalidate",

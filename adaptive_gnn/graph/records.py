@@ -12,9 +12,11 @@ and the user's own capture gets a comparison that runs on the device.
 from __future__ import annotations
 
 import math
+import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -74,6 +76,22 @@ class Known:
             graph = Graph.of_ids(src.ids if src else None, self.ids, num_src, num_dst)
             owner.keep(key, graph)
         return graph
+
+
+class _Announced(Known):
+    """Of an index that we have just written. Its digest is waited for when it is first needed."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, ids: Ids, reading: Reading, row: int) -> None:
+        super().__init__(ids)
+        del self.digest
+        self._reading, self._row = reading, row
+
+    @cached_property
+    def digest(self) -> Hashable:  # type: ignore[override]
+        with self._lock:  # both rows share the reading
+            return self._reading.digests()[self._row]
 
 
 class Record:
@@ -358,6 +376,13 @@ def remember_pair(edge_index: Tensor, pair: Sequence[Known]) -> None:
     record.version, record.usage = _version(edge_index), pair[1].ids.usage
     record.views.update(zip(_keys(edge_index), pair, strict=True))
     _hold_ids(edge_index, record)
+
+
+def announce_pair(edge_index: Tensor, rows: Sequence[Ids]) -> None:
+    """As :func:`remember_pair` and :func:`vouch`, for one that a queued kernel fills. No wait."""
+    reading = Reading(edge_index)
+    remember_pair(edge_index, [_Announced(ids, reading, row) for row, ids in enumerate(rows)])
+    vouch(edge_index, [ids.highest + 1 for ids in rows], 0)
 
 
 def invalidate() -> None:

@@ -412,6 +412,47 @@ def copies_matrices(rows: int, matrix_size: int) -> bool:
     return matrix_size <= TINY_MATRIX and rows <= TINY_ROWS
 
 
+# Neighbour search
+
+TILED_POINTS, CELL_DIMS = 4096, 8
+PADDED_NEIGHBOURS, PADDED_ENTRIES = 128, 2**24
+LEAF_POINTS, WIDE_LEAF_POINTS, UNSPLIT_POINTS = 32, 512, 128
+SEARCHED_ON_CPU = 768
+FIRST_TIER, TIER_GROWTH = 256, 4
+PRODUCT_DIMS, PRODUCT_PAIRS = 128, 2**28
+
+
+def largest_tiled_cloud(dims: int) -> int:
+    """A GPU compares all pairs in clouds of up to so many points, and sorts others into cells."""
+    return TILED_POINTS << max(dims - 3, 0) if dims <= CELL_DIMS else 2**31
+
+
+def pads_neighbours(queries: int, limit: int) -> bool:
+    """Whether each query gets room for ``limit`` neighbours. If not, they are counted first."""
+    return limit <= PADDED_NEIGHBOURS or queries * limit <= PADDED_ENTRIES
+
+
+def crowd(limit: int, largest_cloud: int) -> int:
+    """Once a radius holds more points than this, the search starts again in tiers of ids."""
+    return 4 * limit + 32 if largest_cloud > TILED_POINTS else 2**31
+
+
+def tree_sizes(dims: int) -> tuple[int, int]:
+    """The most points in a leaf of a k-d tree, and in a cloud that needs no tree."""
+    leaf = min(LEAF_POINTS << max(dims - 3, 0) // 2, WIDE_LEAF_POINTS)
+    return leaf, max(2 * leaf, UNSPLIT_POINTS)
+
+
+def repays_search(points: Tensor) -> bool:
+    """Whether we take a call that a compiled library could serve."""
+    return not points.is_cpu or points.numel() >= SEARCHED_ON_CPU or serves_every_size()
+
+
+def prefers_products(dims: int, pairs: int) -> bool:
+    """Whether a framework that finds all distances by a matrix product is left to do so."""
+    return dims > PRODUCT_DIMS and pairs <= PRODUCT_PAIRS and not serves_every_size()
+
+
 # Graph code in plain PyTorch, where the backward of stock's ``x[index]`` sorts the ids
 
 PLAIN_NEW_WORK, PLAIN_FAMILIAR_WORK, PLAIN_FAMILIAR_EDGES = 2**25, 2**24, 2**18

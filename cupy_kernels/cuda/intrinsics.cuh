@@ -4,6 +4,8 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+// For a kernel whose registers the compiler would spill, to fit more blocks on a multiprocessor.
+#define ROOMY_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 4)
 #define SHARED __shared__
 
 DEVICE float half_to_float(unsigned short bits) {
@@ -45,12 +47,24 @@ DEVICE float larger_or_nan(float a, float b) {
 #endif
 DEVICE double inverse_root(double x) { return rsqrt(x); }
 DEVICE int count_bits(unsigned bits) { return __popc(bits); }
+// Of a number that is not zero.
+DEVICE int top_bit(int bits) { return 31 - __clz(bits); }
+DEVICE int top_bit(long long bits) { return 63 - __clzll(bits); }
 DEVICE unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return __umul64hi(a, b);
 }
 
 template <class T> DEVICE T shuffle_xor(unsigned mask, T value, int distance) {
   return __shfl_xor_sync(mask, value, distance);
+}
+template <class T> DEVICE T shuffle(T value, int lane) { return __shfl_sync(0xffffffffu, value, lane); }
+DEVICE unsigned lowest_in_warp(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(0xffffffffu, value);
+#else
+  for (int step = 1; step < 32; step *= 2) value = min(value, shuffle_xor(0xffffffffu, value, step));
+  return value;
+#endif
 }
 DEVICE bool any_lane(unsigned mask, bool vote) { return __any_sync(mask, vote); }
 DEVICE unsigned ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }

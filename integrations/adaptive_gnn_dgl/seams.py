@@ -37,6 +37,7 @@ CATALOGUE = Catalogue(
         "sampling.pinsage": Part(("sampling.walks",)),
         "sampling.loader": Part(("sampling.neighbor_sampler",)),
         "sampling.unserved": Part(),
+        "search": _ON_RELATIONS,
         "mirror": _ON_RELATIONS,
     },
 )

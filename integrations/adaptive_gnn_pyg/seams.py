@@ -46,6 +46,8 @@ CATALOGUE = Catalogue(
         "splines": Part(),
         "layers.seams": Part((), _MESSAGE_PASSING),
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
+        "search.enabling": Part(),
+        "search.functions": Part(("search.enabling",)),
         "sampling.neighbor_sampler": Part(),
         "sampling.loaders": Part(("sampling.neighbor_sampler",), _LOADING),
         "sampling.hgt_sampler": Part(),

@@ -3,6 +3,7 @@
 #define HOST_EMULATION
 #define DEVICE inline
 #define KERNEL extern "C" void
+#define ROOMY_KERNEL KERNEL
 #define SHARED static
 
 struct Coordinate {
@@ -45,6 +46,8 @@ inline double logarithm_1p(double x) { return __builtin_log1p(x); }
 template <class T> T larger_or_nan(T a, T b) { return a != a || b <= a ? a : b; }
 inline double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
+inline int top_bit(int bits) { return 31 - __builtin_clz(bits); }
+inline int top_bit(long long bits) { return 63 - __builtin_clzll(bits); }
 inline unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return (unsigned __int128)a * b >> 64;
 }
@@ -53,6 +56,14 @@ template <class T> T shuffle_xor(unsigned mask, T value, int distance) {
   const unsigned partner = threadIdx.x % 32 ^ distance;
   if (!(mask >> partner & 1)) __builtin_trap();
   return reinterpret<T>(exchange(mask, reinterpret<unsigned long long>(value))[partner]);
+}
+template <class T> T shuffle(T value, int lane) {
+  return reinterpret<T>(exchange(0xffffffffu, reinterpret<unsigned long long>(value))[lane]);
+}
+inline unsigned lowest_in_warp(unsigned value) {
+  const unsigned long long* values = exchange(0xffffffffu, value);
+  for (int lane = 0; lane < 32; ++lane) value = values[lane] < value ? values[lane] : value;
+  return value;
 }
 inline bool any_lane(unsigned mask, bool vote) {
   const unsigned long long* votes = exchange(mask, vote);

@@ -1,0 +1,1 @@
+"""Neighbour search, sampling and clustering of points for PyG."""

@@ -1,0 +1,121 @@
+"""pyg-lib's operators for points, which PyG calls from release 2.8."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn import geometry
+from adaptive_gnn.capture import seams
+from adaptive_gnn.geometry import beside
+
+_ours = torch.ops.adaptive_gnn_geometry
+_POINTS = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"
+
+
+def _knn(
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor | None = None,
+    ptr_y: Tensor | None = None,
+    k: int = 1,
+    cosine: bool = False,
+    num_workers: int = 1,
+) -> Tensor:
+    return _ours.neighbours(x, y, ptr_x, ptr_y, k, None, cosine, "kept", 0, True)
+
+
+def _radius(
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor | None = None,
+    ptr_y: Tensor | None = None,
+    r: float = 1.0,
+    cap: int = 32,
+    num_workers: int = 1,
+    ignores_same: bool = False,
+    *,
+    is_beside: bool = False,
+) -> Tensor:
+    loops = "skipped" if ignores_same else "kept"
+    find = partial(_ours.neighbours, x, y, ptr_x, ptr_y, cap, r, False, loops, 0, True)
+    return beside.within_cap(x, r, cap, 0, find) if is_beside else find()
+
+
+def _nearest(
+    x: Tensor, y: Tensor, ptr_x: Tensor | None = None, ptr_y: Tensor | None = None
+) -> Tensor:
+    return _ours.nearest(x, y, ptr_x, ptr_y, True)
+
+
+def _fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True) -> Tensor:
+    return _ours.farthest(src, ptr, ratio, random_start, True)
+
+
+def _graclus(rowptr: Tensor, col: Tensor, weight: Tensor | None = None) -> Tensor:
+    edges = torch.arange(col.shape[0], device=col.device)
+    row = torch.searchsorted(rowptr, edges, right=True) - 1
+    return geometry.graclus_cluster(row, col, weight, rowptr.shape[0] - 1)
+
+
+_OPERATORS: dict[str, tuple[str, Callable[..., Tensor]]] = {
+    "knn": (f"{_POINTS}, int k=1, bool cosine=False, int num_workers=1", _knn),
+    "radius": (
+        f"{_POINTS}, float r=1.0, int max_num_neighbors=32, int num_workers=1, "
+        "bool ignore_same_index=False",
+        _radius,
+    ),
+    "nearest": (_POINTS, _nearest),
+    "fps": ("Tensor src, Tensor ptr, float ratio=0.5, bool random_start=True", _fps),
+    "graclus_cluster": ("Tensor rowptr, Tensor col, Tensor? weight=None", _graclus),
+    "grid_cluster": (
+        "Tensor pos, Tensor size, Tensor? start=None, Tensor? end=None",
+        geometry.grid_cluster,
+    ),
+}
+_HEAVY = ("knn", "radius", "nearest", "fps")
+
+
+def _schema(name: str) -> str:
+    return f"{name}({_OPERATORS[name][0]}) -> Tensor"
+
+
+def _before_real(name: str, keys: Any, *args: Any) -> Tensor:
+    try:
+        if name == "radius":
+            return _radius(*args, is_beside=True)
+        return beside.in_its_place(args[0], partial(_OPERATORS[name][1], *args))
+    except seams.Declined as refusal:
+        seams.count(refusal, name)
+    remaining = keys.remove(torch._C.DispatchKey.BackendSelect)
+    return getattr(torch.ops.pyg, name).default.redispatch(remaining, *args)
+
+
+class Operators:
+    """Those that pyg-lib lacks are defined for good, since a model or a script may hold them.
+
+    While it is on, ours also go in front of its own, at a key that precedes every device's.
+    """
+
+    def __init__(self) -> None:
+        self.real = {name for name in _OPERATORS if hasattr(torch.ops.pyg, name)}
+        self._defined = torch.library.Library("pyg", "FRAGMENT")
+        self._in_front: Any = None
+        for name, (_, function) in _OPERATORS.items():
+            if name not in self.real:
+                self._defined.define(_schema(name), tags=(torch.Tag.pt2_compliant_tag,))
+                self._defined.impl(name, function, "CompositeImplicitAutograd")
+
+    def switch(self, active: bool) -> None:
+        if self._in_front is not None:
+            self._in_front._destroy()
+        self._in_front = torch.library.Library("pyg", "IMPL") if active else None
+        for name in self.real.intersection(_HEAVY) if active else ():
+            known = torch._C.parse_schema(f"pyg::{_schema(name)}")
+            if getattr(torch.ops.pyg, name).default._schema == known:
+                kernel = partial(_before_real, name)
+                self._in_front.impl(name, kernel, "BackendSelect", with_keyset=True)

@@ -1,0 +1,1 @@
+from adaptive_gnn.geometry import graclus_cluster as graclus_cluster

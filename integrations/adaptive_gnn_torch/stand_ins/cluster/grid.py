@@ -1,0 +1,1 @@
+from adaptive_gnn.geometry import grid_cluster as grid_cluster

@@ -1,0 +1,1 @@
+from adaptive_gnn.geometry import nearest as nearest
