@@ -25,6 +25,8 @@ from benchmarks.case import Record
 
 NEIGHBOURS, NEAREST, CAP = 27, 16, 128
 """The mean number within the radius, ``k``, and a cap that no uniform cloud reaches."""
+BATCHES = [(512, 20, 3), (32, 1024, 3), (32, 1024, 64)]
+"""Clouds, the points of each, and their coordinates."""
 _SECONDS, _MOST_RUNS = 1.0, 50
 
 Call = Callable[[Any], Tensor]
@@ -85,8 +87,7 @@ def _disagreement(ours: Tensor, theirs: Tensor) -> float:
 
 
 def _races(sides: dict[str, Any], largest: int, device: torch.device) -> Iterator[Record]:
-    shapes = [(512, 20, 3), (32, 1024, 3), (32, 1024, 64), (1, largest // 10, 3), (1, largest, 3)]
-    for clouds, size, dims in shapes:
+    for clouds, size, dims in (*BATCHES, (1, largest // 10, 3), (1, largest, 3)):
         for name, call in _searches(_cloud("uniform", clouds * size, device, dims), clouds).items():
             if (name == "fps" and clouds == 1) or (name != "knn" and dims > 3):
                 continue

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import devices
 from adaptive_gnn.geometry import clustering, farthest, search
 
 _NAMESPACE = "adaptive_gnn_geometry"
@@ -21,8 +22,13 @@ _TAGS = [getattr(torch.Tag, tag, None) for tag in ("pt2_compliant_tag", "cudagra
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], *tags: Any) -> None:
     """An operator that waits for the device, and whose results take no gradients."""
     name = schema.partition("(")[0]
+
+    def uncaptured(first: Tensor, *rest: Any) -> Any:
+        devices.begin_building(first.get_device())  # ends a capture, which a wait would ruin
+        return run(first, *rest)
+
     _library.define(schema, tags=(*(tag for tag in _TAGS if tag is not None), *tags))
-    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.impl(name, uncaptured, "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_library)
 

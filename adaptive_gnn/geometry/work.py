@@ -39,15 +39,13 @@ def _backend(name: str) -> ModuleType:
 
 def served(where: str, like: Tensor, work: Callable[[ModuleType], Tensor]) -> Tensor:
     """``work(backend)``, on the device of ``like``. The CPU does it where that has no kernels."""
-    if devices.is_on_host(like):
-        return work(_backend("on_cpu"))
-    devices.begin_building(like.get_device())  # no capture can hold a size that follows from data
-    if reason := availability.obstacle(like.device):
-        reporting.fall_back(where, reason)
-        availability.warn_once_of_missing_kernels()
-    else:
-        try:
-            return work(_backend("on_gpu"))
-        except KernelError as error:
-            availability.give_way(where, error)
+    if not devices.is_on_host(like):
+        if reason := availability.obstacle(like.device):
+            reporting.fall_back(where, reason)
+            availability.warn_once_of_missing_kernels()
+        else:
+            try:
+                return work(_backend("on_gpu"))
+            except KernelError as error:
+                availability.give_way(where, error)
     return work(_backend("on_cpu")).to(like.device)

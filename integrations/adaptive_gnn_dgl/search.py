@@ -14,6 +14,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Bypassed, Declined
+from adaptive_gnn.device import devices
 from adaptive_gnn.geometry import clouds, farthest, search
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.planning import policy
@@ -39,6 +40,7 @@ def _serving(*points: Any, dims: tuple[int, ...] = (2,)) -> Iterator[None]:
             raise Declined
     if not any(map(policy.repays_search, points)):
         raise Bypassed("few points")
+    devices.begin_building(points[0].get_device())
     try:
         yield
     except clouds.NotFinite as error:

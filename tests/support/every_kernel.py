@@ -46,6 +46,15 @@ def sample(device):
         list(ag.sampling.ProgramSampler(sampling.lumpy_graph(device), seeds, program, [5, 5], 4))
 
 
+def search(device):
+    x, batch = torch.rand(9000, 3, device=device), torch.arange(9000, device=device) // 7000
+    for points, clouds in ((x, batch), (x[:301], None), (x[:301].repeat(1, 7), batch[:301])):
+        ag.geometry.knn_graph(points, 140, clouds)
+        ag.geometry.radius_graph(points, 0.4, clouds)
+        ag.geometry.fps(points, clouds, 0.01)
+    ag.geometry.graclus_cluster(*ag.geometry.radius_graph(x, 0.05, max_num_neighbors=10**6))
+
+
 def attend(device):
     for name in ("gat edges", "odd"):
         case = Case(name, 3, 6, device, dropout=0.5)
@@ -83,5 +92,6 @@ if __name__ == "__main__":
     clusters._labels(square.dst.offsets(23), square.sorted_neighbours("v"))
     attend("cuda")
     sample("cuda")
+    search("cuda")
     torch.cuda.synchronize()
     print(f"{ag.report().accelerated} operator calls")

@@ -47,7 +47,7 @@ def _stand_in() -> list[Override]:
 
 USES_OPERATORS = hasattr(typing, "WITH_KNN")
 if USES_OPERATORS:
-    _OPERATORS = Operators()
+    _OPERATORS = Operators("pyg")
     IS_OURS_ALONE = "knn" not in _OPERATORS.real
     SEAMS = [Switches(_OPERATORS, *(Override(typing, f"WITH_{flag}", True) for flag in _FLAGS))]
 else:

@@ -84,15 +84,14 @@ def _schema(name: str) -> str:
     return f"{name}({_OPERATORS[name][0]}) -> Tensor"
 
 
-def _before_real(name: str, keys: Any, *args: Any) -> Tensor:
+def _before_real(name: str, real: Any, keys: Any, *args: Any) -> Tensor:
     try:
         if name == "radius":
             return _radius(*args, is_beside=True)
         return beside.in_its_place(args[0], partial(_OPERATORS[name][1], *args))
     except seams.Declined as refusal:
         seams.count(refusal, name)
-    remaining = keys.remove(torch._C.DispatchKey.BackendSelect)
-    return getattr(torch.ops.pyg, name).default.redispatch(remaining, *args)
+    return real.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args)
 
 
 class Operators:
@@ -101,9 +100,10 @@ class Operators:
     While it is on, ours also go in front of its own, at a key that precedes every device's.
     """
 
-    def __init__(self) -> None:
-        self.real = {name for name in _OPERATORS if hasattr(torch.ops.pyg, name)}
-        self._defined = torch.library.Library("pyg", "FRAGMENT")
+    def __init__(self, namespace: str) -> None:
+        found = getattr(torch.ops, namespace)
+        self.real = {name: getattr(found, name) for name in _OPERATORS if hasattr(found, name)}
+        self._defined = torch.library.Library(namespace, "FRAGMENT")
         self._in_front: Any = None
         for name, (_, function) in _OPERATORS.items():
             if name not in self.real:
@@ -111,11 +111,12 @@ class Operators:
                 self._defined.impl(name, function, "CompositeImplicitAutograd")
 
     def switch(self, active: bool) -> None:
+        namespace = self._defined.ns
         if self._in_front is not None:
             self._in_front._destroy()
-        self._in_front = torch.library.Library("pyg", "IMPL") if active else None
-        for name in self.real.intersection(_HEAVY) if active else ():
-            known = torch._C.parse_schema(f"pyg::{_schema(name)}")
-            if getattr(torch.ops.pyg, name).default._schema == known:
-                kernel = partial(_before_real, name)
+        self._in_front = torch.library.Library(namespace, "IMPL") if active else None
+        for name in self.real.keys() & _HEAVY if active else ():
+            real = self.real[name].default
+            if real._schema == torch._C.parse_schema(f"{namespace}::{_schema(name)}"):
+                kernel = partial(_before_real, name, real)
                 self._in_front.impl(name, kernel, "BackendSelect", with_keyset=True)

@@ -1,0 +1,168 @@
+"""PyG's searches, and the models on them, without an extension and beside one."""
+
+import pytest
+import torch
+from torch.nn import Linear
+from torch_geometric import nn, transforms, typing
+from torch_geometric.data import Batch, Data
+
+import adaptive_gnn as ag
+from adaptive_gnn.device import devices
+from adaptive_gnn.geometry import beside
+from adaptive_gnn.graph import records
+from adaptive_gnn_pyg.search.enabling import IS_OURS_ALONE, USES_OPERATORS
+from adaptive_gnn_pyg.search.operators import Operators
+from tests.support.clouds import all_pairs, awkward, batch_of, farthest_first
+
+pytestmark = pytest.mark.skipif(not IS_OURS_ALONE, reason="a real extension is installed")
+
+
+def operators_run():
+    return {row["operator"] for row in ag.report().to_dict()["operators"]}
+
+
+def test_functions(device):
+    x, batch = awkward("far", 50), batch_of([30, 20])
+    y, of_y = x[:25:4], batch[:25:4]  # it lacks the last cloud
+    on_x, on_y, on_batch, on_of_y = (tensor.to(device) for tensor in (x, y, batch, of_y))
+    ag.patch(strict=True)
+    loops = (6, "skipped") if USES_OPERATORS else (7, "dropped")
+    for found, expected in (
+        (nn.knn(on_x, on_y, 3, on_batch, on_of_y), all_pairs(x, y, 3, None, batch, of_y)),
+        (nn.radius(on_x, on_y, r=5, num_workers=2, batch_size=1), all_pairs(x, y, 32, 5)),
+        (
+            nn.knn_graph(on_x, 3, on_batch, True, "target_to_source", False, 1, 2),
+            all_pairs(x, x, 3, None, batch, batch),
+        ),
+        (
+            nn.radius_graph(on_x, 6.0, on_batch, max_num_neighbors=6),
+            all_pairs(x, x, loops[0], 6.0, batch, batch, loops[1]).flip(0),
+        ),
+        (nn.nearest(on_x, on_y), all_pairs(y, x, 1)[1]),
+        (nn.fps(on_x, ratio=0.1, random_start=False), torch.tensor(farthest_first(x, 5))),
+        (nn.voxel_grid(on_x, 100.0, on_batch), batch),
+        (nn.graclus(on_batch.new_tensor([[2, 1], [1, 2]])), torch.tensor([0, 1, 1])),
+    ):
+        assert found.device == on_x.device and torch.equal(found.cpu(), expected)
+    assert operators_run() >= {"knn", "radius", "fps", "grid_cluster", "graclus"}
+
+
+def test_unpatch_takes_them_away():
+    def flags():
+        return {name: value for name, value in vars(typing).items() if name.startswith("WITH_")}
+
+    before = flags()
+    with ag.patch():
+        assert not (typing.WITH_PYG_LIB or getattr(typing, "WITH_TORCH_CLUSTER", False))
+    assert flags() == before
+    with pytest.raises(ImportError):
+        nn.knn_graph(torch.rand(4, 3), 2)
+
+
+def test_transforms():
+    pos = awkward("plain", 30)
+    ag.patch(strict=True)
+    found = transforms.KNNGraph(4, loop=True)(Data(pos=pos)).edge_index
+    assert torch.equal(found, all_pairs(pos, pos, 4).flip(0))
+    found = transforms.RadiusGraph(4.0, loop=True)(Data(pos=pos)).edge_index
+    assert torch.equal(found, all_pairs(pos, pos, 32, 4.0).flip(0))
+    torch.testing.assert_close(transforms.GridSampling(50.0)(Data(pos=pos)).pos[0], pos.mean(0))
+
+
+def test_dynamic_edge_conv_needs_no_survey(backend, monkeypatch):
+    x, batch = awkward("plain", 40), batch_of([25, 15])
+    inner = Linear(6, 4).to(backend)
+    edges = all_pairs(x, x, 5, None, batch, batch).flip(0).to(backend)
+    x, batch = x.to(backend), batch.to(backend)
+    ag.patch(strict=True)
+    dynamic, static = nn.DynamicEdgeConv(inner, 5), nn.EdgeConv(inner)
+    expected = static(x, edges)
+    if not devices.is_on_host(x):
+        monkeypatch.setattr(records, "survey", None)
+    torch.testing.assert_close(dynamic(x, batch), expected)
+
+
+def test_a_bad_batch_reaches_no_kernel(device):
+    x, batch = torch.rand(8, 3, device=device), batch_of([4, 4]).to(device)
+    ag.patch()
+    for call in (
+        lambda batch: nn.knn_graph(x, 2, batch),
+        lambda batch: nn.fps(x, batch),
+        lambda batch: nn.DynamicEdgeConv(Linear(6, 2), 2).to(device)(x, batch),
+        lambda batch: nn.GravNetConv(3, 2, 2, 2, 2).to(device)(x, batch),
+        lambda batch: nn.XConv(3, 4, 3, 2, 2).to(device)(x, x, batch),
+    ):
+        assert len(call(batch))
+        for bad, message in ((batch.flip(0), "sorted"), (batch - 5, "negative")):
+            with pytest.raises(ValueError, match=message):
+                call(bad)
+
+
+class Dgcnn(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = torch.nn.ModuleList(
+            nn.DynamicEdgeConv(nn.MLP([2 * width, 16, 16]), 6) for width in (3, 16)
+        )
+        self.head = Linear(16, 1)
+
+    def forward(self, z, x, batch):
+        for conv in self.convs:
+            x = conv(x, batch)
+        return self.head(nn.global_max_pool(x, batch))
+
+
+class PointNet2(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.PointNetConv(nn.MLP([3, 16, 16]), None, False), Linear(16, 1)
+
+    def forward(self, z, pos, batch):
+        picks = nn.fps(pos, batch, 0.5, False)
+        row, col = nn.radius(pos, pos[picks], 1.5, batch, batch[picks], 16)
+        x = self.conv((None, None), (pos, pos[picks]), torch.stack([col, row]))
+        x = nn.knn_interpolate(x, pos[picks], pos, batch[picks], batch)
+        return self.head(nn.global_mean_pool(x, batch))
+
+
+@pytest.mark.parametrize("make", [Dgcnn, PointNet2, lambda: nn.SchNet(16, 16, 2, 10, 2.0)])
+def test_models_train(device, make):
+    sizes = torch.linspace(0.5, 2, 6)
+    clouds = [Data(z=torch.ones(20, dtype=torch.long), pos=torch.rand(20, 3) * s) for s in sizes]
+    data, target = Batch.from_data_list(clouds).to(device), (sizes - 1)[:, None].to(device)
+    ag.patch()
+    model, losses = make().to(device), []
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(25):
+        optimiser.zero_grad()
+        losses.append((model(data.z, data.pos, data.batch) - target).square().mean())
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[-1] < losses[0] / 2 and operators_run() & {"knn", "radius"}
+
+
+def test_a_compiled_layer_has_one_graph(device):
+    ag.patch()
+    conv, x = nn.DynamicEdgeConv(Linear(6, 4), 3).to(device), torch.rand(12, 3, device=device)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        found = torch.compile(conv, fullgraph=True, backend="aot_eager")(x)
+    assert "knn" in operators_run()
+    torch.testing.assert_close(found, conv(x))
+
+
+def test_a_real_operator_gets_only_what_we_leave(no_bypass, monkeypatch):
+    monkeypatch.setattr(beside, "_overfull", set())
+    x, theirs = awkward("plain", 30), torch.zeros(2, 1, dtype=torch.long)
+    library = torch.library.Library("like_pyg", "FRAGMENT")
+    library.define(
+        "radius(Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None, float r=1.0, "
+        "int max_num_neighbors=32, int num_workers=1, bool ignore_same_index=False) -> Tensor"
+    )
+    library.impl("radius", lambda *_: theirs.clone(), "CPU")
+    operators, radius = Operators("like_pyg"), torch.ops.like_pyg.radius
+    operators.switch(True)
+    assert torch.equal(radius(x, x, None, None, 4.0), all_pairs(x, x, 32, 4.0))
+    assert torch.equal(radius(x, x, None, None, 4.0, 2), theirs)
+    assert torch.equal(radius(x / 0, x), theirs)
+    operators.switch(False)
+    assert torch.equal(radius(x, x, None, None, 4.0), theirs) and ag.report().fallbacks == 2
