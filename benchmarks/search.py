@@ -23,7 +23,7 @@ from adaptive_gnn.patching import EXTENSIONS
 from benchmarks import environment
 from benchmarks.case import Record
 
-NEIGHBOURS, NEAREST, CAP = 27, 16, 128
+NEIGHBOURS, NEAREST, CAP = 27, 16, 64
 """The mean number within the radius, ``k``, and a cap that no uniform cloud reaches."""
 BATCHES = [(512, 20, 3), (32, 1024, 3), (32, 1024, 64)]
 """Clouds, the points of each, and their coordinates."""
@@ -55,14 +55,17 @@ def _searches(x: Tensor, clouds: int) -> dict[str, Call]:
 
 
 def _milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
+    """One thread on the CPU is timed by its processor time, which other programs do not add to."""
     times: list[float] = []
+    is_serial = device.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.process_time if is_serial else time.perf_counter
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     while len(times) < 3 or (sum(times) < 1000 * _SECONDS and len(times) < _MOST_RUNS):
         wait()
-        start = time.perf_counter()
+        start = clock()
         run()
         wait()
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(1000 * (clock() - start))
     return times
 
 

@@ -37,7 +37,7 @@ constexpr bool BY_RADIUS = {str(by_radius).lower()};
 
 def slots_for(limit: int) -> int:
     """The candidates that each lane holds."""
-    return power_of_two(limit / 32, _MOST_SLOTS)
+    return min(-(-limit // 32), _MOST_SLOTS)
 
 
 def tile_axes(dims: int) -> int:

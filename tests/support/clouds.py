@@ -9,7 +9,7 @@ def awkward(kind, count, dims=3, dtype=torch.float32):
     if kind == "far":
         lattice += 2.0**19
     elif kind == "repeated":
-        lattice = lattice[torch.randint(5, (count,))]
+        lattice = lattice[torch.randint(min(count, 5), (count,))]
     elif kind == "clustered":
         lattice = lattice / 16 + torch.randint(-1, 2, (count, 1)) * 4
     elif kind == "outlier":

@@ -28,7 +28,7 @@ def _function(name: str) -> Seam:
     count = len(inspect.signature(ours).parameters)
 
     def serve(_: Any, *args: Any, num_workers: int = 1, batch_size: Any = None, **kw: Any) -> Any:
-        x, batch = args[0] if args else kw.get("x"), args[2] if len(args) > 2 else kw.get("batch")
+        x, batch = args[0] if args else kw["x"], args[2] if len(args) > 2 else kw.get("batch")
         if name.endswith("_graph") and isinstance(batch, Tensor) and batch.device != x.device:
             raise Declined  # PyG warns, and moves it
         return ours(*args[:count], **kw)
