@@ -38,6 +38,8 @@ def _cloud(kind: str, count: int, device: torch.device, dims: int = 3) -> Tensor
         points = points / 1000 + points[:20].repeat(count // 20, 1)
     elif kind == "outlier":
         points[0] = 1e9
+    elif kind == "lattice":
+        points = (points * 100).round() / 100
     elif kind == "repeated":
         points = points[:10].repeat(count // 10, 1)
     return points
@@ -108,7 +110,7 @@ def _races(sides: dict[str, Any], largest: int, device: torch.device) -> Iterato
 
 
 def _growth(ours: Any, largest: int, device: torch.device) -> Iterator[Record]:
-    for kind in ("uniform", "clustered", "outlier", "repeated"):
+    for kind in ("uniform", "clustered", "outlier", "lattice", "repeated"):
         searches = [_searches(_cloud(kind, size, device), 1) for size in (largest // 10, largest)]
         for name in ("radius", "knn"):
             runs = [partial(calls[name], ours) for calls in searches]

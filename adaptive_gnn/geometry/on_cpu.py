@@ -34,6 +34,16 @@ def _shares(count: int, at_least: int = 1) -> list[tuple[int, int]]:
     return list(pairwise(count * part // parts for part in range(parts + 1)))
 
 
+def _untied(points: Array) -> Array:
+    """A copy in which each point is moved by as many last bits as its place, only to be ordered.
+
+    SciPy does not split among equal coordinates, but our nodes are exact halves, also on a lattice.
+    """
+    moved = points.astype(np.float64) / 2 + 1e-200  # so that none overflows, or is subnormal
+    moved.view(np.int64)[:] += np.arange(len(points))[:, None]
+    return moved
+
+
 def _forest(points: Array, offsets: Array, firsts: Array) -> trees.Forest:
     """``offsets`` are those of the trees."""
     sizes, (count, dims) = np.diff(offsets), points.shape
@@ -46,7 +56,7 @@ def _forest(points: Array, offsets: Array, firsts: Array) -> trees.Forest:
         def arrange(first: int, last: int) -> None:
             for tree in split[first:last]:
                 begin, end = offsets[tree : tree + 2]
-                order[begin:end] = KDTree(points[begin:end], leaf).indices + begin
+                order[begin:end] = KDTree(_untied(points[begin:end]), leaf).indices + begin
 
         run_ranges(arrange, _shares(len(split)))
         leaves[split] = 2 ** np.ceil(np.log2(sizes[split] / leaf))

@@ -9,4 +9,4 @@ def test_every_case_gives_a_record(capsys, monkeypatch):
     search.main(["--device", "cpu", "--points", "400"])
     records = [*map(json.loads, capsys.readouterr().out.splitlines())]
     assert sum("ours_range_ms" in record for record in records) == 7
-    assert sum("memory_growth" in record for record in records) == 8
+    assert sum("memory_growth" in record for record in records) == 10
