@@ -22,6 +22,7 @@ _INTEGRATIONS = {
     "dgl": "adaptive_gnn_dgl.seams",
     "torch_scatter": "adaptive_gnn_torch.scatter_seams",
     "torch_spline_conv": "adaptive_gnn_torch.spline_seams",
+    "torch_sparse": "adaptive_gnn_torch.sparse_seams",
 }
 """For each framework, a module with ``install()`` and ``uninstall()``, and with ``invalidate()``
 if it keeps structure of its own."""

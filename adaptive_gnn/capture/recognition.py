@@ -28,8 +28,9 @@ class Part(NamedTuple):
 
 
 def label(seam: Any) -> str:
-    name: str = seam.name
-    return f"{seam.owner.__name__}.{name}" if isinstance(seam.owner, type) else name
+    """A seam in a class whose name another one has too brings a ``qualifier``."""
+    name = f"{seam.owner.__name__}.{seam.name}" if isinstance(seam.owner, type) else seam.name
+    return f"{getattr(seam, 'qualifier', '')}{name}"
 
 
 class Catalogue:

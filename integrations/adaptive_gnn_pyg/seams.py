@@ -38,6 +38,7 @@ CATALOGUE = Catalogue(
         "scatter": Part(),
         "softmax": Part(),
         "spmm": Part(),
+        "sparse_tensor": Part(),
         "loops": Part(),
         "normalisation": Part(("loops",)),
         "aggregate": Part(("scatter",), (*_AGGREGATIONS, "nn.aggr:SoftmaxAggregation.forward")),
@@ -53,6 +54,8 @@ CATALOGUE = Catalogue(
         "sampling.node2vec": Part((), ("nn:Node2Vec.pos_sample",)),
         "sampling.saint": Part((), _SAINT),
         "sampling.shadow": Part(),
+        "sampling.clusters": Part(),
+        "sampling.matrices": Part(),
     },
 )
 _installed: list[Seam] = []

@@ -40,12 +40,24 @@ def _check(index: Tensor, other: Any, value: Any, num_cols: int) -> None:
             raise Bypassed("small input", "spmm")
 
 
+def _by_extension(src: Any, other: Tensor, reduce: str) -> Tensor:
+    """Its ``matmul`` is ours, real or not. On the CPU, stock code would often go round it."""
+    if not src.nnz():
+        raise Declined
+    if torch_geometric.typing.WITH_TORCH_SPARSE:
+        if other.dim() != 2:
+            raise Declined
+        _check(src.storage.col(), other, None, src.size(1))
+    out: Tensor = src.matmul(other, reduce)
+    return out
+
+
 def spmm(_: Any, src: Any, other: Any, reduce: str = "sum") -> Tensor:
     other = lazy.plain(other, "spmm")
     if isinstance(src, EdgeIndex) or reduce not in ("sum", "add", "mean", "min", "max"):
         raise Declined
     if isinstance(src, torch_geometric.typing.SparseTensor):
-        raise Declined("the matrix is a torch_sparse.SparseTensor")
+        return _by_extension(src, other, reduce)
     if not sparse.is_matrix(src):
         raise Declined
     matrix = src.coalesce() if src.layout == torch.sparse_coo else src

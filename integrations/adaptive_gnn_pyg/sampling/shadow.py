@@ -26,12 +26,13 @@ from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn_pyg.sampling import placement, workers
 from adaptive_gnn_pyg.sampling.features import Features, sliced, take
 from adaptive_gnn_pyg.sampling.validation import checked_edges, checked_seeds
+from adaptive_gnn_pyg.sparse_tensor import converted
 
 OPERATOR = "ShaDow subgraphs"
 
 
 def _lists(sampler: Any) -> Adjacency:
-    """Ours, in place of ``adj_t``. A sampler that stock code has made stays with it."""
+    """Ours. A sampler that stock code has made stays with it."""
     if not hasattr(sampler, "_lists"):
         raise Declined
     return sampler._lists
@@ -47,16 +48,20 @@ def initialise(
     replace: bool = False,
     **kwargs: Any,
 ) -> None:
-    if data.edge_index is None:
-        raise Declined("the data has no edge_index", "ShaDowKHopSampler")
-    place, size = placement.place_for(data.edge_index.device), data.num_nodes
+    matrix = converted(data.adj_t) if data.edge_index is None else None
+    home = data.edge_index.device if matrix is None else matrix.device()
+    place, size = placement.place_for(home), data.num_nodes
     if placement.leaves_to(typing.WITH_TORCH_SPARSE, place):
         raise placement.left_to("torch-sparse", "ShaDowKHopSampler")
     place.note_obstacle("ShaDowKHopSampler")
     self.depth = checks.size(depth, "depth")
     self.num_neighbors = arguments.fanout(num_neighbors, "num_neighbors")
-    self.data, self.replace, self.is_sparse_tensor = copy.copy(data), replace, False
-    src, dst = checked_edges(data.edge_index, (size, size)).to(place.device)
+    self.data, self.replace, self.is_sparse_tensor = copy.copy(data), replace, matrix is not None
+    edges = data.edge_index
+    if matrix is not None:
+        self.adj_t = matrix.to(place.device)
+        edges = torch.stack([matrix.storage.col(), matrix.storage.row()])
+    src, dst = checked_edges(edges, (size, size)).to(place.device)
     self._lists = Adjacency.of(Graph.from_edges(src, dst, size), "in")
     self._features, self._carrier = Features(place), workers.PatchCarrier()
     roots = torch.arange(size) if node_idx is None else torch.as_tensor(node_idx)
@@ -78,18 +83,25 @@ def collate(original: Any, self: Any, n_id: Any) -> Any:
     keys = reach_with_repeats(lists, roots, *hops, make_key(), bool(self.replace))
     nodes, sets = keys % size, keys // size
     edges = induced_by_sets(lists, nodes, sets)
-    sources, order = edges.neighbours.sort(stable=True)
     placement.count(OPERATOR, device)
 
     bases = torch.arange(len(roots) + 1, device=device) * size
     batch = Batch(batch=sets, ptr=torch.searchsorted(keys, bases))
     batch.root_n_id = torch.searchsorted(keys, bases[:-1] + roots)
-    batch.edge_index = torch.stack([sources, edges.owners[order]])
+    if self.is_sparse_tensor:
+        value, shape = self.adj_t.storage.value(), (len(nodes), len(nodes))
+        value = None if value is None else value[edges.edge_ids]
+        batch.adj_t = type(self.adj_t)(
+            edges.owners, None, edges.neighbours, value, shape, True, True
+        )
+    else:
+        edges = edges.at(edges.neighbours.argsort(stable=True))
+        batch.edge_index = torch.stack([edges.neighbours, edges.owners])
     data, skip = self._features.of(self.data), ["edge_index", "adj_t", "num_nodes", "batch", "ptr"]
     if isinstance(data.y, Tensor) and data.y.shape[:1] == (size,):
         batch.y = take(data.y, roots)
         skip.append("y")
-    for key, value in sliced(data, (size, lists.num_edges), nodes, edges.edge_ids[order], skip):
+    for key, value in sliced(data, (size, lists.num_edges), nodes, edges.edge_ids, skip):
         batch[key] = value
     return self._features.deliver(batch)
 

@@ -1,0 +1,144 @@
+"""Makes PyG's placeholders for ``torch_sparse`` lead to the stand-in.
+
+They are bound by name in many modules, in generated ones and in annotations, so they stay the same
+objects. Ours becomes a subclass of their ``SparseTensor``, whose constructors make ours. What
+TorchScript reads of them is unchanged, and so is ``WITH_TORCH_SPARSE``.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator
+from functools import partial, update_wrapper
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import typing
+
+from adaptive_gnn.patching import EXTENSIONS
+
+stand_in: Any = importlib.import_module(EXTENSIONS["torch_sparse"])
+
+_CSR_METHODS = (
+    *("coo", "csr", "csc", "nnz", "sizes", "sparse_size", "sparse_sizes", "has_value"),
+    *("set_value", "fill_value", "set_diag", "fill_diag", "remove_diag", "get_diag"),
+    *("to_symmetric", "is_symmetric", "sample_adj", "saint_subgraph", "random_walk"),
+    *("to_torch_sparse_coo_tensor", "to_torch_sparse_csr_tensor", "to_scipy"),
+)
+"""Those of ``SparseTensor`` that programs call on an ``adj_t``, and that a tensor lacks."""
+
+
+def is_torch_matrix(value: Any) -> bool:
+    """Of the kinds that ``ToSparseTensor`` gives without the extension."""
+    if not isinstance(value, Tensor) or value.layout not in (torch.sparse_csr, torch.sparse_coo):
+        return False
+    return value.sparse_dim() == 2 and value.dim() == 2 + value.dense_dim()
+
+
+def converted(matrix: Any) -> Any:
+    """A ``SparseTensor`` for such a matrix. Anything else stays as it is."""
+    is_ours = is_torch_matrix(matrix) and not typing.WITH_TORCH_SPARSE
+    return stand_in.tensor.as_sparse_tensor(matrix) if is_ours else matrix
+
+
+class _MatrixMethod:
+    """Only an ``adj_t`` has it, and calls it on its ``SparseTensor``."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tensor: Any, owner: Any = None) -> Any:
+        if tensor is None:
+            return self
+        if not is_torch_matrix(tensor) or (tensor.is_sparse and not tensor.dense_dim()):
+            kind = type(tensor).__name__
+            raise AttributeError(f"{kind!r} object has no attribute {self._name!r}")
+        return getattr(converted(tensor), self._name)
+
+
+def _disguised(original: Any, function: Callable[..., Any]) -> Any:
+    """Calls ``function``, but TorchScript finds the original's source and its globals."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    code = forward.__code__.replace(co_name=original.__name__)
+    borrowed = FunctionType(code, original.__globals__, closure=forward.__closure__)
+    return update_wrapper(borrowed, original)
+
+
+def _constructor(placeholder: Any, ours: Any) -> Any:
+    original = placeholder.__init__
+
+    def become_ours(self: Any, *args: Any, **kwargs: Any) -> None:
+        if type(self) is not placeholder:
+            raise TypeError(f"to extend {ours.__name__}, import it from torch_sparse")
+        self.__class__ = ours
+        ours.__init__(self, *args, **kwargs)
+
+    return _disguised(original, become_ours)
+
+
+def _on_class(function: Callable[..., Any], _: type, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _attributes() -> Iterator[tuple[type, str, Any]]:
+    """What a placeholder lacks is added as a ``partial``, which TorchScript passes over."""
+    for name in ("SparseTensor", "SparseStorage"):
+        placeholder = getattr(typing, name)
+        yield placeholder, "__init__", _constructor(placeholder, getattr(stand_in, name))
+    for theirs, ours in (
+        (typing.SparseTensor, stand_in.SparseTensor),
+        (typing.torch_sparse, stand_in),
+    ):
+        for name in vars(ours):
+            own, function = vars(theirs).get(name), getattr(ours, name)
+            if name.startswith("_") or not callable(function):
+                continue
+            if own is None:
+                yield theirs, name, staticmethod(partial(function))
+            elif isinstance(own, staticmethod):
+                yield theirs, name, staticmethod(_disguised(own.__func__, function))
+            elif isinstance(own, classmethod):
+                forward = _disguised(own.__func__, partial(_on_class, function))
+                yield theirs, name, classmethod(forward)
+    for name in _CSR_METHODS:
+        if not hasattr(Tensor, name):
+            yield Tensor, name, _MatrixMethod(name)
+
+
+class _Placeholders:
+    """It passes over none of PyG's logic, so it has no ``owner`` to be recognised by."""
+
+    def __init__(self) -> None:
+        self.original = self.replacement = object()
+        self._changes: list[tuple[type, str, Any, Any]] = []
+
+    def switch(self, active: bool) -> None:
+        if typing.WITH_TORCH_SPARSE or active == bool(self._changes):
+            return
+        classes, serialization = (
+            [stand_in.SparseTensor, stand_in.SparseStorage],
+            torch.serialization,
+        )
+        if active:
+            if not issubclass(stand_in.SparseTensor, typing.SparseTensor):
+                stand_in.SparseTensor.__bases__ = (typing.SparseTensor,)
+            for owner, name, new in list(_attributes()):
+                self._changes.append((owner, name, vars(owner).get(name), new))
+                setattr(owner, name, new)
+            serialization.add_safe_globals(classes)  # as PyG does for the real ones
+            return
+        while self._changes:
+            owner, name, old, new = self._changes.pop()
+            if vars(owner).get(name) is new:
+                delattr(owner, name) if old is None else setattr(owner, name, old)
+        others = [known for known in serialization.get_safe_globals() if known not in classes]
+        serialization.clear_safe_globals()
+        serialization.add_safe_globals(others)
+
+
+SEAMS = (_Placeholders(),)
