@@ -9,19 +9,21 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator
-from functools import partial, update_wrapper
+from functools import partial, update_wrapper, wraps
 from types import FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, serialization
 from torch_geometric import typing
+from torch_geometric.transforms import ToSparseTensor
 
 from adaptive_gnn.patching import EXTENSIONS
 
 stand_in: Any = importlib.import_module(EXTENSIONS["torch_sparse"])
 
-_CSR_METHODS = (
+_CLASSES = [stand_in.SparseTensor, stand_in.SparseStorage]
+_MATRIX_METHODS = (
     *("coo", "csr", "csc", "nnz", "sizes", "sparse_size", "sparse_sizes", "has_value"),
     *("set_value", "fill_value", "set_diag", "fill_diag", "remove_diag", "get_diag"),
     *("to_symmetric", "is_symmetric", "sample_adj", "saint_subgraph", "random_walk"),
@@ -47,15 +49,18 @@ class _MatrixMethod:
     """Only an ``adj_t`` has it, and calls it on its ``SparseTensor``."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.__name__ = name
+
+    def __call__(self, matrix: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return getattr(converted(matrix), self.__name__)(*args, **kwargs)
 
     def __get__(self, tensor: Any, owner: Any = None) -> Any:
         if tensor is None:
             return self
         if not is_torch_matrix(tensor) or (tensor.is_sparse and not tensor.dense_dim()):
             kind = type(tensor).__name__
-            raise AttributeError(f"{kind!r} object has no attribute {self._name!r}")
-        return getattr(converted(tensor), self._name)
+            raise AttributeError(f"{kind!r} object has no attribute {self.__name__!r}")
+        return partial(self, tensor)
 
 
 def _disguised(original: Any, function: Callable[..., Any]) -> Any:
@@ -105,9 +110,6 @@ def _attributes() -> Iterator[tuple[type, str, Any]]:
             elif isinstance(own, classmethod):
                 forward = _disguised(own.__func__, partial(_on_class, function))
                 yield theirs, name, classmethod(forward)
-    for name in _CSR_METHODS:
-        if not hasattr(Tensor, name):
-            yield Tensor, name, _MatrixMethod(name)
 
 
 class _Placeholders:
@@ -117,28 +119,47 @@ class _Placeholders:
         self.original = self.replacement = object()
         self._changes: list[tuple[type, str, Any, Any]] = []
 
-    def switch(self, active: bool) -> None:
-        if typing.WITH_TORCH_SPARSE or active == bool(self._changes):
-            return
-        classes, serialization = (
-            [stand_in.SparseTensor, stand_in.SparseStorage],
-            torch.serialization,
-        )
-        if active:
-            if not issubclass(stand_in.SparseTensor, typing.SparseTensor):
-                stand_in.SparseTensor.__bases__ = (typing.SparseTensor,)
-            for owner, name, new in list(_attributes()):
-                self._changes.append((owner, name, vars(owner).get(name), new))
-                setattr(owner, name, new)
-            serialization.add_safe_globals(classes)  # as PyG does for the real ones
-            return
+    def _set(self, owner: type, name: str, new: Any) -> None:
+        self._changes.append((owner, name, vars(owner).get(name), new))
+        setattr(owner, name, new)
+
+    def _with_matrix_methods(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Tensors get the methods only in a program that uses ``ToSparseTensor``."""
+
+        @wraps(function)
+        def giving(*args: Any, **kwargs: Any) -> Any:
+            for name in _MATRIX_METHODS:
+                if self._changes and not hasattr(Tensor, name):
+                    self._set(Tensor, name, _MatrixMethod(name))
+            return function(*args, **kwargs)
+
+        return giving
+
+    def _install(self) -> None:
+        if not issubclass(stand_in.SparseTensor, typing.SparseTensor):
+            stand_in.SparseTensor.__bases__ = (typing.SparseTensor,)
+        for attribute in list(_attributes()):
+            self._set(*attribute)
+        for name in ("__init__", "forward"):
+            self._set(ToSparseTensor, name, self._with_matrix_methods(vars(ToSparseTensor)[name]))
+        serialization.add_safe_globals(_CLASSES)  # as PyG does for the real ones
+
+    def _restore(self) -> None:
         while self._changes:
             owner, name, old, new = self._changes.pop()
-            if vars(owner).get(name) is new:
-                delattr(owner, name) if old is None else setattr(owner, name, old)
-        others = [known for known in serialization.get_safe_globals() if known not in classes]
+            if vars(owner).get(name) is new and old is None:
+                delattr(owner, name)
+            elif vars(owner).get(name) is new:
+                setattr(owner, name, old)
+        others = [known for known in serialization.get_safe_globals() if known not in _CLASSES]
         serialization.clear_safe_globals()
         serialization.add_safe_globals(others)
+
+    def switch(self, active: bool) -> None:
+        if self._changes and not active:
+            self._restore()
+        elif active and not self._changes and typing.SparseTensor.__module__ == typing.__name__:
+            self._install()
 
 
 SEAMS = (_Placeholders(),)

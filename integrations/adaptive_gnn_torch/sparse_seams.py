@@ -12,18 +12,9 @@ from adaptive_gnn.capture.eligibility import check_for_stock
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.planning import policy
 from adaptive_gnn_torch.extension import Extension
-from adaptive_gnn_torch.stand_ins.sparse import ordering, products, utils
+from adaptive_gnn_torch.stand_ins.sparse import products
+from adaptive_gnn_torch.stand_ins.sparse.operators import OPERATORS
 from adaptive_gnn_torch.stand_ins.sparse.reduce import REDUCTIONS
-from adaptive_gnn_torch.stand_ins.sparse.sample import ego_k_hop_sample_adj, neighbor_sample
-
-_OPERATORS = {
-    "ind2ptr": utils.ind2ptr,
-    "ptr2ind": utils.ptr2ind,
-    "partition": ordering.node_parts,
-    "neighbor_sample": neighbor_sample,
-    "ego_k_hop_sample_adj": ego_k_hop_sample_adj,
-}
-"""Attributes of ``torch.ops.torch_sparse``. Registered, they would abort a real library's load."""
 
 
 def _check(col: Tensor, sizes: list[int], dense: Any) -> None:
@@ -57,7 +48,8 @@ _REAL = Extension("torch_sparse", {"matmul": matmul, "spmm": spmm})
 
 def install() -> None:
     if import_hook.is_stand_in("torch_sparse"):
-        vars(torch.ops.torch_sparse).update(_OPERATORS)
+        # Registered as operators, they would abort the process if a real library loaded later.
+        vars(torch.ops.torch_sparse).update(OPERATORS)
     else:
         _REAL.install()
 
@@ -65,6 +57,6 @@ def install() -> None:
 def uninstall() -> None:
     _REAL.uninstall()
     names = vars(torch.ops.torch_sparse)
-    for name, operator in _OPERATORS.items():
+    for name, operator in OPERATORS.items():
         if names.get(name) is operator:
             del names[name]

@@ -21,6 +21,7 @@ from adaptive_gnn.planning.policy import every_size
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 _CONTACTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
+_LIBRARIES = ("torch_geometric.", "adaptive_gnn")
 
 
 def _stay_offline(event, arguments):
@@ -37,18 +38,18 @@ def _stay_offline(event, arguments):
 def _show_torch_sparse_to_tests():
     """PyG's flags are true for its tests and their helpers. Its own code takes the same paths."""
     importlib.import_module("torch_sparse")
+
+    def is_read_by_test(_):
+        reader = sys._getframe(1)
+        is_called_by_tests_alone = reader.f_code.co_name == "_torch_sparse_spmm"
+        return is_called_by_tests_alone or not reader.f_globals["__name__"].startswith(_LIBRARIES)
+
+    flag = property(is_read_by_test, lambda _, value: None)
     typing = importlib.import_module("torch_geometric.typing")
-
-    def flag(name):
-        def get(module):
-            reader = sys._getframe(1).f_globals["__name__"]
-            is_library = reader.startswith(("torch_geometric.", "adaptive_gnn"))
-            return vars(module)[name] or not is_library or ".testing." in reader
-
-        return property(get, lambda module, value: vars(module).update({name: value}))
-
-    flags = {name: flag(name) for name in ("WITH_TORCH_SPARSE", "WITH_METIS")}
-    typing.__class__ = type("Typing", (type(typing),), flags)
+    typing.__class__ = type("Typing", (type(typing),), {"WITH_TORCH_SPARSE": flag})
+    for name in ("asserts", "decorators"):
+        helpers = importlib.import_module(f"torch_geometric.testing.{name}")
+        helpers.WITH_TORCH_SPARSE = helpers.WITH_METIS = True
 
 
 def pytest_addoption(parser):

@@ -4,7 +4,6 @@
 
 import sys as _sys
 
-from . import testing
 from .arithmetic import add, add_, add_nnz, add_nnz_, mul, mul_, mul_nnz, mul_nnz_
 from .cat import cat
 from .diag import fill_diag, get_diag, remove_diag, set_diag

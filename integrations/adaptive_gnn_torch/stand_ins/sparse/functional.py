@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn_torch.stand_ins.scatter import scatter
 from adaptive_gnn_torch.stand_ins.sparse import products, utils
 from adaptive_gnn_torch.stand_ins.sparse.matmul import (
     check_product,
-    from_messages,
     matmul,
+    messages,
     on_kernels,
 )
 from adaptive_gnn_torch.stand_ins.sparse.tensor import SparseTensor
@@ -49,7 +50,8 @@ def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor
     index = index if isinstance(index, Tensor) else torch.stack([row, col])
     if (out := on_kernels(products.with_pairs, index, value, m, n, matrix)) is not None:
         return out
-    return from_messages(row, col, value, m, matrix, "sum")
+    utils.check_on_gpu(row, m, "index")
+    return scatter(messages(col, value, matrix), row, -2, dim_size=m)
 
 
 def spspmm(

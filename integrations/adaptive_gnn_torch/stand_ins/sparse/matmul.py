@@ -11,8 +11,8 @@ from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn.capture.seams import Bypassed, Declined, count
-from adaptive_gnn.device import availability, mode
-from adaptive_gnn_torch.stand_ins.scatter import scatter
+from adaptive_gnn.device import availability
+from adaptive_gnn_torch.stand_ins.scatter import segment_csr, segment_max_csr, segment_min_csr
 from adaptive_gnn_torch.stand_ins.sparse import products, utils
 from adaptive_gnn_torch.stand_ins.sparse.reduce import REDUCTIONS
 from adaptive_gnn_torch.stand_ins.sparse.tensor import (
@@ -25,7 +25,7 @@ from cupy_kernels.errors import KernelError
 
 
 def on_kernels(product: Callable[..., Tensor], *args: Any) -> Tensor | None:
-    """None for what is left to :func:`from_messages`, which a compiler or tracer can follow."""
+    """None for what is left to :func:`messages`, which a compiler or tracer can follow."""
     if not (torch.compiler.is_compiling() or torch._C._is_tracing()):
         try:
             return product(*args)
@@ -36,19 +36,16 @@ def on_kernels(product: Callable[..., Tensor], *args: Any) -> Tensor | None:
     return None
 
 
-def from_messages(
-    row: Tensor, col: Tensor, value: Tensor | None, num_rows: int, dense: Tensor, reduce: str
-) -> Tensor:
-    if col.is_cuda and not (torch.compiler.is_compiling() or mode.is_capturing()):
-        utils.extent(row, num_rows, "row")
-        utils.extent(col, dense.shape[-2], "col")
-    messages = dense.index_select(-2, col)
-    messages = messages if value is None else messages * value.unsqueeze(-1)
-    if reduce != "mean" or messages.is_floating_point():
-        return scatter(messages, row, -2, dim_size=num_rows, reduce=reduce)
-    counts = row.bincount(minlength=num_rows).clamp_(min=1).unsqueeze(-1)
-    total = scatter(messages, row, -2, dim_size=num_rows)
-    return total.div(counts, rounding_mode="trunc").to(total.dtype)
+def messages(col: Tensor, value: Tensor | None, dense: Tensor) -> Tensor:
+    """The product for each entry."""
+    utils.check_on_gpu(col, dense.shape[-2], "col")
+    gathered = dense.index_select(-2, col)
+    return gathered if value is None else gathered * value.unsqueeze(-1)
+
+
+def _segments(src: SparseTensor, dense: Tensor) -> tuple[Tensor, Tensor]:
+    rowptr, col, value = src.type(dense.dtype).csr()
+    return messages(col, value, dense), rowptr.expand(*dense.shape[:-2], -1)
 
 
 def check_product(sizes: list[int], device: torch.device, dense: Tensor) -> None:
@@ -64,11 +61,23 @@ def spmm(src: SparseTensor, other: Tensor, reduce: str = "sum") -> Tensor:
     check_product(src.sizes(), src.device(), other)
     if (out := on_kernels(products.with_matrix, src, other, reduce)) is not None:
         return out
-    return from_messages(*src.type(other.dtype).coo(), src.size(0), other, reduce)
+    return segment_csr(*_segments(src, other), reduce=reduce)
 
 
 spmm_sum = spmm_add = partial(spmm, reduce="sum")
 spmm_mean = partial(spmm, reduce="mean")
+
+
+def spmm_min(src: SparseTensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    """As :func:`spmm_max`."""
+    check_product(src.sizes(), src.device(), other)
+    return segment_min_csr(*_segments(src, other))
+
+
+def spmm_max(src: SparseTensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    """Also the entry that has won each element, or ``nnz``. It builds every product."""
+    check_product(src.sizes(), src.device(), other)
+    return segment_max_csr(*_segments(src, other))
 
 
 @method()

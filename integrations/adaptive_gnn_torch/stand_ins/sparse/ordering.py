@@ -31,14 +31,6 @@ def partition(
     return permute(src, order), utils.ind2ptr(parts, num_parts), order
 
 
-def node_parts(
-    rowptr: Tensor, col: Tensor, value: Tensor | None, num_parts: int, recursive: bool
-) -> Tensor:
-    """The part of each node."""
-    matrix = SparseTensor(rowptr=rowptr, col=col, is_sorted=True)
-    return parts_of(matrix.storage.row(), col, matrix.size(0), num_parts, recursive, value)
-
-
 @method()
 def reverse_cuthill_mckee(
     src: SparseTensor, is_symmetric: bool | None = None

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph.ids import OutOfBounds, check_range
 
 
@@ -57,6 +58,12 @@ def extent(ids: Tensor, size: int | None, name: str) -> int:
     size = max(highest + 1, 0) if size is None else size
     check_range(lowest, highest, size, name, BadId)
     return size
+
+
+def check_on_gpu(ids: Tensor, size: int, name: str) -> None:
+    """For ids that go to PyTorch, which raises by itself on the host."""
+    if ids.is_cuda and not (torch.compiler.is_compiling() or mode.is_capturing()):
+        extent(ids, size, name)
 
 
 def chosen(ids: Tensor, size: int, like: Tensor, name: str) -> Tensor:
