@@ -22,6 +22,7 @@ from adaptive_gnn.patching import EXTENSIONS
 
 stand_in: Any = importlib.import_module(EXTENSIONS["torch_sparse"])
 
+_LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
 _CLASSES = [stand_in.SparseTensor, stand_in.SparseStorage]
 _MATRIX_METHODS = (
     *("coo", "csr", "csc", "nnz", "sizes", "sparse_size", "sparse_sizes", "has_value"),
@@ -33,8 +34,8 @@ _MATRIX_METHODS = (
 
 
 def is_torch_matrix(value: Any) -> bool:
-    """Of the kinds that ``ToSparseTensor`` gives without the extension."""
-    if not isinstance(value, Tensor) or value.layout not in (torch.sparse_csr, torch.sparse_coo):
+    """Of the kinds that ``ToSparseTensor`` gives without the extension, or their transposes."""
+    if not isinstance(value, Tensor) or value.layout not in _LAYOUTS:
         return False
     return value.sparse_dim() == 2 and value.dim() == 2 + value.dense_dim()
 

@@ -77,7 +77,7 @@ def test_the_transform_s_matrix_has_the_methods(is_weighted):
     ag.patch()
     adj_t, expected = ToSparseTensor()(data).adj_t, transposed(data.edge_index, data.edge_weight)
     assert adj_t.clone().to_symmetric().set_diag() == expected.to_symmetric().set_diag()
-    assert_close(adj_t.coo(), expected.coo())
+    assert_close((adj_t.coo(), adj_t.t().coo()), (expected.coo(), expected.t().coo()))
     assert_close(typing.torch_sparse.matmul(adj_t, data.x, "mean"), expected.matmul(data.x, "mean"))
 
 

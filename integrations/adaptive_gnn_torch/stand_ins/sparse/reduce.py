@@ -28,8 +28,9 @@ def reduction(src: SparseTensor, dim: int | None = None, reduce: str = "sum") ->
     out: Tensor
     if dim is None:
         out = getattr(value, reduce)()
-    elif dim == 0:
-        out = scatter(value, own.col(), 0, dim_size=src.size(1), reduce=reduce)
+    elif dim == 0 or (dim == 1 and reduce == "sum"):
+        ids = own.row() if dim else own.col()
+        out = scatter(value, ids, 0, dim_size=src.size(1 - dim), reduce=reduce)
     elif dim == 1:
         out = segment_csr(value, own.rowptr(), reduce=reduce)
     else:
