@@ -32,7 +32,7 @@ def get_iterator(original: Callable[..., Any], self: Any) -> Any:
     return workers.on_host(original, self, "NeighborSampler mini-batch", _warm_up)
 
 
-def filter_edges(original: Callable[..., Any], store: Any, *args: Any, **kwargs: Any) -> Any:
+def filter_store(original: Callable[..., Any], store: Any, *args: Any, **kwargs: Any) -> Any:
     """The mini-batch gets a ``SparseTensor``."""
     if not typing.WITH_TORCH_SPARSE and is_torch_matrix(matrix := store.get("adj_t")):
         store, is_csr = copy.copy(store), matrix.layout == torch.sparse_csr
@@ -48,5 +48,5 @@ class _LoaderSeam(Seam):
 SEAMS = (
     _LoaderSeam(NeighborSampler, "__init__", initialise),
     _LoaderSeam(NeighborSampler, "_get_iterator", get_iterator),
-    Seam(utils, "filter_edge_store_", filter_edges),
+    *(Seam(utils, f"filter_{kind}_store_", filter_store) for kind in ("node", "edge")),
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import builtins
+from builtins import bool as _Bool  # the class has methods of the plain names
+from builtins import float as _Float
+from builtins import int as _Int
 from collections.abc import Callable, Sequence
 from functools import wraps
 from multiprocessing.context import get_spawning_popen
@@ -19,8 +21,6 @@ from adaptive_gnn_torch.stand_ins.sparse.utils import BadArgument, get_layout
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Arrays = tuple[Tensor, Tensor, Tensor | None]
 _Sizes = Sequence[int | None] | None
-_Bool, _Int, _Float = builtins.bool, builtins.int, builtins.float
-"""The class has methods of the plain names."""
 
 
 class _Base:
