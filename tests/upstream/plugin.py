@@ -21,6 +21,7 @@ from adaptive_gnn.planning.policy import every_size
 
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 _CONTACTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
+_LIBRARIES = ("torch_geometric.", "adaptive_gnn")
 
 
 def _stay_offline(event, arguments):
@@ -34,7 +35,29 @@ def _stay_offline(event, arguments):
         raise OSError("upstream's tests run offline")
 
 
+def _show_torch_sparse_to_tests():
+    """PyG's flags are true for its tests and their helpers. Its own code takes the same paths."""
+    importlib.import_module("torch_sparse")
+
+    def is_read_by_test(_):
+        reader = sys._getframe(1)
+        is_called_by_tests_alone = reader.f_code.co_name == "_torch_sparse_spmm"
+        return is_called_by_tests_alone or not reader.f_globals["__name__"].startswith(_LIBRARIES)
+
+    flag = property(is_read_by_test, lambda _, value: None)
+    typing = importlib.import_module("torch_geometric.typing")
+    typing.__class__ = type("Typing", (type(typing),), {"WITH_TORCH_SPARSE": flag})
+    for name in ("asserts", "decorators"):
+        helpers = importlib.import_module(f"torch_geometric.testing.{name}")
+        helpers.WITH_TORCH_SPARSE = helpers.WITH_METIS = True
+
+
 def pytest_addoption(parser):
+    parser.addoption(
+        "--with-torch-sparse",
+        action="store_true",
+        help="also run what PyG's tests leave out without torch_sparse or METIS",
+    )
     parser.addoption("--stock", action="store_true", help="see what fails without the patch too")
     parser.addoption(
         "--known-failures",
@@ -61,6 +84,8 @@ def pytest_configure(config):
     stack.enter_context(ag.patch())
     stack.enter_context(every_size())
     _load_test_helpers(config.rootpath)
+    if config.option.with_torch_sparse:
+        _show_torch_sparse_to_tests()
 
 
 def pytest_collection_modifyitems(config, items):
