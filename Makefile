@@ -36,7 +36,7 @@ DGL_TESTS ?= \
 UPSTREAM := PYTHONPATH="$(CURDIR):$(CURDIR)/integrations" "$(abspath $(BIN))/python" -m pytest -q \
 	-p tests.upstream.plugin -p no:cacheprovider --rootdir . -o addopts=
 
-.PHONY: demo test test-newest test-upstream lint format
+.PHONY: demo test test-newest test-upstream test-extensions lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/adaptive-gnn demo $(if $(DATASET),"$(DATASET)") $(ARGS)
@@ -56,6 +56,12 @@ test-upstream: $(VENV)/.dev
 	$(if $(PYG)$(DGL),,$(error name a checkout: make test-upstream PYG=path DGL=path))
 	$(if $(PYG),cd "$(PYG)" && $(UPSTREAM) $(PYG_TESTS) $(ARGS))
 	$(if $(DGL),cd "$(DGL)" && $(UPSTREAM) -o pythonpath=tests $(DGL_TESTS) $(ARGS))
+
+# As test-upstream. OWN lists checkouts of pytorch_scatter and its kin, which need not be built.
+test-extensions: $(VENV)/.dev
+	$(if $(PYG)$(OWN),,$(error name a checkout: make test-extensions PYG=path OWN="path ..."))
+	$(foreach checkout,$(OWN),cd "$(abspath $(checkout))" && $(UPSTREAM) test $(ARGS) && ) true
+	$(if $(PYG),cd "$(PYG)" && $(UPSTREAM) --extensions test --ignore test/distributed $(ARGS))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -7,7 +7,9 @@ nothing, and fails. The counts are those of one process, so it cannot be spread 
 import configparser
 import fnmatch
 import importlib.util
+import inspect
 import os
+import re
 import sys
 from contextlib import ExitStack
 from importlib.util import module_from_spec
@@ -19,6 +21,10 @@ import adaptive_gnn as ag
 from adaptive_gnn.patching import EXTENSIONS
 from adaptive_gnn.planning.policy import every_size
 
+_EXTENSION = re.compile(
+    r"withPackage\(.*(pyg_lib|torch_(scatter|sparse|cluster|spline))"
+    r"|onlyNeighborSampler|withMETIS|WITH_TORCH_SPARSE"
+)
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 _CONTACTS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _LIBRARIES = ("torch_geometric.", "adaptive_gnn")
@@ -35,7 +41,7 @@ def _stay_offline(event, arguments):
         raise OSError("upstream's tests run offline")
 
 
-def _show_torch_sparse_to_tests():
+def _show_extensions_to_tests():
     """PyG's flags are true for its tests and their helpers. Its own code takes the same paths."""
     importlib.import_module("torch_sparse")
 
@@ -50,13 +56,19 @@ def _show_torch_sparse_to_tests():
     for name in ("asserts", "decorators"):
         helpers = importlib.import_module(f"torch_geometric.testing.{name}")
         helpers.WITH_TORCH_SPARSE = helpers.WITH_METIS = True
+    has_package = helpers.has_package
+    helpers.has_package = lambda name: name.startswith("pyg_lib") or has_package(name)
+
+
+def _needs_extension(item):
+    return bool(_EXTENSION.search(inspect.getsource(item.function)))
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--with-torch-sparse",
+        "--extensions",
         action="store_true",
-        help="also run what PyG's tests leave out without torch_sparse or METIS",
+        help="run only those of PyG's tests that skip, or leave parts out, without an extension",
     )
     parser.addoption("--stock", action="store_true", help="see what fails without the patch too")
     parser.addoption(
@@ -84,11 +96,13 @@ def pytest_configure(config):
     stack.enter_context(ag.patch())
     stack.enter_context(every_size())
     _load_test_helpers(config.rootpath)
-    if config.option.with_torch_sparse:
-        _show_torch_sparse_to_tests()
+    if config.option.extensions:
+        _show_extensions_to_tests()
 
 
 def pytest_collection_modifyitems(config, items):
+    if config.option.extensions:
+        items[:] = filter(_needs_extension, items)
     if config.option.stock:
         ag.unpatch()  # only now, since on a current PyTorch DGL imports only under the patch
         return
