@@ -8,7 +8,9 @@ TorchScript reads of them is unchanged, and so is ``WITH_TORCH_SPARSE``.
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Iterator
+from dis import opname
 from functools import partial, update_wrapper, wraps
 from types import FunctionType
 from typing import Any
@@ -23,7 +25,7 @@ from adaptive_gnn.patching import EXTENSIONS
 stand_in: Any = importlib.import_module(EXTENSIONS["torch_sparse"])
 
 _LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
-_CLASSES = [stand_in.SparseTensor, stand_in.SparseStorage]
+_PICKLED = [stand_in.SparseTensor, stand_in.SparseStorage, stand_in.pickling.blank]
 _MATRIX_METHODS = (
     *("coo", "csr", "csc", "nnz", "sizes", "sparse_size", "sparse_sizes", "has_value"),
     *("set_value", "fill_value", "set_diag", "fill_diag", "remove_diag", "get_diag"),
@@ -47,7 +49,10 @@ def converted(matrix: Any) -> Any:
 
 
 class _MatrixMethod:
-    """Only an ``adj_t`` has it, and calls it on its ``SparseTensor``."""
+    """Only an ``adj_t`` has it, and calls it on its ``SparseTensor``.
+
+    ``hasattr`` and ``getattr`` do not find it: programs tell kinds of matrices apart with them.
+    """
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -56,12 +61,29 @@ class _MatrixMethod:
         return getattr(converted(matrix), self.__name__)(*args, **kwargs)
 
     def __get__(self, tensor: Any, owner: Any = None) -> Any:
-        if tensor is None:
+        caller = sys._getframe(1)
+        later = super(Tensor, owner if tensor is None else tensor)  # a subclass's other bases
+        if hasattr(later, self.__name__):
+            return getattr(later, self.__name__)
+        if tensor is None:  # torch.compile gets all that ``dir`` lists
             return self
-        if not is_torch_matrix(tensor) or (tensor.is_sparse and not tensor.dense_dim()):
-            kind = type(tensor).__name__
-            raise AttributeError(f"{kind!r} object has no attribute {self.__name__!r}")
-        return partial(self, tensor)
+        is_adj_t = is_torch_matrix(tensor) and (tensor.dense_dim() or not tensor.is_sparse)
+        if is_adj_t and "CALL" not in opname[caller.f_code.co_code[caller.f_lasti]]:
+            return partial(self, tensor)
+        raise AttributeError(f"{owner.__name__!r} object has no attribute {self.__name__!r}")
+
+
+def _noting_weights(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def noting(self: Any, data: Any) -> Any:
+        weighted = [s for s in data.edge_stores if "edge_index" in s and self.attr in s]
+        out = forward(self, data)
+        for store in weighted:
+            if is_torch_matrix(matrix := store.get("adj_t")):
+                stand_in.weights.note(matrix)
+        return out
+
+    return noting
 
 
 def _disguised(original: Any, function: Callable[..., Any]) -> Any:
@@ -130,7 +152,7 @@ class _Placeholders:
         @wraps(function)
         def giving(*args: Any, **kwargs: Any) -> Any:
             for name in _MATRIX_METHODS:
-                if self._changes and not hasattr(Tensor, name):
+                if self._changes and name not in vars(Tensor):
                     self._set(Tensor, name, _MatrixMethod(name))
             return function(*args, **kwargs)
 
@@ -141,9 +163,13 @@ class _Placeholders:
             stand_in.SparseTensor.__bases__ = (typing.SparseTensor,)
         for attribute in list(_attributes()):
             self._set(*attribute)
-        for name in ("__init__", "forward"):
-            self._set(ToSparseTensor, name, self._with_matrix_methods(vars(ToSparseTensor)[name]))
-        serialization.add_safe_globals(_CLASSES)  # as PyG does for the real ones
+        own = vars(ToSparseTensor)
+        for name, new in (
+            ("__init__", own["__init__"]),
+            ("forward", _noting_weights(own["forward"])),
+        ):
+            self._set(ToSparseTensor, name, self._with_matrix_methods(new))
+        serialization.add_safe_globals(_PICKLED)  # as PyG does for the real ones
 
     def _restore(self) -> None:
         while self._changes:
@@ -152,7 +178,8 @@ class _Placeholders:
                 delattr(owner, name)
             elif vars(owner).get(name) is new:
                 setattr(owner, name, old)
-        others = [known for known in serialization.get_safe_globals() if known not in _CLASSES]
+        stand_in.weights.forget()
+        others = [known for known in serialization.get_safe_globals() if known not in _PICKLED]
         serialization.clear_safe_globals()
         serialization.add_safe_globals(others)
 

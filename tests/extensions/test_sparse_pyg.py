@@ -81,6 +81,54 @@ def test_the_transform_s_matrix_has_the_methods(is_weighted):
     assert_close(typing.torch_sparse.matmul(adj_t, data.x, "mean"), expected.matmul(data.x, "mean"))
 
 
+def test_programs_that_probe_for_the_methods_see_none():
+    class Measured:
+        def sizes(self):
+            return "own"
+
+    class Both(torch.Tensor, Measured):
+        pass
+
+    ag.patch()
+    adj_t = ToSparseTensor()(data := graph()).adj_t
+    assert adj_t.nnz() == data.num_edges
+    assert not hasattr(adj_t, "coo")
+    assert getattr(adj_t, "nnz", None) is None
+    assert Both().sizes() == Both.sizes(None) == "own"
+
+
+@pytest.mark.parametrize("weight", [None, torch.ones(2)])
+def test_weights_of_one_are_values(weight):
+    ag.patch()
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), edge_weight=weight, num_nodes=2)
+    data, expected = ToSparseTensor()(data), [[1, 1]] * 2 if weight is None else [[3, 2], [2, 3]]
+    (batch,) = loader.NeighborLoader(data, [-1], batch_size=2)
+    for adj_t in (data.adj_t, batch.adj_t):
+        assert adj_t.to_symmetric().fill_diag(3).to_dense().tolist() == expected
+    if weight is not None:
+        with pytest.warns(UserWarning, match="count as no values"):
+            assert not data.adj_t.clone().has_value()
+
+
+def test_nothing_trips_the_compiler():
+    """It gets every name that the class lists, and fails on a view of a sparse tensor."""
+    ag.patch()
+    adj_t = ToSparseTensor()(graph()).adj_t
+    assert all(hasattr(torch.Tensor, name) for name in dir(torch.Tensor))
+    value = SparseTensor.from_torch_sparse_csr_tensor(adj_t).storage.value()
+    assert value._base is None and value.data_ptr() == adj_t.values().data_ptr()
+
+
+def test_saving_after_the_patch(tmp_path):
+    with ag.patch():
+        graphs = [Data(d.x, adj_t=transposed(d.edge_index)) for d in (graph(), graph())]
+    InMemoryDataset.save(graphs, path := str(tmp_path / "data.pt"))
+    expected = [d.adj_t for d in graphs]
+    assert torch.load(path, weights_only=False)[0]["adj_t"] == expected
+    ag.patch()
+    assert torch.load(path, weights_only=True)[0]["adj_t"] == expected
+
+
 def test_batches_and_processed_datasets(device, tmp_path):
     ag.patch()
     graphs = [Data(d.x, adj_t=transposed(d.edge_index)) for d in (graph(), graph())]

@@ -7,12 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import typing
 from torch_geometric.loader import NeighborSampler, utils
 
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn_pyg.sampling import workers
 from adaptive_gnn_pyg.sparse_tensor import converted, is_torch_matrix, stand_in
+
+_has_values = WeakIdKeyDictionary()
+"""For each whole matrix, which a mini-batch cannot afford to read."""
 
 
 def initialise(
@@ -41,6 +45,20 @@ def filter_store(original: Callable[..., Any], store: Any, *args: Any, **kwargs:
     return original(store, *args, **kwargs)
 
 
+def filter_edges(
+    original: Callable[..., Any], store: Any, out_store: Any, *args: Any, **kwargs: Any
+) -> None:
+    """The mini-batch of a graph without weights has no values."""
+    filter_store(original, store, out_store, *args, **kwargs)
+    if not typing.WITH_TORCH_SPARSE and is_torch_matrix(matrix := store.get("adj_t")):
+        value = out_store.adj_t.storage.value()
+        if value is not None and stand_in.weights.are_ones(value):
+            if matrix not in _has_values:
+                _has_values[matrix] = converted(matrix).has_value()
+            if not _has_values[matrix]:
+                out_store.adj_t.set_value_(None)
+
+
 class _LoaderSeam(Seam):
     qualifier = "loader."
 
@@ -48,5 +66,6 @@ class _LoaderSeam(Seam):
 SEAMS = (
     _LoaderSeam(NeighborSampler, "__init__", initialise),
     _LoaderSeam(NeighborSampler, "_get_iterator", get_iterator),
-    *(Seam(utils, f"filter_{kind}_store_", filter_store) for kind in ("node", "edge")),
+    Seam(utils, "filter_node_store_", filter_store),
+    Seam(utils, "filter_edge_store_", filter_edges),
 )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adaptive_gnn import checks
 from adaptive_gnn_torch.stand_ins.scatter import segment_csr
-from adaptive_gnn_torch.stand_ins.sparse import utils
+from adaptive_gnn_torch.stand_ins.sparse import pickling, utils
 from adaptive_gnn_torch.stand_ins.sparse.utils import BadArgument, get_layout
 
 CACHES = ("rowcount", "colptr", "colcount", "csr2csc", "csc2csr")
@@ -32,6 +32,7 @@ class SparseStorage:
     """Entries by row and then by column. It has ``row`` or ``rowptr``, and derives the rest."""
 
     __module__ = "torch_sparse.storage"
+    __reduce_ex__ = pickling.reduced
 
     _row: Tensor | None
     _rowptr: Tensor | None

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import patching
+from adaptive_gnn_torch.stand_ins.sparse import pickling, weights
 from adaptive_gnn_torch.stand_ins.sparse.storage import SparseStorage
 from adaptive_gnn_torch.stand_ins.sparse.utils import BadArgument, get_layout
 
@@ -51,6 +52,7 @@ class SparseTensor(_Base):
     """A sparse matrix. Its entries may repeat, may have no values, and may have a tensor each."""
 
     __module__ = "torch_sparse.tensor"
+    __reduce_ex__ = pickling.reduced
 
     storage: SparseStorage = cast(Any, None)  # hides the placeholder's property
 
@@ -96,12 +98,12 @@ class SparseTensor(_Base):
     def from_torch_sparse_coo_tensor(cls, mat: Tensor, has_value: _Bool = True) -> SparseTensor:
         mat = mat.coalesce()
         row, col = mat.indices().contiguous()
-        return build(mat.shape, row=row, col=col, value=mat.values() if has_value else None)
+        return build(mat.shape, row=row, col=col, value=_values(mat) if has_value else None)
 
     @classmethod
     def from_torch_sparse_csr_tensor(cls, mat: Tensor, has_value: _Bool = True) -> SparseTensor:
         rowptr, col = mat.crow_indices().long(), mat.col_indices().long()
-        value = mat.values() if has_value else None
+        value = _values(mat) if has_value else None
         return SparseTensor(None, rowptr, col, value, mat.shape[:2], True, True)
 
     @classmethod
@@ -329,6 +331,12 @@ class SparseTensor(_Base):
     short, int, long = _casting(torch.int16), _casting(torch.int32), _casting(torch.int64)
 
 
+def _values(matrix: Tensor) -> Tensor:
+    """The same memory, if possible not as a view, on which ``torch.compile`` fails."""
+    value = matrix.values()
+    return value if value.requires_grad else value.detach()
+
+
 def _are_equal(ours: _Arrays, theirs: _Arrays) -> bool:
     pairs = zip(ours, theirs, strict=True)
     return all(a is b if a is None or b is None else torch.equal(a, b) for a, b in pairs)
@@ -349,7 +357,7 @@ def build(sizes: Sequence[int], **arrays: Tensor | None) -> SparseTensor:
 def as_sparse_tensor(matrix: Any) -> SparseTensor:
     """Also takes a sparse matrix of PyTorch's, such as PyG's ``ToSparseTensor`` gives.
 
-    That has ones where the graph has no weights, so ones that need no gradient are no values.
+    That has ones where the graph has no weights, and the result then has no values.
     """
     if isinstance(matrix, SparseTensor):
         return matrix
@@ -359,9 +367,7 @@ def as_sparse_tensor(matrix: Any) -> SparseTensor:
         out = SparseTensor.from_torch_sparse_csr_tensor(matrix)
     else:
         out = SparseTensor.from_torch_sparse_coo_tensor(matrix.to_sparse_coo())
-    value = out.values_or_ones()
-    is_unweighted = value.dim() == 1 and not value.requires_grad and value.eq(1).all()
-    return out.set_value_(None) if is_unweighted else out
+    return out.set_value_(None) if weights.are_filled_in(matrix, out.values_or_ones()) else out
 
 
 def method(*other_names: str) -> Callable[[_F], _F]:
