@@ -125,9 +125,9 @@ class Matrix:
 
     @eager
     def sample(self, dim: int, fanout: int, ids: Tensor, replace: bool, bias: bool) -> Matrix:
-        if bias and self.values.dim() != 1:
+        if bias and self.values.shape[1:] not in ((), (1,)):
             raise RuntimeError(f"bias needs scalar values, got the shape {list(self.values.shape)}")
-        options = fanout, ids, bool(replace), self.values if bias else None
+        options = fanout, ids, bool(replace), self.values.flatten() if bias else None
         return self._part(*selection.sample(self.pattern, dimension(dim), *options))
 
 
