@@ -11,6 +11,9 @@ from torch import Tensor
 
 from adaptive_gnn.sampling.programs.blocks import EdgesOfType, NodesOfType
 from adaptive_gnn.sampling.programs.given_graphs import TypedEdges
+from adaptive_gnn_dgl.relations import relation_of
+
+_UNTYPED = ("_N", "_E", "_N")
 
 
 def edges_of(graph: Any) -> TypedEdges | tuple[Tensor, int]:
@@ -18,9 +21,13 @@ def edges_of(graph: Any) -> TypedEdges | tuple[Tensor, int]:
         raise TypeError(f"g must be one DGLGraph, such as dataset[0], got {type(graph).__name__}")
     if graph.is_block:
         raise ValueError("g must be a whole graph, got a block")
-    if graph.is_homogeneous:
-        return torch.stack(graph.edges(order="eid")), graph.num_nodes()
-    ends = {name: graph.edges(order="eid", etype=name) for name in graph.canonical_etypes}
+    # DGL lists edges by id only for a graph that may have a COO form.
+    ends = {
+        name: relation_of(graph._graph, number).ends[:2]
+        for number, name in enumerate(graph.canonical_etypes)
+    }
+    if graph.is_homogeneous and _UNTYPED in ends:
+        return torch.stack(ends[_UNTYPED]), graph.num_nodes()
     return TypedEdges({kind: graph.num_nodes(kind) for kind in graph.ntypes}, ends)
 
 
@@ -30,8 +37,7 @@ def _rows(features: Mapping[str, Tensor], ids: Tensor) -> dict[str, Tensor]:
 
 def to_block(nodes: dict[Any, NodesOfType], edges: dict[Any, EdgesOfType], graph: Any) -> Any:
     if None in nodes:
-        name = ("_N", "_E", "_N") if graph is None else graph.canonical_etypes[0]
-        nodes, edges = {name[0]: nodes[None]}, {name: edges[None]}
+        nodes, edges = {_UNTYPED[0]: nodes[None]}, {_UNTYPED: edges[None]}
     dtype = torch.int64 if graph is None else graph.idtype
     # Copies, since DGL's record_stream looks an array up by the address of its allocation.
     ends = {

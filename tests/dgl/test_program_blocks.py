@@ -56,6 +56,20 @@ def test_a_block_of_any_graph_aggregates_as_ours():
     torch.testing.assert_close(block.dstdata["h"], expected)
 
 
+@pytest.mark.parametrize("name", [("_N", "_E", "_N"), ("user", "follows", "user")])
+@pytest.mark.parametrize("form", ["csc", "csr"])
+def test_one_format_and_one_named_type(place, name, form):
+    g = dgl.heterograph({name: ([2, 0, 1, 2], [1, 2, 0, 0])}).formats(form)
+    with ag.patch():
+        seeds = torch.tensor([0], device=place)
+        seeds, size = (seeds, -1) if name[0] == "_N" else (("user", seeds), {"follows": -1})
+        ((own,),) = ProgramSampler(g.to(place), seeds, "graphsage", [size])
+        block = own.to_dgl()
+        assert block.canonical_etypes == [name]
+        assert block.edata[dgl.EID].tolist() == [2, 3]
+        assert block.srcdata[dgl.NID].tolist() == [0, 1, 2]
+
+
 def test_a_block_is_no_input():
     with pytest.raises(ValueError, match="whole graph"):
         ProgramSampler(a_block(), torch.arange(2), "graphsage", [1])
