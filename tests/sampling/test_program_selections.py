@@ -219,6 +219,8 @@ def test_a_block_stays_a_tuple_of_five_and_keeps_the_rest_when_copied():
     assert len(block) == 5
     for twin in (block._replace(weights=None), pickle.loads(pickle.dumps(block))):
         assert torch.equal(twin.seed_index, block.seed_index)
+    with pytest.raises(ValueError, match="rebuilt from its five fields"):
+        type(block)(*block).to_pyg()
 
 
 def on_sub(step):

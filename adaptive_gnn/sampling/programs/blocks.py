@@ -82,16 +82,21 @@ class Block(_Arrays):
 
     def to_pyg(self) -> Any:
         """A ``Data`` or ``HeteroData``, with the attributes of the sampler's graph if it is one."""
-        graph = self.origin.graph_of("torch_geometric")
-        return frameworks.integration("torch_geometric", "programs").to_data(*self.split(), graph)
+        parts, graph = self.split(), self.origin.graph_of("torch_geometric")
+        return frameworks.integration("torch_geometric", "programs").to_data(*parts, graph)
 
     def to_dgl(self) -> Any:
         """A ``DGLBlock``, with the features of the sampler's graph if that is DGL's."""
-        graph = self.origin.graph_of("dgl")
-        return frameworks.integration("dgl", "programs").to_block(*self.split(), graph)
+        parts, graph = self.split(), self.origin.graph_of("dgl")
+        return frameworks.integration("dgl", "programs").to_block(*parts, graph)
 
     def split(self) -> tuple[dict[Any, NodesOfType], dict[Any, EdgesOfType]]:
         """By type, with one wait. A graph without types has one of each, named None."""
+        if not hasattr(self, "origin"):
+            raise ValueError(
+                "this block was rebuilt from its five fields, as tree_map and pin_memory do, which "
+                "loses its graph and inputs: call to_pyg() or to_dgl() first, and move the result"
+            )
         if self.origin.types is None:
             own = self.node_ids, self.num_dst, self.input_ids, self.seed_index, self.inputs
             arrays = self.edge_index, self.edge_ids, self.weights

@@ -70,9 +70,8 @@ def carried(frame: Part, side: str, name: str) -> Tensor:
 
 
 def in_frontier(frame: Part, side: str) -> Tensor:
-    frontier, keys = frame.frontier, frame.source_keys
-    known = frontier.ids.add(frontier.batches, alpha=frame.stride).sort().values
-    return torch.searchsorted(known, keys, right=True) > torch.searchsorted(known, keys)
+    frontier = frame.frontier
+    return frame.sources_among(frontier.ids.add(frontier.batches, alpha=frame.stride))
 
 
 def is_message(name: str, sides: Sides, dtypes: list[Any]) -> bool:

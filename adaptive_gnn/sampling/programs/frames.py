@@ -119,6 +119,16 @@ class Part(Frame):
             return columns.scan(self.lists, self.frontier)[0]
         return self._numbered[0]
 
+    def sources_among(self, keys: Tensor) -> Tensor:
+        """For each source, whether it has one of ``keys``, which may repeat and need no order."""
+        own = self.source_keys
+        found = own.new_zeros(len(own) + 1, dtype=torch.bool)
+        if len(own):
+            places = torch.searchsorted(own[:-1], keys)
+            places.masked_fill_(own.index_select(0, places) != keys, len(own))
+            found.index_fill_(0, places, True)
+        return found[:-1]
+
     def size(self, side: str) -> int:
         if side == "src":
             return len(self.source_keys)

@@ -188,9 +188,7 @@ def add_seeds(frame: Part, drawn: Drawn, seeds: Frontier) -> Drawn:
 def keep_sources(frame: Part, drawn: Drawn) -> Selection:
     if frame.layout == IN_PLACE:
         return Selection(frame, columns.edges_from(frame.lists, frame.frontier, drawn.keys))
-    keys = frame.source_keys
-    ends = torch.searchsorted(drawn.keys, keys, right=True)
-    found = ends > torch.searchsorted(drawn.keys, keys)
+    found = frame.sources_among(drawn.keys)
     return keep_edges(frame, found.index_select(0, frame.links("edge", "src")))
 
 
