@@ -3,6 +3,8 @@
 import gc
 import pickle
 from contextlib import nullcontext
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 import torch
@@ -235,6 +237,27 @@ def test_a_feature_that_needs_a_gradient_gets_it(uva):
     rows.cpu().sum().backward()
     assert x.grad.cpu()[:, 0].nonzero().view(-1).tolist() == sorted(inputs.tolist())
     assert "'x' is gathered on the host: it needs a gradient" in str(ag.report())
+
+
+@pytest.mark.parametrize("use_uva", [None, True])
+def test_sparse_adam_keeps_its_state_in_pinned_memory(uva, use_uva, monkeypatch):
+    # DGL lets only the stream wait for a copy that the host then reads.
+    event = SimpleNamespace(record=lambda: None, wait=lambda: torch.cuda.synchronize(uva))
+
+    def trained(device, use_uva):
+        table = dgl.nn.NodeEmbedding(1024, 4, uuid4().hex, init_func=lambda t: t.fill_(1))
+        adam = dgl.optim.SparseAdam([table], lr=0.1, use_uva=use_uva)
+        for ids in ([1, 2, 2], [2, 3]):
+            adam.zero_grad()
+            table(torch.tensor(ids), torch.device(device)).square().sum().backward()
+            adam.step()
+        assert table.optm_state[1].is_pinned() == (use_uva is not False)
+        return table.weight.clone()
+
+    expected = trained("cpu", False)
+    assert (expected[1:4] < 1).all()
+    monkeypatch.setattr(torch.cuda, "Event", lambda: event)
+    torch.testing.assert_close(trained(uva, use_uva), expected)
 
 
 def test_graphsage_trains(uva):

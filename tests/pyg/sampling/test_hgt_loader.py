@@ -1,4 +1,5 @@
 import copy
+import pickle
 from collections import Counter, defaultdict
 from fractions import Fraction
 from itertools import permutations
@@ -102,15 +103,17 @@ def test_draws_differ_by_batch_and_epoch_and_follow_the_seed(host, workers):
     assert host.calls(HGT) == 8
 
 
-def test_a_spawned_worker_needs_no_patch_of_its_own_and_draws_as_a_forked_one(host):
-    data, runs = heterogeneous(), []
-    for method in ("fork", "spawn"):
-        torch.manual_seed(5)
-        workers = {"num_workers": 1, "multiprocessing_context": method, "persistent_workers": True}
-        loader = HGTLoader(data, [2, 2], "a", batch_size=10, **workers)
-        runs.append(epoch(loader))
-        loader._iterator._shutdown_workers()  # left to the garbage collector, this takes seconds
-    assert runs[0] == runs[1]
+def test_a_loader_brings_the_patch_to_a_spawned_worker(host, monkeypatch):
+    loader = HGTLoader(heterogeneous(), [2, 2], "a", batch_size=10)
+    torch.manual_seed(5)
+    expected = epoch(loader)
+    with monkeypatch.context() as spawning:
+        spawning.setattr("adaptive_gnn_pyg.sampling.workers.get_spawning_popen", object)
+        sent = pickle.dumps(loader)
+    ag.unpatch()
+    loader = pickle.loads(sent)
+    torch.manual_seed(5)
+    assert epoch(loader) == expected
     assert host.calls(HGT) == 6
 
 
