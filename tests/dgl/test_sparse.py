@@ -255,22 +255,14 @@ def test_an_edit_of_the_ids_is_seen(place, form):
 
 
 @pytest.mark.parametrize("form", ["coo", "csr"])
-def test_taking_rows_reads_large_ids_only_after_an_edit(place, form, monkeypatch):
-    monkeypatch.setattr("adaptive_gnn.sampling.derived.is_quickly_read", lambda array: False)
+def test_taking_rows_follows_any_edit_of_the_ids(place, form):
     a, ids = matrix(form, place), torch.tensor([5, 0, 2], device=place)
     cols = a.col if form == "coo" else a.csr()[1]
     for edit in (lambda: None, lambda: cols.neg_().add_(8), lambda: cols.data.neg_().add_(8)):
-        version = cols._version
         edit()
-        if cols._version == version:
-            ag.invalidate()
         expected = a.to_dense()[ids]
         assert_same(a.index_select(0, ids), expected)
-        with monkeypatch.context() as unread:
-            unread.setattr("adaptive_gnn.graph.content.Reading.__init__", None)
-            taken = a.index_select(0, ids), sp.val_like(a, a.val).sample(0, -1, ids)
-        for part in taken:
-            assert_same(part, expected)
+        assert_same(sp.val_like(a, a.val).sample(0, -1, ids), expected)
 
 
 def test_a_bias_may_be_a_column():

@@ -57,8 +57,6 @@ class Pattern(ABC):
     shape: Shape
     nnz: int
     device: torch.device
-    arrays: tuple[Tensor, ...] = ()
-    """Those of the caller."""
 
     @abstractmethod
     def indices(self) -> Tensor:
@@ -129,7 +127,6 @@ class Pattern(ABC):
 class Coordinates(Pattern):
     def __init__(self, pair: Tensor, shape: Shape) -> None:
         self.pair, self.shape, self.nnz, self.device = pair, shape, pair.shape[1], pair.device
-        self.arrays = (pair,)
 
     def indices(self) -> Tensor:
         return self.pair
@@ -161,7 +158,6 @@ class Compressed(Pattern):
     def __init__(self, dim: int, offsets: Tensor, others: Tensor, shape: Shape) -> None:
         self.dim, self.offsets, self.others = dim, offsets, others
         self.shape, self.nnz, self.device = shape, len(others), others.device
-        self.arrays = offsets, others
 
     def indices(self) -> Tensor:
         if graph := self.graph():

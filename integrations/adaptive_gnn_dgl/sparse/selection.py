@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
-from adaptive_gnn.graph import Graph
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.derived import Derived
 from adaptive_gnn.sampling.one_hop import excerpt, sample_hop
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.sampling.arguments import MAX_FANOUT
@@ -21,26 +18,6 @@ from adaptive_gnn_dgl.sparse.patterns import Compressed, Coordinates, Pattern, S
 
 Part = tuple[Pattern, Tensor]
 """A new pattern, and the place that each of its entries has in the old one."""
-
-_graphs: weakref.WeakKeyDictionary[Pattern, Derived[weakref.ref[Graph]]] = (
-    weakref.WeakKeyDictionary()
-)
-"""They belong to the records, which may drop them."""
-
-
-def _lists(pattern: Pattern, dim: int) -> Adjacency:
-    """As in the loaders, large ids are read again only after an edit that PyTorch shows.
-
-    Checking their content would cost each mini-batch a pass over the whole matrix.
-    """
-    if pattern.obstacle():
-        return Adjacency(*pattern.shared_lists(dim), pattern.shape[1 - dim])
-    kept = _graphs.setdefault(pattern, Derived()).current(pattern.arrays, Tensor.is_inference)
-    if not (graph := kept["graph"]() if kept else None):
-        graph = pattern.graph()
-        assert graph is not None
-        kept["graph"] = weakref.ref(graph)
-    return Adjacency.of(graph, "out" if dim else "in")
 
 
 def _resized(pattern: Pattern, dim: int, size: int) -> Shape:
@@ -59,8 +36,7 @@ def _checked(pattern: Pattern, dim: int, ids: Any, name: str) -> Tensor:
 
 def select(pattern: Pattern, dim: int, ids: Any) -> Part:
     ids = _checked(pattern, dim, ids, "index")
-    lists = _lists(pattern, dim)
-    offsets, others, order = lists.offsets, lists.neighbours, lists.edge_ids
+    offsets, others, order = pattern.shared_lists(dim)
     starts = offsets.index_select(0, ids).long()
     counts = offsets.index_select(0, ids + 1) - starts
     ends = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
@@ -79,7 +55,10 @@ def sample(
     """Only the weights of these rows are read, so a call's time does not grow with the matrix."""
     ids = checks.index(_checked(pattern, dim, ids, "ids"), "ids")
     fanout = arguments.fanout(min(fanout, MAX_FANOUT))
-    lists = _lists(pattern, dim)
+    if graph := pattern.graph():
+        lists = Adjacency.of(graph, "out" if dim else "in")
+    else:
+        lists = Adjacency(*pattern.shared_lists(dim), pattern.shape[1 - dim])
     reporting.operator_calls["SparseMatrix.sample", pattern.device.type] += 1
     if weights is None:
         picks = sample_hop(lists, ids, fanout, draw_key(), replace=replace)
