@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,8 +29,12 @@ def by_ratio(
     random_start: bool,
     are_offsets: bool = False,
     ratios: Tensor | None = None,
+    draw: Callable[[], Tensor] | None = None,
 ) -> Tensor:
-    """``ratios``, of one entry or of one for each cloud, takes the place of ``ratio``."""
+    """``ratios``, of one entry or of one for each cloud, takes the place of ``ratio``.
+
+    ``draw()`` gives the id of a random point of each cloud. It is not asked if one is empty.
+    """
     given = clouds.checked(x, division, are_offsets, "x", clouds.real_type(x))
     numbers, sizes = clouds.sizes_of(given)
     # Where a product lies next to an integer, PyG's count is that of float32.
@@ -41,7 +47,9 @@ def by_ratio(
         shares = shares[numbers]
     counts = np.minimum(np.ceil(sizes.astype(np.float32) * shares).astype(np.int64), sizes)
     starts = np.zeros_like(sizes)
-    if random_start:
+    if random_start and draw and len(x) and sizes.all() and numbers[-1] == len(sizes) - 1:
+        starts = (clouds.as_array(draw()) - clouds.offsets_of(sizes)[:-1]).clip(0, sizes - 1)
+    elif random_start:
         starts = torch.randint(2**62, (len(sizes),), device="cpu").numpy() % np.maximum(sizes, 1)
     return _sample(given.points, sizes, counts, starts)
 

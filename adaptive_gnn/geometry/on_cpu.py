@@ -12,7 +12,7 @@ from torch import Tensor
 from adaptive_gnn.device.host.pool import run_ranges
 from adaptive_gnn.geometry import clouds
 from adaptive_gnn.geometry.clouds import Array, Clouds, as_array, offsets_of
-from adaptive_gnn.geometry.host import greedy, trees
+from adaptive_gnn.geometry.host import greedy, ties, trees
 from adaptive_gnn.geometry.work import Request
 from adaptive_gnn.planning import policy
 from adaptive_gnn.reporting import operator_calls
@@ -20,6 +20,8 @@ from adaptive_gnn.reporting import operator_calls
 _QUERIES_PER_TASK, _ROOM_PER_QUERY = 2048, 64
 _TASKS_PER_THREAD = 4
 _MOST_DEPTH = 64
+_PRUNING_ERRORS = 32
+"""The roundings by which an extension's distance to a node of its tree may be off."""
 
 
 def _array(tensor: Tensor) -> Array:
@@ -136,6 +138,19 @@ def neighbours(x: Clouds, y: Clouds, request: Request) -> Tensor:
     assert edges is not None
     operator_calls[request.name, route] += 1
     return edges
+
+
+def without_runners_up(x: Tensor, y: Tensor, ranked: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The ``k`` nearest among ``k + 1``, and for each query whether two of those are about tied."""
+    points, queries = (clouds.checked(t, None, False, "x", x.dtype).points for t in (x, y))
+    count = ranked.shape[1] - int((ranked[0, k:] == ranked[0, :-k]).sum())
+    edges, is_tied = ranked.new_empty(2, count), ranked.new_zeros(len(y), dtype=torch.bool)
+    real = torch.finfo(x.dtype)
+    slack = 1 + (points.shape[1] + _PRUNING_ERRORS) * real.eps, real.tiny
+    if count:
+        arrays = map(_array, (points, queries, ranked))
+        ties.keep_first(*arrays, k, slack, edges.numpy(), is_tied.numpy())
+    return edges, is_tied
 
 
 def farthest(points: Tensor, tasks: Array, count: int) -> Tensor:

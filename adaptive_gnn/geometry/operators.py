@@ -17,6 +17,8 @@ from adaptive_gnn.geometry import clustering, farthest, search
 _NAMESPACE = "adaptive_gnn_geometry"
 _library = torch.library.Library(_NAMESPACE, "DEF")
 _TAGS = [getattr(torch.Tag, tag, None) for tag in ("pt2_compliant_tag", "cudagraph_unsafe")]
+calls = 0
+"""Of all operators. Unlike the report's counts, it is never reset."""
 
 
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], *tags: Any) -> None:
@@ -24,6 +26,8 @@ def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], *tags
     name = schema.partition("(")[0]
 
     def uncaptured(first: Tensor, *rest: Any) -> Any:
+        global calls
+        calls += 1
         devices.begin_building(first.get_device())  # ends a capture, which a wait would ruin
         return run(first, *rest)
 

@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 @cache
-def _backend(name: str) -> ModuleType:
+def backend(name: str) -> ModuleType:
     return import_module(f"adaptive_gnn.geometry.{name}")
 
 
@@ -45,7 +45,7 @@ def served(where: str, like: Tensor, work: Callable[[ModuleType], Tensor]) -> Te
             availability.warn_once_of_missing_kernels()
         else:
             try:
-                return work(_backend("on_gpu"))
+                return work(backend("on_gpu"))
             except KernelError as error:
                 availability.give_way(where, error)
-    return work(_backend("on_cpu")).to(like.device)
+    return work(backend("on_cpu")).to(like.device)

@@ -448,6 +448,22 @@ def repays_search(points: Tensor) -> bool:
     return not points.is_cpu or points.numel() >= SEARCHED_ON_CPU or serves_every_size()
 
 
+def repays_knn_on_cpu(points: int, dims: int, k: int) -> bool:
+    """Beside an extension, which then builds its own tree too, for the ties."""
+    is_wide = dims >= 6 and k >= 4 and points * dims >= 2**14
+    return is_wide or (dims >= 3 and k >= 16 and points >= 2**15) or serves_every_size()
+
+
+def repays_fps_on_cpu(picks: float) -> bool:
+    """Beside an extension, which pays for each pick."""
+    return picks >= 64 or serves_every_size()
+
+
+def has_many_ties(tied: int, queries: int) -> bool:
+    """Whether an extension that answers the tied queries might as well have answered all."""
+    return tied > queries / 8 and not serves_every_size()
+
+
 def prefers_products(dims: int, pairs: int) -> bool:
     """Whether a framework that finds all distances by a matrix product is left to do so."""
     return dims > PRODUCT_DIMS and pairs <= PRODUCT_PAIRS and not serves_every_size()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from adaptive_gnn.capture.seams import Seam
+from adaptive_gnn.capture.seams import Override, Seam
 
 scriptable = partial(Seam, is_scriptable=True)
 """A seam in a model's code, which TorchScript may be asked to compile."""
@@ -32,16 +32,22 @@ def lent(owner: Any, **values: Any) -> Iterator[None]:
 
 
 class Supplied:
-    """Values for names that PyG leaves at None for want of an extension. It goes among seams."""
+    """Gives PyG names that it lacks for want of an extension. It goes among seams."""
 
-    def __init__(self, module: Any, **values: Any) -> None:
-        self._names = vars(module)
-        self._values = {name: values[name] for name in values if getattr(module, name) is None}
+    def __init__(self, names: Iterable[Override], users: Iterable[type]) -> None:
+        """Building one of the classes in ``users`` makes the names needed."""
+        self._names = [*names]
+        self._constructors = [Seam(user, "__init__", self._build) for user in users]
         self.original = self.replacement = object()  # bound nowhere else
         self.is_needed = False
-        """Once it is, the values stay, for a model keeps working without the patch."""
+        """Once it is, the names stay, for a model keeps working without the patch."""
+
+    def _build(self, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self.is_needed = True
+        original(*args, **kwargs)
 
     def switch(self, active: bool) -> None:
-        self._names.update(
-            self._values if active or self.is_needed else dict.fromkeys(self._values)
-        )
+        for constructor in self._constructors:
+            constructor.switch(active)
+        for name in self._names:
+            name.switch(active or self.is_needed)

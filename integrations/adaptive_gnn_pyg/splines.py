@@ -7,6 +7,7 @@ from typing import Any
 
 from torch_geometric.nn import SplineConv
 
+from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.layers import splines
 from adaptive_gnn_pyg.rebinding import Supplied
 
@@ -16,7 +17,10 @@ def spline_basis(*args: Any) -> Any:
     return splines.basis(*args)
 
 
-_SUPPLIED = Supplied(
-    sys.modules[SplineConv.__module__], spline_basis=spline_basis, spline_weighting=splines.weighted
+_MODULE = sys.modules[SplineConv.__module__]
+_NAMES = (
+    Override(_MODULE, "spline_basis", spline_basis),
+    Override(_MODULE, "spline_weighting", splines.weighted),
 )
+_SUPPLIED = Supplied([name for name in _NAMES if name.original is None], [SplineConv])
 SEAMS = (_SUPPLIED,)

@@ -19,7 +19,7 @@ CALLS = {
     "segments": lambda x: dgl.segmented_knn_graph(x, 4, [15, 45], dist="cosine"),
     "short segment": lambda x: dgl.nn.SegmentedKNNGraph(9)(x, [5, 55]),
     "queries": lambda x: knn(2, x, [30, 30], x[:9] + 1, torch.tensor([9, 0]), "kd-tree"),
-    "radius": lambda x: dgl.nn.RadiusGraph(0.9, self_loop=True)(x),
+    "radius": lambda x: dgl.nn.RadiusGraph(0.9, self_loop=True)(x.float()),
     "closed radius": lambda x: dgl.radius_graph(x.mul(2).round().float(), 2**0.5),
     "farthest": lambda x: dgl.geometry.farthest_point_sampler(x.view(2, 30, 3), 7, 4),
 }

@@ -1,5 +1,6 @@
 """The stand-in for ``torch_cluster``, and a real one where that is installed."""
 
+import ctypes
 import importlib
 import sys
 
@@ -10,15 +11,21 @@ import adaptive_gnn as ag
 from adaptive_gnn.geometry import beside
 from adaptive_gnn.planning import policy
 from adaptive_gnn_torch.stand_ins import cluster
-from tests.support.clouds import all_pairs, awkward, batch_of, farthest_first
+from tests.support.clouds import all_pairs, awkward, batch_of, farthest_first, highest_first
 
 REAL = """
+import torch
+from tests.support.clouds import highest_first
+
+asked = []
 def radius(x, y, r, batch_x=None, batch_y=None, max_num_neighbors=32, num_workers=1,
            batch_size=None):
     return "theirs"
-def knn_graph(x, k, batch=None, loop=False, flow="source_to_target", cosine=False, num_workers=1,
-              batch_size=None):
-    return "theirs"
+def knn(x, y, k, batch_x=None, batch_y=None, cosine=False, num_workers=1, batch_size=None):
+    asked.append(len(y))
+    return highest_first(x, y, k, batch_x, batch_y)
+def fps(src, batch=None, ratio=None, random_start=True, batch_size=None, ptr=None):
+    return torch.tensor([5, 32])
 """
 
 
@@ -59,22 +66,45 @@ def test_neighbor_sampler():
         cluster.neighbor_sampler(start + 1, rowptr, 2)
 
 
-def test_a_real_one_keeps_the_calls_with_results_of_its_own(tmp_path, monkeypatch):
+@pytest.fixture
+def real(tmp_path, monkeypatch):
     (tmp_path / "torch_cluster.py").write_text(REAL)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "torch_cluster", None)
     monkeypatch.delitem(sys.modules, "torch_cluster")
-    monkeypatch.setattr(beside, "_overfull", set())
+    monkeypatch.setattr(beside, "_often_tied", set())
     monkeypatch.setattr(ag.reporting, "skipped_seams", {})
-    real, x = importlib.import_module("torch_cluster"), awkward("plain", 300)
+    return importlib.import_module("torch_cluster")
+
+
+def test_a_real_one_settles_the_ties(real, monkeypatch):
+    x, batch, lattice = torch.rand(300, 3), batch_of([100, 200]), awkward("repeated", 300)
+    x[150] = x[151]
+    cases = (x, x, 2, batch, batch), (lattice, lattice, 2), (lattice, lattice, 2)
     with ag.patch():
-        assert torch.equal(real.knn_graph(x, 2, loop=True), all_pairs(x, x, 2).flip(0))
-        assert torch.equal(real.radius(x, x, 1.0), all_pairs(x, x, 32, 1.0))
-        assert real.knn_graph(x[:9], 2) == real.knn_graph(x / 0, 2) == "theirs"
-        assert real.radius(x, x, 9.0) == real.radius(x, x, 9.0) == "theirs"
+        real.knn(*cases[0])
+        assert real.asked == [300] and not ag.report().accelerated
+        monkeypatch.setattr(policy, "repays_knn_on_cpu", lambda *_: True)
+        for case in cases:
+            assert torch.equal(real.knn(*case), highest_first(*case))
+        assert 2 <= real.asked[1] < 10 and ag.report().accelerated == 2
         with pytest.raises(ValueError, match="sorted"):
-            real.knn_graph(x, 2, torch.arange(300) % 2)
-    assert real.knn_graph(x, 2) == "theirs" and ag.report().accelerated == 3
+            real.knn(x, x, 3, batch.flip(0), batch)
+
+
+def test_a_real_one_keeps_its_draws_and_its_order(real, monkeypatch):
+    x, batch = awkward("plain", 60), batch_of([30, 30])
+    expected = farthest_first(x[:30], 15, 5) + [30 + i for i in farthest_first(x[30:], 15, 2)]
+    state = torch.get_rng_state()
+    with ag.patch(), policy.every_size():
+        assert real.fps(x, batch).tolist() == expected
+        assert torch.equal(torch.get_rng_state(), state)
+        assert real.radius(x, x, 1.0) == "theirs"
+        for points in (x / 0, x.half(), x.double(), x.repeat(1, 2)):
+            assert real.fps(points, batch).tolist() == [5, 32]
+        monkeypatch.setattr(beside, "get_worker_info", lambda: "a worker")
+        assert real.fps(x, batch).tolist() == [5, 32]
+    assert ag.report().accelerated == 1
 
 
 def test_against_the_real_one(device):
@@ -102,5 +132,22 @@ def test_against_the_real_one(device):
     with ag.patch(), policy.every_size():
         for side in (cluster, real):
             ag.reset_report()
-            assert all(map(torch.equal, run(side), expected)) and ag.report().accelerated >= 7
+            assert all(map(torch.equal, run(side), expected)) and ag.report().accelerated >= 3
         assert torch.equal(torch.jit.script(real.knn_graph)(x, 5, of_x), expected[4])
+
+
+@pytest.mark.parametrize("kind", ["plain", "repeated"])
+def test_the_real_one_has_the_same_results_under_the_patch(device, kind):
+    real = pytest.importorskip("torch_cluster")
+    x, batch = awkward(kind, 900).to(device), batch_of([600, 300]).to(device)
+    spread = torch.rand_like(x)
+
+    def run():
+        torch.manual_seed(1)
+        ctypes.CDLL(None).srand(1)  # on the CPU it draws from the C library
+        edges = real.knn_graph(x, 6, batch), real.radius_graph(x, 1.5, batch)
+        return *edges, real.fps(spread, batch), torch.rand(2), torch.rand(2, device=device)
+
+    expected = run()
+    with ag.patch(), policy.every_size():
+        assert all(map(torch.equal, run(), expected)) and ag.report().accelerated >= 2

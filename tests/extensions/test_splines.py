@@ -78,6 +78,14 @@ def test_no_edges_and_bad_input():
         layer(x, torch.tensor([[0], [1]]), torch.rand(1, 2))
 
 
+def test_a_layer_that_has_not_run_outlasts_the_patch():
+    layer, given = SplineConv(2, 2, 1, 4), (torch.tensor([[0], [1]]), torch.rand(1, 1))
+    ag.unpatch()
+    found = layer(torch.ones(2, 2), *given)
+    with ag.patch():
+        torch.testing.assert_close(found, layer(torch.ones(2, 2), *given))
+
+
 def test_without_the_patch_the_layer_needs_its_extension_again():
     ag.unpatch()
     with pytest.raises(ImportError, match="requires"):

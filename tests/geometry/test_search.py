@@ -7,7 +7,7 @@ import torch
 
 import adaptive_gnn as ag
 from adaptive_gnn import geometry
-from adaptive_gnn.device import availability
+from adaptive_gnn.device import availability, devices
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.planning import policy
@@ -65,9 +65,10 @@ def test_clouds_of_many_sizes(route):
 def test_more_neighbours_than_a_warp_holds(route, is_padded, monkeypatch):
     monkeypatch.setattr(policy, "pads_neighbours", lambda *_: is_padded)
     x, y = awkward("plain", 330, 2, torch.float64), awkward("plain", 5, 2, torch.float64)
+    real = torch.float32 if devices.is_on_host(x.to(route)) else x.dtype  # Numba compiles each
     for limit in (128, 150, 2**40):
         assert_edges(geometry.knn(x.to(route), y.to(route), limit), all_pairs(x, y, limit))
-        found = geometry.radius(x.to(route), y.to(route), 7.0, max_num_neighbors=limit)
+        found = geometry.radius(x.to(route, real), y.to(route, real), 7.0, max_num_neighbors=limit)
         assert_edges(found, all_pairs(x, y, limit, 7.0))
 
 

@@ -1,5 +1,7 @@
 """PyG's searches, and the models on them, without an extension and beside one."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import Linear
@@ -8,11 +10,11 @@ from torch_geometric.data import Batch, Data
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import devices
-from adaptive_gnn.geometry import beside
 from adaptive_gnn.graph import records
-from adaptive_gnn_pyg.search.enabling import IS_OURS_ALONE, USES_OPERATORS
+from adaptive_gnn_pyg.search import functions
+from adaptive_gnn_pyg.search.enabling import IS_OURS_ALONE, SUPPLIED, USES_OPERATORS
 from adaptive_gnn_pyg.search.operators import Operators
-from tests.support.clouds import all_pairs, awkward, batch_of, farthest_first
+from tests.support.clouds import all_pairs, awkward, batch_of, farthest_first, highest_first
 
 pytestmark = pytest.mark.skipif(not IS_OURS_ALONE, reason="a real extension is installed")
 
@@ -47,7 +49,14 @@ def test_functions(device):
     assert operators_run() >= {"knn", "radius", "fps", "grid_cluster", "graclus"}
 
 
-def test_unpatch_takes_them_away():
+@pytest.fixture
+def not_yet_needed():
+    SUPPLIED.switch(False)
+    SUPPLIED.is_needed = False
+    SUPPLIED.switch(False)
+
+
+def test_unpatch_takes_them_away(not_yet_needed):
     def flags():
         return {name: value for name, value in vars(typing).items() if name.startswith("WITH_")}
 
@@ -57,6 +66,32 @@ def test_unpatch_takes_them_away():
     assert flags() == before
     with pytest.raises(ImportError):
         nn.knn_graph(torch.rand(4, 3), 2)
+
+
+@pytest.mark.parametrize("name", ["layer", "model", "search"])
+def test_what_was_built_or_run_outlasts_the_patch(not_yet_needed, name):
+    x, z = torch.rand(9, 3), torch.ones(9, dtype=torch.long)
+    with ag.patch():
+        if name == "layer":
+            run = partial(nn.DynamicEdgeConv(Linear(6, 2), 3), x)
+        elif name == "model":
+            run = partial(nn.SchNet(4, 4, 1, 4), z, x)
+        else:
+            (run := partial(nn.fps, x, random_start=False))()
+    found = run()
+    with ag.patch():
+        torch.testing.assert_close(found, run())
+
+
+def test_forked_workers_inherit_the_kernels_of_a_transform():
+    functions._load_kernels.cache_clear()
+    ag.patch()
+    data, transform = Data(pos=awkward("plain", 200)), transforms.KNNGraph(4, loop=True)
+    assert operators_run() == {"knn"}
+    (found,) = torch.utils.data.DataLoader(
+        [data], None, num_workers=1, collate_fn=transform, multiprocessing_context="fork"
+    )
+    assert torch.equal(found.edge_index, all_pairs(data.pos, data.pos, 4).flip(0))
 
 
 def test_transforms():
@@ -150,19 +185,26 @@ def test_a_compiled_layer_has_one_graph(device):
     torch.testing.assert_close(found, conv(x))
 
 
-def test_a_real_operator_gets_only_what_we_leave(no_bypass, monkeypatch):
-    monkeypatch.setattr(beside, "_overfull", set())
-    x, theirs = awkward("plain", 30), torch.zeros(2, 1, dtype=torch.long)
-    library = torch.library.Library("like_pyg", "FRAGMENT")
-    library.define(
-        "radius(Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None, float r=1.0, "
-        "int max_num_neighbors=32, int num_workers=1, bool ignore_same_index=False) -> Tensor"
-    )
-    library.impl("radius", lambda *_: theirs.clone(), "CPU")
-    operators, radius = Operators("like_pyg"), torch.ops.like_pyg.radius
+def test_a_real_operator_keeps_its_results(no_bypass):
+    def knn(x, y, ptr_x=None, ptr_y=None, k=1, *_):
+        asked.append(len(y))
+        batches = [] if ptr_x is None else [ptr.diff().tolist() for ptr in (ptr_x, ptr_y)]
+        return highest_first(x, y, k, *map(batch_of, batches))
+
+    library, asked = torch.library.Library("like_pyg", "FRAGMENT"), []
+    points = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"
+    library.define(f"knn({points}, int k=1, bool cosine=False, int num_workers=1) -> Tensor")
+    library.define("fps(Tensor src, Tensor ptr, float ratio=0.5, bool random_start=True) -> Tensor")
+    library.impl("knn", knn, "CPU")
+    library.impl("fps", lambda *_: torch.tensor([7]), "CPU")
+    x, ptr = torch.rand(30, 3), torch.tensor([0, 12, 12, 30])
+    x[20] = x[21]
+    operators, real = Operators("like_pyg"), torch.ops.like_pyg
+    expected = real.knn(x, x, ptr, ptr, 3), real.knn(x, x)
     operators.switch(True)
-    assert torch.equal(radius(x, x, None, None, 4.0), all_pairs(x, x, 32, 4.0))
-    assert torch.equal(radius(x, x, None, None, 4.0, 2), theirs)
-    assert torch.equal(radius(x / 0, x), theirs)
+    assert all(map(torch.equal, (real.knn(x, x, ptr, ptr, 3), real.knn(x, x)), expected))
+    assert asked[2] <= 18 and asked[3] == 2
+    assert real.fps(x, ptr[::3]).tolist() == farthest_first(x, 15, 7)
+    assert real.fps(x / 0, ptr[::3]).tolist() == [7] and ag.report().fallbacks == 1
     operators.switch(False)
-    assert torch.equal(radius(x, x, None, None, 4.0), theirs) and ag.report().fallbacks == 2
+    assert real.fps(x, ptr[::3]).tolist() == [7]

@@ -36,6 +36,13 @@ def all_pairs(x, y, limit, r=None, batch_x=None, batch_y=None, loops="kept"):
     return torch.stack([queries[kept], ranked[kept]])
 
 
+def highest_first(x, y, k, batch_x=None, batch_y=None):
+    """The nearest, with another rule for ties than ours."""
+    batches = [] if batch_x is None else [batch_x.flip(0), batch_y]
+    queries, others = all_pairs(x.flip(0), y, k, None, *batches)
+    return torch.stack([queries, len(x) - 1 - others])
+
+
 def farthest_first(x, count, start=0):
     x, picks = x.cpu().double(), [start]
     gaps = torch.full((len(x),), torch.inf, dtype=torch.float64)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from torch_geometric import typing
+from torch_geometric import nn, transforms, typing
 
 from adaptive_gnn.capture.seams import Override
+from adaptive_gnn.geometry import operators
 from adaptive_gnn.patching import EXTENSIONS
+from adaptive_gnn_pyg.rebinding import Supplied
 from adaptive_gnn_pyg.search.operators import Operators
 
 _FLAGS = ("KNN", "RADIUS", "FPS", "NEAREST", "GRACLUS", "GRID_CLUSTER")
@@ -20,6 +22,22 @@ _IMPORTED = {
     "pool.voxel_grid": "grid_cluster",
 }
 """The names that releases up to 2.7 bind as they load."""
+_USERS = (
+    *(nn.DynamicEdgeConv, nn.GravNetConv, nn.XConv),
+    *(nn.DimeNet, nn.GNNFF, nn.SchNet, nn.ViSNet, transforms.GridSampling),
+)
+
+
+class _Searches(Supplied):
+    """A model of the user's own shows that it needs them only by searching."""
+
+    _calls = 0
+
+    def switch(self, active: bool) -> None:
+        if not active and operators.calls != self._calls:
+            self.is_needed = True
+        self._calls = operators.calls
+        super().switch(active)
 
 
 class Switches:
@@ -49,7 +67,9 @@ USES_OPERATORS = hasattr(typing, "WITH_KNN")
 if USES_OPERATORS:
     _OPERATORS = Operators("pyg")
     IS_OURS_ALONE = "knn" not in _OPERATORS.real
-    SEAMS = [Switches(_OPERATORS, *(Override(typing, f"WITH_{flag}", True) for flag in _FLAGS))]
+    SUPPLIED = _Searches((Override(typing, f"WITH_{flag}", True) for flag in _FLAGS), _USERS)
+    SEAMS = [Switches(_OPERATORS), SUPPLIED]
 else:
     IS_OURS_ALONE = not typing.WITH_TORCH_CLUSTER
-    SEAMS = [Switches(*_stand_in())] if IS_OURS_ALONE else []
+    SUPPLIED = _Searches(_stand_in() if IS_OURS_ALONE else (), _USERS)
+    SEAMS = [SUPPLIED]

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric import nn
+from torch_geometric import nn, transforms
 
 from adaptive_gnn import geometry
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.geometry.clouds import runs_of
+from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.rebinding import scriptable
 from adaptive_gnn_pyg.search.enabling import IS_OURS_ALONE, USES_OPERATORS, Switches, nn_module
@@ -51,8 +53,26 @@ def _checked_offsets(original: Callable[..., Tensor], index: Any, size: Any = No
     return original(index, int(numbers[-1]) + 1 if size is None and len(numbers) else size)
 
 
+@cache
+def _load_kernels(r: float | None) -> None:
+    x = torch.zeros(policy.UNSPLIT_POINTS + 1, 3, dtype=torch.float32, device="cpu")
+    torch.ops.adaptive_gnn_geometry.neighbours(x, x, None, None, 1, r)
+
+
+def _loading_kernels(transform: type, r: float | None) -> Seam:
+    """A loader forks its workers anew in each epoch, and each would load them for itself."""
+
+    def initialise(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        _load_kernels(r)
+
+    return Seam(transform, "__init__", initialise)
+
+
 SEAMS: list[Any] = []
 if IS_OURS_ALONE:
+    _TRANSFORMS = (transforms.KNNGraph, None), (transforms.RadiusGraph, 1.0)
+    SEAMS.append(Switches(*(_loading_kernels(*each) for each in _TRANSFORMS)))
     SEAMS.append(scriptable(nn.DynamicEdgeConv, "forward", _dynamic_edge_conv))
 if IS_OURS_ALONE and USES_OPERATORS:
     SEAMS += map(_function, ("knn", "knn_graph", "radius", "radius_graph", "nearest", "fps"))

@@ -38,12 +38,9 @@ def _radius(
     cap: int = 32,
     num_workers: int = 1,
     ignores_same: bool = False,
-    *,
-    is_beside: bool = False,
 ) -> Tensor:
     loops = "skipped" if ignores_same else "kept"
-    find = partial(_ours.neighbours, x, y, ptr_x, ptr_y, cap, r, False, loops, 0, True)
-    return beside.within_cap(x, r, cap, 0, find) if is_beside else find()
+    return _ours.neighbours(x, y, ptr_x, ptr_y, cap, r, False, loops, 0, True)
 
 
 def _nearest(
@@ -84,14 +81,27 @@ def _schema(name: str) -> str:
     return f"{name}({_OPERATORS[name][0]}) -> Tensor"
 
 
+def _beside(name: str, theirs: Callable[..., Tensor], *args: Any) -> Tensor:
+    if name == "fps":
+        x, ptr, ratio, random_start = args
+        return beside.fps(x, ptr, True, ratio, random_start, lambda r: theirs(x, ptr, r, True))
+    if name == "knn" and args[0].is_cpu and not args[5]:  # it has no cosine there
+        x, y, ptr_x, ptr_y, k = args[:5]
+        return beside.knn_on_cpu(
+            x, y, ptr_x, ptr_y, k, True, lambda y, ptr_y: theirs(x, y, ptr_x, ptr_y, k)
+        )
+    return _OPERATORS[name][1](*args)
+
+
 def _before_real(name: str, real: Any, keys: Any, *args: Any) -> Tensor:
+    theirs = partial(real.redispatch, keys.remove(torch._C.DispatchKey.BackendSelect))
     try:
-        if name == "radius":
-            return _radius(*args, is_beside=True)
-        return beside.in_its_place(args[0], partial(_OPERATORS[name][1], *args))
+        with beside.serving(args[0], on_cpu=name != "radius"):
+            defaults = [each.default_value for each in real._schema.arguments[len(args) :]]
+            return _beside(name, theirs, *args, *defaults)
     except seams.Declined as refusal:
         seams.count(refusal, name)
-    return real.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args)
+    return theirs(*args)
 
 
 class Operators:
