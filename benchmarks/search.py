@@ -27,12 +27,13 @@ NEIGHBOURS, NEAREST, CAP = 27, 16, 64
 """The mean number within the radius, ``k``, and a cap that no uniform cloud reaches."""
 BATCHES = [(512, 20, 3), (32, 1024, 3), (32, 1024, 64)]
 """Clouds, the points of each, and their coordinates."""
-_SECONDS, _MOST_RUNS = 1.0, 50
+_SECONDS, _MOST_RUNS, _TURNS = 1.0, 50, 7
 
 Call = Callable[[Any], Tensor]
 
 
 def _cloud(kind: str, count: int, device: torch.device, dims: int = 3) -> Tensor:
+    torch.manual_seed(0)  # so that clouds of two sizes have the same clusters
     points = torch.rand(count, dims, device=device)
     if kind == "clustered":
         points = points / 1000 + points[:20].repeat(count // 20, 1)
@@ -56,18 +57,23 @@ def _searches(x: Tensor, clouds: int) -> dict[str, Call]:
     }
 
 
-def _milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
+def _time(run: Callable[[], Tensor], device: torch.device, runs: int = 1) -> float:
     """One thread on the CPU is timed by its processor time, which other programs do not add to."""
-    times: list[float] = []
     is_serial = device.type == "cpu" and torch.get_num_threads() == 1
     clock = time.process_time if is_serial else time.perf_counter
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
-    while len(times) < 3 or (sum(times) < 1000 * _SECONDS and len(times) < _MOST_RUNS):
-        wait()
-        start = clock()
+    wait()
+    start = clock()
+    for _ in range(runs):
         run()
-        wait()
-        times.append(1000 * (clock() - start))
+    wait()
+    return 1000 * (clock() - start) / runs
+
+
+def _milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < 1000 * _SECONDS and len(times) < _MOST_RUNS):
+        times.append(_time(run, device))
     return times
 
 
@@ -114,14 +120,16 @@ def _growth(ours: Any, largest: int, device: torch.device) -> Iterator[Record]:
         searches = [_searches(_cloud(kind, size, device), 1) for size in (largest // 10, largest)]
         for name in ("radius", "knn"):
             runs = [partial(calls[name], ours) for calls in searches]
-            times = [statistics.median(_milliseconds(run, device)) for run in runs]
+            # In turns, so that a change in the machine's speed meets both sizes.
+            turns = [[_time(runs[0], device, 10), _time(runs[1], device)] for _ in range(_TURNS)]
+            times = [statistics.median(column) for column in zip(*turns, strict=True)]
             peaks = [_peak_bytes(run, device) for run in runs]
             yield {
                 "search": name,
                 "cloud": kind,
                 "points": [largest // 10, largest],
                 "ours_ms": [round(each, 3) for each in times],
-                "time_growth": round(times[1] / times[0], 1),
+                "time_growth": round(statistics.median(b / a for a, b in turns), 1),
                 "memory_growth": round(peaks[1] / peaks[0], 1),
             }
 
@@ -136,7 +144,6 @@ def main(arguments: list[str] | None = None) -> None:
         sides["torch_cluster"] = import_module("torch_cluster")
     except (ImportError, OSError):
         print(json.dumps({"torch_cluster": "it does not import, so only ours is timed"}))
-    torch.manual_seed(0)
     environment.prepare(options.device)
     setting = {**environment.describe(options.device), "commit": environment.current_commit()}
     print(json.dumps(setting))

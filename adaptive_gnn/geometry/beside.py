@@ -29,6 +29,13 @@ _ONE_PICK = 1e-12
 _often_tied: set[tuple[int, int]] = set()
 
 
+def check_worth(*points: Tensor) -> None:
+    if not any(map(policy.repays_search, points)):
+        raise Bypassed("few points")
+    if points[0].is_cpu and get_worker_info():
+        raise Bypassed("a loader's worker, which would load the kernels in every epoch")
+
+
 @contextmanager
 def serving(x: Any, on_cpu: bool = True) -> Iterator[None]:
     """Around our search, which declines what only the extension may have a result for."""
@@ -36,10 +43,7 @@ def serving(x: Any, on_cpu: bool = True) -> Iterator[None]:
         raise Declined(f"the points are a {type(x).__name__}")
     if x.is_cpu and not on_cpu:
         raise Bypassed("on the CPU, the extension has its own order and ties")
-    if not policy.repays_search(x):
-        raise Bypassed("few points")
-    if x.is_cpu and get_worker_info():
-        raise Bypassed("a loader's worker, which would load the kernels in every epoch")
+    check_worth(x)
     if x.dtype is not torch.float32 and x.dtype is not torch.float64:
         raise Declined(f"the extension rounds distances to {x.dtype}")
     if reason := device_obstacle(x.device) or (mode.is_intercepted() and "a dispatch mode"):

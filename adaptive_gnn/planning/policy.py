@@ -417,7 +417,7 @@ def copies_matrices(rows: int, matrix_size: int) -> bool:
 TILED_POINTS, CELL_DIMS = 4096, 8
 PADDED_NEIGHBOURS, PADDED_ENTRIES = 129, 2**24
 LEAF_POINTS, WIDE_LEAF_POINTS, UNSPLIT_POINTS = 32, 512, 128
-SEARCHED_ON_CPU = 768
+SEARCHED_ON_CPU = 384
 FIRST_TIER, TIER_GROWTH = 256, 4
 PRODUCT_DIMS, PRODUCT_PAIRS = 128, 2**28
 
@@ -445,18 +445,24 @@ def tree_sizes(dims: int) -> tuple[int, int]:
 
 def repays_search(points: Tensor) -> bool:
     """Whether we take a call that a compiled library could serve."""
-    return not points.is_cpu or points.numel() >= SEARCHED_ON_CPU or serves_every_size()
+    count = (points.shape[:-1] if points.dim() > 1 else points.shape).numel()
+    return not points.is_cpu or count >= SEARCHED_ON_CPU or serves_every_size()
 
 
 def repays_knn_on_cpu(points: int, dims: int, k: int) -> bool:
-    """Beside an extension, which then builds its own tree too, for the ties."""
+    """Beside a compiled k-d tree, which is as fast as ours for small, narrow searches."""
     is_wide = dims >= 6 and k >= 4 and points * dims >= 2**14
     return is_wide or (dims >= 3 and k >= 16 and points >= 2**15) or serves_every_size()
 
 
 def repays_fps_on_cpu(picks: float) -> bool:
-    """Beside an extension, which pays for each pick."""
+    """Beside an extension, which calls PyTorch for each pick."""
     return picks >= 64 or serves_every_size()
+
+
+def repays_fps_beside_loops(coordinates: int, picks_each: int) -> bool:
+    """On the CPU, beside a framework's compiled loops."""
+    return (picks_each >= 32 and coordinates * picks_each >= 2**19) or serves_every_size()
 
 
 def has_many_ties(tied: int, queries: int) -> bool:

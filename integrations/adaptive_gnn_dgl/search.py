@@ -15,7 +15,7 @@ from torch import Tensor
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Bypassed, Declined
 from adaptive_gnn.device import devices
-from adaptive_gnn.geometry import clouds, farthest, search
+from adaptive_gnn.geometry import beside, clouds, farthest, search
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES
 from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl.relations import Ends
@@ -38,8 +38,7 @@ def _serving(*points: Any, dims: tuple[int, ...] = (2,)) -> Iterator[None]:
             raise Declined(reason)
         if not x.numel():
             raise Declined
-    if not any(map(policy.repays_search, points)):
-        raise Bypassed("few points")
+    beside.check_worth(*points)
     devices.begin_building(points[0].get_device())
     try:
         yield
@@ -116,6 +115,8 @@ def _knn(
     if queries and len(queries[1]) != len(sizes):
         raise DGLError(f"x has {len(sizes)} segments, but y has {len(queries[1])}")
     with _serving(x, *queries[:1]):
+        if algorithm == "kd-tree" and x.is_cpu and not policy.repays_knn_on_cpu(*x.shape, k):
+            raise Bypassed("few points or neighbours")
         edges = _nearest(k, x, sizes, dist, *queries)
     return edges.to(x_segs.dtype) if isinstance(x_segs, Tensor) else edges
 
@@ -152,6 +153,8 @@ def _pick_farthest(
     result: Tensor,
 ) -> None:
     with _serving(data):
+        if data.is_cpu and not policy.repays_fps_beside_loops(data.numel(), sample_points):
+            raise Bypassed("few picks")
         points = data.unflatten(0, (batch_size, -1))
         result.copy_(farthest.by_count(points, sample_points, start_idx).flatten())
 

@@ -44,7 +44,7 @@ def test_as_stock(place, name):
 
 
 def test_exact_far_from_the_origin_and_ready_for_messages(place):
-    x = awkward("far", 300)
+    x = awkward("far", 400)
     src, dst = all_pairs(x, x, 3).flip(0)
     ag.patch()
     g = dgl.knn_graph(x.to(place), 3)
@@ -52,6 +52,15 @@ def test_exact_far_from_the_origin_and_ready_for_messages(place):
     torch.testing.assert_close(
         dgl.ops.copy_u_sum(g, x.to(place)).cpu(), x[src].view(-1, 3, 3).sum(1)
     )
+
+
+def test_what_dgl_does_faster_stays_with_it():
+    x = torch.rand(1, 400, 3)
+    ag.patch()
+    dgl.knn_graph(x, 4, "kd-tree")
+    dgl.geometry.farthest_point_sampler(x, 8)
+    dgl.knn_graph(torch.rand(64, 64), 4)
+    assert (ag.report().accelerated, ag.report().fallbacks) == (0, 3)
 
 
 def test_distances_have_gradients(place):

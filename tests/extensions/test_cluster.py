@@ -78,6 +78,7 @@ def real(tmp_path, monkeypatch):
 
 
 def test_a_real_one_settles_the_ties(real, monkeypatch):
+    monkeypatch.setattr(policy, "SEARCHED_ON_CPU", 300)
     x, batch, lattice = torch.rand(300, 3), batch_of([100, 200]), awkward("repeated", 300)
     x[150] = x[151]
     cases = (x, x, 2, batch, batch), (lattice, lattice, 2), (lattice, lattice, 2)

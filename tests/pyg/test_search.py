@@ -68,7 +68,7 @@ def test_unpatch_takes_them_away(not_yet_needed):
         nn.knn_graph(torch.rand(4, 3), 2)
 
 
-@pytest.mark.parametrize("name", ["layer", "model", "search"])
+@pytest.mark.parametrize("name", ["layer", "model", "triplets", "search"])
 def test_what_was_built_or_run_outlasts_the_patch(not_yet_needed, name):
     x, z = torch.rand(9, 3), torch.ones(9, dtype=torch.long)
     with ag.patch():
@@ -76,6 +76,8 @@ def test_what_was_built_or_run_outlasts_the_patch(not_yet_needed, name):
             run = partial(nn.DynamicEdgeConv(Linear(6, 2), 3), x)
         elif name == "model":
             run = partial(nn.SchNet(4, 4, 1, 4), z, x)
+        elif name == "triplets":
+            run = partial(nn.GNNFF(4, 4, 1), z, x)
         else:
             (run := partial(nn.fps, x, random_start=False))()
     found = run()

@@ -63,13 +63,21 @@ def _stand_in() -> list[Override]:
     return [Override(nn_module("pool"), "torch_cluster", cluster), *names]
 
 
+def _for_triplets() -> list[Override]:
+    """DimeNet and GNNFF go on from the edges with a ``SparseTensor``."""
+    if typing.WITH_TORCH_SPARSE:
+        return []
+    ours = import_module(EXTENSIONS["torch_sparse"]).SparseTensor
+    return [Override(nn_module("models.dimenet"), "SparseTensor", ours)]
+
+
 USES_OPERATORS = hasattr(typing, "WITH_KNN")
 if USES_OPERATORS:
     _OPERATORS = Operators("pyg")
     IS_OURS_ALONE = "knn" not in _OPERATORS.real
-    SUPPLIED = _Searches((Override(typing, f"WITH_{flag}", True) for flag in _FLAGS), _USERS)
-    SEAMS = [Switches(_OPERATORS), SUPPLIED]
+    _names = [Override(typing, f"WITH_{flag}", True) for flag in _FLAGS]
 else:
     IS_OURS_ALONE = not typing.WITH_TORCH_CLUSTER
-    SUPPLIED = _Searches(_stand_in() if IS_OURS_ALONE else (), _USERS)
-    SEAMS = [SUPPLIED]
+    _names = _stand_in() if IS_OURS_ALONE else []
+SUPPLIED = _Searches([*_names, *_for_triplets()], _USERS)
+SEAMS = [Switches(_OPERATORS), SUPPLIED] if USES_OPERATORS else [SUPPLIED]
