@@ -82,7 +82,10 @@ def knn_on_cpu(
             _often_tied.add((k, dims))
         if of_y is not None:
             of_y = torch.searchsorted(tied, of_y) if are_offsets else of_y[tied]
-        edges[1].masked_scatter_(is_tied[edges[0]], theirs(y.detach()[tied], of_y)[1])
+        places, others = is_tied[edges[0]], theirs(y.detach()[tied], of_y)[1]
+        if len(others) != places.sum():
+            raise Declined("distances that overflow, or clouds that the extension passes over")
+        edges[1].masked_scatter_(places, others)
     return edges
 
 

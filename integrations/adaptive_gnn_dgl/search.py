@@ -115,7 +115,8 @@ def _knn(
     if queries and len(queries[1]) != len(sizes):
         raise DGLError(f"x has {len(sizes)} segments, but y has {len(queries[1])}")
     with _serving(x, *queries[:1]):
-        if algorithm == "kd-tree" and x.is_cpu and not policy.repays_knn_on_cpu(*x.shape, k):
+        is_tree = algorithm == "kd-tree" and x.is_cpu
+        if is_tree and not policy.repays_knn_on_cpu(len(x), x.shape[1], k):
             raise Bypassed("few points or neighbours")
         edges = _nearest(k, x, sizes, dist, *queries)
     return edges.to(x_segs.dtype) if isinstance(x_segs, Tensor) else edges
