@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.interpolate import BSpline
+from torch_geometric import typing
 from torch_geometric.nn import SplineConv
 
 import adaptive_gnn as ag
@@ -87,6 +88,8 @@ def test_a_layer_that_has_not_run_outlasts_the_patch():
 
 
 def test_without_the_patch_the_layer_needs_its_extension_again():
+    assert typing.WITH_SPLINE
     ag.unpatch()
+    assert not typing.WITH_SPLINE
     with pytest.raises(ImportError, match="requires"):
         SplineConv(2, 2, 1, 4)
