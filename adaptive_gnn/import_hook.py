@@ -5,11 +5,13 @@ A package of ours may then stand in for it.
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import Distribution
@@ -25,6 +27,8 @@ _stand_ins: dict[str, str] = {}
 _unaware: set[str] = set()
 _aliases: dict[str, ModuleType] = {}
 """What we have put into ``sys.modules`` under other names."""
+_loading: set[str] = set()
+"""Whoever imports these expects to find them in ``sys.modules`` afterwards."""
 failures: dict[str, str | None] = {}
 """Why each package that has had a stand-in did not load; None if it is absent."""
 
@@ -66,11 +70,17 @@ class _NotifyingLoader(Loader):
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
+        _loading.add(name := module.__name__)
+        try:
+            self._execute(name, module)
+        finally:
+            _loading.discard(name)
+
+    def _execute(self, name: str, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
-        name = module.__name__
         try:
-            with _without_stand_ins() if name in _unaware else nullcontext():
+            with _without_stand_ins(module) if name in _unaware else nullcontext():
                 self._loader.exec_module(module)
         except Exception as error:
             if name in _rescues:
@@ -79,6 +89,7 @@ class _NotifyingLoader(Loader):
                 is_absent = isinstance(self._loader, _Absent)
                 failures[name] = None if is_absent else f"{type(error).__name__}: {error}"
                 put_in_place(name, package)
+                _forward(module, package)
             else:
                 _advise(name, error)
                 raise
@@ -181,6 +192,14 @@ def put_in_place(name: str, package: str) -> None:
             sys.modules[alias] = _aliases[alias] = module
 
 
+def _forward(module: ModuleType, package: str) -> None:
+    """A thread that has waited for the import gets the module that failed, not its successor."""
+    names = vars(module)
+    for key in [key for key in names if key not in ("__name__", "__spec__")]:
+        del names[key]
+    names["__getattr__"] = partial(getattr, sys.modules[package])
+
+
 def is_stand_in(name: str) -> bool:
     """Whether ``name`` has been imported, and is ours."""
     return name in _aliases and sys.modules.get(name) is _aliases[name]
@@ -190,21 +209,29 @@ def has_stood_in(name: str) -> bool:
     return name in failures
 
 
-def _withdrawn() -> dict[str, ModuleType]:
-    withdrawn = {name: module for name, module in _aliases.copy().items() if is_stand_in(name)}
-    for name in withdrawn:
-        sys.modules.pop(name, None)
-    return withdrawn
+def _withdrawn(spared: Collection[str] = ()) -> dict[str, ModuleType]:
+    names = [name for name in _aliases.copy() if name.partition(".")[0] not in spared]
+    return {name: sys.modules.pop(name, _aliases[name]) for name in names if is_stand_in(name)}
+
+
+def _import_if_real(name: str, *args: Any, **kwargs: Any) -> ModuleType:
+    module = builtins.__import__(name, *args, **kwargs)
+    if is_stand_in(name):
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    return module
 
 
 @contextmanager
-def _without_stand_ins() -> Iterator[None]:
-    withdrawn, _hiding.is_on = _withdrawn(), True
+def _without_stand_ins(module: ModuleType) -> Iterator[None]:
+    """Another thread may bring one in meanwhile, so the module's own imports are checked too."""
+    own = vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_if_real}
+    withdrawn, _hiding.is_on = _withdrawn(_loading), True
     try:
         yield
     finally:
         _hiding.is_on = False
         sys.modules.update(withdrawn)
+        own["__import__"], vars(module)["__builtins__"] = builtins.__import__, vars(builtins)
 
 
 def cancel_all() -> None:

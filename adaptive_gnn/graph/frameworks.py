@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from torch import Tensor
+
 _INTEGRATIONS = {"torch_geometric": "adaptive_gnn_pyg", "dgl": "adaptive_gnn_dgl"}
 
 
@@ -15,3 +17,10 @@ def framework_of(value: object) -> str | None:
 
 def integration(framework: str, module: str) -> ModuleType:
     return importlib.import_module(f"{_INTEGRATIONS[framework]}.{module}")
+
+
+def plain_index(index: Tensor) -> Tensor:
+    """The tensor inside one of PyG's index types. Any other stays as it is."""
+    if framework_of(index) == "torch_geometric":
+        index = integration("torch_geometric", "indices").unwrap(index)
+    return index

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -97,5 +99,8 @@ def weighted(x: Tensor, weight: Tensor, shares: Tensor, index: Tensor) -> Tensor
     inward, outward = Edges(Presumed.of(pairs.inward)), Edges(Presumed.of(pairs.outward))
     tiles = outward.apply("a", (table,), "v", SUM, table.dtype, onto="u")
     tiles = tiles.view(len(pairs.tile_types), pairs.tile, -1)
-    products = torch.bmm(tiles, weight.index_select(0, pairs.tile_types)).flatten(0, 1)
+    # The extension's operator does not follow autocast, and refuses operands of two types.
+    is_one_type = tiles.dtype == weight.dtype
+    with torch.autocast(tiles.device.type, enabled=False) if is_one_type else nullcontext():
+        products = torch.bmm(tiles, weight.index_select(0, pairs.tile_types)).flatten(0, 1)
     return inward.apply("a * b", (products, shares), "ve", SUM, products.dtype, onto="u")

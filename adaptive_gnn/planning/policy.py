@@ -286,6 +286,11 @@ def repays_reuse(usage: Usage | None, features: Tensor, num_edges: int, work: in
     return is_sizeable and is_familiar(usage)
 
 
+def repays_every_row(rows: int, num_edges: int) -> bool:
+    """Whether a scatter is ours if we would go over its whole result again, and stock code not."""
+    return rows <= 2 * num_edges or serves_every_size()
+
+
 def caches_at_once(edge_index: Tensor) -> bool:
     """Whether to keep the loops and normalisation even of a new graph."""
     return _or_replayed(

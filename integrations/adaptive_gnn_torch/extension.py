@@ -36,20 +36,29 @@ class Extension:
     def __init__(self, name: str, served: Mapping[str, Callable[..., Any]]) -> None:
         """``served`` has the ``serve`` of a seam for each function of the package."""
         self._name, self._served = name, served
-        self._seams: list[Seam] = []
+        self._seams: dict[str, Seam] = {}
+        """They outlast the patch, since a model may hold a replacement until the next one."""
+        self._is_ours = False
 
     def install(self) -> None:
         ours = importlib.import_module(EXTENSIONS[self._name])
         package = sys.modules.get(self._name, ours)
         skipped = reporting.skipped_seams[self._name] = {}
+        earlier, self._seams, self._is_ours = self._seams, {}, package is ours
         for name, serve in self._served.items():
-            if _parameters(getattr(package, name, None)) == _parameters(getattr(ours, name)):
-                self._seams.append(_seam(package, name, serve))
+            function, seam = getattr(package, name, None), earlier.get(name)
+            if seam and (function is seam.original or function is seam.replacement):
+                self._seams[name] = seam
+            elif _parameters(function) == _parameters(getattr(ours, name)):
+                self._seams[name] = _seam(package, name, serve)
             else:
                 skipped[name] = "it is missing, or takes other arguments"
-        Bindings(self._seams).switch(True)
+        Bindings([*self._seams.values()]).switch(True)
 
     def uninstall(self) -> None:
-        if self._seams:
-            Bindings(self._seams).switch(False)
-            self._seams = []
+        """A stand-in keeps the replacements, idle: only what its name leads to can be pickled."""
+        if self._is_ours:
+            for seam in self._seams.values():
+                seam.active = False
+        elif any(seam.active for seam in self._seams.values()):
+            Bindings([*self._seams.values()]).switch(False)

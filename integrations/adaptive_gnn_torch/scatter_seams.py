@@ -22,7 +22,7 @@ from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import Value, upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Bypassed, Declined, count
-from adaptive_gnn.graph import records
+from adaptive_gnn.graph import frameworks, records
 from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import INDEX_DTYPES, PLAIN_TYPES
@@ -61,7 +61,7 @@ def _as_plain(index: Any) -> Tensor:
     """The package raises its own errors for what is no index."""
     if not (isinstance(index, Tensor) and index.dtype in INDEX_DTYPES and index.dim()):
         raise Declined
-    return index if type(index) in PLAIN_TYPES else torch.ops.aten.alias(index)
+    return index if type(index) in PLAIN_TYPES else frameworks.plain_index(index)
 
 
 def _check_all(index: Tensor, size: int | None, name: str) -> None:
@@ -147,7 +147,11 @@ def _scatter(
     call = _read(src, index, dim, out, dim_size)
     if reducer is MEAN and out is not None:
         _check_only(original, src, index, dim, out, dim_size)
+    is_reworked = out is not None or not reducer.is_linear
     try:
+        if is_reworked and call.size and not policy.repays_every_row(call.size, src.shape[dim]):
+            check_for_stock(call.ids, call.size, "'index'")
+            raise Bypassed("few elements for the size of the result")
         dst = _end(call, _admit(call, out))
     except Bypassed as refusal:
         if call.extent is None:
@@ -201,7 +205,10 @@ def _softmax(_: Any, src: Any, index: Any, dim: Any = -1, dim_size: Any = None) 
 
 
 def _check_offsets(indptr: Tensor, length: int | None) -> None:
-    if indptr.dim() == 1 and not (indptr.is_cpu or import_hook.is_stand_in(_NAME)):
+    is_real = not import_hook.is_stand_in(_NAME)
+    if is_real and indptr.is_cpu:  # the check would take longer than a small call
+        return
+    if is_real and indptr.dim() == 1:
         check_for_stock(indptr, None if length is None else length + 1, "'indptr'")
     elif indptr.numel() and not index_obstacle(indptr, indptr.dim()):
         steps = indptr.diff(prepend=indptr[..., :1])

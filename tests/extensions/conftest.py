@@ -1,13 +1,19 @@
 import pytest
 
 import adaptive_gnn as ag
-from adaptive_gnn import import_hook
+from adaptive_gnn import import_hook, reporting
 
 
 @pytest.fixture(autouse=True)
 def no_earlier_stand_ins(monkeypatch):
     """Or every later ``patch()`` would bring them back, which only costs time."""
     monkeypatch.setattr(import_hook, "failures", {})
+
+
+@pytest.fixture(autouse=True)
+def own_skipped_seams(monkeypatch):
+    """Or later reports would list what a made-up package lacks."""
+    monkeypatch.setattr(reporting, "skipped_seams", dict(reporting.skipped_seams))
 
 
 @pytest.fixture

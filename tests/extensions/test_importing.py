@@ -1,6 +1,7 @@
 """When a stand-in takes a package's place, and who sees it."""
 
 import importlib
+import pickle
 import sys
 from importlib import metadata
 
@@ -10,7 +11,6 @@ import torch
 import adaptive_gnn as ag
 from adaptive_gnn import import_hook
 from adaptive_gnn.patching import EXTENSIONS
-from tests.test_patching import run_python
 
 REAL = """
 import torch
@@ -20,6 +20,13 @@ def scatter_sum(src, index, dim=-1, out=None, dim_size=None):
     return src.new_zeros(dim_size, src.shape[1]).index_add_(0, index, src)
 def scatter_max(values, rows):
     return "theirs"
+"""
+MEANWHILE = """
+import threading
+thread = threading.Thread(target=__import__, args=["torch_scatter"], daemon=True)
+thread.start()
+thread.join(30)
+raise ModuleNotFoundError
 """
 
 
@@ -55,7 +62,7 @@ def test_a_stand_in_exists_only_under_the_patch(name):
 def test_importing_a_submodule_does_not_hide_the_function_of_its_name():
     ag.patch()
     import torch_scatter.scatter
-    from torch_scatter.composite import scatter_softmax
+    from torch_scatter.composite.softmax import scatter_softmax
 
     assert torch_scatter.scatter(torch.ones(2), torch.tensor([1, 1])).tolist() == [0, 2]
     assert scatter_softmax is torch_scatter.scatter_softmax
@@ -70,6 +77,25 @@ def test_a_function_that_was_imported_under_an_earlier_patch_works_and_is_served
     with ag.patch(strict=True):
         assert scatter(x, index, 0).tolist() == [[2, 2], [1, 1]]
     assert ag.report().accelerated == 1
+
+
+def test_a_held_function_is_pickled_after_the_patch_and_served_under_the_next():
+    with ag.patch():
+        from torch_scatter import scatter_mean
+    assert pickle.loads(pickle.dumps(scatter_mean)) is scatter_mean
+    with ag.patch(strict=True):
+        assert scatter_mean(torch.tensor([1.0, 3]), torch.tensor([0, 0])).tolist() == [2]
+    assert ag.report().accelerated == 1
+
+
+def test_whoever_holds_the_module_that_failed_reaches_the_stand_in(installed):
+    """As a thread does that has waited for another's import."""
+    installed(__init__="import sys\nscatter = 1\nraise OSError(sys.modules[__name__])")
+    ag.patch()
+    spec = importlib.util.find_spec("torch_scatter")
+    sys.modules[spec.name] = failed = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(failed)
+    assert failed.scatter is importlib.import_module("torch_scatter").scatter
 
 
 def test_one_that_fails_to_load_gives_way(installed):
@@ -105,16 +131,19 @@ def test_a_real_one_stays_and_is_served_where_it_is_recognised(installed, is_imp
     assert real.calls == ["sum"]
 
 
-def test_pyg_takes_the_paths_that_it_takes_without_extensions():
-    code = f"""
-import warnings, torch, adaptive_gnn as ag
-ag.patch()
-import {", ".join(EXTENSIONS)}
-warnings.filterwarnings("error", ".*torch-")
-from torch_geometric import data, transforms, typing
-print(typing.WITH_TORCH_SCATTER, typing.WITH_TORCH_SPARSE, typing.WITH_PYG_LIB)
-graph = data.Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2)
-layout = transforms.ToSparseTensor()(graph).adj_t.layout
-print(layout, sys.modules["torch_scatter"] is torch_scatter)
-"""
-    assert run_python(code).splitlines() == ["False False False", "torch.sparse_csr True"]
+@pytest.mark.filterwarnings("error:.*torch-")
+@pytest.mark.parametrize("is_imported_meanwhile", [False, True])
+def test_pyg_finds_no_extensions(tmp_path, monkeypatch, is_imported_meanwhile):
+    name = importlib.import_module("torch_geometric.typing").__name__
+    ag.patch()
+    if is_imported_meanwhile:
+        (tmp_path / "pyg_lib.py").write_text(MEANWHILE)  # which PyG tries first
+        monkeypatch.syspath_prepend(tmp_path)
+    else:
+        for extension in EXTENSIONS:
+            importlib.import_module(extension)
+    monkeypatch.delitem(sys.modules, name)
+    spec = importlib.util.find_spec(name)
+    spec.loader.exec_module(typing := importlib.util.module_from_spec(spec))
+    assert not (typing.WITH_TORCH_SCATTER or typing.WITH_TORCH_SPARSE or typing.WITH_PYG_LIB)
+    assert import_hook.is_stand_in("torch_scatter")

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from torch_geometric import nn, utils
+from torch_geometric import Index, nn, utils
 
 import adaptive_gnn as ag
 from tests.support import oracle
@@ -124,6 +124,22 @@ def test_out_is_added_to_by_a_scatter_and_replaced_by_a_range(route):
     assert route.scatter_mean(src, index, out=torch.ones(3)).tolist() == [2, 1, 4]
     assert route.scatter_mul(src, index, out=torch.full((3,), 2.0)).tolist() == [4, 2, 6]
     assert route.segment_csr(src, torch.tensor([0, 2, 2, 3]), torch.ones(3)).tolist() == [3, 0, 3]
+
+
+def test_a_few_elements_go_straight_into_a_large_out(ts):
+    ag.patch()
+    src, out = torch.ones(2**12, 64), torch.zeros(2**14, 64)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert ts.scatter_add(src, torch.arange(len(src)) // 2, 0, out) is out
+    assert max(event.cpu_memory_usage for event in profile.events()) < src.nbytes
+    assert out[:, 0].tolist() == [2] * 2**11 + [0] * (2**14 - 2**11)
+
+
+def test_an_index_of_pygs_reaches_the_kernels(ts):
+    src = torch.tensor([1.0, 2, 4])
+    assert ts.scatter_add(src, Index([0, 0, 1])).tolist() == [3, 4]
+    assert ts.segment_csr(src, Index([0, 2, 3])).tolist() == [3, 4]
+    assert ag.report().accelerated == 2
 
 
 def test_a_sum_in_half_precision_does_not_stall(ts):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.interpolate import BSpline
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import SplineConv
 
 import adaptive_gnn as ag
@@ -79,6 +80,22 @@ def test_no_edges_and_bad_input():
 
 
 def test_without_the_patch_the_layer_needs_its_extension_again():
+    splines.SEAMS[0].is_needed = False  # a layer of another test may have set it
     ag.unpatch()
     with pytest.raises(ImportError, match="requires"):
         SplineConv(2, 2, 1, 4)
+
+
+def test_a_layer_is_first_called_after_the_patch():
+    layer = SplineConv(1, 1, 1, 2, root_weight=False)
+    ag.unpatch()
+    out = layer(torch.ones(2, 1), torch.tensor([[0], [1]]), torch.tensor([[0.5]]))
+    torch.testing.assert_close(out[1, 0], layer.weight.mean())
+
+
+def test_the_function_takes_an_edge_index_and_keeps_its_precision_under_autocast(stand_in):
+    x, weight, one = torch.ones(2, 1), torch.full((2, 1, 1), 1.001), torch.ones(1).byte()
+    graph = EdgeIndex([[0], [1]]), torch.tensor([[0.5]])
+    with torch.autocast("cpu"):
+        out = stand_in.spline_conv(x, *graph, weight, torch.tensor([2]), one)
+    torch.testing.assert_close(out, torch.tensor([[1.001], [0]]))

@@ -13,7 +13,10 @@ def scatter_sum(
     dim_size: int | None = None,
 ) -> Tensor:
     """The sum, added to ``out`` if that is given."""
-    sums = total(src, index, dim, shape_of_result(src, index, dim, out, dim_size))
+    shape = shape_of_result(src, index, dim, out, dim_size)
+    if out is not None and out.dtype == src.dtype and src.element_size() != 2:
+        return out.scatter_add_(dim, broadcast(index.long(), src, dim), src)
+    sums = total(src, index, dim, shape)
     return sums.to(src.dtype) if out is None else out.add_(sums)
 
 

@@ -13,9 +13,9 @@ def _places(indptr: Tensor, length: int) -> Tensor:
     """One more than the segment of each element. Those before and after all have one too."""
     if indptr.is_floating_point() or indptr.dim() == 0:
         raise TypeError("indptr must hold integers, in at least one dimension")
-    elements = torch.arange(length, device=indptr.device)
-    elements = elements.expand(list(indptr.shape[:-1]) + [length])  # noqa: RUF005
-    return torch.searchsorted(indptr.long().contiguous(), elements.contiguous(), right=True)
+    starts = indptr.long().clamp(0, length)
+    marks = starts.new_zeros(list(indptr.shape[:-1]) + [length + 1])  # noqa: RUF005
+    return marks.scatter_add_(-1, starts, torch.ones_like(starts))[..., :length].cumsum(-1)
 
 
 def _padded_shape(src: Tensor, indptr: Tensor, out: Tensor | None) -> list[int]:

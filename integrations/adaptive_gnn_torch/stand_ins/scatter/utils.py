@@ -76,25 +76,24 @@ def extreme(
     """
     length, values = src.shape[dim], src.detach()
     index = broadcast(index.long(), src, dim)
-    positions = index.new_full(shape, length)
-    if length == 0:
-        return src.new_zeros(shape).scatter_add_(dim, index, src), positions
-    best, reduce = values.new_zeros(shape), "amax" if is_max else "amin"
     if src.is_floating_point():
-        bound = least(values, is_max) * (1.0 if is_bounded else float("inf"))
-        takes_part = values > bound if is_max else values < bound
-        best.scatter_reduce_(
-            dim, index, values.where(takes_part, bound), reduce, include_self=False
+        bound = least(values, is_max) if is_bounded else least(values, is_max) * float("inf")
+        values = values.nan_to_num(
+            float("-inf") if is_max else float("inf"), float("inf"), float("-inf")
         )
-        wins = takes_part & (values == best.gather(dim, index))
+        best = bound.expand(shape).scatter_reduce(dim, index, values, "amax" if is_max else "amin")
+        best.masked_fill_(best == bound, float("nan"))  # which nothing equals
     else:
-        best.scatter_reduce_(dim, index, values, reduce, include_self=False)
-        wins = values == best.gather(dim, index)
-    places = broadcast(torch.arange(length, device=src.device), src, dim)
-    positions.scatter_reduce_(dim, index, places.where(wins, length), "amin")
-    # Backward then needs no values of `src`, which its owner may edit.
-    winners = src.masked_fill(places != positions.gather(dim, index), 0)
-    return src.new_zeros(shape).scatter_add_(dim, index, winners), positions
+        best = values.new_zeros(shape)
+        best.scatter_reduce_(dim, index, values, "amax" if is_max else "amin", include_self=False)
+    # Counted from the end, a loser's place can be 0. A product is far faster than a mask.
+    remaining = broadcast(torch.arange(length, 0, -1, device=src.device), src, dim)
+    remaining = remaining * (values == best.gather(dim, index))
+    positions = length - index.new_zeros(shape).scatter_reduce_(dim, index, remaining, "amax")
+    row = list(shape)
+    row[dim] = 1
+    # Backward keeps this copy, so the owner of `src` may edit it.
+    return torch.cat([src, src.new_zeros(row)], dim).gather(dim, positions), positions.clone()
 
 
 def onto(

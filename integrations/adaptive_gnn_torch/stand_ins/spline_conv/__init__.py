@@ -9,7 +9,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
-from adaptive_gnn.graph import records
+from adaptive_gnn.graph import frameworks, records
 from adaptive_gnn.layers import splines
 from adaptive_gnn.ops.api import untraced
 
@@ -46,6 +46,7 @@ def spline_conv(
 ) -> Tensor:
     """Messages go from ``edge_index[1]`` to ``edge_index[0]``. ``norm`` takes their mean."""
     x, pseudo = (t.unsqueeze(1) if t.dim() == 1 else t for t in (x, pseudo))
+    edge_index = frameworks.plain_index(edge_index)
     sources = records.lookup(checks.index(edge_index[1], "edge_index"))
     sources.ids.check(len(x), "edge_index")
     gathered = Message.of_rows(x, 0, (sources, len(x)), "spline_conv", is_shown=False)
