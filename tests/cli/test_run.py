@@ -30,6 +30,9 @@ sys.exit(7)
 STARTS_WORKERS = """
 import multiprocessing, os, signal, subprocess, sys
 
+if sys.argv[1:]:  # this rank needs the patch before it imports PyG
+    from torch_scatter import scatter_add
+
 def accelerated_calls(_):
     import torch
     from torch_geometric.nn import SAGEConv

@@ -40,7 +40,7 @@ def patch_children(*, strict: bool, counts: Path | None) -> None:
 
 
 def join_run(options: str) -> None:
-    """Turns the patch on in a new interpreter, just before it imports PyG or DGL."""
+    """Turns the patch on in a new interpreter, just before it imports a framework."""
     chosen = json.loads(options)
     if patching.options() is None:
         ag.patch(strict=chosen["strict"])
