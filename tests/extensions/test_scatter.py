@@ -222,8 +222,9 @@ def test_bad_arguments_are_named(ts):
         ts.scatter(src, index, 0, reduce="median")
     with pytest.raises(ValueError, match=r"out must have the shape \[3, 2\]"):
         ts.scatter_add(src, index, 0, out=torch.zeros(3, 1))
-    with pytest.raises(TypeError, match="integers"):
-        ts.scatter_add(src, index.float(), 0)
+    for dtype in (torch.float32, torch.int16):
+        with pytest.raises(TypeError, match="integers"):
+            ts.scatter_add(src, index.to(dtype), 0)
     with pytest.raises(ValueError, match="dim_size must not be negative"):
         ts.scatter_add(src, index, 0, dim_size=-1)
 

@@ -15,8 +15,8 @@ def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
 def shape_of_result(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> list[int]:
-    if index.is_floating_point() or index.dtype == torch.bool:
-        raise TypeError("the index must hold integers")
+    if index.dtype != torch.int64 and index.dtype != torch.int32:  # no others are range-checked
+        raise TypeError("the index must hold integers of 32 or 64 bits")
     shape = list(src.shape)
     if out is not None:
         shape[dim] = out.shape[dim]
