@@ -19,7 +19,7 @@ from torch import Tensor
 import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import load_graph
 from benchmarks import environment
-from benchmarks.search import _milliseconds
+from benchmarks.search import milliseconds
 
 
 def _cases(index: Tensor, nodes: int, width: int) -> dict[str, Callable[[Any], Tensor]]:
@@ -51,11 +51,11 @@ def main(arguments: list[str] | None = None) -> None:
         with ag.patch():
             ours = partial(call, import_module("torch_scatter"))
             out, before = ours(), ag.report().accelerated
-            record["ours_ms"] = round(statistics.median(_milliseconds(ours, device)), 3)
+            record["ours_ms"] = round(statistics.median(milliseconds(ours, device)), 3)
             record["is_ours"] = ag.report().accelerated > before
         if real:
             torch.testing.assert_close(out, call(real), rtol=1e-3, atol=1e-3)
-            times = _milliseconds(partial(call, real), device)
+            times = milliseconds(partial(call, real), device)
             record["torch_scatter_ms"] = round(statistics.median(times), 3)
         print(json.dumps(record), flush=True)
 

@@ -70,7 +70,7 @@ def _time(run: Callable[[], Tensor], device: torch.device, runs: int = 1) -> flo
     return 1000 * (clock() - start) / runs
 
 
-def _milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
+def milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
     times: list[float] = []
     while len(times) < 3 or (sum(times) < 1000 * _SECONDS and len(times) < _MOST_RUNS):
         times.append(_time(run, device))
@@ -109,7 +109,7 @@ def _races(sides: dict[str, Any], largest: int, device: torch.device) -> Iterato
                 if record["disagreement"] > 0.01:
                     raise RuntimeError(f"the results differ: {record}")
             for label, side in sides.items():
-                times = _milliseconds(partial(call, side), device)
+                times = milliseconds(partial(call, side), device)
                 record[f"{label}_ms"] = round(statistics.median(times), 3)
                 record[f"{label}_range_ms"] = [round(min(times), 3), round(max(times), 3)]
             yield record

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.interpolate import BSpline
-from torch_geometric import typing
+from torch_geometric import EdgeIndex, typing
 from torch_geometric.nn import SplineConv
 
 import adaptive_gnn as ag
@@ -93,3 +93,11 @@ def test_without_the_patch_the_layer_needs_its_extension_again():
     assert not typing.WITH_SPLINE
     with pytest.raises(ImportError, match="requires"):
         SplineConv(2, 2, 1, 4)
+
+
+def test_the_function_takes_an_edge_index_and_keeps_its_precision_under_autocast(stand_in):
+    x, weight, one = torch.ones(2, 1), torch.full((2, 1, 1), 1.001), torch.ones(1).byte()
+    graph = EdgeIndex([[0], [1]]), torch.tensor([[0.5]])
+    with torch.autocast("cpu"):
+        out = stand_in.spline_conv(x, *graph, weight, torch.tensor([2]), one)
+    torch.testing.assert_close(out, torch.tensor([[1.001], [0]]))
