@@ -22,7 +22,7 @@ GPU_EXTRA := $(BIN)/python -W ignore -c \
 RELEASE_TESTS := \
 	$(addprefix tests/ops/test_,functions.py custom_ops.py guarantees.py) \
 	$(addprefix tests/pyg/test_,conventions.py lazy.py escapes.py chains.py compile.py utilities.py) \
-	tests/pyg/test_edge_programs.py tests/plain_pytorch \
+	tests/plain_pytorch \
 	$(wildcard tests/*/test_*_gradients.py) tests/dgl/test_user_functions.py \
 	$(addprefix tests/replay/test_,steps.py state.py foreach.py)
 

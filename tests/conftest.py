@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import adaptive_gnn as ag
+from adaptive_gnn import import_hook
 from adaptive_gnn.backends.cpu import compile_budget
 from adaptive_gnn.capture import bindings
 from adaptive_gnn.device import devices, launcher, streams
@@ -67,6 +68,7 @@ def clean_state():
     ag.reset_report()
     yield
     ag.unpatch()
+    import_hook.failures.clear()  # or every later patch() would bring the stand-ins back
     torch.use_deterministic_algorithms(False)
 
 

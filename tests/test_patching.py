@@ -76,7 +76,8 @@ def test_the_modules_that_other_tests_hide_from_the_patch_make_no_difference(mon
     recognised = seams.CATALOGUE.recognised()
 
     def places():
-        return [(id(names), key) for names, key, _ in binding.Bindings(recognised)._places]
+        found = binding.Bindings(recognised, seams._DATA_PREPARATION)
+        return [(id(names), key) for names, key, _ in found._places]
 
     found = places()
     monkeypatch.setattr(binding, "sys", sys)

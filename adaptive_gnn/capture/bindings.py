@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
@@ -18,16 +19,18 @@ class Bindings:
         self._seams = seams
         by_id = {id(f): seam for seam in seams for f in (seam.original, seam.replacement)}
         self._places: list[tuple[dict[str, Any], str, Seam]] = []
+        known = set(by_id)
         for name, module in sys.modules.copy().items():
             if not issubclass(type(module), ModuleType):
                 continue
             # Not vars(module), which would make a lazily loaded module load.
             names = object.__getattribute__(module, "__dict__")
-            if by_id.keys().isdisjoint(map(id, names.copy().values())):
+            if known.isdisjoint(map(id, names.values())):  # one step, which no thread interrupts
                 continue
-            for key, value in names.copy().items():
-                seam = by_id.get(id(value))
-                if seam and (value is seam.replacement or not name.startswith(spared)):
+            now = names.copy()
+            for key in compress(now, map(known.__contains__, map(id, now.values()))):
+                seam = by_id[id(now[key])]
+                if now[key] is seam.replacement or not name.startswith(spared):
                     self._places.append((names, key, seam))
 
     def switch(self, active: bool) -> None:

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 import torch
@@ -86,8 +87,22 @@ def test_an_unwritable_cache_is_only_a_note(cli, monkeypatch, tmp_path, no_usabl
     assert re.search("note +kernel cache +cannot write", done.out)
 
 
+def test_it_says_which_extensions_are_real(cli, monkeypatch, no_usable_gpu, tmp_path):
+    monkeypatch.setattr(doctor, "_check_patch", lambda framework, device: "not tried")
+    monkeypatch.setattr(ag.reporting, "skipped_seams", {})
+    (tmp_path / "torch_spline_conv.py").write_text("")
+    (tmp_path / "torch_cluster.py").write_text("raise OSError('undefined symbol')")
+    monkeypatch.syspath_prepend(tmp_path)
+    done = cli("doctor")
+    del sys.modules["torch_spline_conv"]
+    assert re.search("ok +torch-scatter +not installed; under the patch we stand in", done.out)
+    assert re.search("ok +torch-spline-conv .*the real one", done.out)
+    assert re.search(r"note +torch-cluster +it does not load \(OSError: undefined symbol", done.out)
+
+
 def test_a_seam_that_was_skipped_is_listed(cli, monkeypatch, no_usable_gpu):
     monkeypatch.setattr(doctor, "_check_patch", lambda framework, device: "not tried")
+    monkeypatch.setattr(doctor, "EXTENSIONS", ())  # whose check would find DGL's seams again
     monkeypatch.setattr(ag.reporting, "skipped_seams", {"dgl": {"GATConv.forward": "has changed"}})
     done = cli("doctor")
     assert re.search("note +not patched +dgl: GATConv.forward: has changed\n +fix: upgr", done.out)

@@ -62,7 +62,7 @@ TRANSFORMS = {
     "to_homogeneous": lambda g: dgl.to_homogeneous(hetero().to(g.device)),
     "edge type": lambda g: hetero().to(g.device)["cb"],
     "edge_type_subgraph": lambda g: hetero().to(g.device).edge_type_subgraph(["ab", "cb"]),
-    "knn_graph": lambda g: dgl.knn_graph(g.ndata["x"][:, None], 2, algorithm="bruteforce"),
+    "knn_graph": lambda g: dgl.knn_graph(g.ndata["x"][:, None], 2, algorithm="kd-tree"),
 }
 UNORDERED = {"sample_neighbors", "NeighborSampler"}
 """On a GPU, DGL numbers their nodes or edges in another order."""

@@ -43,6 +43,15 @@ def test_as_stock(place, name):
     assert ag.report().accelerated
 
 
+def test_brute_force_gives_stocks_edges_but_nearest_first(place):
+    x = torch.randn(60, 3, dtype=torch.float64)
+    expected = dgl.knn_graph(x, 4, "bruteforce").edges()[0].view(60, 4)
+    ag.patch(strict=True)
+    found = dgl.knn_graph(x.to(place), 4, "bruteforce").edges()[0].view(60, 4).cpu()
+    assert found.sort().values.equal(expected.sort().values) and ag.report().accelerated
+    assert found[:, 0].equal(torch.arange(60))
+
+
 def test_exact_far_from_the_origin_and_ready_for_messages(place):
     x = awkward("far", 400)
     src, dst = all_pairs(x, x, 3).flip(0)

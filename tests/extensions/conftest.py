@@ -1,13 +1,7 @@
 import pytest
 
 import adaptive_gnn as ag
-from adaptive_gnn import import_hook, reporting
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_stand_ins(monkeypatch):
-    """Or every later ``patch()`` would bring them back, which only costs time."""
-    monkeypatch.setattr(import_hook, "failures", {})
+from adaptive_gnn import reporting
 
 
 @pytest.fixture(autouse=True)

@@ -7,18 +7,21 @@ from functools import cache
 UNRELATED = sys.stdlib_module_names | {
     *("torch", "numpy", "scipy", "sympy", "mpmath", "pandas", "pyarrow", "networkx", "matplotlib"),
     *("numba", "llvmlite", "cupy", "cupyx", "dgl", "hypothesis", "_pytest", "jinja2", "aiohttp"),
+    *("adaptive_gnn", "adaptive_gnn_dgl", "cupy_kernels", "fsspec", "pygments", "pytest", "PIL"),
 }
+UNRELATED_PARTS = tuple(f"torch_geometric.{name}." for name in ("datasets", "io"))
 
 
 @cache
 def may_bind_pyg(name):
-    return name.partition(".")[0] not in UNRELATED
+    return name.partition(".")[0] not in UNRELATED and not name.startswith(UNRELATED_PARTS)
 
 
 class ShortScan:
     @property
     def modules(self):
-        return {name: module for name, module in sys.modules.copy().items() if may_bind_pyg(name)}
+        loaded = sys.modules.copy()
+        return {name: loaded[name] for name in filter(may_bind_pyg, loaded)}
 
     def __getattr__(self, name):
         return getattr(sys, name)
