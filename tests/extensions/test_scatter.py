@@ -266,3 +266,10 @@ def test_a_small_call_on_a_gpu_gets_its_size_from_the_range_check(ts):
     index.data[2] = 3
     assert ts.scatter_max(src, index, 0)[1][:, 0].tolist() == [0, 3, 1, 2]
     assert "small input" in str(ag.report())
+
+
+def test_pygs_softmax_takes_offsets_along_a_later_dimension(ts):
+    ag.patch()
+    x = torch.randn(2, 5, 3)
+    expected = torch.cat([part.softmax(1) for part in x.split([2, 3], 1)], 1)
+    torch.testing.assert_close(utils.softmax(x, ptr=torch.tensor([0, 2, 5]), dim=1), expected)
