@@ -15,9 +15,11 @@ class Bindings:
     """The names that are bound to the functions, in their owners and wherever they are imported."""
 
     def __init__(self, seams: Sequence[Seam], spared: tuple[str, ...] = ()) -> None:
-        """Modules whose names begin with one of ``spared`` keep the originals."""
+        """Modules whose names begin with one of ``spared`` keep the originals. A seam without an
+        ``original`` is only switched."""
         self._seams = seams
-        by_id = {id(f): seam for seam in seams for f in (seam.original, seam.replacement)}
+        functions = [seam for seam in seams if hasattr(seam, "original")]
+        by_id = {id(f): seam for seam in functions for f in (seam.original, seam.replacement)}
         self._places: list[tuple[dict[str, Any], str, Seam]] = []
         known = set(by_id)
         for name, module in sys.modules.copy().items():

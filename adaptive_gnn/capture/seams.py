@@ -36,6 +36,13 @@ def count(refusal: Declined, seam: str = "") -> None:
             reporting.fall_back(where, reason)
 
 
+def disguised(function: Any, original: Any, name: str, names: dict[str, Any]) -> Any:
+    """A copy of a closure that wraps ``original``, with a code object of its own and ``names`` as
+    its globals."""
+    code = function.__code__.replace(co_name=name)
+    return update_wrapper(FunctionType(code, names, closure=function.__closure__), original)
+
+
 class Override:
     """An attribute of a module or class, which may be bound under that name in others too."""
 
@@ -104,6 +111,4 @@ class Seam(Override):
         # keeps the compiler from passing over a call without tensors, and tracing `serve` instead.
         # Each seam gets its own code object, since the compiler keeps its cache there.
         names = original.__globals__ if is_scriptable else globals()
-        code = dispatch.__code__.replace(co_name=name)
-        borrowed = FunctionType(code, names, closure=dispatch.__closure__)
-        super().__init__(owner, name, update_wrapper(borrowed, original), also)
+        super().__init__(owner, name, disguised(dispatch, original, name, names), also)

@@ -57,6 +57,16 @@ def check_range(
             del raised  # or its traceback would keep the caller's tensors until a collection
 
 
+def checked_extent(
+    ids: Tensor, size: int | None, name: str, error: type[Exception] = OutOfBounds
+) -> int:
+    """``size``, or else the least that holds the ids. Raises for one outside, after one wait."""
+    lowest, highest = torch.stack(ids.aminmax()).tolist() if ids.numel() else (0, -1)
+    size = max(highest + 1, 0) if size is None else size
+    check_range(lowest, highest, size, name, error)
+    return size
+
+
 class Ids:
     """Nobody else holds ``values``, so a kernel may trust ``lowest`` and ``highest``."""
 

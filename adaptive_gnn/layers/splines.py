@@ -10,10 +10,11 @@ from torch import Tensor
 from adaptive_gnn import checks
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
-from adaptive_gnn.graph import Graph, records
+from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import Ids
 from adaptive_gnn.graph.pairs import pairs_of
 from adaptive_gnn.graph.presumed import Presumed
+from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.ir.reducers import SUM
 from adaptive_gnn.ops.api import untraced
@@ -89,13 +90,13 @@ def weighted(x: Tensor, weight: Tensor, shares: Tensor, index: Tensor) -> Tensor
     (count, reach), (table, rows) = index.shape, _table_and_rows(x)
     if not index.numel():
         return lazy.plain(x, None) @ weight.sum(0) * shares.sum(1, keepdim=True)
-    (types,) = records.identify(checks.index(index.flatten(), "weight_index"), None)
-    types.ids.check(len(weight), "weight_index (are the pseudo-coordinates in [0, 1]?)")
+    (types,) = survey(checks.index(index.flatten(), "weight_index")[None])
+    types.check(len(weight), "weight_index (are the pseudo-coordinates in [0, 1]?)")
     table = checks.features(table, "x", len(table), "edge", index.device)
     shares = checks.features(shares.reshape(-1, 1), "basis", index.numel(), "id", index.device)
     edges = torch.arange(count, device=rows.device).repeat_interleave(reach)
     ends = Ids(edges, 0, count - 1, True), Ids(rows.long()[edges], 0, len(table) - 1, False)
-    pairs = pairs_of(Graph.of_ids(*ends, count, len(table)), types.ids, len(weight))
+    pairs = pairs_of(Graph.of_ids(*ends, count, len(table)), types, len(weight))
     inward, outward = Edges(Presumed.of(pairs.inward)), Edges(Presumed.of(pairs.outward))
     tiles = outward.apply("a", (table,), "v", SUM, table.dtype, onto="u")
     tiles = tiles.view(len(pairs.tile_types), pairs.tile, -1)

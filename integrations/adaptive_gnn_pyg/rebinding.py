@@ -38,7 +38,6 @@ class Supplied:
         """Building one of the classes in ``users`` makes the names needed."""
         self._names = [*names]
         self._constructors = [Seam(user, "__init__", self._build) for user in users]
-        self.original = self.replacement = object()  # bound nowhere else
         self.is_needed = False
         """Once it is, the names stay, for a model keeps working without the patch."""
 

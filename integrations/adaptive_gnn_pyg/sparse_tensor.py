@@ -11,8 +11,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from dis import opname
-from functools import partial, update_wrapper, wraps
-from types import FunctionType
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from torch import Tensor, serialization
 from torch_geometric import typing
 from torch_geometric.transforms import ToSparseTensor
 
+from adaptive_gnn.capture import seams
 from adaptive_gnn.patching import EXTENSIONS
 
 stand_in: Any = importlib.import_module(EXTENSIONS["torch_sparse"])
@@ -92,9 +92,7 @@ def _disguised(original: Any, function: Callable[..., Any]) -> Any:
     def forward(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
-    code = forward.__code__.replace(co_name=original.__name__)
-    borrowed = FunctionType(code, original.__globals__, closure=forward.__closure__)
-    return update_wrapper(borrowed, original)
+    return seams.disguised(forward, original, original.__name__, original.__globals__)
 
 
 def _constructor(placeholder: Any, ours: Any) -> Any:
@@ -139,7 +137,6 @@ class _Placeholders:
     """It passes over none of PyG's logic, so it has no ``owner`` to be recognised by."""
 
     def __init__(self) -> None:
-        self.original = self.replacement = object()
         self._changes: list[tuple[type, str, Any, Any]] = []
 
     def _set(self, owner: type, name: str, new: Any) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ from adaptive_gnn.capture.lazy.compounds import Value, upcast_by_autocast
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Bypassed, Declined, count
 from adaptive_gnn.graph import frameworks, records
-from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.graph.ids import check_range, checked_extent
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import INDEX_DTYPES, PLAIN_TYPES
 from adaptive_gnn.ir.reducers import MAX, MEAN, MIN, SUM, Reducer
@@ -65,9 +65,8 @@ def _as_plain(index: Any) -> Tensor:
 
 
 def _check_all(index: Tensor, size: int | None, name: str) -> None:
-    if index.numel() and not index_obstacle(index, index.dim()):
-        lowest, highest = torch.stack(index.aminmax()).tolist()
-        check_range(lowest, highest, max(highest + 1, 0) if size is None else size, name)
+    if not index_obstacle(index, index.dim()):
+        checked_extent(index, size, name)
 
 
 def _read(src: Any, index: Any, dim: Any, out: Any, size: Any) -> Call:
@@ -115,6 +114,12 @@ def _admit(call: Call, out: Any = None) -> Value | None:
     return message
 
 
+def _leave(call: Call) -> NoReturn:
+    if call.ids is not None:
+        check_for_stock(call.ids, call.size, "'index'")
+    raise Declined
+
+
 def _end(call: Call, message: Value | None) -> End:
     assert call.ids is not None
     return reduction.end_of_index(call.ids, call.size, len(call.ids), message)
@@ -146,7 +151,7 @@ def _scatter(
 ) -> Any:
     call = _read(src, index, dim, out, dim_size)
     if reducer is MEAN and out is not None:
-        _check_only(original, src, index, dim, out, dim_size)
+        _leave(call)
     is_reworked = out is not None or not reducer.is_linear
     try:
         if is_reworked and call.size and not policy.repays_every_row(call.size, src.shape[dim]):
@@ -169,9 +174,7 @@ def _scatter(
 def _check_only(
     _: Any, src: Any, index: Any, dim: Any = -1, out: Any = None, dim_size: Any = None
 ) -> Any:
-    if (call := _read(src, index, dim, out, dim_size)).ids is not None:
-        check_for_stock(call.ids, call.size, "'index'")
-    raise Declined
+    _leave(_read(src, index, dim, out, dim_size))
 
 
 def _segment_coo(

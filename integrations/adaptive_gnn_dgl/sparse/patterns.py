@@ -18,7 +18,7 @@ from adaptive_gnn.capture.eligibility import index_obstacle
 from adaptive_gnn.device import mode
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph, records
-from adaptive_gnn.graph.ids import OutOfBounds, check_range
+from adaptive_gnn.graph.ids import OutOfBounds, checked_extent
 from adaptive_gnn.graph.presumed import Presumed
 
 Shape = tuple[int, int]
@@ -47,12 +47,6 @@ def distinct(indices: Tensor) -> Distinct:
     return Distinct(ordered[:, is_new], slots)
 
 
-def check_ids(ids: Tensor, size: int, name: str) -> None:
-    if len(ids):
-        lowest, highest = torch.stack(ids.aminmax()).tolist()
-        check_range(lowest, highest, size, name)
-
-
 class Pattern(ABC):
     shape: Shape
     nnz: int
@@ -75,7 +69,7 @@ class Pattern(ABC):
 
     def _check_plainly(self) -> None:
         for ids, size, name in zip(self.indices(), self.shape, NAMES, strict=True):
-            check_ids(ids, size, name)
+            checked_extent(ids, size, name)
 
     def graph(self) -> Graph | None:
         """Checks the ids, unless they are being captured. None if there is an obstacle."""
@@ -186,7 +180,7 @@ class Compressed(Pattern):
         offsets = self.offsets
         if (offsets[0] != 0) | (offsets[-1] != self.nnz) | (offsets.diff() < 0).any():
             raise ValueError(f"indptr must run from 0 to {self.nnz} and not decrease: {offsets}")
-        check_ids(self.others, self.shape[1 - self.dim], "indices")
+        checked_extent(self.others, self.shape[1 - self.dim], "indices")
 
     def lists(self, dim: int) -> Lists:
         return (self.offsets, self.others, None) if dim == self.dim else super().lists(dim)

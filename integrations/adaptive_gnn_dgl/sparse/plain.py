@@ -16,7 +16,7 @@ def _onto(values: Tensor, ids: Tensor, size: int, reducer: Reducer) -> Tensor:
     out = wide.new_zeros(size, *values.shape[1:])
     if reducer is SUM:
         return out.index_add(0, ids, wide).to(values.dtype)
-    spread = align(ids.long(), values.dim() - 1).expand_as(values)  # 2.13 gathers wrongly by int32
+    spread = align(ids, values.dim() - 1).expand_as(values)
     out = out.scatter_reduce(0, spread, wide, reducer.aliases[0], include_self=False)
     return out.to(values.dtype)
 

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
+from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import excerpt, sample_hop
 from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn_dgl.sampling.arguments import MAX_FANOUT
 from adaptive_gnn_dgl.sampling.seeding import draw_key
-from adaptive_gnn_dgl.sparse.patterns import Compressed, Coordinates, Pattern, Shape, check_ids
+from adaptive_gnn_dgl.sparse.patterns import Compressed, Coordinates, Pattern, Shape
 
 Part = tuple[Pattern, Tensor]
 """A new pattern, and the place that each of its entries has in the old one."""
@@ -30,7 +31,7 @@ def _checked(pattern: Pattern, dim: int, ids: Any, name: str) -> Tensor:
         raise RuntimeError(f"{name} must be a vector of ids, got {ids.dtype} {list(ids.shape)}")
     if ids.device != pattern.device:
         raise RuntimeError(f"{name} is on {ids.device}, but the matrix is on {pattern.device}")
-    check_ids(ids, pattern.shape[dim], name)
+    checked_extent(ids, pattern.shape[dim], name)
     return ids.long()
 
 
@@ -52,7 +53,7 @@ def select(pattern: Pattern, dim: int, ids: Any) -> Part:
 def sample(
     pattern: Pattern, dim: int, fanout: int, ids: Any, replace: bool, weights: Tensor | None
 ) -> Part:
-    """Only the weights of these rows are read, so a call's time does not grow with the matrix."""
+    """Only the weights of these rows are read."""
     ids = checks.index(_checked(pattern, dim, ids, "ids"), "ids")
     fanout = arguments.fanout(min(fanout, MAX_FANOUT))
     if graph := pattern.graph():

@@ -45,7 +45,6 @@ class Switches:
 
     def __init__(self, *switches: Any) -> None:
         self._switches = switches
-        self.original = self.replacement = object()
 
     def switch(self, active: bool) -> None:
         for each in self._switches:
@@ -80,4 +79,4 @@ else:
     IS_OURS_ALONE = not typing.WITH_TORCH_CLUSTER
     _names = _stand_in() if IS_OURS_ALONE else []
 SUPPLIED = _Searches([*_names, *_for_triplets()], _USERS)
-SEAMS = [Switches(_OPERATORS), SUPPLIED] if USES_OPERATORS else [SUPPLIED]
+SEAMS = [_OPERATORS, SUPPLIED] if USES_OPERATORS else [SUPPLIED]

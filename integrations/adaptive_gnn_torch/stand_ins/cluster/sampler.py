@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
-from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.one_hop import sample_hop
 from adaptive_gnn.sampling.randomness import make_key
@@ -15,7 +15,7 @@ def neighbor_sampler(start: Tensor, rowptr: Tensor, size: float) -> Tensor:
         raise ValueError(f"size must be positive, got {size}")
     if not len(start):
         return start.clone()
-    check_range(int(start.min()), int(start.max()), len(rowptr) - 1, "start")
+    checked_extent(start, len(rowptr) - 1, "start")
     begins = rowptr[start]
     degrees = rowptr[start + 1] - begins
     if degrees.min() < 0:

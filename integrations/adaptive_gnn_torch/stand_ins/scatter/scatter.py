@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .utils import broadcast, counts, deliver, extreme, onto, quotient, shape_of_result, total
+from .utils import broadcast, extreme, mean, onto, shape_of_result, total
 
 
 def scatter_sum(
@@ -53,10 +53,7 @@ def scatter_mean(
     dim_size: int | None = None,
 ) -> Tensor:
     """The sum, ``out`` included, over the number of elements. Integers are rounded down."""
-    shape = shape_of_result(src, index, dim, out, dim_size)
-    sums = total(src, index, dim, shape)
-    sums = sums if out is None else sums + out
-    return deliver(quotient(sums, counts(src, index, dim, shape[dim]), "floor"), src, out)
+    return mean(src, index, dim, out, dim_size, "floor")
 
 
 def _extreme(

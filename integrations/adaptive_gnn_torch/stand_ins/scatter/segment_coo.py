@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from .scatter import scatter_max, scatter_mean, scatter_min, scatter_sum
-from .utils import broadcast, counts, deliver, quotient, shape_of_result, total
+from .utils import broadcast, deliver, mean
 
 
 def segment_sum_coo(
@@ -27,10 +27,7 @@ def segment_mean_coo(
     dim = index.dim() - 1
     if src.is_floating_point():
         return scatter_mean(src, index, dim, out, dim_size)
-    shape = shape_of_result(src, index, dim, out, dim_size)
-    sums = total(src, index, dim, shape)
-    sums = sums if out is None else sums + out
-    return deliver(quotient(sums, counts(src, index, dim, shape[dim]), "trunc"), src, out)
+    return mean(src, index, dim, out, dim_size, "trunc")
 
 
 def segment_min_coo(

@@ -62,6 +62,15 @@ def deliver(result: Tensor, like: Tensor, out: Tensor | None) -> Tensor:
     return result.to(like.dtype) if out is None else out.copy_(result)
 
 
+def mean(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, rounding: str
+) -> Tensor:
+    shape = shape_of_result(src, index, dim, out, dim_size)
+    sums = total(src, index, dim, shape)
+    sums = sums if out is None else sums + out
+    return deliver(quotient(sums, counts(src, index, dim, shape[dim]), rounding), src, out)
+
+
 def least(like: Tensor, is_max: bool) -> Tensor:
     """The finite number that loses against all others."""
     return like.new_full([1], float("-inf") if is_max else float("inf")).nan_to_num()

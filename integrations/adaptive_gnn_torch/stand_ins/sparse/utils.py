@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device import mode
-from adaptive_gnn.graph.ids import OutOfBounds, check_range
+from adaptive_gnn.graph.ids import OutOfBounds, check_range, checked_extent
 
 
 class BadArgument(ValueError, AssertionError):
@@ -53,11 +53,7 @@ def vector(ids: Any, name: str, like: Tensor | None = None, length: int | None =
 
 
 def extent(ids: Tensor, size: int | None, name: str) -> int:
-    """``size``, or else the least that holds the ids. Raises for one outside, after one wait."""
-    lowest, highest = torch.stack(ids.aminmax()).tolist() if len(ids) else (0, -1)
-    size = max(highest + 1, 0) if size is None else size
-    check_range(lowest, highest, size, name, BadId)
-    return size
+    return checked_extent(ids, size, name, BadId)
 
 
 def check_on_gpu(ids: Tensor, size: int, name: str) -> None:
