@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture import dispatcher
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.tensor import HANDLERS
 from adaptive_gnn_torch import compiler, evidence, gather, kernels, products, scatter, sites
@@ -25,7 +26,7 @@ def install() -> None:
 
 def uninstall() -> None:
     compiler.uninstall()
-    if _installed and kernels.is_removal_safe():
+    if _installed and dispatcher.is_removal_safe():
         _installed.pop().remove()
 
 

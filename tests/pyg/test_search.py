@@ -9,6 +9,7 @@ from torch_geometric import nn, transforms, typing
 from torch_geometric.data import Batch, Data
 
 import adaptive_gnn as ag
+from adaptive_gnn.capture import dispatcher
 from adaptive_gnn.device import devices
 from adaptive_gnn.graph import records
 from adaptive_gnn_pyg.search import functions
@@ -187,7 +188,7 @@ def test_a_compiled_layer_has_one_graph(device):
     torch.testing.assert_close(found, conv(x))
 
 
-def test_a_real_operator_keeps_its_results(no_bypass):
+def test_a_real_operator_keeps_its_results(no_bypass, monkeypatch):
     def knn(x, y, ptr_x=None, ptr_y=None, k=1, *_):
         asked.append(len(y))
         batches = [] if ptr_x is None else [ptr.diff().tolist() for ptr in (ptr_x, ptr_y)]
@@ -208,5 +209,8 @@ def test_a_real_operator_keeps_its_results(no_bypass):
     assert asked[2] <= 18 and asked[3] == 2
     assert real.fps(x, ptr[::3]).tolist() == farthest_first(x, 15, 7)
     assert real.fps(x / 0, ptr[::3]).tolist() == [7] and ag.report().fallbacks == 1
-    operators.switch(False)
-    assert real.fps(x, ptr[::3]).tolist() == [7]
+    for is_alone in (False, True):  # another thread may be calling our kernel
+        monkeypatch.setattr(dispatcher, "is_removal_safe", is_alone.__bool__)
+        operators.switch(False)
+        assert real.fps(x, ptr[::3]).tolist() == [7]
+        assert ("BackendSelect" in torch._C._dispatch_dump("like_pyg::fps")) != is_alone

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import geometry
-from adaptive_gnn.capture import seams
+from adaptive_gnn.capture import dispatcher, seams
 from adaptive_gnn.geometry import beside
 
 _ours = torch.ops.adaptive_gnn_geometry
@@ -93,17 +93,6 @@ def _beside(name: str, theirs: Callable[..., Tensor], *args: Any) -> Tensor:
     return _OPERATORS[name][1](*args)
 
 
-def _before_real(name: str, real: Any, keys: Any, *args: Any) -> Tensor:
-    theirs = partial(real.redispatch, keys.remove(torch._C.DispatchKey.BackendSelect))
-    try:
-        with beside.serving(args[0], on_cpu=name != "radius"):
-            defaults = [each.default_value for each in real._schema.arguments[len(args) :]]
-            return _beside(name, theirs, *args, *defaults)
-    except seams.Declined as refusal:
-        seams.count(refusal, name)
-    return theirs(*args)
-
-
 class Operators:
     """Those that pyg-lib lacks are defined for good, since a model or a script may hold them.
 
@@ -115,18 +104,37 @@ class Operators:
         self.real = {name: getattr(found, name) for name in _OPERATORS if hasattr(found, name)}
         self._defined = torch.library.Library(namespace, "FRAGMENT")
         self._in_front: Any = None
+        self._is_active = False
         for name, (_, function) in _OPERATORS.items():
             if name not in self.real:
                 self._defined.define(_schema(name), tags=(torch.Tag.pt2_compliant_tag,))
                 self._defined.impl(name, function, "CompositeImplicitAutograd")
 
-    def switch(self, active: bool) -> None:
+    def _before_real(self, name: str, real: Any, keys: Any, *args: Any) -> Tensor:
+        theirs = partial(real.redispatch, keys.remove(torch._C.DispatchKey.BackendSelect))
+        if self._is_active:
+            try:
+                with beside.serving(args[0], on_cpu=name != "radius"):
+                    rest = real._schema.arguments[len(args) :]
+                    return _beside(name, theirs, *args, *[each.default_value for each in rest])
+            except seams.Declined as refusal:
+                seams.count(refusal, name)
+        return theirs(*args)
+
+    def _put_in_front(self) -> None:
         namespace = self._defined.ns
-        if self._in_front is not None:
-            self._in_front._destroy()
-        self._in_front = torch.library.Library(namespace, "IMPL") if active else None
-        for name in self.real.keys() & _HEAVY if active else ():
+        self._in_front = torch.library.Library(namespace, "IMPL")
+        for name in self.real.keys() & _HEAVY:
             real = self.real[name].default
             if real._schema == torch._C.parse_schema(f"{namespace}::{_schema(name)}"):
-                kernel = partial(_before_real, name, real)
+                kernel = partial(self._before_real, name, real)
                 self._in_front.impl(name, kernel, "BackendSelect", with_keyset=True)
+
+    def switch(self, active: bool) -> None:
+        self._is_active = active
+        if self._in_front is None:
+            if active:
+                self._put_in_front()
+        elif not active and dispatcher.is_removal_safe():
+            self._in_front._destroy()
+            self._in_front = None
