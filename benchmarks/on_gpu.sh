@@ -73,7 +73,7 @@ run_tests() {
 step_large() { with_cuda_build suites results large --effort 0.5 ${sides:+--with "${sides[@]}"}; }
 step_small() { suites results small --effort 0.5 --with replay; }
 step_minibatch() { suites results minibatch --effort 0.5; }
-step_models() { with_cuda_build suites results models ${sides:+--with "${sides[@]}"}; }
+step_models() { with_cuda_build suites results models --with replay "${sides[@]}"; }
 step_accuracy() { suites results accuracy; }
 step_census() { "$python" -m benchmarks.census --out "$folder/results.jsonl" "${commit[@]}"; }
 step_dgl() { with_cuda_build suites results-dgl dgl-large dgl-small dgl-minibatch --effort 0.5; }

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -17,9 +16,13 @@ import torch
 from torch import Tensor
 
 import adaptive_gnn as ag
+from adaptive_gnn.tools.cli import arguments
 from adaptive_gnn.tools.datasets import load_graph
+from adaptive_gnn.tools.workloads.comparison import STEPS_TO_SETTLE
 from benchmarks import environment
-from benchmarks.search import milliseconds
+from benchmarks.suites.operators import throughput
+
+_SECONDS = 1.0
 
 
 def _cases(index: Tensor, nodes: int, width: int) -> dict[str, Callable[[Any], Tensor]]:
@@ -32,12 +35,12 @@ def _cases(index: Tensor, nodes: int, width: int) -> dict[str, Callable[[Any], T
     }
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scatters", description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cuda:0")
+    parser.add_argument("--device", type=arguments.device, default="auto")
     parser.add_argument("--graph", default="artist")
     parser.add_argument("--width", type=int, default=128)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(argv)
     device, real = options.device, None
     try:
         real = import_module("torch_scatter")
@@ -50,13 +53,15 @@ def main(arguments: list[str] | None = None) -> None:
         record: dict[str, Any] = {"case": name, "graph": options.graph, "width": options.width}
         with ag.patch():
             ours = partial(call, import_module("torch_scatter"))
+            for _ in range(STEPS_TO_SETTLE):
+                ours()
             out, before = ours(), ag.report().accelerated
-            record["ours_ms"] = round(statistics.median(milliseconds(ours, device)), 3)
+            record["ours_ms"] = round(throughput(ours, device, _SECONDS).ms, 3)
             record["is_ours"] = ag.report().accelerated > before
         if real:
             torch.testing.assert_close(out, call(real), rtol=1e-3, atol=1e-3)
-            times = milliseconds(partial(call, real), device)
-            record["torch_scatter_ms"] = round(statistics.median(times), 3)
+            timing = throughput(partial(call, real), device, _SECONDS)
+            record["torch_scatter_ms"] = round(timing.ms, 3)
         print(json.dumps(record), flush=True)
 
 

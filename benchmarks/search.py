@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.patching import EXTENSIONS
+from adaptive_gnn.tools.cli import arguments
 from benchmarks import environment
 from benchmarks.case import Record
 
@@ -70,7 +71,7 @@ def _time(run: Callable[[], Tensor], device: torch.device, runs: int = 1) -> flo
     return 1000 * (clock() - start) / runs
 
 
-def milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
+def _milliseconds(run: Callable[[], Tensor], device: torch.device) -> list[float]:
     times: list[float] = []
     while len(times) < 3 or (sum(times) < 1000 * _SECONDS and len(times) < _MOST_RUNS):
         times.append(_time(run, device))
@@ -109,7 +110,7 @@ def _races(sides: dict[str, Any], largest: int, device: torch.device) -> Iterato
                 if record["disagreement"] > 0.01:
                     raise RuntimeError(f"the results differ: {record}")
             for label, side in sides.items():
-                times = milliseconds(partial(call, side), device)
+                times = _milliseconds(partial(call, side), device)
                 record[f"{label}_ms"] = round(statistics.median(times), 3)
                 record[f"{label}_range_ms"] = [round(min(times), 3), round(max(times), 3)]
             yield record
@@ -134,11 +135,11 @@ def _growth(ours: Any, largest: int, device: torch.device) -> Iterator[Record]:
             }
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--device", type=arguments.device, default="auto")
     parser.add_argument("--points", type=int, default=10**6, help="of the largest cloud")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(argv)
     sides = {"ours": import_module(EXTENSIONS["torch_cluster"])}
     try:
         sides["torch_cluster"] = import_module("torch_cluster")

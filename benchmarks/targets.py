@@ -129,6 +129,7 @@ def written_models(records: list[Record]) -> Iterator[Outcome]:
     peer, best = "compiled stock", over("pyg-compile", mode="best")
     yield mean("Models: against torch.compile", suite, over("pyg-compile"), peer, 1.3)
     yield mean("Models: against torch.compile, our better mode", suite, best, peer, least=0.95)
+    yield mean("Models: training step, replayed", suite, over("stock", mode="replay"), "stock")
     for name, goal in MODEL_GOALS.items():
         yield mean(f"Models: {name}", select(records, "models", [name]), stock, "stock", goal)
     yield _own_attention(records)

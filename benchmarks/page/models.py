@@ -169,6 +169,7 @@ def written_models(sources: Sources) -> str:
         "Stock, compiled": "pyg-compile",
         "Patched": "patched",
         "Patched, compiled": "compiled",
+        "Patched, replayed": "replay",
     }
 
     def cell(record: Record, figure: Ratio, unit: str = "") -> str:

@@ -15,7 +15,7 @@ _WITH_WRITTEN = (*MODELS, *GRAPH_MODELS)
 
 SIDES = {
     "compiled": _compiled(pyg_models.patched_and_compiled, ours=True, models=_WITH_WRITTEN),
-    "replay": Side(pyg_models.unchanged, ours=True, replayed=True),
+    "replay": Side(pyg_models.unchanged, ours=True, replayed=True, models=_WITH_WRITTEN),
     "pyg-compile": _compiled(pyg_models.compiled, models=_WITH_WRITTEN),
     "pyg-compile-static": _compiled(_static, places=(("cnr-2000", 64),)),
     "pyg-csr": Side(pyg_models.with_csr, models=pyg_models.FUSED_WITH_CSR),

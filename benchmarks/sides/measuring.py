@@ -28,7 +28,7 @@ from benchmarks.case import Case, Record, Workbench
 from . import SIDES, compilation
 from .side import Entry, Named, Side
 
-_STEPS_TO_CAPTURE = 24
+STEPS_TO_CAPTURE = 24
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class _Run:
             return [timed() for _ in range(_steps_to_settle(self._bench) * self._side.ours)]
         ag.reset_report()
         seconds: list[float] = []
-        while len(seconds) < _STEPS_TO_CAPTURE and not ag.report().replayed:
+        while len(seconds) < STEPS_TO_CAPTURE and not ag.report().replayed:
             seconds.append(timed())
         return seconds
 

@@ -74,4 +74,5 @@ def plan(cases: Sequence[Case], scale: float) -> list[Job]:
         Job(side, Case(case.suite, case.graph, case.subject, case.width, (side,)), scale)
         for case in reversed(cases)
         for side in case.sides
+        if SIDES[side].compiled
     ]

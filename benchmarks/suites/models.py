@@ -1,10 +1,11 @@
-"""A training step of a model as its authors write it: stock, patched, and each of them compiled."""
+"""A training step of a model as its authors write it: stock and patched, compiled and replayed."""
 
 from __future__ import annotations
 
 import gc
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -21,6 +22,9 @@ from benchmarks.case import Case, Record, Workbench
 from benchmarks.models import MODELS, WITHOUT_GRAPH
 from benchmarks.models.workload import Workload
 from benchmarks.sides import SIDES, compilation, written
+from benchmarks.sides.measuring import STEPS_TO_CAPTURE
+
+Step = Callable[[], tuple[Tensor, ...]]
 
 _SECONDS = 0.15
 _ROUNDS = 8
@@ -38,8 +42,8 @@ class _Result:
     gradient: Tensor
 
     @classmethod
-    def of(cls, workload: Workload) -> _Result:
-        outputs = tuple(output.cpu() for output in workload.step())
+    def of(cls, workload: Workload, step: Step | None = None) -> _Result:
+        outputs = tuple(output.cpu() for output in (step or workload.step)())
         parameters = workload.module.parameters()
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         return cls(outputs, torch.cat([part.flatten() for part in parts]).cpu())
@@ -71,7 +75,7 @@ def measure(case: Case, bench: Workbench, effort: float) -> Record:
     for name in case.sides:
         if environment.is_usable(device):
             case.announce(record | {"sides": sides | {name: results.FATAL}})
-            sides[name] = race.compiled(name)
+            sides[name] = race.side(name)
     return record | ({"sides": sides} if sides else {})
 
 
@@ -104,16 +108,22 @@ class _Race:
             speedup, self._stock["time"], patched["time"] = self._alternate(rounds)
         return record | {"train": {"stock": self._stock, "patched": patched, "speedup": speedup}}
 
-    def compiled(self, name: str) -> Record:
+    def side(self, name: str) -> Record:
         """The step is None where it ran out of memory, or where `uncompiled` says why not."""
         if name in self._case.fatal:
             return results.FATAL
-        start, before = time.monotonic(), compilation.counts()
-        workload = written.compiled(name, self._case, self._graph, self._workload)
+        start, before, workload = time.monotonic(), compilation.counts(), self._workload
+        if SIDES[name].compiled:
+            workload = written.compiled(name, self._case, self._graph, workload)
         try:
             with written.setting(name):
-                found, step = self._run(workload, STEPS_TO_SETTLE * SIDES[name].ours)
-            step |= found.errors(self._expected) | {"compiled": compilation.since(before)}
+                if SIDES[name].replayed:
+                    found, step = self._run(workload, STEPS_TO_CAPTURE, ag.replay(workload.step))
+                    step["peak_bytes"] = None  # a replay allocates nothing
+                else:
+                    found, step = self._run(workload, STEPS_TO_SETTLE * SIDES[name].ours)
+                    step["compiled"] = compilation.since(before)
+            step |= found.errors(self._expected)
             record: Record = {"status": _status(step), "train": step}
         except Exception as error:  # noqa: BLE001 - the other side still counts
             record = self._failure(name, error)
@@ -131,12 +141,14 @@ class _Race:
             return failure
         return {"status": "ok", "train": None, "uncompiled": failure["failure"]}
 
-    def _run(self, workload: Workload, settling: int) -> tuple[_Result, Record]:
+    def _run(
+        self, workload: Workload, settling: int, step: Step | None = None
+    ) -> tuple[_Result, Record]:
         """The step that is checked and reported on comes right before the timed ones."""
         for module in (workload.module, self._workload.module):
             module.zero_grad()
         memory, graphs = MemoryMeter(self._device, self._input_bytes), compilation.counts()
-        timed = partial(time_once, workload.step, self._device)
+        timed = partial(time_once, step or workload.step, self._device)
         first = timed()
         for _ in range(settling):
             timed()
@@ -144,7 +156,7 @@ class _Race:
             gc.collect()
             gc.freeze()  # or every later collection would walk the compiler's objects
         ag.reset_report()
-        result, report = _Result.of(workload), ag.report()
+        result, report = _Result.of(workload, step), ag.report()
         memory.reset_peak()
         timing = Timing.of(repeat_for(self._seconds, timed))
         return result, {
@@ -152,6 +164,7 @@ class _Race:
             "first_call_ms": 1e3 * first,
             "peak_bytes": memory.peak(),
             "our_kernels": report.accelerated > 0,
+            "steps": report.to_dict().get("steps", []),
             "accelerated": report.accelerated,
             "fallbacks": report.fallbacks,
             "fallback_reasons": report.to_dict()["fallback_reasons"],

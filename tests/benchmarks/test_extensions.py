@@ -1,11 +1,11 @@
 import json
 
 from adaptive_gnn.tools.datasets import planted_communities
-from benchmarks import public_names, scatters, search
+from benchmarks import public_names, scatters
 
 
 def test_each_scatter_is_timed_on_our_kernels(capsys, monkeypatch):
-    monkeypatch.setattr(search, "_SECONDS", 0)
+    monkeypatch.setattr(scatters, "_SECONDS", 0)
     monkeypatch.setattr(scatters, "load_graph", lambda name: planted_communities(2048, 16))
     scatters.main(["--device", "cpu", "--width", "32"])
     records = [*map(json.loads, capsys.readouterr().out.splitlines())]

@@ -161,6 +161,12 @@ def test_another_compile_error_is_a_failure_of_ours_alone(monkeypatch):
     assert sides["pyg-compile"]["uncompiled"] == "RuntimeError: broken"
 
 
+def test_a_replayed_side_says_how_its_step_ran():
+    side = measured("lightgcn", "replay")["sides"]["replay"]
+    assert side["status"] == "ok" and side["train"]["peak_bytes"] is None
+    assert [step["how"].split(":")[0] for step in side["train"]["steps"]] == ["eager"]
+
+
 def record_of(name, stock=8, patched=2, peer=3, compiled=4, status="ok"):
     def step(ms, peak=100):
         return {"time": {"ms": ms}, "peak_bytes": peak, "our_kernels": True}

@@ -46,7 +46,7 @@ def test_the_first_tie_gets_the_gradient(backend):
     oracle.assert_matches(
         lambda *tensors: torch.cat(apply(op, graph, tensors)),
         lambda *tensors: expected(edges, *tensors),
-        inputs,
+        [tensor.cpu() for tensor in inputs],
         backend,
     )
 
