@@ -34,14 +34,10 @@ def primitive(name: str, *arguments: Tensor) -> Tensor:
 
 
 def build_messages(
-    op: Operator,
-    gathered: Sequence[Tensor],
-    edges: Tensor,
-    constants: Sequence[float],
-    real: torch.dtype,
+    op: Operator, gathered: Sequence[Tensor], edges: Tensor, constants: Sequence[float]
 ) -> Tensor:
-    """``[len(edges), *op.shape]``, from operands that have a row for each of these edge ids."""
-    rank = len(op.shape)
+    """From operands that have a row for each of these edge ids. They have yet to be expanded."""
+    rank, real = len(op.shape), op.real
 
     def leaf(node: Expr) -> Tensor:
         name, argument = node
@@ -52,7 +48,7 @@ def build_messages(
         number = constants[argument] if name == "const" else argument
         return torch.full((), number, dtype=real, device=edges.device)
 
-    return evaluate(op.message, leaf, primitive).expand(len(edges), *op.shape)
+    return evaluate(op.message, leaf, primitive)
 
 
 def scatter_onto(out: Tensor, messages: Tensor, ids: Tensor, reduce: Reducer) -> Tensor:
@@ -114,7 +110,7 @@ class PlainPlan(Plan):
             for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
         ]
         edges = torch.arange(graph.num_edges, device=graph.device)
-        messages = build_messages(op, gathered, edges, constants, op.real)
+        messages = build_messages(op, gathered, edges, constants).expand(len(edges), *op.shape)
         if op.target == "e":
             if graph.dropped is not None:
                 messages = messages.masked_fill(align(graph.dropped, len(op.shape)), 0)

@@ -6,6 +6,7 @@ The program knows every shape, so these messages carry none.
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -90,6 +91,16 @@ def _step(node: Node) -> calls.Step | None:
     by_inductor = getattr(backend, "_compiler_name", None) == "inductor"
     setting = setting_of(like.dtype, like.device, by_inductor)
     return settled(step, node.target, node.args, dict(node.kwargs), setting)
+
+
+def _is_outer(node: Node, arguments: Sequence[Any]) -> bool:
+    """Whether each of two operands is spread over the other's features, as a direction times a
+    gate is. Reading them then takes less than storing the result."""
+    values = [example(each) for each in (node, *arguments)]
+    if len(values) != 3 or not all(is_features(v) and v.dim() == 3 for v in values):
+        return False
+    whole, *parts = [hint(value.numel()) for value in values]
+    return whole is not None and all(part is not None and part < whole for part in parts)
 
 
 def einsum_of(node: Any) -> tuple[str, str, str, Node, Node] | None:
@@ -178,7 +189,9 @@ class Reader:
         if not (name or step or (is_cast and not node.kwargs)):
             return None
         arguments = node.args if name else step.operands if step else node.args[:1]
-        if len(self._recording.readers(node)) > 1 or not any(map(self.lazy, arguments)):
+        if len(self._recording.readers(node)) > 1:
+            return None
+        if not (any(map(self.lazy, arguments)) or _is_outer(node, arguments)):
             return None
         values: list[Any] = [
             a if name and calls.is_number(a) else self.any(a, node) for a in arguments
@@ -197,7 +210,7 @@ class Reader:
         )
 
     def lazy(self, node: Any) -> Message | None:
-        """The message of a value that comes of a gather, and need not be built."""
+        """The message of a gather, an outer product or what comes of these, if it need not be built."""
         if not isinstance(node, Node) or not is_features(value := example(node)):
             return None
         if node not in self._known:

@@ -179,6 +179,12 @@ def shown_weights(x, e, edges, w):
     return summed(x[edges[0]] * alpha, edges[1], x) * alpha.square().sum()
 
 
+def vectors(x, e, edges, w):
+    outer = e[:, None, :] * e[:, :3, None].cos()
+    v = torch.stack([x, x * x, -x], 1)
+    return summed(outer + e[:, None, :].sin() * v[edges[0]], edges[1], v)
+
+
 SOFTMAX = "aggregate aggregate gather "
 PROGRAMS = {
     "attention": (attention, "attend"),
@@ -186,6 +192,7 @@ PROGRAMS = {
     "one head": (one_head, "attend"),
     "softmax by source": (lambda *given: one_head(*given, by=0), SOFTMAX + "aggregate"),
     "shown weights": (shown_weights, SOFTMAX + "aggregate"),
+    "vectors": (vectors, "aggregate"),
     "weighted": (weighted, "aggregate"),
     "edge mlp": (edge_mlp, "on_nodes gather on_nodes gather on_edges aggregate"),
     "gated": (gated, "on_nodes on_nodes on_edges " * 2 + "aggregate"),
@@ -228,7 +235,12 @@ def test_programs(device, name):
 
 @pytest.mark.parametrize(
     ("name", "compiler"),
-    [("edge mlp", "inductor"), ("gated", "aot_eager"), ("additive attention", "aot_eager")],
+    [
+        ("edge mlp", "inductor"),
+        ("gated", "aot_eager"),
+        ("additive attention", "aot_eager"),
+        ("vectors", "aot_eager"),
+    ],
 )
 def test_one_program_serves_every_graph(device, name, compiler):
     function = PROGRAMS[name][0]
@@ -236,6 +248,15 @@ def test_one_program_serves_every_graph(device, name, compiler):
     for step, sizes in enumerate([(N, 90), (41, 201), (50, 7)]):
         with torch._dynamo.config.patch(error_on_recompile=step > 0):
             assert_agrees(compiled, function, *inputs(device, *sizes))
+
+
+@pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
+def test_the_compiler_gets_the_gradients_per_edge(device, compiler):
+    assert_agrees(compile_anew(vectors, compiler)[0], vectors, *inputs(device))
+    names = [row["operator"] for row in ag.report().to_dict()["operators"]]
+    assert "sum ((e*e)+(e*u)) -> v" in names
+    stored = [name for name in names if name.endswith("-> e") and "(v*e)" not in name]
+    assert bool(stored) == (compiler == "eager")
 
 
 def test_separate_ends_may_be_negative_or_refilled(backend):
@@ -403,5 +424,5 @@ def test_eager_and_compiled_layers_run_the_same_operators(device, make):
         with ag.patch(strict=True):
             run(x, edges, e).sum().backward()
         names = {row["operator"] for row in ag.report().to_dict()["operators"]}
-        operators.append(names - {"v -> e"})  # by which an eager call skips nodes without edges
+        operators.append({name for name in names if not name.endswith("-> e")})
     assert operators[0] == operators[1] != set()

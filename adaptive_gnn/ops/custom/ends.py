@@ -43,8 +43,26 @@ def _graph(ends: dict[str, Known], rows: dict[str, int]) -> Graph:
     return graph.with_third(ends["w"].ids, rows["w"]) if "w" in ends else graph
 
 
+def _unjoined(places: Sequence[Place], given: Sequence[Tensor], count: int) -> list[Tensor]:
+    tensors = list(given)
+    for _, at, row, _ in places:
+        if row is not None and tensors[at].dim() == 1:
+            tensors[at] = tensors[at].view(2, count)
+    return tensors
+
+
+def _index(place: Place, tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[place.tensor] if place.row is None else tensors[place.tensor][place.row]
+
+
+def indices(form: str, given: Sequence[Tensor], count: int) -> dict[str, Tensor]:
+    """That of each side, as the program has it."""
+    tensors = _unjoined(_places(form), given, count)
+    return {place.side: _index(place, tensors) for place in _places(form)}
+
+
 def _wrapped(place: Place, tensors: Sequence[Tensor], rows: int) -> Tensor:
-    index = tensors[place.tensor] if place.row is None else tensors[place.tensor][place.row]
+    index = _index(place, tensors)
     return index.where(index >= 0, index + rows) if place.wraps else index
 
 
@@ -52,10 +70,8 @@ def run(
     form: str, given: Sequence[Tensor], sizes: Sequence[int], work: Callable[[Graph], Any]
 ) -> Any:
     """As ``Presumed.run``: the work starts on the cached graph while its ids are being checked."""
-    places, rows, tensors = _places(form), dict(zip("uvew", sizes, strict=True)), list(given)
-    for _, at, row, _ in places:
-        if row is not None and tensors[at].dim() == 1:  # its rows are joined
-            tensors[at] = tensors[at].view(2, rows["e"])
+    places, rows = _places(form), dict(zip("uvew", sizes, strict=True))
+    tensors = _unjoined(places, given, rows["e"])
 
     def anew(identify: Callable[[Tensor], Known]) -> Graph:
         return _graph({p.side: identify(_wrapped(p, tensors, rows[p.side])) for p in places}, rows)

@@ -1,4 +1,4 @@
-"""``adaptive_gnn::apply``: any operator. Its gradients are calls of the same op."""
+"""``adaptive_gnn::apply``: any operator. Its gradients are calls of the same op, or traced."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
+from adaptive_gnn.backends import plain
 from adaptive_gnn.ir.operator import Operand, Operator, Part, accumulator, describe, operands_of
-from adaptive_gnn.ir.reducers import BY_NAME, Reducer
+from adaptive_gnn.ir.reducers import BY_NAME, NONE, SUM, Reducer
 from adaptive_gnn.ir.sharing import shared
 from adaptive_gnn.ops.autograd import apply_in_backward, needed_in_backward, wants_gradient
-from adaptive_gnn.ops.custom import library
+from adaptive_gnn.ops.custom import ends, library
 from adaptive_gnn.ops.custom.edges import Recorded, Structure
 from adaptive_gnn.planning.planner import execute
 from adaptive_gnn.reporting import Unsupported
@@ -128,6 +130,31 @@ def _remember(
     return [t if position in needed else None for position, t in enumerate(tensors)]
 
 
+def _is_left_to_compiler(ctx: Any, edges: Recorded, op: Operator, tensors: Sequence[Any]) -> bool:
+    """For a gradient per edge in a rewritten program. We would store it, whereas the compiler
+    computes it inside whatever reads it. A dot product is small, and an extreme compares."""
+    return (
+        op.target == "e"
+        and edges.form.startswith("[")
+        and ctx.op.reduce in (SUM, NONE)
+        and op.out_shape[-1:] == op.shape[-1:]
+        and all(map(is_fake, tensors))
+    )
+
+
+def _traced(
+    ctx: Any, edges: Recorded, op: Operator, tensors: Sequence[Tensor], out_shape: Sequence[Any]
+) -> Tensor:
+    count = edges.rows("e")
+    ids = ends.indices(edges.form, (edges.ids, *edges.more), count)
+    pairs = zip(op.operands, tensors, strict=True)
+    gathered = [tensor[ids[side]] if side in ids else tensor for (side, _, _), tensor in pairs]
+    numbers = torch.arange(count, device=edges.ids.device)
+    values = plain.build_messages(op, gathered, numbers, ctx.constants).expand(count, *ctx.shape)
+    padded = (count, *[1] * (len(ctx.shape) - len(out_shape)), *out_shape)
+    return values.sum_to_size(padded).reshape(count, *out_shape).to(op.dtype)
+
+
 def _run_gradients(
     ctx: Any, edges: Recorded, available: Sequence[Tensor | None], wanted: Sequence[bool]
 ) -> list[Tensor | None]:
@@ -138,7 +165,9 @@ def _run_gradients(
     for slot, op, reads in shared(ctx.op, ctx.gradients, tuple(wanted), may_pass_on):
         (out_shape, dtype), tensors = ctx.operands[slot], [values[position] for position in reads]
         result = tensors[0]
-        if op is not None:
+        if op is not None and _is_left_to_compiler(ctx, edges, op, tensors):
+            result = _traced(ctx, edges, op, tensors, out_shape)
+        elif op is not None:
             pairs = zip(op.operands, tensors, strict=True)
             sides = "".join(_INVERSE_DEGREES if t is None else o.side for o, t in pairs)
             tensors = [tensor for tensor in tensors if tensor is not None]
