@@ -210,7 +210,7 @@ class Reader:
         )
 
     def lazy(self, node: Any) -> Message | None:
-        """The message of a gather, an outer product or what comes of these, if it need not be built."""
+        """The message of what comes of a gather or an outer product, and need not be built."""
         if not isinstance(node, Node) or not is_features(value := example(node)):
             return None
         if node not in self._known:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -12,9 +13,12 @@ from adaptive_gnn.capture.lazy.compounds import Value
 from adaptive_gnn.capture.lazy.message import End, Message
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.graph import records
+from adaptive_gnn.graph.presumed import on_index
+from adaptive_gnn.graph.records import Known
 from adaptive_gnn.ir.reducers import Reducer
 from adaptive_gnn.ops import autograd, extremes
 
+_T = TypeVar("_T")
 _V = TypeVar("_V", bound=Value)
 
 
@@ -41,27 +45,41 @@ def rows_to_reduce(src: Any, index: Any, dim: int, message: Value | None, sized:
     return (message or src).shape[dim]
 
 
-def end_of_index(index: Tensor, size: Any, count: int, message: Value | None = None) -> End:
-    """The checked destinations. A ``message`` that gathers by the same ids gives their size."""
-    if count != index.shape[0]:
+def _end(known: Known, size: Any, count: int, message: Value | None) -> End:
+    if count != known.ids.count:
         raise Declined("the index and the input differ in length")
-    known = records.lookup(index, may_refill=size is not None)
     size = max(known.ids.highest + 1, 0) if size is None else int(size)
     known.ids.check(size, "'index'")
     gathered = [end for end in message.ends if end[0] is known] if message else ()
     return gathered[0] if gathered else (known, size)
 
 
-def end_of_offsets(ptr: Tensor, count: int) -> End:
-    try:
-        return records.lookup_offsets(ptr, count, "ptr"), ptr.shape[0] - 1
-    except ValueError:
-        if not ptr.is_cpu:  # stock code would fault
-            offsets = records.lookup(ptr).ids
-            offsets.check(count + 1, "'ptr'")
-            if not offsets.ascending:
-                raise
-    raise Declined("ptr does not cover the input")
+def end_of_index(index: Tensor, size: Any, count: int, message: Value | None = None) -> End:
+    """The checked destinations. A ``message`` that gathers by the same ids gives their size."""
+    return _end(records.lookup(index, size is not None), size, count, message)
+
+
+def onto_index(
+    index: Tensor, size: Any, count: int, work: Callable[[End], _T], message: Value | None = None
+) -> _T:
+    """``work`` of :func:`end_of_index`. It starts during the check, and so may run twice."""
+    return on_index(index, size is not None, lambda known: work(_end(known, size, count, message)))
+
+
+def onto_offsets(ptr: Tensor, count: int, work: Callable[[End], _T]) -> _T:
+    """Likewise for the rows that start at these offsets."""
+
+    def end(offsets: Known) -> End:
+        try:
+            return records.rows_of_offsets(offsets, count, "ptr"), ptr.shape[0] - 1
+        except ValueError:
+            if not ptr.is_cpu:  # stock code would fault
+                offsets.ids.check(count + 1, "'ptr'")
+                if not offsets.ids.ascending:
+                    raise
+        raise Declined("ptr does not cover the input")
+
+    return on_index(ptr, False, lambda offsets: work(end(offsets)))
 
 
 def message_for(where: str, src: Any, dim: int, message: _V | None, dst: End) -> _V | Message:
@@ -70,6 +88,12 @@ def message_for(where: str, src: Any, dim: int, message: _V | None, dst: End) ->
         return message
     src = lazy.plain(src, f"a {where} by a fourth index")
     return Message.of_rows(src, dim % src.dim(), None, where)
+
+
+def reduced(
+    where: str, src: Any, dim: int, message: Value | None, reduce: Reducer, ties: str, dst: End
+) -> Tensor:
+    return message_for(where, src, dim, message, dst).aggregate(dst, reduce, ties)
 
 
 def winners(message: Message, dst: End, reduce: Reducer, bound: float) -> tuple[Tensor, Tensor]:

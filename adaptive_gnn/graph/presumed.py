@@ -1,4 +1,4 @@
-"""The graph of an ``edge_index``, on which work starts while its content is still being checked.
+"""The graph of an index, on which work starts while its content is still being checked.
 
 The host then waits for the check alone, and the GPU has the work to go on with.
 """
@@ -55,7 +55,7 @@ class Presumed:
         reading, self._reading = self._reading, None
         if reading is None:
             return True
-        rows = records.confirm_pair(self._edge_index, self._rows, reading)
+        rows = records.confirm(self._edge_index, self._rows, reading)
         if rows is self._rows:
             return True
         self._adopt(rows)
@@ -75,3 +75,22 @@ class Presumed:
                 return result
             del result
         return work(self.confirmed(), *args)
+
+
+def on_index(index: Tensor, may_refill: bool, work: Callable[[records.Known], _T]) -> _T:
+    """As :meth:`Presumed.run`, for what :func:`records.lookup` gives. ``work`` checks the range."""
+    found = None if saved_tensor_hooks(False) else records.presume(index)
+    if found is None:
+        return work(records.lookup(index, may_refill))
+    rows = found[0]
+    rows[0].visit()
+    try:
+        result = work(rows[0])
+    except Exception:
+        if (now := records.confirm(index, *found)) is rows:
+            raise
+    else:
+        if (now := records.confirm(index, *found)) is rows:
+            return result
+        del result
+    return work(now[0])

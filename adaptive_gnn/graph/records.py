@@ -335,39 +335,45 @@ def vouch(edge_index: Tensor, bounds: Sequence[float], loops: float) -> None:
     record.glanced = _version(edge_index)
 
 
-def lookup_offsets(offsets: Tensor, count: int, name: str) -> Known:
+def rows_of_offsets(offsets: Known, count: int, name: str) -> Known:
     """The row of each of ``count`` items, for the offsets at which the rows start."""
-    known = lookup(offsets)
-    rows: Known | None = known.derived.get(("rows", count))
+    rows: Known | None = offsets.derived.get(("rows", count))
     if rows is None:
-        rows = Known(expand_offsets(offsets, count, name))
-        known.keep(("rows", count), rows)
+        rows = Known(expand_offsets(offsets.ids, count, name))
+        offsets.keep(("rows", count), rows)
     return rows
 
 
-def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
-    """As :func:`lookup_pair`. But where the rows are likely to be as they were, they come at once,
-    with the reading that :func:`confirm_pair` needs."""
-    if scope.active is None and not devices.is_on_host(edge_index):
-        record = record_of(edge_index)
-        found: list[Any] = [*map(record.views.get, _keys(edge_index))]
+def lookup_offsets(offsets: Tensor, count: int, name: str) -> Known:
+    return rows_of_offsets(lookup(offsets), count, name)
+
+
+def presume(index: Tensor) -> tuple[Sequence[Known], Reading] | None:
+    """Its rows, at once, where they are likely to be as they were; with what :func:`confirm`
+    needs."""
+    if scope.active is None and not devices.is_on_host(index):
+        record = record_of(index)
+        found: list[Any] = [*map(record.views.get, _keys(index))]
         if (
             all(found)
             and not record.doubts
-            and record.version == _version(edge_index)
-            and not mode.is_capturing(edge_index.get_device())
+            and record.version == _version(index)
+            and not mode.is_capturing(index.get_device())
         ):
-            return found, Reading(edge_index)
-    return _lookup(edge_index, True), None
+            return found, Reading(index)
+    return None
 
 
-def confirm_pair(
-    edge_index: Tensor, presumed: Sequence[Known], reading: Reading
-) -> Sequence[Known]:
+def presume_pair(edge_index: Tensor) -> tuple[Sequence[Known], Reading | None]:
+    """As :func:`presume`, or else as :func:`lookup_pair`."""
+    return presume(edge_index) or (_lookup(edge_index, True), None)
+
+
+def confirm(index: Tensor, presumed: Sequence[Known], reading: Reading) -> Sequence[Known]:
     """The rows as they really are, which is ``presumed`` itself if that was right."""
     if [known.digest for known in presumed] == reading.digests():
         return presumed
-    return _recognised(edge_index, reading)
+    return _recognised(index, reading)
 
 
 def remember_pair(edge_index: Tensor, pair: Sequence[Known]) -> None:

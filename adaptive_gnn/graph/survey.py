@@ -53,9 +53,9 @@ def survey(rows: Tensor, usage: Usage | None = None) -> list[Ids]:
         return surveyed
 
 
-def expand_offsets(offsets: Tensor, count: int, name: str) -> Ids:
+def expand_offsets(bounds: Ids, count: int, name: str) -> Ids:
     """The row of each of ``count`` items, from the offsets at which the rows start."""
-    (bounds,) = survey(offsets[None])
+    offsets = bounds.values
     if bounds.count == 0:
         raise ValueError(f"{name} is empty, but needs one entry more than there are rows")
     if not bounds.ascending:
@@ -65,5 +65,5 @@ def expand_offsets(offsets: Tensor, count: int, name: str) -> Ids:
         raise ValueError(f"{name} must run from 0 to {count}, got {first} to {int(offsets[-1])}")
     dtype = torch.int32 if max(count, bounds.count) < NARROW_LIMIT else torch.int64
     with building(offsets):
-        values = torch.repeat_interleave(bounds.values.diff().to(dtype), output_size=count)
+        values = torch.repeat_interleave(offsets.diff().to(dtype), output_size=count)
     return Ids(values, 0, bounds.count - 2, True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,8 +38,8 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
     count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
     if (ties := stock.ties_of(reducer, index)) is None:
         raise Declined("stock code has another rule for ties or zeros")
-    dst = reduction.end_of_index(index, dim_size, count)
-    return reduction.message_for("scatter", src, dim, message, dst).aggregate(dst, reducer, ties)
+    work = partial(reduction.reduced, "scatter", src, dim, message, reducer, ties)
+    return reduction.onto_index(index, dim_size, count, work)
 
 
 def _size_of(index: Tensor, reduce: str) -> int | None:
@@ -131,8 +132,8 @@ def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:
         raise Declined(f"reduce={reduce!r}")
     if type(src) is Tensor and src.dim() and not policy.is_large(src, len(src), src.numel()):
         raise Bypassed("small input")
-    dst = reduction.end_of_offsets(ptr, reduction.rows_to_reduce(src, ptr, 0, message, False))
-    return reduction.message_for("segment", src, 0, message, dst).aggregate(dst, PUBLIC[reduce])
+    work = partial(reduction.reduced, "segment", src, 0, message, PUBLIC[reduce], "none")
+    return reduction.onto_offsets(ptr, reduction.rows_to_reduce(src, ptr, 0, message, False), work)
 
 
 SCATTER = scriptable(_scatter, "scatter", scatter, compiled=_recorded_scatter)

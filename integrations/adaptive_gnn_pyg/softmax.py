@@ -43,7 +43,7 @@ def softmax(
     if ptr is not None and dim not in (0, -src.dim()):
         raise Declined("ptr along a dimension other than the first")
     if by_offsets:
-        dst = reduction.end_of_offsets(ids, count)
+        dst = reduction.onto_offsets(ids, count, lambda end: end)
     else:
         dst = reduction.end_of_index(ids, size, count, message)
     if dim in (0, -src.dim()) and (out := attention.softmax(src, dst, ptr is not None)) is not None:

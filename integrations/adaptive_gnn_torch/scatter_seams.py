@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,7 @@ from adaptive_gnn_torch.indices import with_rows
 from adaptive_gnn_torch.stand_ins.scatter.utils import onto
 
 _NAME = "torch_scatter"
+_T = TypeVar("_T")
 
 
 class Call(NamedTuple):
@@ -120,9 +121,9 @@ def _leave(call: Call) -> NoReturn:
     raise Declined
 
 
-def _end(call: Call, message: Value | None) -> End:
+def _onto(call: Call, message: Value | None, work: Callable[[End], _T]) -> _T:
     assert call.ids is not None
-    return reduction.end_of_index(call.ids, call.size, len(call.ids), message)
+    return reduction.onto_index(call.ids, call.size, len(call.ids), work, message)
 
 
 def _single(call: Call, dst: End, purpose: str) -> Message:
@@ -130,10 +131,13 @@ def _single(call: Call, dst: End, purpose: str) -> Message:
     return reduction.message_for(purpose, call.src, call.axis, message, dst)
 
 
-def _summed(call: Call, dst: End, reducer: Reducer) -> Tensor:
+def _summed(call: Call, reducer: Reducer, dst: End) -> Tensor:
     message = reduction.pending(call.src, call.axis)
-    value = reduction.message_for("scatter", call.src, call.axis, message, dst)
-    return value.aggregate(dst, reducer)
+    return reduction.reduced("scatter", call.src, call.axis, message, reducer, "none", dst)
+
+
+def _winners(call: Call, reducer: Reducer, bound: float, dst: End) -> tuple[Tensor, Tensor]:
+    return reduction.winners(_single(call, dst, "scatter"), dst, reducer, bound)
 
 
 def _lowest(call: Call, reducer: Reducer) -> float:
@@ -157,17 +161,17 @@ def _scatter(
         if is_reworked and call.size and not policy.repays_every_row(call.size, src.shape[dim]):
             check_for_stock(call.ids, call.size, "'index'")
             raise Bypassed("few elements for the size of the result")
-        dst = _end(call, _admit(call, out))
+        message = _admit(call, out)
     except Bypassed as refusal:
         if call.extent is None:
             raise
         count(refusal, "torch_scatter")
         return original(src, index, dim, out, call.extent)
     if reducer.is_linear:
-        total = _summed(call, dst, reducer)
+        total = _onto(call, message, partial(_summed, call, reducer))
         return total if out is None else out.add_(total)
     bound = _lowest(call, reducer) if out is None else reducer.identity
-    found = reduction.winners(_single(call, dst, "scatter"), dst, reducer, bound)
+    found = _onto(call, message, partial(_winners, call, reducer, bound))
     return found if out is None else onto(out, *found, src.shape[dim], reducer is MAX)
 
 
@@ -198,7 +202,7 @@ def _gather_coo(_: Any, src: Any, index: Any, out: Any = None) -> Any:
 def _softmax(_: Any, src: Any, index: Any, dim: Any = -1, dim_size: Any = None) -> Tensor:
     try:
         call = _read(src, index, dim, None, dim_size)
-        dst = _end(call, _admit(call))
+        dst = _onto(call, _admit(call), lambda end: end)
     except Bypassed:
         raise Declined from None  # its parts are counted
     if call.axis == 0 and (out := attention.softmax(src, dst, False)) is not None:
@@ -221,6 +225,13 @@ def _check_offsets(indptr: Tensor, length: int | None) -> None:
             raise ValueError("indptr must not decrease")
 
 
+def _segment_winners(call: Call, reducer: Reducer, dst: End) -> tuple[Tensor, Tensor]:
+    (known, rows), bound = dst, _lowest(call, reducer)
+    best, positions = _winners(call, reducer, bound, dst)
+    has_items = (known.ids.degrees(rows) > 0).view(rows, *[1] * (best.dim() - call.axis - 1))
+    return best.masked_fill(has_items & (positions == known.ids.count), bound), positions
+
+
 def _segment_csr(reducer: Reducer, _: Any, src: Any, indptr: Any, out: Any = None) -> Any:
     indptr = _as_plain(indptr)
     if not (lazy.is_tensor(src) and src.dim() >= indptr.dim()):
@@ -234,18 +245,14 @@ def _segment_csr(reducer: Reducer, _: Any, src: Any, indptr: Any, out: Any = Non
         usage = None if indptr.is_cpu else check_for_stock(offsets, None, "'indptr'")
         _admit(call := Call(src, axis, offsets, None, usage), out)
         assert offsets is not None
-        dst = reduction.end_of_offsets(offsets, src.shape[axis])
+        work = _summed if reducer.is_linear else _segment_winners
+        found: Any = reduction.onto_offsets(offsets, src.shape[axis], partial(work, call, reducer))
     except Declined as refusal:
         _check_offsets(indptr, src.shape[axis])
         raise Bypassed(*refusal.args) from None
-    if reducer.is_linear:
-        total = _summed(call, dst, reducer)
-        return total if out is None else out.copy_(total)
-    bound = _lowest(call, reducer)
-    best, positions = reduction.winners(_single(call, dst, "segment"), dst, reducer, bound)
-    has_items = (dst[0].ids.degrees(rows) > 0).view(rows, *[1] * (src.dim() - axis - 1))
-    best = best.masked_fill(has_items & (positions == src.shape[axis]), bound)
-    return best if out is None else out.copy_(best), positions
+    if out is None:
+        return found
+    return out.copy_(found) if reducer.is_linear else (out.copy_(found[0]), found[1])
 
 
 def _gather_csr(_: Any, src: Any, indptr: Any, out: Any = None) -> Any:

@@ -409,3 +409,15 @@ def test_a_value_is_computed_on_the_stream_that_asked_for_it():
         assert product.pending() is None
         torch.testing.assert_close(product + 0, expected)
     assert ag.report().accelerated > 0
+
+
+@pytest.mark.parametrize(
+    "parts",
+    ["x_i, x_j - x_i", "x_i - x_j, x_j", "x_i + x_j, x_i - x_j", "x_i[:, :1], x_j - x_i[:, :1]"],
+)
+def test_rows_that_come_twice_in_a_linear_map(device, parts):
+    edges, x = edge_index(device), randn(NUM_NODES, 6, device=device, dtype=torch.float32)
+    joined = eval(f"lambda x_i, x_j: torch.cat([{parts}], -1)")
+    linear = Linear(joined(x, x).shape[1], 5).to(device)
+    layer = Layer(lambda x_i, x_j: linear(joined(x_i, x_j)))
+    assert_same(lambda: layer(x, edges), x, *linear.parameters(), tolerance=1e-4)

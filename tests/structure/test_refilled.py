@@ -1,5 +1,7 @@
 """An index that is refilled where PyTorch does not count the write still gives stock's result."""
 
+from importlib import import_module
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -9,6 +11,7 @@ from torch_geometric import EdgeIndex, nn, utils
 import adaptive_gnn as ag
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.content import Reading
+from adaptive_gnn_torch.stand_ins.scatter import scatter_max
 from tests.support.patched import NUM_NODES, edge_index, randn
 
 WIDTH = 4
@@ -73,6 +76,12 @@ def with_attributes(layer, x, edges):
     return layer(x, edges[:2], per_edge(x, edges))
 
 
+def by_the_extension(layer, x, edges):
+    if not ag.reporting.strict:
+        return scatter_max(x[edges[0]], edges[1], 0, dim_size=NUM_NODES)[0]
+    return import_module("torch_scatter").scatter_max(x[edges[0]], edges[1], 0, None, NUM_NODES)[0]
+
+
 LAYERS = {
     "gcn": (lambda: nn.GCNConv(WIDTH, WIDTH), plainly),
     "sage": (lambda: nn.SAGEConv(WIDTH, WIDTH), plainly),
@@ -86,6 +95,8 @@ LAYERS = {
     "appnp": (lambda: nn.APPNP(2, 0.1), plainly),
     "rgcn": (lambda: nn.RGCNConv(WIDTH, WIDTH, NUM_NODES), lambda f, x, e: f(x, e[:2], e[2])),
     "csr": (lambda: nn.SimpleConv(), lambda f, x, e: utils.spmm(as_csr(e), x)),
+    "scatter": (nn.SimpleConv, lambda f, x, e: utils.scatter(x[e[0]].sin(), e[1], 0, NUM_NODES)),
+    "scatter_max": (nn.SimpleConv, by_the_extension),
     "EdgeIndex": (lambda: nn.SimpleConv(), lambda f, x, e: f(x, EdgeIndex(e[:2]))),
     "checkpoint": (
         lambda: nn.SAGEConv(WIDTH, WIDTH, "max"),
@@ -167,6 +178,32 @@ def test_a_refill_may_bring_a_bad_id_or_take_one_away(backend, kind):
                     layer(x, edges)
             else:
                 torch.testing.assert_close(layer(x, edges), expected)
+
+
+@pytest.mark.parametrize("name", ["scatter", "segment"])
+def test_a_reduction_follows_ids_that_change_its_size_or_become_valid(backend, name):
+    def reduce(*given):
+        return getattr(utils, name)(*given)
+
+    x = randn(6, WIDTH, device=backend)
+    fillings = [[0, 1, 1, 3, 5, 6], [0, 2, 2, 2, 3, 6], [0, 0, 4, 4, 4, 6]]
+    if name == "scatter":
+        fillings[1][-1] = 9
+    fillings = [torch.tensor(ids, device=backend) for ids in fillings]
+    expected = [reduce(x, ids) for ids in fillings]
+    ag.patch(strict=True)
+    for ids, right in zip(fillings, expected, strict=True):
+        index = fillings[0].clone()
+        reduce(x, index)
+        through_data(index, ids)
+        torch.testing.assert_close(reduce(x, index), right)
+    index = fillings[0].clone()
+    index[0] = -1
+    with pytest.raises((IndexError, ag.Unsupported)):
+        reduce(x, index)
+    through_data(index, fillings[2])
+    torch.testing.assert_close(reduce(x, index), expected[2])
+    assert ag.report().accelerated >= 7
 
 
 def test_a_layer_starts_before_the_check_is_in(cuda_backend, monkeypatch):

@@ -33,7 +33,8 @@ class Compound:
     is_shown = True
 
     def __post_init__(self) -> None:
-        self.parts = [part.bare().private() for part in self.parts]
+        copies: dict[int, Tensor] = {}
+        self.parts = [part.bare().private(copies) for part in self.parts]
         self.terms = tuple([term for part in self.parts for term in part.terms])
         self._counts = [len(part.terms) for part in self.parts]
         self.axis = self.parts[0].axis

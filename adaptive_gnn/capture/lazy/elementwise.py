@@ -281,6 +281,8 @@ def to(func: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     given = [*args, *kwargs.values()]
     if type(input) is not lazy.Lazy or not set(kwargs) <= {"dtype", "device"}:
         return NotImplemented
+    if len(given) == 1 and given[0] is input.dtype and func is Tensor.to:
+        return input
     for each in given:
         device = each.device if lazy.is_tensor(each) else each
         if not isinstance(each, torch.dtype) and not (

@@ -56,16 +56,33 @@ class _Products:
 
     def __init__(self, like: Message, dtype: torch.dtype, is_precise: bool) -> None:
         self._like, self._dtype, self._is_precise = like, dtype, is_precise
-        self._tables: dict[End, Tensor] = {}
+        self._gathered: dict[Any, tuple[Message, Tensor]] = {}
         self._edges: list[tuple[Tensor, Tensor]] = []
 
-    def add_rows(self, part: Message, matrix: Tensor, bias: Tensor | None) -> None:
-        (end,) = part.ends
-        rows = nodes.table_of(part, end)
-        if self._is_precise:
-            rows, bias = rows.double(), None if bias is None else bias.double()
-        table, earlier = functional.linear(rows, matrix, bias), self._tables.get(end)
-        self._tables[end] = table if earlier is None else earlier + table
+    def add_rows(self, part: Message, matrix: Tensor, sign: int) -> None:
+        """Rows that come twice, as in ``cat([x_i, x_j - x_i])``, are multiplied once."""
+        key: Any = len(self._gathered)
+        if self._is_precise and part.expr is COPY:
+            key = id(part.terms[0].tensor), part.ends, part.shape
+        if key in self._gathered:
+            matrix = self._gathered[key][1].add(matrix, alpha=sign)
+        elif sign < 0:
+            matrix = -matrix
+        self._gathered[key] = part, matrix
+
+    def _tables(self, bias: Tensor | None) -> list[Message]:
+        like, tables, doubles = self._like, dict[End, Tensor](), dict[Tensor, Tensor]()
+        for part, matrix in self._gathered.values():
+            (end,) = part.ends
+            rows = nodes.table_of(part, end)
+            if self._is_precise:
+                if rows not in doubles:
+                    doubles[rows] = rows.double()
+                rows = doubles[rows]
+                bias = None if bias is None else bias.double()
+            table, bias = functional.linear(rows, matrix, bias), None
+            tables[end] = tables[end] + table if end in tables else table
+        return [like.holding(table, like.axis, end) for end, table in tables.items()]
 
     def add_edges(self, part: Message, matrix: Tensor) -> None:
         part, axis = part.private(), part.axis
@@ -102,9 +119,8 @@ class _Products:
                 total = total + functional.linear(values, matrix)
         return [self._like.holding(total, self._like.axis)]
 
-    def total(self) -> Message | None:
-        like = self._like
-        tables = [like.holding(table, like.axis, end) for end, table in self._tables.items()]
+    def total(self, bias: Tensor | None) -> Message | None:
+        tables = self._tables(bias)
 
         def build(*terms: Expr) -> Expr:
             gathered = reduce(lambda a, b: ("add", a, b), terms[: len(tables)])
@@ -133,11 +149,10 @@ def _moved(
     matrices = wide.split(sizes, 1) if len(parts) > 1 else [wide]
     for part, is_direct, summands, matrix in zip(parts, direct, sums, matrices, strict=True):
         for rows, sign in [(part, 1)] if is_direct else summands or ():
-            products.add_rows(rows, matrix if sign > 0 else -matrix, bias)
-            bias = None
+            products.add_rows(rows, matrix, sign)
         if not (is_direct or summands):
             products.add_edges(part, matrix.to(weight.dtype))
-    return products.total()
+    return products.total(bias)
 
 
 def _pull_back(

@@ -231,12 +231,19 @@ class Message(NamedTuple):
                 terms[place] = Term(term.tensor.clone(), term.source, None)
         return self._replace(terms=tuple(terms))
 
-    def private(self) -> Message:
-        """With copies of all terms that a caller could edit, for a step that saves them."""
+    def private(self, copies: dict[int, Tensor] | None = None) -> Message:
+        """With copies of all terms that a caller could edit, for a step that saves them.
+
+        ``copies`` holds those that the same step has made, by the id of the original.
+        """
         if self.copies != "for backward" or not torch.is_grad_enabled():
             return self
-        self.tensors()
-        terms = [t if t.version is None else term(t.tensor, t.source, True) for t in self.terms]
+        copies, terms = {} if copies is None else copies, list(self.terms)
+        for place, tensor in enumerate(self.tensors()):
+            if terms[place].version is not None:
+                if id(tensor) not in copies:
+                    copies[id(tensor)] = tensor.clone(memory_format=torch.contiguous_format)
+                terms[place] = Term(copies[id(tensor)], terms[place].source, None)
         return self._replace(terms=tuple(terms))
 
     def presented(self, rows: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def run(
     graph = of([known for known, _ in presumed])
     result = None if graph is None else work(graph)
     found = [
-        known if reading is None else records.confirm_pair(tensor, known, reading)
+        known if reading is None else records.confirm(tensor, known, reading)
         for tensor, (known, reading) in zip(tensors, presumed, strict=True)
     ]
     if graph is not None and all(now is was for now, (was, _) in zip(found, presumed, strict=True)):

@@ -21,7 +21,7 @@ def _run(edge_index: Tensor) -> Tensor:
     rows, reading = records.presume_pair(edge_index)
     copy = edge_index.clone(memory_format=torch.contiguous_format)
     if reading is not None:
-        rows = records.confirm_pair(edge_index, rows, reading)
+        rows = records.confirm(edge_index, rows, reading)
     records.remember_pair(copy, rows)
     return copy
 
