@@ -292,6 +292,44 @@ def test_adjacency_and_incidence(place):
     assert g.inc("in", etype="ab").to_dense().sum(1).tolist() == g.in_degrees(etype="ab").tolist()
 
 
+class Gcn(torch.nn.Linear):
+    def forward(self, a, x):
+        a = a + sp.identity(a.shape, device=a.device)
+        scale = sp.diag(a.sum(1)) ** -0.5
+        return scale @ a @ scale @ super().forward(x)
+
+
+class Gat(torch.nn.Linear):
+    def __init__(self, inputs, outputs, heads=2):
+        super().__init__(inputs, outputs * heads)
+        self.ends = torch.nn.Parameter(torch.randn(2, 1, outputs, heads) / 10)
+
+    def forward(self, a, x):
+        a = a + sp.identity(a.shape, device=a.device)
+        z = super().forward(x).view(len(x), *self.ends.shape[2:])
+        of_rows, of_cols = (self.ends * z).sum(2)
+        scores = torch.nn.functional.leaky_relu(of_rows[a.row] + of_cols[a.col])
+        return sp.bspmm(sp.val_like(a, scores).softmax(), z).mean(2)
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+@pytest.mark.parametrize("kind", [Gcn, Gat])
+def test_models_train(place, kind, is_strict):
+    """A node's own features are too noisy to tell its class, and its neighbours share it."""
+    ag.patch(strict=is_strict)
+    labels = torch.arange(200) % 4
+    pair = ((torch.rand(200, 200) < 0.2) & (labels[:, None] == labels)).nonzero().T
+    a = dgl.graph(tuple(pair), num_nodes=200).to(place).adj()
+    x, labels = (torch.eye(4)[labels] + torch.randn(200, 4)).to(place), labels.to(place)
+    model = kind(4, 4).to(place)
+    optimiser = torch.optim.Adam(model.parameters(), 0.1)
+    for _ in range(30):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(out := model(a, x), labels).backward()
+        optimiser.step()
+    assert (out.argmax(1) == labels).float().mean() > 0.85 and ag.report().accelerated >= 60
+
+
 def test_lazy_values_from_plain_code():
     from adaptive_gnn.planning.policy import every_size
 

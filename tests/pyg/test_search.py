@@ -163,13 +163,44 @@ class PointNet2(torch.nn.Module):
         return self.head(nn.global_mean_pool(x, batch))
 
 
-@pytest.mark.parametrize("make", [Dgcnn, PointNet2, lambda: nn.SchNet(16, 16, 2, 10, 2.0)])
-def test_models_train(device, make):
+MODELS = {
+    "DGCNN": Dgcnn,
+    "PointNet++": PointNet2,
+    "SchNet": partial(nn.SchNet, 16, 16, 2, 10, 2.0),
+    "DimeNet++": partial(nn.DimeNetPlusPlus, 16, 1, 1, 8, 4, 8, 2, 3, 2.0, 6),
+}
+
+
+def clouds_and_sizes(device):
     sizes = torch.linspace(0.5, 2, 6)
     clouds = [Data(z=torch.ones(20, dtype=torch.long), pos=torch.rand(20, 3) * s) for s in sizes]
-    data, target = Batch.from_data_list(clouds).to(device), (sizes - 1)[:, None].to(device)
+    return Batch.from_data_list(clouds).to(device), (sizes - 1)[:, None].to(device)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_get_the_gradients_that_pytorch_gives_on_the_cpu(device, name):
+    def step(model, device):
+        out = model.to(device)(data.z.to(device), data.pos.to(device), data.batch.to(device))
+        grads = torch.autograd.grad(out.square().sum(), [*model.parameters()], allow_unused=True)
+        return [tensor.cpu() for tensor in (out, *grads) if tensor is not None]
+
     ag.patch()
-    model, losses = make().to(device), []
+    data, model = clouds_and_sizes("cpu")[0], MODELS[name]().double()
+    data.pos = data.pos.double()
+    for weights in model.parameters():  # some start as zeros
+        weights.data += torch.randn_like(weights) / 10
+    expected = step(model, "cpu")
+    assert operators_run() <= {"knn", "radius", "fps"}
+    ag.patch(strict=True)
+    torch.testing.assert_close(step(model, device), expected)
+    assert operators_run() - {"knn", "radius", "fps"}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_train(device, name):
+    data, target = clouds_and_sizes(device)
+    ag.patch()
+    model, losses = MODELS[name]().to(device), []
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(25):
         optimiser.zero_grad()
