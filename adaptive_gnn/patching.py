@@ -36,7 +36,7 @@ EXTENSIONS = {
 _FINDS_EXTENSIONS = "torch_geometric.typing"
 """With a stand-in it would send down other paths what already works without one."""
 
-_REPAIRS = dict.fromkeys(("dgl.graphbolt", "dgl.sparse"), "adaptive_gnn_dgl.repair")
+REPAIRS = dict.fromkeys(("dgl.graphbolt", "dgl.sparse"), "adaptive_gnn_dgl.repair")
 """For each module that may fail to import, one with ``rescue(module, error)``."""
 
 for _name in ("dgl", "dgl.sparse"):  # patched or not
@@ -100,7 +100,7 @@ def install(framework: str) -> None:
 
 
 def _rescue(module: ModuleType, error: Exception) -> None:
-    importlib.import_module(_REPAIRS[module.__name__]).rescue(module, error)
+    importlib.import_module(REPAIRS[module.__name__]).rescue(module, error)
 
 
 def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) -> _Patch:
@@ -120,7 +120,7 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
     with _lock:
         before = _Patch(options())
         mode.is_patched, reporting.strict, _sample_on = True, strict, _device(sample_on)
-        for name in _REPAIRS:
+        for name in REPAIRS:
             import_hook.on_failure(name, _rescue)
         for name, package in EXTENSIONS.items():
             import_hook.stand_in(name, package)
