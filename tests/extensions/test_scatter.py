@@ -109,6 +109,21 @@ def test_an_index_for_each_element(ts):
     assert ts.gather_csr(src[0], torch.tensor([0, 2, 2, 3])).tolist() == [1, 1, 3]
 
 
+def test_a_gather_by_offsets_fills_only_their_ranges(ts, device):
+    src = torch.tensor([1.0, NAN, 3], device=device, requires_grad=True)
+    offsets = torch.tensor([1, 3, 3, 4], device=device)
+    assert (found := ts.gather_csr(src, offsets)).tolist() == [0, 1, 1, 3]
+    assert torch.autograd.grad(found.sum(), src)[0].tolist() == [2, 0, 1]
+    out = torch.full((5,), 7.0, device=device)
+    assert ts.gather_csr(src, offsets, out) is out and out.tolist() == [7, 1, 1, 3, 7]
+
+
+def test_a_maximum_may_be_mapped_over_its_source(ts):
+    src, index = torch.tensor([[1.0, 2, 2], [5, 4, 3]]), torch.tensor([0, 0, 2])
+    best, positions = torch.vmap(lambda row: ts.scatter_max(row, index, dim_size=3))(src)
+    assert (best.tolist(), positions.tolist()) == ([[2, 0, 2], [5, 0, 3]], [[1, 3, 2], [0, 3, 2]])
+
+
 def test_integers_stay_exact(ts):
     src, index = torch.tensor([2**60, 1, -3, -4]), torch.tensor([0, 0, 2, 2])
     assert ts.scatter_add(src, index).tolist() == [2**60 + 1, 0, -7]

@@ -114,6 +114,10 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     if rows == 0:
         return rest + src.sum(dim, keepdim=True).to(src.dtype) if out is None else out
     places = _places(indptr, shape[dim])
-    found = src.gather(dim, broadcast((places - 1).clamp(0, rows - 1), rest, dim))
-    is_covered = broadcast((places > 0) & (places <= rows), rest, dim)
-    return deliver(torch.where(is_covered, found, rest), src, out)
+    shape[dim] = 1
+    zeros = src.new_zeros(shape)
+    found = torch.cat([zeros, src, zeros], dim).gather(dim, broadcast(places, rest, dim))
+    if out is None:
+        return found
+    is_covered = broadcast((places > 0) & (places <= rows), out, dim)
+    return out.copy_(torch.where(is_covered, found, out))

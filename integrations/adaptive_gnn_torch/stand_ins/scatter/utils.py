@@ -95,10 +95,13 @@ def extreme(
     else:
         best = values.new_zeros(shape)
         best.scatter_reduce_(dim, index, values, "amax" if is_max else "amin", include_self=False)
-    # Counted from the end, a loser's place can be 0. A product is far faster than a mask.
-    remaining = broadcast(torch.arange(length, 0, -1, device=src.device), src, dim)
-    remaining = remaining * (values == best.gather(dim, index))
-    positions = length - index.new_zeros(shape).scatter_reduce_(dim, index, remaining, "amax")
+    # Counted from the end, a loser's place can be 0. A product is far faster than a mask, and the
+    # CPU has vector code for a maximum of floats only. Doubles hold each place exactly.
+    kind = torch.float64 if src.is_cpu else torch.int64
+    places = broadcast(torch.arange(length, 0, -1, dtype=kind, device=src.device), src, dim)
+    remaining = (values == best.gather(dim, index)).to(kind).mul_(places)
+    first = remaining.new_zeros(shape).scatter_reduce_(dim, index, remaining, "amax")
+    positions = first.neg_().add_(length).long()
     row = list(shape)
     row[dim] = 1
     # Backward keeps this copy, so the owner of `src` may edit it.
