@@ -109,6 +109,21 @@ def test_cat(sp, is_cached):
         assert_is(sp.cat(matrices, dim), torch.cat(parts, dim))
 
 
+@pytest.mark.parametrize("spread", [1, 1000, 2**40])
+def test_entries_that_share_a_place_keep_their_order(device, sp, spread):
+    """Ids that lie close are counted. Others are sorted by one key, or two if it overflows."""
+    pairs, size = torch.randint(6, (2, 80), device=device) * spread, 6 * spread
+    expected = sorted(range(80), key=pairs.t().tolist().__getitem__)
+    matrix = sp.SparseTensor.from_edge_index(pairs, torch.arange(80, device=device), (size, size))
+    assert matrix.storage.value().tolist() == expected
+    assert matrix.t().storage.value().tolist() == sorted(
+        expected, key=pairs[1].tolist().__getitem__
+    )
+    places, counts = pairs.unique(dim=1, return_counts=True)
+    found = sp.coalesce(pairs, torch.ones_like(pairs[0]), size, size)
+    assert_close(found, (places, counts))
+
+
 def test_a_tensor_for_each_entry(sp):
     matrix = sp.SparseTensor.from_dense(given := dense(7, 6, 3))
     assert matrix.sizes() == [7, 6, 3]

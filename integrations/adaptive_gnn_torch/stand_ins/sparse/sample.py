@@ -10,8 +10,8 @@ from torch import Tensor
 from adaptive_gnn import checks, reporting
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.shadow import reach_with_repeats
-from adaptive_gnn.sampling.numbering import relabel
-from adaptive_gnn.sampling.one_hop import Picks, sample_hop
+from adaptive_gnn.sampling.numbering import label_in_place, relabel
+from adaptive_gnn.sampling.one_hop import Edges, Picks, sample_hop
 from adaptive_gnn.sampling.randomness import make_key
 from adaptive_gnn.sampling.subgraphs import induced_by_sets
 from adaptive_gnn.sampling.walks import walk
@@ -27,9 +27,11 @@ def _lists(rowptr: Tensor, col: Tensor, rows: Tensor | None = None) -> Adjacency
     so the callers never use its ids as places."""
     col = checks.index(utils.vector(col, "col"), "col")
     rowptr = utils.vector(rowptr, "rowptr", col)
-    spans = (rowptr[:-1], rowptr[1:]) if rows is None else (rowptr[rows], rowptr[rows + 1])
+    starts, ends = rowptr[:-1], rowptr[1:]
+    if rows is not None:
+        starts, ends = starts.index_select(0, rows), ends.index_select(0, rows)
     lists = Adjacency(rowptr, col, None, len(rowptr) - 1)
-    lists.max_degree = utils.longest_span(*spans, len(col), "rowptr")
+    lists.max_degree = utils.longest_span(starts, ends, len(col), "rowptr")
     reporting.operator_calls[OPERATOR, col.device.type] += 1
     return lists
 
@@ -48,9 +50,9 @@ def _hop(rowptr: Tensor, col: Tensor, rows: Tensor, fanout: int, replace: bool) 
 def _among(rowptr: Tensor, col: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The entries between these nodes: the places of both ends among them, and their own."""
     picks = _hop(rowptr, col, nodes, -1, False)
-    _, places = relabel(picks.neighbours, nodes)
-    kept = (places < len(nodes)).nonzero()[:, 0]
-    return picks.owners[kept], places[kept], picks.edge_ids[kept]
+    label_in_place(picks.neighbours, nodes, None)
+    kept = Edges(*picks[:3]).at((picks.neighbours < len(nodes)).nonzero()[:, 0])
+    return kept.owners, kept.neighbours, kept.edge_ids
 
 
 @method()
@@ -75,8 +77,9 @@ def sample_adj(
     nodes, col = relabel(picks.neighbours, subset)
     sizes = (len(subset), len(nodes))
     order = utils.order_of(picks.owners, col, sizes)
-    value, rowptr = src.storage.values_at(picks.edge_ids[order]), picks.offsets.long()
-    return build(sizes, row=picks.owners, rowptr=rowptr, col=col[order], value=value), nodes.clone()
+    col, rowptr = col.index_select(0, order), picks.offsets.long()
+    value = src.storage.values_at(picks.edge_ids.index_select(0, order))
+    return build(sizes, row=picks.owners, rowptr=rowptr, col=col, value=value), nodes.clone()
 
 
 @method()

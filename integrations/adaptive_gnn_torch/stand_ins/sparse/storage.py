@@ -166,7 +166,7 @@ class SparseStorage:
     def csr2csc(self) -> Tensor:
         if self._csr2csc is None:
             if self._csc2csr is None:
-                self._csr2csc = self._col.argsort(stable=True)
+                self._csr2csc = utils.order_by(self._col)
             else:
                 self._csr2csc = utils.inverse(self._csc2csr)
         return self._csr2csc
@@ -240,13 +240,18 @@ class SparseStorage:
         return bool((utils.steps(self.row(), self._col) > 0).all())
 
     def coalesce(self, reduce: str = "add") -> SparseStorage:
-        if self.is_coalesced():
+        steps = utils.steps(row := self.row(), col := self._col)
+        least, value = int(steps.min()) if len(steps) else 1, self._value
+        if least > 0:
             return self
-        row, col, value = (ordered := self.copy().sort_()).row(), ordered._col, ordered._value
-        inner = utils.steps(row, col).nonzero()[:, 0] + 1
-        bounds = torch.cat([col.new_zeros(1), inner, col.new_full((1,), len(col))])
+        if least < 0:
+            ordered = self.at(utils.order_of(row, col, self._sparse_sizes))
+            row, col, value = ordered.row(), ordered._col, ordered._value
+            steps = utils.steps(row, col)
+        bounds = torch.constant_pad_nd(steps, (1, 1), 1).nonzero()[:, 0]
+        row, col = row.index_select(0, bounds[:-1]), col.index_select(0, bounds[:-1])
         value = None if value is None else segment_csr(value, bounds, reduce=reduce)
-        return self.of(self._sparse_sizes, row=row[bounds[:-1]], col=col[bounds[:-1]], value=value)
+        return self.of(self._sparse_sizes, row=row, col=col, value=value)
 
     def copy(self) -> SparseStorage:
         return self.of(self._sparse_sizes, **self.arrays())

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import index_obstacle
 from adaptive_gnn.device import mode
 from adaptive_gnn.graph.ids import OutOfBounds, check_range, checked_extent
 
@@ -121,9 +123,32 @@ def steps(row: Tensor, col: Tensor) -> Tensor:
     return down.where(down != 0, col.diff())
 
 
+def _is_countable(ids: Tensor) -> bool:
+    """Whether a counting sort can read the ids, and needs no more counters than there are ids."""
+    if not ids.is_cpu or torch.compiler.is_compiling() or torch._C._is_tracing():
+        return False
+    if index_obstacle(ids) or not len(ids):
+        return False
+    lowest, highest = map(int, ids.aminmax())
+    return lowest >= 0 and highest < len(ids)
+
+
+def _counted(ids: Tensor) -> Tensor:
+    from adaptive_gnn.graph.sorting import counting_order  # which loads LLVM
+
+    return counting_order(ids.contiguous())
+
+
+def order_by(ids: Tensor) -> Tensor:
+    """By id, then as given."""
+    return _counted(ids) if _is_countable(ids) else ids.argsort(stable=True)
+
+
 def order_of(row: Tensor, col: Tensor, sizes: tuple[int, int]) -> Tensor:
     """By row, then by column, then as given."""
-    if sizes[0] * sizes[1] < 2**63:
+    is_countable = _is_countable(col) and _is_countable(row)
+    if not is_countable and sizes[0] * sizes[1] < 2**63:
         return col.add(row, alpha=sizes[1]).argsort(stable=True)
-    order = col.argsort(stable=True)
-    return order[row[order].argsort(stable=True)]
+    sort = _counted if is_countable else partial(torch.argsort, stable=True)
+    order = sort(col)
+    return order.index_select(0, sort(row.index_select(0, order)))
