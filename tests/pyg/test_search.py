@@ -172,8 +172,10 @@ MODELS = {
 
 
 def clouds_and_sizes(device):
-    sizes = torch.linspace(0.5, 2, 6)
-    clouds = [Data(z=torch.ones(20, dtype=torch.long), pos=torch.rand(20, 3) * s) for s in sizes]
+    """Shaken lattices, since DimeNet's bases grow without bound for atoms that nearly meet."""
+    sizes, lattice = torch.linspace(0.5, 2, 6), torch.ones(2, 3, 3).nonzero()
+    points = [(lattice + torch.rand(18, 3) / 4) * (1 + size) / 2 for size in sizes]
+    clouds = [Data(z=torch.ones(18, dtype=torch.long), pos=pos) for pos in points]
     return Batch.from_data_list(clouds).to(device), (sizes - 1)[:, None].to(device)
 
 
