@@ -15,6 +15,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture import sparse
 from adaptive_gnn.capture.eligibility import index_obstacle
+from adaptive_gnn.capture.entries import order_of
 from adaptive_gnn.device import mode
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph import Graph, records
@@ -37,10 +38,8 @@ class Distinct(NamedTuple):
     """Which of them each entry has."""
 
 
-def distinct(indices: Tensor) -> Distinct:
-    """Sorts twice, since the number of places in a matrix may not fit into 64 bits."""
-    order = indices[1].argsort(stable=True)
-    order = order.index_select(0, indices[0].index_select(0, order).argsort(stable=True))
+def distinct(indices: Tensor, shape: Shape) -> Distinct:
+    order = order_of(indices[0], indices[1], shape)
     ordered = indices.index_select(1, order)
     is_new = ordered.diff(prepend=ordered[:, :1] - 1).any(0)
     slots = torch.empty_like(order).index_copy_(0, order, is_new.cumsum(0) - 1)
@@ -106,9 +105,9 @@ class Pattern(ABC):
         if graph := self.graph():
             return graph.kept(
                 "distinct entries",
-                lambda _: Distinct(*map(publish, distinct(self.indices().long()))),
+                lambda _: Distinct(*map(publish, distinct(self.indices().long(), self.shape))),
             )
-        return distinct(self.indices().long())
+        return distinct(self.indices().long(), self.shape)
 
     def has_duplicate(self) -> bool:
         return self.distinct().indices.shape[1] < self.nnz

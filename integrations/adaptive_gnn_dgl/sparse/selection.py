@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
+from adaptive_gnn.capture.entries import spans
 from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
@@ -38,13 +39,7 @@ def _checked(pattern: Pattern, dim: int, ids: Any, name: str) -> Tensor:
 def select(pattern: Pattern, dim: int, ids: Any) -> Part:
     ids = _checked(pattern, dim, ids, "index")
     offsets, others, order = pattern.shared_lists(dim)
-    starts = offsets.index_select(0, ids).long()
-    counts = offsets.index_select(0, ids + 1) - starts
-    ends = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    total = int(ends[-1])
-    places = torch.arange(total, device=ids.device)
-    if total:
-        places += (starts - ends[:-1]).repeat_interleave(counts, output_size=total)
+    ends, _, places = spans(offsets, ids)
     arrays = ends.to(pattern.id_dtype), others.index_select(0, places).to(pattern.id_dtype)
     taken = Compressed(dim, *arrays, _resized(pattern, dim, len(ids)))
     return taken, places if order is None else order.index_select(0, places)

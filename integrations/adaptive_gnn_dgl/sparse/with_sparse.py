@@ -38,7 +38,7 @@ def _union(a: Matrix, b: Matrix) -> Distinct:
     if a.pattern is b.pattern:
         indices, slots = a.pattern.distinct()
         return Distinct(indices, slots.repeat(2))
-    return distinct(torch.cat([m.pattern.checked_indices().long() for m in (a, b)], 1))
+    return distinct(torch.cat([m.pattern.checked_indices().long() for m in (a, b)], 1), a.shape())
 
 
 def _places(slots: Tensor, count: int) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from adaptive_gnn.capture.entries import ptr2ind
 from adaptive_gnn.sampling.parts import parts_of
 from adaptive_gnn_torch.stand_ins.sparse import utils
 from adaptive_gnn_torch.stand_ins.sparse.matmul import spmm_max, spmm_mean, spmm_min, spmm_sum
@@ -31,7 +32,7 @@ def _product(function: Callable[..., Any], skipped: int, *args: Any) -> Any:
 
 OPERATORS = {
     "ind2ptr": utils.ind2ptr,
-    "ptr2ind": utils.ptr2ind,
+    "ptr2ind": ptr2ind,
     "partition": _partition,
     "neighbor_sample": neighbor_sample,
     "ego_k_hop_sample_adj": ego_k_hop_sample_adj,

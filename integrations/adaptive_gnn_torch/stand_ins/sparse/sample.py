@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks, reporting
+from adaptive_gnn.capture.entries import order_of
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.algorithms.shadow import reach_with_repeats
 from adaptive_gnn.sampling.numbering import label_in_place, relabel
@@ -76,7 +77,7 @@ def sample_adj(
     picks = _hop(rowptr, col, subset, num_neighbors, replace)
     nodes, col = relabel(picks.neighbours, subset)
     sizes = (len(subset), len(nodes))
-    order = utils.order_of(picks.owners, col, sizes)
+    order = order_of(picks.owners, col, sizes)
     col, rowptr = col.index_select(0, order), picks.offsets.long()
     value = src.storage.values_at(picks.edge_ids.index_select(0, order))
     return build(sizes, row=picks.owners, rowptr=rowptr, col=col, value=value), nodes.clone()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.capture.entries import spans
 from adaptive_gnn_torch.stand_ins.sparse import utils
 from adaptive_gnn_torch.stand_ins.sparse.tensor import SparseTensor, build, method, wrap
 from adaptive_gnn_torch.stand_ins.sparse.utils import BadArgument, BadId
@@ -57,15 +58,6 @@ def select(src: SparseTensor, dim: int, idx: int) -> SparseTensor:
     return narrow(src, dim, idx, 1)
 
 
-def _spans(offsets: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For these rows alone: their offsets, and each entry's new row and former place."""
-    starts = offsets[ids]
-    bounds = utils.offsets_of(offsets[ids + 1] - starts)
-    owners = utils.ptr2ind(bounds, int(bounds[-1]))
-    shifts = (starts - bounds[:-1]).index_select(0, owners)
-    return bounds, owners, shifts.add_(torch.arange(len(owners), device=ids.device))
-
-
 @method()
 def index_select(src: SparseTensor, dim: int, idx: Tensor) -> SparseTensor:
     own, dim = src.storage, utils.axis(dim, src.dim())
@@ -73,10 +65,10 @@ def index_select(src: SparseTensor, dim: int, idx: Tensor) -> SparseTensor:
     if dim > 1:
         return src.set_value(src.values_or_ones().index_select(dim - 1, idx), "coo")
     if dim == 0:
-        rowptr, row, entries = _spans(own.rowptr(), idx)
+        rowptr, row, entries = spans(own.rowptr(), idx)
         col, value = own.col().index_select(0, entries), own.values_at(entries)
         return build((len(idx), src.size(1)), row=row, rowptr=rowptr, col=col, value=value)
-    colptr, col, places = _spans(own.colptr(), idx)
+    colptr, col, places = spans(own.colptr(), idx)
     entries = own.csr2csc().index_select(0, places)
     row, order = own.row().index_select(0, entries).sort(stable=True)
     col, value = col[order], own.values_at(entries[order])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
+from adaptive_gnn.capture.entries import offsets_of, order_by, order_of, ptr2ind
 from adaptive_gnn_torch.stand_ins.scatter import segment_csr
 from adaptive_gnn_torch.stand_ins.sparse import pickling, utils
 from adaptive_gnn_torch.stand_ins.sparse.utils import BadArgument, get_layout
@@ -120,7 +121,7 @@ class SparseStorage:
 
     def sort_(self) -> SparseStorage:
         if len(self._col) > 1 and utils.steps(self.row(), self._col).min() < 0:
-            ordered = self.at(utils.order_of(self.row(), self._col, self._sparse_sizes))
+            ordered = self.at(order_of(self.row(), self._col, self._sparse_sizes))
             self._row, self._col, self._value = ordered._row, ordered._col, ordered._value
             self._csr2csc = self._csc2csr = None
         return self
@@ -131,7 +132,7 @@ class SparseStorage:
 
     def row(self) -> Tensor:
         if self._row is None:
-            self._row = utils.ptr2ind(self.rowptr(), len(self._col))
+            self._row = ptr2ind(self.rowptr(), len(self._col))
         return self._row
 
     def rowptr(self) -> Tensor:
@@ -152,7 +153,7 @@ class SparseStorage:
 
     def colptr(self) -> Tensor:
         if self._colptr is None:
-            self._colptr = utils.offsets_of(self.colcount())
+            self._colptr = offsets_of(self.colcount())
         return self._colptr
 
     def colcount(self) -> Tensor:
@@ -166,7 +167,7 @@ class SparseStorage:
     def csr2csc(self) -> Tensor:
         if self._csr2csc is None:
             if self._csc2csr is None:
-                self._csr2csc = utils.order_by(self._col)
+                self._csr2csc = order_by(self._col)
             else:
                 self._csr2csc = utils.inverse(self._csc2csr)
         return self._csr2csc
@@ -245,7 +246,7 @@ class SparseStorage:
         if least > 0:
             return self
         if least < 0:
-            ordered = self.at(utils.order_of(row, col, self._sparse_sizes))
+            ordered = self.at(order_of(row, col, self._sparse_sizes))
             row, col, value = ordered.row(), ordered._col, ordered._value
             steps = utils.steps(row, col)
         bounds = torch.constant_pad_nd(steps, (1, 1), 1).nonzero()[:, 0]
