@@ -29,10 +29,11 @@ from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.graph.frozen import freeze
 from adaptive_gnn.graph.graph import Graph
-from adaptive_gnn.graph.ids import Ids
+from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.graph.refillable import Refillable
 from adaptive_gnn.graph.survey import expand_offsets, survey
 from adaptive_gnn.graph.usage import Usage
+from adaptive_gnn.graph.written import Written
 from adaptive_gnn.reporting import Unsupported
 
 _MAX_STORAGES = 2048
@@ -97,7 +98,7 @@ class _Announced(Known):
 class Record:
     """Of the storage of an index."""
 
-    __slots__ = ("alive", "bounds", "doubts", "glanced", "usage", "version", "views")
+    __slots__ = ("alive", "bounds", "doubts", "glanced", "usage", "version", "views", "written")
 
     def __init__(self, storage: Any) -> None:
         records, with_ids, key = _records, _with_ids, id(storage)
@@ -113,6 +114,8 @@ class Record:
         stock code from faulting on a GPU, so unlike ``views`` they may be stale."""
         self.glanced: int | None = None
         """The version at which ``bounds`` were found."""
+        self.written: Written | None = None
+        """What was promised, until an edit shows."""
 
     @property
     def own_usage(self) -> Usage:
@@ -121,7 +124,10 @@ class Record:
 
     def bound(self, index: Tensor) -> float:
         """That of the row which ``index`` is."""
-        return self.bounds[-1 if index.storage_offset() else 0]
+        row = -1 if index.storage_offset() else 0
+        if (written := self.written) and (prefix := written.prefix(index)):
+            return prefix[1:][row] + 1
+        return self.bounds[row]
 
     def remember(self, index: Tensor, key: Any, known: Known) -> None:
         """Disjoint slices all stay, but a stream of overlapping windows does not pile up."""
@@ -184,9 +190,30 @@ def identify(index: Tensor, usage: Usage | None, reading: Reading | None = None)
     return [Known(*row) for row in zip(rows, reading.digests(), strict=True)]
 
 
+def _expected(index: Tensor, record: Record) -> list[Any]:
+    """What each row held last, or was promised to hold; None for one that is new."""
+    found = [*map(record.views.get, _keys(index))]
+    if (written := record.written) is None or all(found):
+        return found
+    if record.version != _version(index):
+        record.written = None
+    elif prefix := written.prefix(index):
+        with building(written.copies):
+            pair, rows = written.rows(prefix, record.usage)
+        reading, address = Reading(pair), index.untyped_storage().data_ptr()
+        for row, ids in enumerate(rows):
+            start = address + row * written.prefixes[-1][0] * index.itemsize
+            record.views.setdefault(
+                (start, ids.count, 1, index.dtype), _Announced(ids, reading, row)
+            )
+        _hold_ids(index, record)
+        found = [*map(record.views.get, _keys(index))]
+    return found
+
+
 def _recognised(index: Tensor, reading: Reading) -> list[Known]:
     record, keys = record_of(index), _keys(index)
-    found: list[Any] = [record.views.get(key) for key in keys]
+    found = _expected(index, record)
     for known in filter(None, found):
         known.visit()
     record.version = _version(index)
@@ -196,7 +223,7 @@ def _recognised(index: Tensor, reading: Reading) -> list[Known]:
     if any(found) and any(  # a new index is surveyed before anything is waited for
         known and known.digest != now for known, now in zip(found, reading.digests(), strict=True)
     ):
-        record.doubts, record.usage = _CHECKS_THAT_RESTORE_TRUST, Usage()
+        record.doubts, record.usage, record.written = _CHECKS_THAT_RESTORE_TRUST, Usage(), None
     usage = record.usage if _rows_in_storage(index) else None
     for row, now in enumerate(identify(index, usage, reading)):
         if found[row] is None or found[row].digest != now.digest:
@@ -310,7 +337,7 @@ def glance(index: Tensor) -> Record:
     """Finds the bounds of an index as it is now, and nothing else. On a GPU that costs one wait."""
     record, rows, version = record_of(index), _rows_in_storage(index), _version(index)
     if record.bounds and record.glanced != version:
-        record.usage = Usage()
+        record.usage, record.written = Usage(), None
     if not rows:
         record.bounds = (math.inf,)
     elif devices.is_on_host(index):
@@ -353,12 +380,11 @@ def presume(index: Tensor) -> tuple[Sequence[Known], Reading] | None:
     needs."""
     if scope.active is None and not devices.is_on_host(index):
         record = record_of(index)
-        found: list[Any] = [*map(record.views.get, _keys(index))]
         if (
-            all(found)
-            and not record.doubts
+            not record.doubts
             and record.version == _version(index)
             and not mode.is_capturing(index.get_device())
+            and all(found := _expected(index, record))
         ):
             return found, Reading(index)
     return None
@@ -389,6 +415,13 @@ def announce_pair(edge_index: Tensor, rows: Sequence[Ids]) -> None:
     reading = Reading(edge_index)
     remember_pair(edge_index, [_Announced(ids, reading, row) for row, ids in enumerate(rows)])
     vouch(edge_index, [ids.highest + 1 for ids in rows], 0)
+
+
+def promise(edge_index: Tensor, written: Written) -> None:
+    """As :func:`announce_pair`, also for its prefixes, but with no work until one is looked up."""
+    record, (_, sources, destinations) = record_of(edge_index), written.prefixes[-1]
+    record.written, record.bounds = written, (sources + 1, destinations + 1)
+    record.version = record.glanced = _version(edge_index)
 
 
 def invalidate() -> None:
