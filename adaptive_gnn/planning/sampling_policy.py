@@ -160,3 +160,21 @@ def dgl_cuda_draws_from(nodes: int) -> bool:
 def copies_pinned_edges(edges: int, gpu_bytes: int) -> bool:
     """A copy spares each pick the bus, but making it must leave most of the GPU to the model."""
     return edges * _BYTES_PER_EDGE <= gpu_bytes // 4
+
+
+# The loaders' mini-batches
+
+
+def is_worth_counting(bound: int) -> bool:
+    """Whether a GPU takes longer over room for so many items than to tell how many there are."""
+    return bound > 2**22
+
+
+def repays_own_memory(size: int) -> bool:
+    """Whether so many bytes take longer to fault in, or to stage for a GPU, than to look after."""
+    return size >= 2**18
+
+
+def may_pin(size: int, pinned: int) -> bool:
+    """Mini-batches that are kept must not lock all memory, which PyTorch never hands back."""
+    return size + pinned <= 2 * _GROUP_BYTES

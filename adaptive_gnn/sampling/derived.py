@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+import xxhash
 from torch import Tensor
 
 from adaptive_gnn.graph.content import Reading
+from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.planning import sampling_policy as policy
 
 Value = TypeVar("Value")
@@ -16,11 +19,27 @@ Value = TypeVar("Value")
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def _queued(array: Tensor) -> Callable[[], Hashable]:
+    """Starts a fingerprint. A loader takes dozens a mini-batch, so the usual ones call no ATen."""
+    form, is_plain = (array.shape, array.dtype), type(array) is Tensor
+    if (
+        is_plain
+        and is_quickly_read(array)
+        and array.is_contiguous()
+        and (address := array.data_ptr())
+    ):
+        content = *form, xxhash.xxh3_64_intdigest(ctypes.string_at(address, array.nbytes))
+        return lambda: content
+    if not is_plain or array.dim() != 1 or array.dtype not in INDEX_DTYPES:
+        bits = array.detach().reshape(-1).view(_INTEGERS[array.itemsize])
+        array = bits if bits.itemsize >= 4 else bits.int()
+    reading = Reading(array)
+    return lambda: (*form, reading.digests()[0])
+
+
 def fingerprint(array: Tensor) -> Hashable:
     """A digest of the content, which shows a write by any route. It costs a pass and one wait."""
-    bits = array.detach().reshape(-1).view(_INTEGERS[array.itemsize])
-    (digest,) = Reading(bits if bits.itemsize >= 4 else bits.int()).digests()
-    return array.shape, array.dtype, digest
+    return _queued(array)()
 
 
 def is_quickly_read(array: Tensor) -> bool:
@@ -32,11 +51,8 @@ class _Mark(NamedTuple):
     content: Hashable
 
 
-def _mark(array: Tensor, earlier: _Mark | None, is_suspect: bool) -> _Mark:
-    identity = array.data_ptr(), array.numel(), 0 if array.is_inference() else array._version
-    if earlier and earlier.identity == identity and not (is_suspect or is_quickly_read(array)):
-        return earlier
-    return _Mark(identity, fingerprint(array))
+def _identity(array: Tensor) -> tuple[int, ...]:
+    return array.data_ptr(), array.numel(), 0 if array.is_inference() else array._version
 
 
 class Derived(Generic[Value]):
@@ -54,8 +70,14 @@ class Derived(Generic[Value]):
         """
         earlier, values = self._kept
         known = earlier if len(earlier) == len(arrays) else [None] * len(arrays)
-        pairs = zip(arrays, known, strict=True)
-        marks = [_mark(array, mark, is_suspect(array)) for array, mark in pairs]
+        marks: list[Any] = [*known]
+        queued = []  # all before the first is waited for
+        for number, (array, mark) in enumerate(zip(arrays, known, strict=True)):
+            identity = _identity(array)
+            if not mark or mark.identity != identity or is_quickly_read(array) or is_suspect(array):
+                queued.append((number, identity, _queued(array)))
+        for number, identity, content in queued:
+            marks[number] = _Mark(identity, content())
         if [mark.content for mark in marks] != [mark.content for mark in earlier]:
             values = {}
         self._kept = marks, values

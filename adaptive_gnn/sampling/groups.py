@@ -94,6 +94,13 @@ class GroupSampler:
         Every id, padding too, must be in range. There is one wait, at the end, which checks that.
         A fan-out of -1, or bounds too loose to allocate, add a wait for the sizes of each hop.
         """
+        return [batch for batch, _ in self.draw(seeds, key, sizes, False)]
+
+    def draw(
+        self, seeds: Tensor, key: Key, sizes: Tensor | None, finds_owners: bool
+    ) -> list[tuple[MiniBatch, list[int]]]:
+        """As ``sample``. ``finds_owners`` adds the owner of the last edge up to each hop's end,
+        which means nothing where there is no such edge."""
         lists, (batches, width) = self.adjacency, seeds.shape
         seeds = arguments.vector(seeds.flatten(), "seeds", lists.device).view(batches, width)
         hops = len(self.fanouts)
@@ -112,14 +119,18 @@ class GroupSampler:
             nodes, edges = seeds, seeds.new_empty(3, batches, 0)
         if batches > 1:  # the later mini-batches may be asked for on another stream
             publish_all(nodes, edges)
+        if finds_owners and edges.numel():
+            lasts = (ledger[hops + 3 : -2].t() - 1).clamp_(min=0)
+            ledger = torch.cat([ledger, edges[1].gather(1, lasts).t()])
 
         group, index = [], edges[:2]
-        for b, (*ends, lowest, highest) in enumerate(ledger.t().tolist()):
+        for b, row in enumerate(ledger.t().tolist()):
+            (*ends, lowest, highest), owners = row[: 2 * hops + 5], row[2 * hops + 5 :]
             if width:
                 check_range(lowest, highest, lists.num_rows, "seeds")
             counts = [after - before for before, after in pairwise(ends)]
             views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
-            group.append(MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]))
+            group.append((MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]), owners))
         return group
 
     def epoch(

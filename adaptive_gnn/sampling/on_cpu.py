@@ -94,13 +94,13 @@ def fill_buckets(weights: Weights, tickets: Tensor) -> Tensor:
 
 def _frontiers(hop: Hop) -> list[picks.Frontier]:
     fanouts, fanout = (hop.fanout, 0) if isinstance(hop.fanout, Tensor) else (None, hop.fanout)
-    begin, end = hop.window or (None, None)
+    per_entry = fanouts, *(hop.window or (None, None)), *(hop.streams or (None, None))
 
     def of(tensor: Tensor | None, batch: int) -> Array:
         return _NO_IDS if tensor is None else tensor.numpy()[batch]
 
     return [
-        picks.Frontier(nodes, of(fanouts, b), of(begin, b), of(end, b), fanout, hop.replace)
+        picks.Frontier._make((nodes, *(of(t, b) for t in per_entry), fanout, hop.replace))
         for b, nodes in enumerate(_rows(hop.frontier))
     ]
 

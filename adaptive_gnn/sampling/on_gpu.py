@@ -89,8 +89,8 @@ def fill_buckets(weights: Weights, tickets: Tensor) -> Tensor:
 
 def _hop(hop: Hop) -> tuple[Any, ...]:
     fanouts, fanout = (hop.fanout, 0) if isinstance(hop.fanout, Tensor) else (None, hop.fanout)
-    window = hop.window or (None, None)
-    return *_lists_and_key(hop), *_spans(hop.frontier), fanouts, *window, fanout, hop.replace
+    per_entry = fanouts, *(hop.window or (None, None)), *(hop.streams or (None, None))
+    return *_lists_and_key(hop), *_spans(hop.frontier), *per_entry, fanout, hop.replace
 
 
 def count_picks(hop: Hop) -> Tensor:

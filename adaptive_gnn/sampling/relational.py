@@ -1,39 +1,36 @@
 """Multi-hop sampling over several node and edge types, in time, or with a subgraph per seed.
 
 Nodes are deduplicated within a *set*: a mini-batch or, if disjoint, a seed. A node is known by the
-key ``set * num_nodes + node``, so the sets of many mini-batches share every launch.
+key ``set * num_nodes + node``, so all types, and the sets of many mini-batches, share every launch.
+An *entry* is a frontier's node with a relation that leads to it. Arrays are sized by bounds, and
+only the device knows where their padding starts, which holds valid ids too.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import devices
+from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.numbering import relabel
-from adaptive_gnn.sampling.one_hop import Picks, sample_hop
+from adaptive_gnn.sampling.backends import backend_for
+from adaptive_gnn.sampling.methods import choose_method, describe
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood
+from adaptive_gnn.sampling.numbering import Numbering
 from adaptive_gnn.sampling.randomness import MAX_HOPS, Key
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
-from adaptive_gnn.sampling.temporal import Timeline
+from adaptive_gnn.sampling.stacked import Stacked
 from adaptive_gnn.sampling.weights import Weights
+from adaptive_gnn.sampling.work import Hop, Spans
 
-
-class Relation(NamedTuple):
-    """The edges of one type. Each node of the type ``target`` has a list of ``source`` nodes."""
-
-    source: Hashable
-    target: Hashable
-    lists: Adjacency
-    fanouts: Sequence[int]
-    weights: Weights | None = None
-    """A fan-out of -1 ignores them, and takes edges of weight 0 too."""
-    timeline: Timeline | None = None
+_FAR = 2**60
+"""Beyond the end of any list."""
 
 
 class Seeds(NamedTuple):
@@ -44,19 +41,6 @@ class Seeds(NamedTuple):
     """For timelines: each seed's subgraph has no edge later than this."""
 
 
-class Neighbourhood(NamedTuple):
-    """One mini-batch, by node type or relation. Its tensors may be views of a group's memory."""
-
-    nodes: dict[Any, Tensor]
-    """The seeds, and then the other nodes in the order in which they were reached."""
-    roots: dict[Any, Tensor] | None
-    """If disjoint, the seed that each node belongs to, counted across the types as given."""
-    edges: dict[Any, Any]
-    """Three rows: the places of the sources and of the targets, and the edges' ids."""
-    node_counts: dict[Any, list[int]]
-    edge_counts: dict[Any, list[int]]
-
-
 class RelationalSampler:
     """Each hop samples from the nodes that the one before reached first.
 
@@ -65,147 +49,331 @@ class RelationalSampler:
 
     def __init__(
         self,
-        relations: Mapping[Any, Relation],
-        num_nodes: Mapping[Any, int],
-        device: torch.device,
+        graph: Stacked,
+        fanouts: Mapping[Any, Sequence[int]],
         *,
         replace: bool = False,
         disjoint: bool = False,
         last: bool = False,
     ) -> None:
-        lengths = {len(relation.fanouts) for relation in relations.values()}
+        lengths = {len(fanouts[name]) for name in graph.relations}
         if len(lengths) > 1 or max(lengths, default=0) > MAX_HOPS:
             raise ValueError(f"relations need one number of hops, up to {MAX_HOPS}, got {lengths}")
-        for relation in relations.values():
-            for fanout in relation.fanouts:
-                arguments.fanout(fanout, "each number of neighbours")
-            if relation.timeline is not None and (relation.weights is not None or not disjoint):
-                raise ValueError("temporal sampling must be disjoint and unweighted")
-        self.relations, self.device, self.hops = relations, device, max(lengths, default=0)
-        self.sizes = {kind: max(count, 1) for kind, count in num_nodes.items()}
+        self.fanouts = {
+            name: [arguments.fanout(k, "each number of neighbours") for k in fanouts[name]]
+            for name in graph.relations
+        }
+        if any(graph.relations[name].weights is not None or not disjoint for name in graph.timed):
+            raise ValueError("temporal sampling must be disjoint and unweighted")
+        self.graph, self.hops = graph, max(lengths, default=0)
         self.replace, self.disjoint, self.last = replace, disjoint, last
 
     def sample(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
-        """A neighbourhood for each of ``group``. A hop waits once a relation and node type."""
-        admit_stream(self.device)
-        keys, until, set_counts = self._seed_keys(group)
-        whole = self._expand(keys, until, sum(set_counts), key)
-        if len(group) > 1:
-            return self._split(whole, set_counts)
-        if not self.disjoint:
-            return [whole]
-        nodes = {kind: ids % self.sizes[kind] for kind, ids in whole.nodes.items()}
-        roots = {kind: ids // self.sizes[kind] for kind, ids in whole.nodes.items()}
-        return [whole._replace(nodes=nodes, roots=roots)]
+        """A neighbourhood for each of ``group``, with one wait, and one for each loose bound."""
+        admit_stream(self.graph.device)
+        search = _Search(self, group, key)
+        for hop in range(self.hops):
+            search.expand(hop)
+        return search.split()
 
-    def _upload(self, parts: Sequence[Tensor]) -> Tensor:
-        if not parts:
-            return torch.empty(0, dtype=torch.int64, device=self.device)
-        return torch.cat(list(parts)).to(self.device, non_blocking=True)
 
-    def _seed_keys(self, group: Sequence[Seeds]) -> tuple[dict[Any, Tensor], Tensor, list[int]]:
-        """The keys by type, the time of each set, and the number of sets in each mini-batch."""
-        parts: dict[Any, list[Tensor]] = {kind: [] for kind in self.sizes}
-        times, set_counts, sets = [], [], 0
+class _Entries(NamedTuple):
+    """Relation by relation, and within each in the order of the frontier."""
+
+    count: Tensor
+    rows: Tensor
+    """In the stacked lists."""
+    sets: Tensor
+    owners: Tensor
+    """The numbers of their nodes."""
+    places: Tensor
+    """Among those of their relation."""
+    of_relation: _Settings
+
+
+class _Settings(NamedTuple):
+    """Of a relation in one hop: integers, or a tensor of each."""
+
+    number: Any
+    seed: Any
+    uniform_fanout: Any
+    to_row: Any
+    first_source: Any
+    beyond_end: Any
+    """How far its window reaches beyond what the timeline allows."""
+    length: Any
+    """That of its window."""
+
+
+class _Search:
+    """All sets of a group as one mini-batch, whose nodes are numbered as they are reached."""
+
+    def __init__(self, sampler: RelationalSampler, group: Sequence[Seeds], key: Key) -> None:
+        self._sampler, self._graph, self._key = sampler, sampler.graph, key
+        self._kinds = {kind: number for number, kind in enumerate(self._graph.sizes)}
+        self._batches = len(group)
+        self._frontier: Counter[Any] = Counter()
+        """A bound on the frontier's nodes of each type."""
+        self._plant(group)
+        self._width = len(self._keys)
+        """A bound on the whole frontier."""
+        self._is_on_host = devices.is_on_host(self._keys) and self._keys.is_cpu
+        self._ledger = self._upload([0] + [self._width] * (sampler.hops + 1))
+        self._ends = self._ledger.split(1)
+        """0, and the number of nodes after the seeds and after each hop."""
+        self._edges: list[Tensor] = []
+        """For each hop: the numbers of both ends, the ids, and the segments of ``split``."""
+
+    def _upload(self, values: Any) -> Tensor:
+        if not isinstance(values, Tensor):
+            values = torch.tensor(values, dtype=torch.int64, device="cpu")
+        return values.to(self._graph.device, non_blocking=True)
+
+    def _range(self, count: int) -> Tensor:
+        return torch.arange(count, device=self._graph.device)
+
+    def _plant(self, group: Sequence[Seeds]) -> None:
+        graph, nothing = self._graph, torch.empty(0, dtype=torch.int64, device="cpu")
+        ids, times, runs, planted = [nothing], [], [], 0
         for number, seeds in enumerate(group):
-            first = sets
-            for kind, ids in seeds.nodes.items():
-                owners = torch.arange(sets, sets + len(ids), device="cpu")
-                parts[kind].append((owners if self.disjoint else number) * self.sizes[kind] + ids)
-                sets += len(ids)
+            first = planted
+            for kind, nodes in seeds.nodes.items():
+                count = nodes.shape[0]
+                ids.append(nodes)
+                runs.append((count, number, first, graph.first_nodes[kind]))
+                self._frontier[kind] += count
+                planted += count
                 if seeds.times is not None:
                     times.append(seeds.times[kind])
-            set_counts.append(sets - first if self.disjoint else 1)
-        keys = {kind: self._upload(found) for kind, found in parts.items()}
-        return keys, self._upload(times), set_counts
+        table = torch.tensor(runs, dtype=torch.int64, device="cpu").view(-1, 4)
+        _, batches, firsts, shifts = table.repeat_interleave(table[:, 0], 0).unbind(1)
+        sets = torch.arange(planted if self._sampler.disjoint else len(group), device="cpu")
+        keys = (sets if self._sampler.disjoint else batches) * graph.num_nodes + shifts
+        self._keys = self._upload(keys.add_(torch.cat(ids)))
+        self._until = self._upload(torch.cat(times or [nothing]))
+        self._batch_of_set = self._upload(batches.contiguous() if self._sampler.disjoint else sets)
+        self._root_of_set = self._upload(sets - firsts) if self._sampler.disjoint else None
 
-    def _pick(self, relation: Relation, keys: Tensor, until: Tensor, sets: int, key: Key) -> Picks:
-        """One hop along one relation. Its frontier and its neighbours are keys."""
-        fanout, lists, window = relation.fanouts[key.hop], relation.lists, None
-        frontier = owners = keys
-        if sets > 1 or relation.timeline is not None:
-            size = self.sizes[relation.target]
-            frontier, owners = keys % size, keys // size
-        if relation.timeline is not None:
-            lists, last = relation.timeline.adjacency, fanout if self.last else -1
-            window = relation.timeline.window(frontier, until.index_select(0, owners), last)
-        weights = None if fanout < 0 else relation.weights
-        picks = sample_hop(
-            lists, frontier, fanout, key, weights=weights, replace=self.replace, window=window
+    def _room(self, bound: int, count: Tensor) -> int:
+        return int(count) if self._is_on_host or policy.is_worth_counting(bound) else bound
+
+    def _kinds_of(self, nodes: Tensor) -> Tensor:
+        return torch.searchsorted(self._graph.type_starts[1:], nodes, right=True)
+
+    def _settings(self, number: int, name: Any, hop: int) -> _Settings:
+        graph, fanout = self._graph, self._sampler.fanouts[name][hop]
+        (source, target, _, weights), is_timed = graph.relations[name], name in graph.timed
+        return _Settings(
+            number,
+            self._key.derive(number).seed,
+            fanout if weights is None or fanout < 0 else 0,
+            graph.first_rows[name] - graph.first_nodes[target],
+            graph.first_nodes[source],
+            0 if is_timed else _FAR,
+            fanout if is_timed and self._sampler.last and fanout >= 0 else 2 * _FAR,
         )
-        if sets > 1:
-            bases = owners.index_select(0, picks.owners)
-            picks.neighbours.add_(bases, alpha=self.sizes[relation.source])
-        return picks
 
-    def _expand(self, keys: dict[Any, Tensor], until: Tensor, sets: int, key: Key) -> Neighbourhood:
-        """All sets as one mini-batch, whose nodes are keys."""
-        node_counts = {kind: [len(known)] for kind, known in keys.items()}
-        edge_counts = {name: [0] * self.hops for name in self.relations}
-        nothing = torch.empty(3, 0, dtype=torch.int64, device=self.device)
-        edges = {name: [nothing] for name in self.relations}
-        for hop in range(self.hops):
-            reached = defaultdict(list)
-            for number, (name, relation) in enumerate(self.relations.items()):
-                *earlier, newest = node_counts[relation.target]
-                if newest and relation.fanouts[hop] and relation.lists.num_edges:
-                    frontier, own = keys[relation.target][-newest:], key.derive(number)
-                    picks = self._pick(relation, frontier, until, sets, own._replace(hop=hop))
-                    picks.owners.add_(sum(earlier))
-                    edge_counts[name][hop] = len(picks.owners)
-                    reached[relation.source].append((name, picks))
-            for kind, known in keys.items():
-                if found := reached[kind]:
-                    candidates = torch.cat([picks.neighbours for _, picks in found])
-                    keys[kind], places = relabel(candidates, known, sets * self.sizes[kind])
-                    pieces = places.split([len(picks.owners) for _, picks in found])
-                    for (name, picks), piece in zip(found, pieces, strict=True):
-                        edges[name].append(torch.stack([piece, picks.owners, picks.edge_ids]))
-                node_counts[kind].append(len(keys[kind]) - len(known))
-        joined = {name: torch.cat(hops, dim=1) for name, hops in edges.items()}
-        return Neighbourhood(keys, None, joined, node_counts, edge_counts)
+    def _entries(self, hop: int, settings: Mapping[Any, _Settings]) -> _Entries | None:
+        graph, (begin, end) = self._graph, self._ends[hop : hop + 2]
+        targets = [graph.relations[name].target for name in settings]
+        columns = zip(targets, settings.values(), strict=True)
+        table = self._upload([[self._kinds[kind], *own] for kind, own in columns]).t()
+        numbers = self._range(self._width).add_(begin)
+        is_padding = numbers >= end
+        keys = self._keys.index_select(0, numbers.masked_fill_(is_padding, 0))
+        kinds = self._kinds_of(keys % graph.num_nodes).masked_fill_(is_padding, len(self._kinds))
+        kinds, order = kinds.sort(stable=True)
+        starts = torch.searchsorted(kinds, self._range(len(self._kinds) + 1))
+        counts = starts.diff().index_select(0, table[0])
+        ends = counts.cumsum(0)
+        if not (room := self._room(sum(self._frontier[kind] for kind in targets), ends[-1:])):
+            return None
+        places = self._range(room)
+        relations = torch.searchsorted(ends[:-1], places, right=True)
+        firsts = torch.stack([ends - counts, starts.index_select(0, table[0])])
+        first_entry, first_node, *own = torch.cat([firsts, table[1:]]).index_select(1, relations)
+        of_relation = _Settings(*own)
+        at = order.index_select(
+            0, (places.sub_(first_entry) + first_node).clamp_(max=len(keys) - 1)
+        )
+        keys = keys.index_select(0, at)
+        rows, sets = (keys % graph.num_nodes).add_(of_relation.to_row), keys // graph.num_nodes
+        return _Entries(ends[-1:], rows, sets, numbers.index_select(0, at), places, of_relation)
 
-    def _split(self, whole: Neighbourhood, set_counts: list[int]) -> list[Neighbourhood]:
-        """Sorts nodes and edges by mini-batch and numbers them within it, with one wait."""
-        batches, stages = len(set_counts), self.hops + 1
-        first_sets = self._upload([torch.tensor([0, *accumulate(set_counts)], device="cpu")])
-        marks = torch.arange(batches * stages + 1, device=self.device)
-        ends = []
+    def _most_edges(self, name: Any, hop: int, entries: int) -> int:
+        _, target, lists, _ = self._graph.relations[name]
+        fanout = self._sampler.fanouts[name][hop]
+        if fanout < 0 or not self._sampler.replace:
+            fanout = lists.max_degree if fanout < 0 else min(fanout, lists.max_degree)
+        return min(self._frontier[target], entries) * fanout
 
-        def sort(batch: Tensor, counts: list[int]) -> Tensor:
-            codes = batch * stages
-            for begin in accumulate(counts[:-1]):
-                codes[begin:] += 1
-            codes, order = codes.sort(stable=True)
-            ends.append(torch.searchsorted(codes, marks))
-            return order
+    def _pick(
+        self,
+        hop: int,
+        entries: _Entries,
+        lists: Adjacency,
+        weights: Weights | None,
+        rows: Tensor,
+        fanouts: tuple[int, int | Tensor],
+        bound: int,
+    ) -> tuple[Tensor, Tensor]:
+        """Neighbours, entries and edge ids, and their count. ``fanouts`` starts with a typical one."""
+        own, window, replace = entries.of_relation, None, self._sampler.replace
+        if weights is None and (timeline := self._graph.timeline) is not None:
+            _, end = timeline.window(rows, self._until.index_select(0, entries.sets))
+            window = (end.add_(own.beyond_end) - own.length)[None], end[None]
+        key, zero = self._key._replace(hop=hop), self._ends[0]
+        method = choose_method(describe(lists, weights, key, len(rows), fanouts[0], replace))
+        frontier = Spans(rows[None], zero, entries.count, len(rows))
+        streams = own.seed[None], entries.places[None]
+        work = Hop(lists, weights, method, key, frontier, fanouts[1], replace, window, streams)
+        backend = backend_for(rows)
+        starts = backend.count_picks(work)
+        room, count = self._room(bound, starts[-1:]), torch.zeros_like(zero)
+        picks = rows.new_zeros(3, room)
+        if room:
+            neighbours, owners, ids = picks.split(1)
+            backend.pick_edges(work, starts, Spans(neighbours, zero, count, room), owners, ids)
+        return picks, count
 
-        nodes, edges, batch_of, place_of = {}, {}, {}, {}
-        for kind, keys in whole.nodes.items():
-            sets = keys // self.sizes[kind]
-            batch = batch_of[kind] = torch.searchsorted(first_sets, sets, right=True) - 1
-            order = sort(batch, whole.node_counts[kind])
-            ranks = torch.arange(len(keys), device=self.device)
-            ranks = torch.empty_like(ranks).scatter_(0, order, ranks)
-            place_of[kind] = ranks - ends[-1][batch * stages]
-            nodes[kind] = torch.stack([keys % self.sizes[kind], sets - first_sets[batch]])[:, order]
-        for name, (sources, targets, ids) in whole.edges.items():
-            source, target = self.relations[name][:2]
-            order = sort(batch_of[target][targets], whole.edge_counts[name])
-            local = place_of[source][sources], place_of[target][targets], ids
-            edges[name] = torch.stack(local)[:, order]
+    def _picks(
+        self, hop: int, entries: _Entries, settings: Mapping[Any, _Settings], most: dict[Any, int]
+    ) -> tuple[Tensor, Tensor]:
+        """As ``_pick``, for all relations. One with weights draws from its own tables."""
+        graph, own, found = self._graph, entries.of_relation, []
+        if uniform := {name: s.uniform_fanout for name, s in settings.items() if s.uniform_fanout}:
+            typical = -1 if -1 in uniform.values() else max(uniform.values())
+            fanouts, bound = (
+                (typical, own.uniform_fanout[None]),
+                sum(map(most.__getitem__, uniform)),
+            )
+            found.append(self._pick(hop, entries, graph.lists, None, entries.rows, fanouts, bound))
+        for name in (name for name in settings if name not in uniform):
+            (*_, lists, weights), k = graph.relations[name], self._sampler.fanouts[name][hop]
+            rows = entries.rows - graph.first_rows[name]  # out of range for the other relations
+            found.append(self._pick(hop, entries, lists, weights, rows, (k, k), most[name]))
+            found[-1][0][2].add_(graph.first_edges[name])
+        if len(found) == 1:
+            return found[0]
+        picks, counts = zip(*found, strict=True)
+        is_padding = torch.cat([self._range(part.shape[1]) >= count for part, count in found])
+        joined = torch.cat(picks, 1)
+        order = joined[1].masked_fill(is_padding, _FAR).argsort(stable=True)
+        return joined.index_select(1, order), torch.cat(counts).sum(0, keepdim=True)
 
-        publish_all(*nodes.values(), *edges.values())
-        rows = torch.stack(ends).tolist()
-        group = [Neighbourhood({}, {} if self.disjoint else None, {}, {}, {}) for _ in set_counts]
-        for b, out in enumerate(group):
-            spans = [row[b * stages : (b + 1) * stages + 1] for row in rows]
-            for (kind, pairs), span in zip(nodes.items(), spans, strict=False):
-                out.nodes[kind] = pairs[0, span[0] : span[-1]]
-                out.node_counts[kind] = [end - begin for begin, end in pairwise(span)]
-                if out.roots is not None:
-                    out.roots[kind] = pairs[1, span[0] : span[-1]]
-            for (name, triples), span in zip(edges.items(), spans[len(nodes) :], strict=True):
-                out.edges[name] = triples[:, span[0] : span[-1]]
-                out.edge_counts[name] = [end - begin for begin, end in pairwise(span[:-1])]
-        return group
+    def expand(self, hop: int) -> None:
+        graph, fanouts = self._graph, self._sampler.fanouts
+        zero, known, reached = self._ends[0], *self._ends[hop + 1 : hop + 3]
+        settings = {
+            name: self._settings(number, name, hop)
+            for number, (name, (_, target, lists, _)) in enumerate(graph.relations.items())
+            if self._frontier[target] and fanouts[name][hop] and lists.num_edges
+        }
+        if not settings or (entries := self._entries(hop, settings)) is None:
+            self._frontier.clear()
+            reached.copy_(known)
+            return
+        most = {name: self._most_edges(name, hop, len(entries.rows)) for name in settings}
+        picks, count = self._picks(hop, entries, settings, most)
+        (neighbours, owners, ids), room, own = picks, picks.shape[1], entries.of_relation
+
+        bases = torch.add(own.first_source, entries.sets, alpha=graph.num_nodes)
+        keys = bases.index_select(0, owners).add_(neighbours)
+        key_range = len(self._batch_of_set) * graph.num_nodes
+        before = Spans(self._keys[None], zero, known, len(self._keys))
+        numbering = Numbering(before, before.bound + min(room, key_range), key_range)
+        numbering.label(Spans(keys[None], zero, count, room), reached)
+        self._keys = numbering.nodes[0]
+
+        segments = self._batch_of_set.index_select(0, entries.sets).mul_(len(graph.relations))
+        segments = segments.add_(own.number).mul_(self._sampler.hops).add_(hop)
+        is_padding = self._range(room) >= count
+        segments = segments.index_select(0, owners).masked_fill_(is_padding, self._edge_segments)
+        ends = keys.masked_fill_(is_padding, 0), entries.owners.index_select(0, owners)
+        self._edges.append(torch.stack([*ends, ids, segments]))
+
+        self._frontier.clear()
+        self._width = min(room, key_range)
+        if self._is_on_host:
+            self._width, self._keys = int(reached - known), self._keys[: int(reached)]
+        for name, bound in most.items():
+            source = graph.relations[name].source
+            self._frontier[source] = min(self._frontier[source] + bound, self._width)
+
+    @property
+    def _edge_segments(self) -> int:
+        return self._batches * len(self._graph.relations) * self._sampler.hops
+
+    def _sorted(self, segments: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The segments in order, that order, and where each starts. The padding's is ``count``."""
+        segments, order = segments.sort(stable=True)
+        return segments, order, torch.searchsorted(segments, self._range(count + 1))
+
+    def _split_nodes(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+        """The ids and roots in order, each number's place in its mini-batch, and the counts."""
+        graph, stages, numbers = self._graph, self._sampler.hops + 1, self._range(len(self._keys))
+        count, stage = self._batches * len(self._kinds) * stages, self._ledger[1:]
+        stage = torch.searchsorted(stage, numbers, right=True)
+        keys = self._keys.masked_fill(is_padding := stage == stages, 0)
+        sets, nodes = keys // graph.num_nodes, keys % graph.num_nodes
+        kinds = self._kinds_of(nodes)
+        first = self._batch_of_set.index_select(0, sets).mul_(len(self._kinds))
+        first.add_(kinds).mul_(stages)
+        _, order, starts = self._sorted((first + stage).masked_fill_(is_padding, count), count)
+        places = torch.empty_like(numbers).scatter_(0, order, numbers)
+        ids = nodes.sub_(graph.type_starts.index_select(0, kinds)).index_select(0, order)
+        roots = self._root_of_set
+        if roots is not None:
+            roots = roots.index_select(0, sets.index_select(0, order))
+        return ids, roots, places.sub_(starts.index_select(0, first)), starts.diff()
+
+    def _split_edges(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Both ends and the ids in order, and the count and highest ends of each segment."""
+        edges = torch.cat([places.new_empty(4, 0), *self._edges], 1)
+        segments, order, starts = self._sorted(edges[3], self._edge_segments)
+        ends = [places.index_select(0, row.index_select(0, order)) for row in edges[:2]]
+        counts = starts.diff()
+        if self._is_on_host or not len(order):
+            found = counts[None]
+        else:
+            lasts = (starts[1:] - 1).clamp_(min=0)
+            sources = torch.add(ends[0], segments, alpha=2**31).sort().values
+            highest = sources.index_select(0, lasts) % 2**31, ends[1].index_select(0, lasts)
+            found = torch.stack([counts, *highest])
+        return torch.stack(ends), edges[2].index_select(0, order), found
+
+    def split(self) -> list[Neighbourhood]:
+        """Sorts nodes and edges into segments by mini-batch, type and hop, with one wait."""
+        graph, batches, hops = self._graph, self._batches, self._sampler.hops
+        node_ids, roots, places, node_counts = self._split_nodes()
+        edge_index, edge_ids, found = self._split_edges(places)
+        if batches > 1:  # the later mini-batches may be asked for on another stream
+            publish_all(node_ids, roots, edge_index, edge_ids)
+        fetched = torch.cat([node_counts, found.flatten()]).cpu()
+        node_counts = fetched[: len(node_counts)].view(batches, len(self._kinds), hops + 1)
+        found = fetched[node_counts.numel() :].view(len(found), batches, len(graph.relations), hops)
+        prefixes: list[Any] = [None] * batches
+        if len(found) > 1:
+            highest = found[1:].masked_fill(found[0] == 0, -1).cummax(3).values
+            prefixes = torch.stack([found[0].cumsum(2), *highest], 3).tolist()
+
+        def cut(values: Tensor, counts: Tensor) -> Sequence[Tensor]:
+            sizes = counts.sum((1, 2)).tolist()
+            return values.split_with_sizes([*sizes, values.shape[-1] - sum(sizes)], -1)
+
+        nodes = cut(node_ids, node_counts), roots if roots is None else cut(roots, node_counts)
+        edges = cut(edge_index, found[0]), cut(edge_ids, found[0])
+        counts = zip(node_counts.tolist(), found[0].tolist(), strict=True)
+        return [
+            Neighbourhood(
+                nodes[0][b],
+                nodes[1] and nodes[1][b],
+                edges[0][b],
+                edges[1][b],
+                graph.first_edges,
+                dict(zip(self._kinds, per_type, strict=True)),
+                dict(zip(graph.relations, per_relation, strict=True)),
+                prefixes[b],
+            )
+            for b, (per_type, per_relation) in enumerate(counts)
+        ]

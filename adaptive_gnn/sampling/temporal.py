@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -41,6 +43,25 @@ class Timeline:
             self.adjacency = Adjacency(lists.offsets, neighbours, ids, lists.num_cols).published()
             publish_all(self._times, keys)
         self.dtype = times.dtype
+
+    @classmethod
+    def stacked(cls, whole: Adjacency, parts: Sequence[Timeline | Adjacency]) -> Timeline:
+        """For lists that are those of ``parts`` in turn. Where a part has no times, windows mean
+        nothing."""
+        timeline = object.__new__(cls)
+        times = torch.cat([part._times for part in parts if isinstance(part, Timeline)]).unique()
+        keys, first_row, first = whole.offsets.new_empty(whole.num_edges, dtype=torch.int64), 0, 0
+        for part in parts:
+            lists = part.adjacency if isinstance(part, Timeline) else part
+            own = keys[first : first + lists.num_edges].fill_(first_row * len(times))
+            if isinstance(part, Timeline) and lists.num_edges:
+                own.add_(part._keys // len(part._times), alpha=len(times))
+                own.add_(torch.searchsorted(times, part._times)[part._keys % len(part._times)])
+            first_row, first = first_row + lists.num_rows, first + lists.num_edges
+        publish_all(times, keys)
+        timeline.adjacency, timeline.dtype = whole, times.dtype
+        timeline._times, timeline._keys = times, keys
+        return timeline
 
     def window(self, frontier: Tensor, until: Tensor, last: int = -1) -> tuple[Tensor, Tensor]:
         """For ``sample_hop``: each entry's edges with ``time <= until``, or their ``last``."""

@@ -65,9 +65,11 @@ class Hop(NamedTuple):
     key: Key
     frontier: Spans
     fanout: int | Tensor
-    """A tensor here or in ``window`` is contiguous int64, ``[batches, frontier.bound]``."""
+    """A tensor here or further down is contiguous int64, ``[batches, frontier.bound]``."""
     replace: bool
     window: tuple[Tensor, Tensor] | None = None
+    streams: tuple[Tensor, Tensor] | None = None
+    """Each entry draws as if the key had this seed, and it had this place in the frontier."""
 
     @property
     def races(self) -> bool:

@@ -5,6 +5,7 @@ struct Args {
   Key key;
   Spans frontier;
   const i64 *fanouts, *window_begin, *window_end;  // [batches, frontier.bound], or null
+  const i64 *seeds, *places;  // the same: what stands for the key's seed and the entry's index
   i64 fanout, replace;
   i64* starts;      // [batches * frontier.bound + 1]: a 0, then counts or their running totals
   Spans edges;      // the neighbours

@@ -130,7 +130,11 @@ KERNEL pick_edges(const Args args) {
   for (i64 j = team_lane(); j < count; j += LANES) args.owners[at + j] = owner;
 
   const Lists& lists = args.lists;
-  const Random random(args.key, item.batch, item.index);
+  Random random(args.key, item.batch, item.index);
+  if (args.seeds) {
+    random.seed = args.seeds[item.batch * bound + item.index];
+    random.position = unsigned(args.places[item.batch * bound + item.index]);
+  }
   i64* out = args.edge_ids + at;
   if (takes_all) {
     take_all(lists, row, out);

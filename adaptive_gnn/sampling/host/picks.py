@@ -28,6 +28,8 @@ class Frontier(NamedTuple):
     fanouts: Array
     window_begin: Array
     window_end: Array
+    seeds: Array
+    places: Array
     fanout: int
     replace: bool
 
@@ -130,6 +132,8 @@ def pick_edges(
             continue
         _, begin, degree = row
         at, random = starts[i] - starts[0], (key[0], key[1], key[2], i)
+        if len(frontier.seeds):
+            random = (frontier.seeds[i], key[1], key[2], frontier.places[i])
         out = edge_ids[at : at + count]
         for j in range(count):
             owners[at + j] = first_owner + i

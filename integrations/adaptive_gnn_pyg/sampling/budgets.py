@@ -14,9 +14,10 @@ from torch_geometric.sampler.base import DataType, SubgraphType
 
 from adaptive_gnn import checks
 from adaptive_gnn.sampling import ProgramSampler
+from adaptive_gnn.sampling.neighbourhood import Parts
 from adaptive_gnn.sampling.programs.blocks import Block
 from adaptive_gnn.sampling.randomness import Key
-from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
+from adaptive_gnn.sampling.relational import Seeds
 from adaptive_gnn.sampling.sharing import publish_all
 from adaptive_gnn.sampling.work import Frontier
 from adaptive_gnn_pyg.sampling.neighborhoods import Draws
@@ -67,7 +68,7 @@ def _sizes(sampler: Any) -> list[dict[Any, int]]:
     return layers
 
 
-class Budgets(Draws):
+class Budgets(Draws[Parts]):
     operator, gains_by_groups = "HGT subgraph", True
 
     def __init__(self, sampler: Any, device: torch.device) -> None:
@@ -87,7 +88,7 @@ class Budgets(Draws):
     def group_size(self, seeds: Seeds, threads: int | None) -> int:
         return self._program.fitting_group_size(self._last)
 
-    def draw(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
+    def draw(self, group: Sequence[Seeds], key: Key) -> list[Parts]:
         types = self.topology.joined.types
         assert types is not None
         rows = [
@@ -107,9 +108,9 @@ class Budgets(Draws):
             triples = {name: (*part.edge_index, part.ids) for name, part in edges.items()}
             if len(group) > 1:
                 publish_all(*by_type.values(), *chain(*triples.values()))
-            found.append(Neighbourhood(by_type, None, triples, {}, {}))
+            found.append(Parts(by_type, triples))
         return found
 
-    def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
+    def output(self, sample: Parts, own_edges: bool = True) -> Any:
         row, col, edge = ({name: rows[i] for name, rows in sample.edges.items()} for i in range(3))
         return HeteroSamplerOutput(dict(sample.nodes), row, col, edge, None)

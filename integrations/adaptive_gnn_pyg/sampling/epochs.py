@@ -13,18 +13,20 @@ import torch
 from torch import Tensor
 from torch.utils import data as torch_data
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader import LinkLoader
-from torch_geometric.sampler import SamplerOutput
+from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
 from adaptive_gnn.device import availability
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
+from adaptive_gnn.sampling.gathering import parted
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn.sampling.randomness import Key, make_key
-from adaptive_gnn.sampling.relational import Neighbourhood, Seeds
+from adaptive_gnn.sampling.relational import Seeds
 from adaptive_gnn.sampling.sharing import admit_stream
-from adaptive_gnn_pyg.sampling import placement, workers
+from adaptive_gnn_pyg.sampling import assembly, placement, workers
 from adaptive_gnn_pyg.sampling.budgets import Budgets, is_ours
 from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.neighborhoods import Draws, Neighborhoods
@@ -47,7 +49,7 @@ def sampler_name(loader: Any) -> str:
     return "link_sampler" if isinstance(loader, LinkLoader) else "node_sampler"
 
 
-def draws_of(sampler: Any) -> type[Draws]:
+def draws_of(sampler: Any) -> type[Draws[Any]]:
     return Budgets if is_ours(sampler) else Neighborhoods
 
 
@@ -99,6 +101,8 @@ class Stages:
         by_id.perm = None
         setattr(self._gatherer, sampler_name(loader), by_id)
         self._gatherer.transform = self._gatherer.transform_sampler_output = None
+        kind = LinkLoader if isinstance(loader, LinkLoader) else NodeLoader
+        self._label = assembly.labelling(kind.filter_fn) if self.neighborhoods.is_as_drawn else None
 
     def request(self, index: Any) -> Request:
         """PyG forms the seeds and labels around a sampler that only notes what it is asked."""
@@ -126,10 +130,40 @@ class Stages:
         inputs = self.loader.input_data[request.places]
         return self.neighborhoods.is_current() and _fingerprints(inputs) == request.inputs
 
-    def finish(self, request: Request, sample: Neighbourhood) -> Any:
+    def finish(self, request: Request, sample: Any) -> Any:
         loader, topology = self.loader, self.neighborhoods.topology
-        out = self.neighborhoods.output(sample, bool(loader.transform_sampler_output))
         placement.count(self.neighborhoods.operator, topology.device)
+        if (
+            self._label
+            and not loader.transform_sampler_output
+            and assembly.can_assemble(loader.data, topology)
+        ):
+            batch = self._assembled(request, sample, self._label)
+        else:
+            batch = self._filtered(request, sample)
+        batch = self._features.deliver(batch)
+        return batch if loader.transform is None else loader.transform(batch)
+
+    def _assembled(self, request: Request, sample: Neighbourhood, label: Any) -> Any:
+        topology, roots = self.neighborhoods.topology, None
+        batch = assembly.assemble(self._features.of(self.loader.data), sample, topology)
+        if (ids := sample.root_ids) is not None:
+            ids = ids % request.links if request.links else ids
+            roots = parted(ids, sample.num_nodes, topology.dtype)
+        if topology.hetero:
+            assembly.describe(batch, sample, roots)
+            out = HeteroSamplerOutput({}, {}, {}, {})
+        else:
+            counts = sample.node_counts[None], sample.edge_counts[None]
+            out = SamplerOutput(None, None, None, None, roots and roots[0], *counts)
+        out.metadata = request.metadata
+        loader = object.__new__(type(self._gatherer))  # threads share the gatherer
+        vars(loader).update(vars(self._gatherer), data=batch)
+        return label(loader, out)
+
+    def _filtered(self, request: Request, sample: Any) -> Any:
+        loader = self.loader
+        out = self.neighborhoods.output(sample, bool(loader.transform_sampler_output))
         out.metadata = request.metadata
         if request.links:
             out.batch = _each(out.batch, lambda _, roots: roots % request.links)
@@ -143,12 +177,11 @@ class Stages:
             self._gatherer.data = self._features.of(loader.data)
         else:
             out.node = _each(out.node, lambda _, ids: ids.cpu())  # as a FeatureStore expects
-        batch = self._features.deliver(self._gatherer.filter_fn(out))
-        return batch if loader.transform is None else loader.transform(batch)
+        return self._gatherer.filter_fn(out)
 
     def _edge_ids(self, name: Any, positions: Tensor) -> Tensor:
         perm = self.neighborhoods.topology.perm.get(name)
-        return positions.to(torch.int64, copy=True) if perm is None else perm[positions]
+        return positions.to(torch.int64, copy=True) if perm is None else perm[positions].long()
 
 
 def one_mini_batch(loader: Any, place: Place, index: Any) -> Any:
@@ -182,7 +215,7 @@ class Epoch:
         self._stages = Stages(loader, self._place)
         self._indices = workers.without_workers(loader, collate_fn=_unchanged)
         self._reads_ahead, self._size = may_read_ahead(loader), 1
-        self._ready: deque[tuple[Request, Neighbourhood]] = deque()
+        self._ready: deque[tuple[Request, Any]] = deque()
         self._returned: deque[Any] = deque()
         """The indices of mini-batches that must be drawn again."""
         self._key: Key | None = None

@@ -99,7 +99,7 @@ class Features:
         device = self.place.device
         if not self.place.on_host:
             for store in batch.stores:
-                for key, value in list(store.items()):
+                for key, value in list(store._mapping.items()):
                     if isinstance(value, Tensor):
                         if value.device != device and key != "input_id":
                             store[key] = value.to(device, non_blocking=not value.is_pinned())

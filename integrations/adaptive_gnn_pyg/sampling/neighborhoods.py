@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
+from adaptive_gnn.device import devices
+from adaptive_gnn.graph.written import Prefix
 from adaptive_gnn.planning import sampling_policy as policy
-from adaptive_gnn.sampling.groups import GroupSampler
+from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood, Sample
 from adaptive_gnn.sampling.randomness import Key, make_key
-from adaptive_gnn.sampling.relational import Neighbourhood, RelationalSampler, Seeds
+from adaptive_gnn.sampling.relational import RelationalSampler, Seeds
 from adaptive_gnn.sampling.subgraphs import induced
 from adaptive_gnn_pyg.sampling.placement import HOST, count, moved
 from adaptive_gnn_pyg.sampling.prepared import Prepared
 from adaptive_gnn_pyg.sampling.topology import by_type
 from adaptive_gnn_pyg.sampling.validation import BadArgument, checked_seeds
+
+Drawn = TypeVar("Drawn", bound=Sample)
 
 
 def _fanouts(sampler: Any) -> dict[Any, Sequence[int]]:
@@ -38,7 +44,14 @@ def _settings(sampler: Any) -> tuple[Any, ...]:
     return fanouts, modes
 
 
-class Draws(ABC):
+def _prefixes(batch: MiniBatch, owners: list[int]) -> list[Prefix]:
+    """The newest node is the highest source. Before there is one, the counts do not tell."""
+    seeds, *nodes = accumulate(batch.num_sampled_nodes)
+    hops = zip(accumulate(batch.num_sampled_edges), nodes, owners, strict=False)
+    return [(edges, reached - 1, owner) for edges, reached, owner in hops if reached > seeds]
+
+
+class Draws(ABC, Generic[Drawn]):
     """A sampler's settings as they are now, on one device."""
 
     operator: str
@@ -46,6 +59,8 @@ class Draws(ABC):
     gains_by_groups: bool
     """Whether a group is faster on the host."""
     is_bidirectional = False
+    is_as_drawn = False
+    """Whether a mini-batch has just the edges of a ``Neighbourhood``, in their direction."""
 
     def __init__(self, sampler: Any, device: torch.device) -> None:
         self._sampler, self._prepared = sampler, Prepared.of(sampler)
@@ -66,7 +81,7 @@ class Draws(ABC):
         """Whether the sampler's settings and arrays are still those of this object."""
         return self._prepared.topology(self._sampler, self.topology.device) is self.topology
 
-    def confirms(self, sample: Neighbourhood) -> bool:
+    def confirms(self, sample: Drawn) -> bool:
         """Whether the sample's edges still exist. If not, a new object must draw it again."""
         return self._prepared.confirms(self._sampler, sample)
 
@@ -85,14 +100,14 @@ class Draws(ABC):
         """How many mini-batches like this one, and those drawn so far, to draw together."""
 
     @abstractmethod
-    def draw(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]: ...
+    def draw(self, group: Sequence[Seeds], key: Key) -> list[Drawn]: ...
 
     @abstractmethod
-    def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
+    def output(self, sample: Drawn, own_edges: bool = True) -> Any:
         """PyG's form of it. The tensors own their memory; the edges only with ``own_edges``."""
 
 
-class Neighborhoods(Draws):
+class Neighborhoods(Draws[Neighbourhood]):
     operator = "sample neighbors"
 
     def __init__(self, sampler: Any, device: torch.device) -> None:
@@ -104,16 +119,16 @@ class Neighborhoods(Draws):
             raise BadArgument("'disjoint' sampling not supported with subgraph_type='induced'")
         self._backward = getattr(sampler, "sample_direction", "forward") == "backward"
         self.is_bidirectional = self._kind == "bidirectional"
+        self.is_as_drawn = self._kind == "directional" and not self._backward
         super().__init__(sampler, device)
         topology = self.topology
         self._settings = _settings(sampler)
         fanouts, replace = _fanouts(sampler), bool(sampler.replace)
-        relations = {k: r._replace(fanouts=fanouts[k]) for k, r in topology.relations.items()}
         options = {"replace": replace, "disjoint": disjoint, "last": strategy == "last"}
-        self._general = RelationalSampler(relations, topology.num_nodes, device, **options)
+        self._general = RelationalSampler(topology.stacked, fanouts, **options)
         self._plain, self._largest = None, 1
         if not topology.hetero and not disjoint:
-            *_, lists, hops, weights, _ = relations[None]
+            (*_, lists, weights), hops = topology.relations[None], fanouts[None]
             if weights is None or -1 not in hops:
                 self._plain = GroupSampler(lists, hops, weights=weights, replace=replace)
         self.gains_by_groups = self._plain is not None  # which gives each mini-batch a thread
@@ -130,23 +145,23 @@ class Neighborhoods(Draws):
         if self._plain is None:
             found = self._general.sample(group, key)
             for sample in found:
-                counts = *sample.node_counts.values(), *sample.edge_counts.values()
-                self._largest = max(self._largest, sum(map(sum, counts)))
+                self._largest = max(self._largest, sum(sample.num_nodes) + sum(sample.num_edges))
             return found
         rows, device = [seeds.nodes[None] for seeds in group], self.topology.device
         sizes = moved(torch.tensor([len(row) for row in rows], device="cpu"), device)
-        batches = self._plain.sample(
-            moved(pad_sequence(rows, batch_first=True), device), key, sizes
-        )
+        seeds = moved(pad_sequence(rows, batch_first=True), device)
         return [
             Neighbourhood(
-                {None: batch.node_ids},
+                batch.node_ids,
                 None,
-                {None: (batch.src, batch.dst, batch.edge_ids)},
+                batch.edge_index,
+                batch.edge_ids,
+                {None: 0},
                 {None: batch.num_sampled_nodes},
                 {None: batch.num_sampled_edges},
+                [_prefixes(batch, owners)] if owners else None,
             )
-            for batch in batches
+            for batch, owners in self._plain.draw(seeds, key, sizes, not devices.is_on_host(seeds))
         ]
 
     def output(self, sample: Neighbourhood, own_edges: bool = True) -> Any:
@@ -164,7 +179,8 @@ class Neighborhoods(Draws):
         row, col, edge = (cast({k: v[i] for k, v in edges.items()}, own_edges) for i in range(3))
         if self._backward:
             row, col = col, row
-        node, batch = cast(sample.nodes, True), sample.roots and cast(sample.roots, True)
+        node, roots = cast(sample.nodes, True), sample.root_ids
+        batch = None if roots is None else cast(sample.by_type(roots), True)
         if not self.topology.hetero:
             return SamplerOutput(*(f and f[None] for f in (node, row, col, edge, batch, *counts)))
         if self._backward:

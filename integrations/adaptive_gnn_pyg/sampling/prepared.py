@@ -11,7 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.ir.operator import PLAIN_TYPES
 from adaptive_gnn.sampling.derived import Derived, is_quickly_read
-from adaptive_gnn.sampling.relational import Neighbourhood
+from adaptive_gnn.sampling.neighbourhood import Sample
 from adaptive_gnn_pyg.indices import unwrap
 from adaptive_gnn_pyg.sampling.features import Features
 from adaptive_gnn_pyg.sampling.topology import Topology, by_type
@@ -22,6 +22,8 @@ _ARRAYS = (*_LISTS, "node_time", "edge_time", "edge_weight")
 
 
 def _plain(array: Any) -> Tensor:
+    if type(array) is Tensor:
+        return array
     return unwrap(array) if isinstance(array, Tensor) else torch.as_tensor(array)
 
 
@@ -64,8 +66,8 @@ class Prepared:
         elif all(perm is not None for perm in by_type(sampler.perm).values()):
             self._copies = _arrays(sampler, _LISTS)  # a GraphStore's edges had to be sorted
 
-    def _is_shared(self, array: Tensor) -> bool:
-        return not any(array.data_ptr() == copy.data_ptr() for copy in self._copies)
+    def _own_addresses(self) -> set[int]:
+        return {copy.data_ptr() for copy in self._copies}
 
     def _spot_checked(self, sampler: Any) -> dict[Any, Tensor]:
         """The large shared lists of sources, where a sample depends only on those that it took."""
@@ -75,9 +77,8 @@ class Prepared:
             rows = {name: unwrap(sampler.row_dict[k]) for name, k in sampler.to_rel_type.items()}
         else:
             rows = {None: unwrap(sampler.row)}
-        return {
-            k: row for k, row in rows.items() if not is_quickly_read(row) and self._is_shared(row)
-        }
+        own = self._own_addresses()
+        return {k: r for k, r in rows.items() if r.data_ptr() not in own and not is_quickly_read(r)}
 
     def review(self, sampler: Any) -> None:
         """Reads every array."""
@@ -86,9 +87,13 @@ class Prepared:
     def topology(self, sampler: Any, device: torch.device) -> Topology:
         """The current lists on a device. What is drawn from them must also pass `confirms`."""
         spared = {(row.data_ptr(), len(row)) for row in self._spot_checked(sampler).values()}
+        own = self._own_addresses()
 
         def is_suspect(array: Tensor) -> bool:
-            return (array.data_ptr(), array.numel()) not in spared and self._is_shared(array)
+            return (address := array.data_ptr()) not in own and (
+                address,
+                array.numel(),
+            ) not in spared
 
         kept = self._topologies.current(_arrays(sampler), is_suspect)
         if (key := (device, bool(sampler.replace))) not in kept:
@@ -96,7 +101,7 @@ class Prepared:
                 kept.setdefault(key, Topology(sampler, device))
         return kept[key]
 
-    def confirms(self, sampler: Any, sample: Neighbourhood) -> bool:
+    def confirms(self, sampler: Any, sample: Sample) -> bool:
         """Whether the sample's edges still have their sources. If not, the topology is dropped."""
         for name, row in self._spot_checked(sampler).items():
             places, _, positions = sample.edges[name]

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device.streams import publish
+from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.adjacency import Adjacency
+from adaptive_gnn.sampling.gathering import copied, gather, parted
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn.sampling.programs.given_graphs import GivenGraph, TypedEdges, join
-from adaptive_gnn.sampling.relational import Relation
+from adaptive_gnn.sampling.stacked import Relation, Stacked
 from adaptive_gnn.sampling.temporal import Timeline
 from adaptive_gnn.sampling.weights import Weights, without_zeros
 from adaptive_gnn_pyg.indices import unwrap
@@ -84,19 +87,48 @@ class Topology:
             raise BadArgument("weight_attr cannot be combined with time_attr")
 
         self.relations: dict[Any, Relation] = {}
+        timelines = {}
         for name, (source, target, colptr, row) in arrays.items():
-            lists, weights, timeline = self._lists(source, target, colptr, row), None, None
+            lists, weights = self._lists(source, target, colptr, row), None
             if name in edge_weight:
                 weights = _weights(lists, edge_weight[name], sampler.replace)
             elif name in edge_time:
-                timeline = Timeline(lists, edge_time[name].to(device))
+                timelines[name] = Timeline(lists, edge_time[name].to(device))
             elif source in self.node_time:
-                timeline = Timeline(lists, self.node_time[source].to(device), per_node=True)
-            self.relations[name] = Relation(source, target, lists, (), weights, timeline)
-        self.perm = {
-            k: publish(v.to(device)) for k, v in by_type(sampler.perm).items() if v is not None
-        }
-        """The id of the edge at each position, where they differ."""
+                timelines[name] = Timeline(lists, self.node_time[source].to(device), per_node=True)
+            self.relations[name] = Relation(source, target, lists, weights)
+        if timelines:
+            self.stacked = Stacked(self.relations, self.num_nodes, timelines, device)
+        self._stack_permutations(sampler)
+
+    def _stack_permutations(self, sampler: Any) -> None:
+        given = by_type(sampler.perm)
+        is_turned = self.hetero and getattr(sampler, "sample_direction", None) == "backward"
+        sizes = {k[::-1] if is_turned else k: r.lists.num_edges for k, r in self.relations.items()}
+        self.perm: dict[Any, Tensor] = {}
+        """The id of the edge at each position, by the data's types, unless all are the same."""
+        self._permutation: Tensor | None = None
+        if any(given.get(name) is not None for name in sizes):
+            dtype = torch.int32 if self.hetero and max(sizes.values()) < NARROW_LIMIT else None
+            parts = [
+                (torch.arange(size) if given.get(name) is None else given[name]).to(
+                    self.device, dtype
+                )
+                for name, size in sizes.items()
+            ]
+            whole = self._permutation = publish(torch.cat(parts) if len(parts) > 1 else parts[0])
+            self.perm = dict(zip(sizes, whole.split_with_sizes([*sizes.values()]), strict=True))
+
+    def edge_ids(self, sample: Neighbourhood) -> list[Tensor]:
+        """The data's ids of each relation's edges, which own their memory."""
+        if self._permutation is None:
+            return [copied(ids, torch.int64) for _, _, ids in sample.edges.values()]
+        ids = gather(self._permutation, 0, sample.edge_ids)
+        return parted(ids, sample.num_edges, torch.int64) if self.hetero else [ids.long()]
+
+    @cached_property
+    def stacked(self) -> Stacked:
+        return Stacked(self.relations, self.num_nodes, {}, self.device)
 
     @cached_property
     def joined(self) -> GivenGraph:

@@ -1,0 +1,81 @@
+"""Gathers a mini-batch's rows on the host: on all cores, into memory that a GPU copies at once."""
+
+from __future__ import annotations
+
+import weakref
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adaptive_gnn.device.host import memory
+from adaptive_gnn.planning import sampling_policy as policy
+
+_pinned: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+"""The bytes that each living storage of ours has locked."""
+
+
+def _pinned_bytes() -> int:
+    return sum(_pinned.data.copy().values())  # type: ignore[attr-defined]
+
+
+def _page_locked(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """PyTorch reuses it, once the copies that read it are done."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+def room(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Pinned only in a process that uses a GPU already, as no other may be made to start CUDA."""
+    size = 1 << (prod(shape) * dtype.itemsize - 1).bit_length()  # as PyTorch rounds it
+    if torch.cuda.is_initialized() and policy.may_pin(size, _pinned_bytes()):
+        try:
+            out = _page_locked(shape, dtype)
+        except RuntimeError:  # the system locks no more
+            pass
+        else:
+            _pinned[out.untyped_storage()] = size
+            return out
+    return memory.empty(shape, dtype)
+
+
+def _is_plain(values: Tensor) -> bool:
+    return (
+        type(values) is Tensor
+        and values.layout is torch.strided
+        and not (values.requires_grad or values.is_quantized or values.is_nested)
+        and not (values.is_conj() or values.is_neg())
+        and values.is_contiguous()
+    )
+
+
+def gather(values: Tensor, dim: int, index: Tensor) -> Tensor:
+    """``values.index_select(dim, index)``, for int64 ids."""
+    if not values.is_cpu or not _is_plain(values) or not values.numel():
+        return values.index_select(dim, index)
+    shape = [*values.shape]
+    shape[dim] = index.shape[0]
+    if not policy.repays_own_memory(prod(shape) * values.itemsize):
+        return values.index_select(dim, index)
+    out = room(tuple(shape), values.dtype)
+    if values.dim() == 1 and values.dtype in (torch.int64, torch.int32, torch.float32):
+        return torch.gather(values, 0, index, out=out)  # `index_select` would take one core
+    return torch.index_select(values, dim, index, out=out)
+
+
+def copied(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous copy."""
+    if values.is_cpu and policy.repays_own_memory(values.numel() * dtype.itemsize):
+        return room(values.shape, dtype).copy_(values)
+    return values.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def parted(values: Tensor, sizes: list[int], dtype: torch.dtype) -> list[Tensor]:
+    """Ids cut along their last dimension into parts that own their memory, in few calls."""
+    if len(sizes) == 1:
+        return [copied(values, dtype)]
+    if values.dtype is not dtype:
+        values = values.to(dtype)
+    if values.dim() > 1:
+        return [*torch.split_with_sizes_copy(values, sizes, -1)]
+    return [*torch._foreach_mul(values.split_with_sizes(sizes), 1)] if sizes else []
