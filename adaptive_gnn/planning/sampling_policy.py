@@ -178,3 +178,8 @@ def repays_own_memory(size: int) -> bool:
 def may_pin(size: int, pinned: int) -> bool:
     """Mini-batches that are kept must not lock all memory, which PyTorch never hands back."""
     return size + pinned <= 2 * _GROUP_BYTES
+
+
+def samples_ahead(items: int, threads: int) -> bool:
+    """A smaller draw is mostly Python, for which its thread would only take turns with training."""
+    return threads > 1 and items >= 2**16

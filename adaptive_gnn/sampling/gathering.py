@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import mode
 from adaptive_gnn.device.host import memory
 from adaptive_gnn.planning import sampling_policy as policy
+
+_COMMON = (torch.int64, torch.int32, torch.float32, torch.float64)
 
 _pinned: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 """The bytes that each living storage of ours has locked."""
@@ -46,11 +49,12 @@ def _is_plain(values: Tensor) -> bool:
         and not (values.requires_grad or values.is_quantized or values.is_nested)
         and not (values.is_conj() or values.is_neg())
         and values.is_contiguous()
+        and not mode.is_transformed()
     )
 
 
 def gather(values: Tensor, dim: int, index: Tensor) -> Tensor:
-    """``values.index_select(dim, index)``, for int64 ids."""
+    """``values.index_select(dim, index)``."""
     if not values.is_cpu or not _is_plain(values) or not values.numel():
         return values.index_select(dim, index)
     shape = [*values.shape]
@@ -58,7 +62,7 @@ def gather(values: Tensor, dim: int, index: Tensor) -> Tensor:
     if not policy.repays_own_memory(prod(shape) * values.itemsize):
         return values.index_select(dim, index)
     out = room(tuple(shape), values.dtype)
-    if values.dim() == 1 and values.dtype in (torch.int64, torch.int32, torch.float32):
+    if values.dim() == 1 and values.dtype in _COMMON and index.dtype is torch.int64:
         return torch.gather(values, 0, index, out=out)  # `index_select` would take one core
     return torch.index_select(values, dim, index, out=out)
 

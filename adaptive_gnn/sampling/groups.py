@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.planning import sampling_policy as policy
-from adaptive_gnn.sampling import arguments
+from adaptive_gnn.sampling import ahead, arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.epochs import SeedEpochs, drawing
@@ -140,10 +141,19 @@ class GroupSampler:
         sizes = (len(seeds) - torch.arange(count, device=seeds.device) * width).clamp_(max=width)
         padded = torch.cat([seeds, seeds.new_zeros(width)])[: count * width].view(count, width)
         publish_all(sizes, padded)
-        for first in range(0, count, group_size):
+
+        def draw(first: int) -> list[MiniBatch]:
             rows = slice(first, first + group_size)
             with drawing(group_size):
-                group = self.sample(padded[rows], key._replace(batch=first), sizes[rows])
+                return self.sample(padded[rows], key._replace(batch=first), sizes[rows])
+
+        coming: ahead.Ahead[list[MiniBatch]] | None = None
+        for first in range(0, count, group_size):
+            group = (coming and coming.take()) or draw(first)
+            items = sum(len(batch.node_ids) + len(batch.edge_ids) for batch in group)
+            yield group.pop(0)  # whoever asks for one mini-batch alone starts no thread
+            if first + group_size < count and ahead.pays(seeds.device, items):
+                coming = ahead.Ahead(partial(draw, first + group_size))
             while group:  # so that this group's memory is free for the next
                 yield group.pop(0)
 

@@ -36,11 +36,20 @@ def _signed(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
+def _drawn_key(generator: torch.Generator | None) -> Key:
+    drawn = int(torch.randint(-(2**63), 2**63 - 1, (), generator=generator, device="cpu"))
+    return Key(drawn, pinned=torch.are_deterministic_algorithms_enabled())
+
+
+def foreseen_key() -> Key:
+    """What ``make_key()`` will give, unless something else draws from the generator first."""
+    return _drawn_key(torch.Generator("cpu").set_state(torch.get_rng_state()))
+
+
 def make_key(seed: Any = None) -> Key:
     """From a user's seed, or else from PyTorch's generator for the CPU."""
     if seed is None:
-        drawn = int(torch.randint(-(2**63), 2**63 - 1, (), device="cpu"))
-        return Key(drawn, pinned=torch.are_deterministic_algorithms_enabled())
+        return _drawn_key(None)
     try:
         number = operator.index(seed)
     except TypeError:

@@ -121,7 +121,7 @@ class _Search:
         self._ledger = self._upload([0] + [self._width] * (sampler.hops + 1))
         self._ends = self._ledger.split(1)
         """0, and the number of nodes after the seeds and after each hop."""
-        self._edges: list[Tensor] = []
+        self._edges: list[tuple[Tensor, ...]] = []
         """For each hop: the numbers of both ends, the ids, and the segments of ``split``."""
 
     def _upload(self, values: Any) -> Tensor:
@@ -160,6 +160,12 @@ class _Search:
     def _kinds_of(self, nodes: Tensor) -> Tensor:
         return torch.searchsorted(self._graph.type_starts[1:], nodes, right=True)
 
+    def _runs(self, ends: Tensor, places: Tensor) -> Tensor:
+        """The run in which each of ``range(len(places))`` lies. Padding joins the last."""
+        if self._is_on_host:
+            return torch.repeat_interleave(ends.diff(prepend=self._ends[0]))
+        return torch.searchsorted(ends[:-1], places, right=True)
+
     def _settings(self, number: int, name: Any, hop: int) -> _Settings:
         graph, fanout = self._graph, self._sampler.fanouts[name][hop]
         (source, target, _, weights), is_timed = graph.relations[name], name in graph.timed
@@ -182,14 +188,13 @@ class _Search:
         is_padding = numbers >= end
         keys = self._keys.index_select(0, numbers.masked_fill_(is_padding, 0))
         kinds = self._kinds_of(keys % graph.num_nodes).masked_fill_(is_padding, len(self._kinds))
-        kinds, order = kinds.sort(stable=True)
-        starts = torch.searchsorted(kinds, self._range(len(self._kinds) + 1))
+        order, starts = self._sorted(kinds, len(self._kinds))
         counts = starts.diff().index_select(0, table[0])
         ends = counts.cumsum(0)
         if not (room := self._room(sum(self._frontier[kind] for kind in targets), ends[-1:])):
             return None
         places = self._range(room)
-        relations = torch.searchsorted(ends[:-1], places, right=True)
+        relations = self._runs(ends, places)
         firsts = torch.stack([ends - counts, starts.index_select(0, table[0])])
         first_entry, first_node, *own = torch.cat([firsts, table[1:]]).index_select(1, relations)
         of_relation = _Settings(*own)
@@ -217,7 +222,7 @@ class _Search:
         fanouts: tuple[int, int | Tensor],
         bound: int,
     ) -> tuple[Tensor, Tensor]:
-        """Neighbours, entries and edge ids, and their count. ``fanouts`` starts with a typical one."""
+        """Neighbours, entries and ids, and their count. The first fan-out chooses the method."""
         own, window, replace = entries.of_relation, None, self._sampler.replace
         if weights is None and (timeline := self._graph.timeline) is not None:
             _, end = timeline.window(rows, self._until.index_select(0, entries.sets))
@@ -287,10 +292,11 @@ class _Search:
 
         segments = self._batch_of_set.index_select(0, entries.sets).mul_(len(graph.relations))
         segments = segments.add_(own.number).mul_(self._sampler.hops).add_(hop)
-        is_padding = self._range(room) >= count
-        segments = segments.index_select(0, owners).masked_fill_(is_padding, self._edge_segments)
-        ends = keys.masked_fill_(is_padding, 0), entries.owners.index_select(0, owners)
-        self._edges.append(torch.stack([*ends, ids, segments]))
+        segments = segments.index_select(0, owners)
+        if not self._is_on_host:
+            segments.masked_fill_(is_padding := self._range(room) >= count, self._edge_segments)
+            keys.masked_fill_(is_padding, 0)
+        self._edges.append((keys, entries.owners.index_select(0, owners), ids, segments))
 
         self._frontier.clear()
         self._width = min(room, key_range)
@@ -304,22 +310,26 @@ class _Search:
     def _edge_segments(self) -> int:
         return self._batches * len(self._graph.relations) * self._sampler.hops
 
-    def _sorted(self, segments: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The segments in order, that order, and where each starts. The padding's is ``count``."""
+    def _sorted(self, segments: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """A stable order by segment, and where each starts in it. The padding's is ``count``."""
+        if self._is_on_host:
+            from adaptive_gnn.graph.sorting import counting_order
+
+            sizes = segments.bincount(minlength=count + 1)
+            return counting_order(segments), sizes.cumsum(0).sub_(sizes)
         segments, order = segments.sort(stable=True)
-        return segments, order, torch.searchsorted(segments, self._range(count + 1))
+        return order, torch.searchsorted(segments, self._range(count + 1))
 
     def _split_nodes(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
         """The ids and roots in order, each number's place in its mini-batch, and the counts."""
         graph, stages, numbers = self._graph, self._sampler.hops + 1, self._range(len(self._keys))
-        count, stage = self._batches * len(self._kinds) * stages, self._ledger[1:]
-        stage = torch.searchsorted(stage, numbers, right=True)
-        keys = self._keys.masked_fill(is_padding := stage == stages, 0)
+        count, is_padding = self._batches * len(self._kinds) * stages, numbers >= self._ends[-1]
+        stage, keys = self._runs(self._ledger[1:], numbers), self._keys.masked_fill(is_padding, 0)
         sets, nodes = keys // graph.num_nodes, keys % graph.num_nodes
         kinds = self._kinds_of(nodes)
         first = self._batch_of_set.index_select(0, sets).mul_(len(self._kinds))
         first.add_(kinds).mul_(stages)
-        _, order, starts = self._sorted((first + stage).masked_fill_(is_padding, count), count)
+        order, starts = self._sorted((first + stage).masked_fill_(is_padding, count), count)
         places = torch.empty_like(numbers).scatter_(0, order, numbers)
         ids = nodes.sub_(graph.type_starts.index_select(0, kinds)).index_select(0, order)
         roots = self._root_of_set
@@ -329,18 +339,21 @@ class _Search:
 
     def _split_edges(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Both ends and the ids in order, and the count and highest ends of each segment."""
-        edges = torch.cat([places.new_empty(4, 0), *self._edges], 1)
-        segments, order, starts = self._sorted(edges[3], self._edge_segments)
-        ends = [places.index_select(0, row.index_select(0, order)) for row in edges[:2]]
+        hops = self._edges or [(places[:0],) * 4]
+        *numbers, ids, segments = map(torch.cat, zip(*hops, strict=True))
+        order, starts = self._sorted(segments, self._edge_segments)
+        ends = places.new_empty(2, len(order))
+        for row, out in zip(numbers, ends.unbind(), strict=True):
+            torch.index_select(places, 0, row.index_select(0, order), out=out)
         counts = starts.diff()
         if self._is_on_host or not len(order):
             found = counts[None]
         else:
             lasts = (starts[1:] - 1).clamp_(min=0)
-            sources = torch.add(ends[0], segments, alpha=2**31).sort().values
+            sources = ends[0].add(segments.index_select(0, order), alpha=2**31).sort().values
             highest = sources.index_select(0, lasts) % 2**31, ends[1].index_select(0, lasts)
             found = torch.stack([counts, *highest])
-        return torch.stack(ends), edges[2].index_select(0, order), found
+        return ends, ids.index_select(0, order), found
 
     def split(self) -> list[Neighbourhood]:
         """Sorts nodes and edges into segments by mini-batch, type and hop, with one wait."""

@@ -14,6 +14,7 @@ from adaptive_gnn.device import availability
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import pinned
 from adaptive_gnn.sampling.derived import fingerprint
+from adaptive_gnn.sampling.gathering import gather
 from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import InTurn
@@ -118,7 +119,7 @@ def _gather_features(sampler: Any, g: Any, batch: Any, is_pinned: bool) -> Any:
     for parent, frame, key, names in wanted:
         ids = frame[key]
         for name in names or ():
-            frame[name] = frame[name] if is_pinned else parent[name].index_select(0, ids)
+            frame[name] = frame[name] if is_pinned else gather(parent[name], 0, ids)
     if is_pinned:
         pinned.finish_reading(g.device)
     return batch

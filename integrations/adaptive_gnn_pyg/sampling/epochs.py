@@ -6,6 +6,8 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,11 +21,12 @@ from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
 from adaptive_gnn.device import availability
 from adaptive_gnn.planning import sampling_policy as policy
+from adaptive_gnn.sampling import ahead
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
 from adaptive_gnn.sampling.gathering import parted
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood
-from adaptive_gnn.sampling.randomness import Key, make_key
+from adaptive_gnn.sampling.randomness import Key, foreseen_key, make_key
 from adaptive_gnn.sampling.relational import Seeds
 from adaptive_gnn.sampling.sharing import admit_stream
 from adaptive_gnn_pyg.sampling import assembly, placement, workers
@@ -197,14 +200,31 @@ def _unchanged(index: Any) -> Any:
     return index
 
 
+class _Guess(NamedTuple):
+    """The next group, which is used only if it is then to be drawn from just the same."""
+
+    stages: Stages
+    key: Key
+    inputs: list[list[Hashable]]
+    samples: ahead.Ahead[list[Any]]
+
+
+def _shares_a_generator(loader: Any) -> bool:
+    """Whether asking early for indices or seeds could change what anything else draws."""
+    order = loader.batch_sampler.sampler
+    draws_late = type(order) is torch_data.RandomSampler and order.generator is not None
+    return draws_late or bool(getattr(loader, "neg_sampling", None))
+
+
 class Epoch:
     """Stands in for a DataLoader's iterator. Features are gathered when a mini-batch is due.
 
     What was drawn ahead is drawn again if the sampler or the seeds have changed by then.
+    Unless ``in_groups``, each mini-batch has a key of its own, as in a worker.
     """
 
-    def __init__(self, loader: Any, place: Place) -> None:
-        self._place, self._lock = place, threading.RLock()
+    def __init__(self, loader: Any, place: Place, in_groups: bool = True) -> None:
+        self._place, self._in_groups, self._lock = place, in_groups, threading.RLock()
         self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
@@ -217,8 +237,11 @@ class Epoch:
         self._reads_ahead, self._size = may_read_ahead(loader), 1
         self._ready: deque[tuple[Request, Any]] = deque()
         self._returned: deque[Any] = deque()
-        """The indices of mini-batches that must be drawn again."""
+        """The indices of mini-batches that must be drawn again, or that were guessed at."""
         self._key: Key | None = None
+        self._guess: _Guess | None = None
+        self._groups = 0
+        self._may_guess = self._reads_ahead and not _shares_a_generator(loader)
 
     def __iter__(self) -> Epoch:
         return self
@@ -240,6 +263,8 @@ class Epoch:
                     break
                 self._start_over()
             stages, drawn = self._stages, self._ready.popleft()
+            if not self._in_groups:
+                self._key = None
         return stages.finish(*drawn)
 
     def _start_over(self) -> None:
@@ -255,7 +280,8 @@ class Epoch:
             raise StopIteration
         neighborhoods, key = self._stages.neighborhoods, self._key or make_key()
         try:
-            samples = neighborhoods.draw([request.seeds for request in requests], key)
+            samples = self._guessed(requests, key)
+            samples = samples or neighborhoods.draw([request.seeds for request in requests], key)
         except KernelError as error:
             availability.give_way(type(self._stages.loader).__name__, error)
             self._place = Place(placement.HOST)
@@ -264,9 +290,30 @@ class Epoch:
             self._draw_group()
             return
         self._ready.extend(zip(requests, samples, strict=True))
-        self._key = key._replace(batch=key.batch + len(requests))
-        if self._reads_ahead:
+        self._key = key._replace(batch=key.batch + len(requests)) if self._in_groups else key
+        if self._reads_ahead and self._in_groups:
             has_negatives = getattr(self._stages.loader, "neg_sampling", None)
             threads = policy.THREADS_FOR_NEGATIVES if has_negatives else None
             most = neighborhoods.group_size(requests[0].seeds, threads)
             self._size = policy.next_group(self._size, most)
+        self._groups += 1
+        if self._may_guess and self._groups > 1 and isinstance(last := samples[0], Neighbourhood):
+            items = self._size * (sum(last.num_nodes) + sum(last.num_edges))
+            if ahead.pays(self._place.device, items):
+                self._start_guessing(self._key if self._in_groups else foreseen_key())
+
+    def _start_guessing(self, key: Key) -> None:
+        stages = self._stages
+        self._returned += islice(self._indices, max(self._size - len(self._returned), 0))
+        with suppress(Exception):  # bad seeds raise when their group is due
+            if requests := [*map(stages.request, islice(self._returned, self._size))]:
+                work = partial(stages.neighborhoods.draw, [r.seeds for r in requests], key)
+                self._guess = _Guess(stages, key, [r.inputs for r in requests], ahead.Ahead(work))
+
+    def _guessed(self, requests: list[Request], key: Key) -> list[Any] | None:
+        guess, self._guess = self._guess, None
+        if guess is None:
+            return None
+        self._may_guess &= self._in_groups or guess.key == key  # or training draws on the host too
+        is_right = guess[:3] == (self._stages, key, [request.inputs for request in requests])
+        return guess.samples.take() if is_right else None

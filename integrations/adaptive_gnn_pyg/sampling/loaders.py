@@ -97,8 +97,8 @@ def get_iterator(original: Callable[..., Any], self: Any) -> Any:
         return Epoch(self, place)
     is_plain = not (self.num_workers or self.pin_memory or _customisation(self, sampler))
     draws = draws_of(sampler)
-    if is_plain and may_read_ahead(self) and draws(sampler, HOST).gains_by_groups:
-        return Epoch(self, place)
+    if is_plain and may_read_ahead(self):
+        return Epoch(self, place, draws(sampler, HOST).gains_by_groups)
     return workers.on_host(original, self, draws.operator, _warm_up)
 
 
