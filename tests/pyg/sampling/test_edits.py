@@ -1,5 +1,7 @@
 """Stock samplers read their arrays on every call, so ours must notice an edit by any route."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -91,6 +93,10 @@ def test_times_of_nodes_are_current_and_exact(site, size):
 
 
 def test_the_samplers_own_copies_are_read_when_an_epoch_begins(site, size, monkeypatch):
+    def seeds_only(read, array):
+        assert len(array) == 1
+        return read(array)
+
     data = star(8, weight=torch.eye(8)[0].clone()).to(site.home)
     loader = NeighborLoader(data, [1], ZEROS, weight_attr="weight")
     for edge in (3, 5):
@@ -100,7 +106,7 @@ def test_the_samplers_own_copies_are_read_when_an_epoch_begins(site, size, monke
         with monkeypatch.context() as patch:
             patch.setattr(prepared, "Topology", built.append)
             if size == "large":
-                patch.setattr(derived, "fingerprint", built.append)
+                patch.setattr(derived, "_queued", partial(seeds_only, derived._queued))
             assert [batch.e_id.tolist() for batch in batches] == [[edge]] * 7
         assert not built
 

@@ -67,17 +67,17 @@ def test_a_gpu_needs_no_workers(gpu_site):
     assert len(set(epoch(loader) + epoch(loader))) == gpu_site.calls(NEIGHBORS) == 8
 
 
-@pytest.mark.parametrize(
-    ("graph", "seeds", "per_group"), [(homogeneous, None, 1), (heterogeneous, "a", 12)]
-)
-def test_the_gpu_is_waited_for_by_the_group(gpu_site, graph, seeds, per_group):
+@pytest.mark.parametrize("time", [None, "edge_time"])
+@pytest.mark.parametrize(("graph", "seeds"), [(homogeneous, None), (heterogeneous, "a")])
+def test_the_gpu_is_waited_for_once_a_group(gpu_site, graph, seeds, time):
     if gpu_site.simulation is None:
         pytest.skip("only the simulated device counts waits")
-    loader = NeighborLoader(graph().to(gpu_site.home), [2, 2], seeds, sampler=list(range(21)))
-    next(iter(loader))
+    options = {"time_attr": time, "input_time": torch.full((60,), 99)} if time else {}
+    loader = NeighborLoader(graph().to(gpu_site.home), [2, 2], seeds, sampler=range(21), **options)
+    list(loader)
     gpu_site.simulation.waits.clear()
     assert len(list(loader)) == 1 + 4 + 16
-    assert 0 < len(gpu_site.simulation.waits) <= 3 * per_group
+    assert len(gpu_site.simulation.waits) == 3
 
 
 def test_a_users_sampler_is_not_read_ahead(site):
