@@ -183,3 +183,8 @@ def may_pin(size: int, pinned: int) -> bool:
 def samples_ahead(items: int, threads: int) -> bool:
     """A smaller draw is mostly Python, for which its thread would only take turns with training."""
     return threads > 1 and items >= 2**16
+
+
+def are_quickly_read(entries: int) -> bool:
+    """The same as ``is_quickly_read`` for all such arrays of a sampler, which has four a type."""
+    return entries < 4 * _QUICKLY_READ

@@ -17,6 +17,7 @@ from adaptive_gnn.planning import sampling_policy as policy
 Value = TypeVar("Value")
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ANY_SIZE = ctypes.c_char * 2**40
 
 
 def _queued(array: Tensor) -> Callable[[], Hashable]:
@@ -28,7 +29,8 @@ def _queued(array: Tensor) -> Callable[[], Hashable]:
         and array.is_contiguous()
         and (address := array.data_ptr())
     ):
-        content = *form, xxhash.xxh3_64_intdigest(ctypes.string_at(address, array.nbytes))
+        memory = memoryview(_ANY_SIZE.from_address(address))[: array.nbytes]
+        content = *form, xxhash.xxh3_64_intdigest(memory)
         return lambda: content
     if not is_plain or array.dim() != 1 or array.dtype not in INDEX_DTYPES:
         bits = array.detach().reshape(-1).view(_INTEGERS[array.itemsize])
@@ -66,16 +68,17 @@ class Derived(Generic[Value]):
     ) -> dict[Any, Value]:
         """The caller's cache for this content; an empty one if that is new.
 
-        An array is read if it is small, suspect, or changed in a way that PyTorch shows.
+        An array is read if it is one of a few small ones, suspect, or changed as PyTorch shows.
         """
         earlier, values = self._kept
         known = earlier if len(earlier) == len(arrays) else [None] * len(arrays)
         marks: list[Any] = [*known]
-        queued = []  # all before the first is waited for
+        small = [array.numel() if is_quickly_read(array) else 0 for array in arrays]
+        reads_small, queued = policy.are_quickly_read(sum(small)), []
         for number, (array, mark) in enumerate(zip(arrays, known, strict=True)):
-            identity = _identity(array)
-            if not mark or mark.identity != identity or is_quickly_read(array) or is_suspect(array):
-                queued.append((number, identity, _queued(array)))
+            identity, is_read = _identity(array), reads_small and small[number]
+            if not mark or mark.identity != identity or is_read or is_suspect(array):
+                queued.append((number, identity, _queued(array)))  # all before the first wait
         for number, identity, content in queued:
             marks[number] = _Mark(identity, content())
         if [mark.content for mark in marks] != [mark.content for mark in earlier]:

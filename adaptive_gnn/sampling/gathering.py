@@ -81,5 +81,5 @@ def parted(values: Tensor, sizes: list[int], dtype: torch.dtype) -> list[Tensor]
     if values.dtype is not dtype:
         values = values.to(dtype)
     if values.dim() > 1:
-        return [*torch.split_with_sizes_copy(values, sizes, -1)]
+        return [*torch.split_with_sizes_copy(values, sizes, -1)]  # type: ignore[func-returns-value, misc]
     return [*torch._foreach_mul(values.split_with_sizes(sizes), 1)] if sizes else []

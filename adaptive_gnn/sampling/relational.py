@@ -18,7 +18,6 @@ from torch import Tensor
 from adaptive_gnn.device import devices
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import arguments
-from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.methods import choose_method, describe
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood
@@ -26,11 +25,12 @@ from adaptive_gnn.sampling.numbering import Numbering
 from adaptive_gnn.sampling.randomness import MAX_HOPS, Key
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
 from adaptive_gnn.sampling.stacked import Stacked
-from adaptive_gnn.sampling.weights import Weights
 from adaptive_gnn.sampling.work import Hop, Spans
 
 _FAR = 2**60
 """Beyond the end of any list."""
+_UNIFORM = object()
+"""Stands for all relations that draw without weights."""
 
 
 class Seeds(NamedTuple):
@@ -69,7 +69,7 @@ class RelationalSampler:
         self.replace, self.disjoint, self.last = replace, disjoint, last
 
     def sample(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
-        """A neighbourhood for each of ``group``, with one wait, and one for each loose bound."""
+        """One for each of ``group``, with one wait. Loose bounds and weights add some."""
         admit_stream(self.graph.device)
         search = _Search(self, group, key)
         for hop in range(self.hops):
@@ -80,7 +80,9 @@ class RelationalSampler:
 class _Entries(NamedTuple):
     """Relation by relation, and within each in the order of the frontier."""
 
-    count: Tensor
+    total: Tensor
+    counts: Tensor
+    """Of each relation."""
     rows: Tensor
     """In the stacked lists."""
     sets: Tensor
@@ -198,12 +200,12 @@ class _Search:
         firsts = torch.stack([ends - counts, starts.index_select(0, table[0])])
         first_entry, first_node, *own = torch.cat([firsts, table[1:]]).index_select(1, relations)
         of_relation = _Settings(*own)
-        at = order.index_select(
-            0, (places.sub_(first_entry) + first_node).clamp_(max=len(keys) - 1)
-        )
+        at = (places.sub_(first_entry) + first_node).clamp_(max=len(keys) - 1)
+        at = order.index_select(0, at)
         keys = keys.index_select(0, at)
         rows, sets = (keys % graph.num_nodes).add_(of_relation.to_row), keys // graph.num_nodes
-        return _Entries(ends[-1:], rows, sets, numbers.index_select(0, at), places, of_relation)
+        owners = numbers.index_select(0, at)
+        return _Entries(ends[-1:], counts, rows, sets, owners, places, of_relation)
 
     def _most_edges(self, name: Any, hop: int, entries: int) -> int:
         _, target, lists, _ = self._graph.relations[name]
@@ -213,51 +215,53 @@ class _Search:
         return min(self._frontier[target], entries) * fanout
 
     def _pick(
-        self,
-        hop: int,
-        entries: _Entries,
-        lists: Adjacency,
-        weights: Weights | None,
-        rows: Tensor,
-        fanouts: tuple[int, int | Tensor],
-        bound: int,
+        self, hop: int, entries: _Entries, name: Any, fanout: int, count: int, bound: int
     ) -> tuple[Tensor, Tensor]:
-        """Neighbours, entries and ids, and their count. The first fan-out chooses the method."""
-        own, window, replace = entries.of_relation, None, self._sampler.replace
-        if weights is None and (timeline := self._graph.timeline) is not None:
-            _, end = timeline.window(rows, self._until.index_select(0, entries.sets))
+        """Neighbours, entries and ids, and their number: for ``count`` entries of a weighted
+        relation, or for all ``_UNIFORM`` ones, of which ``fanout`` is typical."""
+        graph, own, replace = self._graph, entries.of_relation, self._sampler.replace
+        lists, weights, rows, window = graph.lists, None, entries.rows, None
+        if name is not _UNIFORM:
+            *_, lists, weights = graph.relations[name]
+            rows = rows - graph.first_rows[name]  # out of range for the other relations
+        elif graph.timeline is not None:
+            _, end = graph.timeline.window(rows, self._until.index_select(0, entries.sets))
             window = (end.add_(own.beyond_end) - own.length)[None], end[None]
         key, zero = self._key._replace(hop=hop), self._ends[0]
-        method = choose_method(describe(lists, weights, key, len(rows), fanouts[0], replace))
-        frontier = Spans(rows[None], zero, entries.count, len(rows))
+        method = choose_method(describe(lists, weights, key, count, fanout, replace))
+        frontier = Spans(rows[None], zero, entries.total, len(rows))
+        fanouts = own.uniform_fanout[None] if name is _UNIFORM else fanout
         streams = own.seed[None], entries.places[None]
-        work = Hop(lists, weights, method, key, frontier, fanouts[1], replace, window, streams)
+        work = Hop(lists, weights, method, key, frontier, fanouts, replace, window, streams)
         backend = backend_for(rows)
         starts = backend.count_picks(work)
-        room, count = self._room(bound, starts[-1:]), torch.zeros_like(zero)
+        room, total = self._room(bound, starts[-1:]), torch.zeros_like(zero)
         picks = rows.new_zeros(3, room)
         if room:
             neighbours, owners, ids = picks.split(1)
-            backend.pick_edges(work, starts, Spans(neighbours, zero, count, room), owners, ids)
-        return picks, count
+            backend.pick_edges(work, starts, Spans(neighbours, zero, total, room), owners, ids)
+            if name is not _UNIFORM:
+                ids.add_(graph.first_edges[name])
+        return picks, total
 
     def _picks(
         self, hop: int, entries: _Entries, settings: Mapping[Any, _Settings], most: dict[Any, int]
     ) -> tuple[Tensor, Tensor]:
-        """As ``_pick``, for all relations. One with weights draws from its own tables."""
-        graph, own, found = self._graph, entries.of_relation, []
-        if uniform := {name: s.uniform_fanout for name, s in settings.items() if s.uniform_fanout}:
-            typical = -1 if -1 in uniform.values() else max(uniform.values())
-            fanouts, bound = (
-                (typical, own.uniform_fanout[None]),
-                sum(map(most.__getitem__, uniform)),
-            )
-            found.append(self._pick(hop, entries, graph.lists, None, entries.rows, fanouts, bound))
-        for name in (name for name in settings if name not in uniform):
-            (*_, lists, weights), k = graph.relations[name], self._sampler.fanouts[name][hop]
-            rows = entries.rows - graph.first_rows[name]  # out of range for the other relations
-            found.append(self._pick(hop, entries, lists, weights, rows, (k, k), most[name]))
-            found[-1][0][2].add_(graph.first_edges[name])
+        """As ``_pick``, for all relations. Weights cost a wait, as their algorithm needs counts."""
+        uniform = {name: s.uniform_fanout for name, s in settings.items() if s.uniform_fanout}
+        found = []
+        if uniform:
+            fanout = -1 if -1 in uniform.values() else max(uniform.values())
+            bound = sum(most[name] for name in uniform)
+            found.append(self._pick(hop, entries, _UNIFORM, fanout, len(entries.rows), bound))
+        if len(uniform) < len(settings):
+            for name, count in zip(settings, entries.counts.tolist(), strict=True):
+                if count and name not in uniform:
+                    fanout = self._sampler.fanouts[name][hop]
+                    bound = self._most_edges(name, hop, count)
+                    found.append(self._pick(hop, entries, name, fanout, count, bound))
+        if not found:
+            return entries.rows.new_empty(3, 0), self._ends[0]
         if len(found) == 1:
             return found[0]
         picks, counts = zip(*found, strict=True)
@@ -268,7 +272,7 @@ class _Search:
 
     def expand(self, hop: int) -> None:
         graph, fanouts = self._graph, self._sampler.fanouts
-        zero, known, reached = self._ends[0], *self._ends[hop + 1 : hop + 3]
+        zero, known, reached = self._ends[0], self._ends[hop + 1], self._ends[hop + 2]
         settings = {
             name: self._settings(number, name, hop)
             for number, (name, (_, target, lists, _)) in enumerate(graph.relations.items())
@@ -374,13 +378,13 @@ class _Search:
             sizes = counts.sum((1, 2)).tolist()
             return values.split_with_sizes([*sizes, values.shape[-1] - sum(sizes)], -1)
 
-        nodes = cut(node_ids, node_counts), roots if roots is None else cut(roots, node_counts)
+        nodes = cut(node_ids, node_counts), None if roots is None else cut(roots, node_counts)
         edges = cut(edge_index, found[0]), cut(edge_ids, found[0])
         counts = zip(node_counts.tolist(), found[0].tolist(), strict=True)
         return [
             Neighbourhood(
                 nodes[0][b],
-                nodes[1] and nodes[1][b],
+                None if nodes[1] is None else nodes[1][b],
                 edges[0][b],
                 edges[1][b],
                 graph.first_edges,

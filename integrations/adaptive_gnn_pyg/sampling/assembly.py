@@ -48,7 +48,7 @@ def _stores(data: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
 
 def can_assemble(data: Any, topology: Topology) -> bool:
     """Whether the data still has just the sampler's types, each with an ``edge_index``."""
-    if not isinstance(data, HeteroData if topology.hetero else Data):
+    if not (isinstance(data, HeteroData if topology.hetero else Data) and topology.has_all_ids):
         return False
     nodes, edges = _stores(data)
     return (

@@ -108,6 +108,8 @@ class Topology:
         self.perm: dict[Any, Tensor] = {}
         """The id of the edge at each position, by the data's types, unless all are the same."""
         self._permutation: Tensor | None = None
+        self.has_all_ids = all(len(v) == sizes.get(k) for k, v in given.items() if v is not None)
+        """False once a user has given the sampler other edges, but no other permutation."""
         if any(given.get(name) is not None for name in sizes):
             dtype = torch.int32 if self.hetero and max(sizes.values()) < NARROW_LIMIT else None
             parts = [
@@ -117,7 +119,7 @@ class Topology:
                 for name, size in sizes.items()
             ]
             whole = self._permutation = publish(torch.cat(parts) if len(parts) > 1 else parts[0])
-            self.perm = dict(zip(sizes, whole.split_with_sizes([*sizes.values()]), strict=True))
+            self.perm = dict(zip(sizes, whole.split_with_sizes([*map(len, parts)]), strict=True))
 
     def edge_ids(self, sample: Neighbourhood) -> list[Tensor]:
         """The data's ids of each relation's edges, which own their memory."""

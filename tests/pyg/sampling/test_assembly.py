@@ -55,6 +55,16 @@ def test_it_equals_that_of_the_filters(site, graph, kind, monkeypatch):
     assert len(assembled) == 3
 
 
+def test_a_sampler_may_be_given_fewer_edges(host):
+    loader = NeighborLoader(heterogeneous(), [-1], "a", batch_size=30)
+    before, sampler = next(iter(loader)), loader.node_sampler
+    sampler.row_dict["a__to__a"] = sampler.row_dict["a__to__a"][:0]
+    sampler.colptr_dict["a__to__a"].zero_()
+    after = next(iter(loader))
+    assert after["a", "a"].num_edges == 0
+    assert after["b", "a"].e_id.tolist() == before["b", "a"].e_id.tolist()
+
+
 def test_a_type_that_is_added_later_is_left_to_the_filters(host):
     data = heterogeneous()
     batches = iter(NeighborLoader(data, [2], "a"))

@@ -111,6 +111,19 @@ def test_the_samplers_own_copies_are_read_when_an_epoch_begins(site, size, monke
         assert not built
 
 
+@pytest.mark.parametrize("are_few", [True, False])
+def test_small_arrays_are_read_for_each_mini_batch_if_few_or_shared(host, monkeypatch, are_few):
+    monkeypatch.setattr(sampling_policy, "are_quickly_read", lambda entries: are_few)
+    for is_shared in (True, False):
+        data = star(1)
+        data.num_nodes = 3
+        loader = NeighborLoader(data, [1], ZEROS, is_sorted=is_shared)
+        next(batches := iter(loader))
+        loader.node_sampler.row.numpy()[0] = 2
+        assert next(batches).n_id.tolist() == [0, 2 if are_few or is_shared else 1]
+        assert next(iter(loader)).n_id.tolist() == [0, 2]
+
+
 def test_new_fan_outs_reach_the_next_mini_batch(site):
     loader = NeighborLoader(star(8).to(site.home), [1], ZEROS)
     for step, batch in enumerate(loader):

@@ -160,3 +160,19 @@ def test_a_mini_batch_stays_on_the_host_and_is_pinned(host, monkeypatch, graph, 
     for batch in NeighborLoader(data, [2, 2], seeds, batch_size=6):
         assert batch.node_stores[0].x.is_pinned()
         assert_consistent(batch.to("cuda", non_blocking=True).cpu(), data)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*")
+def test_a_forked_worker_can_read_a_pinned_mini_batch(host, monkeypatch):
+    monkeypatch.setattr(sampling_policy, "repays_own_memory", lambda size: size > 0)
+    data = homogeneous()
+    torch.zeros(1, device="cuda")
+    batch = next(iter(NeighborLoader(data, [2, 2], batch_size=6)))
+    assert batch.x.is_pinned()
+    child = multiprocessing.get_context("fork").Process(
+        target=assert_consistent, args=(batch, data)
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
