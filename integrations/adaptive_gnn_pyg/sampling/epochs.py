@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.utils import data as torch_data
+from torch.utils.data._utils.pin_memory import pin_memory
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
@@ -221,9 +222,13 @@ class Epoch:
 
     What was drawn ahead is drawn again if the sampler or the seeds have changed by then.
     Unless ``in_groups``, each mini-batch has a key of its own, as in a worker.
+    One that ``pins`` does what ``pin_memory=True`` asks for.
     """
 
-    def __init__(self, loader: Any, place: Place, in_groups: bool = True) -> None:
+    def __init__(
+        self, loader: Any, place: Place, in_groups: bool = True, pins: bool = False
+    ) -> None:
+        self._pins = pins
         self._place, self._in_groups, self._lock = place, in_groups, threading.RLock()
         self._reset(loader, first_iter=True)
 
@@ -265,7 +270,8 @@ class Epoch:
             stages, drawn = self._stages, self._ready.popleft()
             if not self._in_groups:
                 self._key = None
-        return stages.finish(*drawn)
+        batch = stages.finish(*drawn)
+        return pin_memory(batch) if self._pins else batch
 
     def _start_over(self) -> None:
         self._stages, self._size = Stages(self._stages.loader, self._place), 1

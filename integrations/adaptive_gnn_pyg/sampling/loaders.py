@@ -95,10 +95,13 @@ def get_iterator(original: Callable[..., Any], self: Any) -> Any:
     Prepared.of(sampler).review(sampler)
     if not place.on_host:
         return Epoch(self, place)
-    is_plain = not (self.num_workers or self.pin_memory or _customisation(self, sampler))
+    is_plain = not (self.num_workers or _customisation(self, sampler))
     draws = draws_of(sampler)
     if is_plain and may_read_ahead(self):
-        return Epoch(self, place, draws(sampler, HOST).gains_by_groups)
+        if not self.pin_memory:
+            return Epoch(self, place, draws(sampler, HOST).gains_by_groups)
+        if self.filter_per_worker and not self.pin_memory_device and torch.cuda.is_available():
+            return Epoch(self, place, in_groups=False, pins=True)
     return workers.on_host(original, self, draws.operator, _warm_up)
 
 

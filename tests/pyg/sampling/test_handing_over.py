@@ -21,7 +21,7 @@ def kernels(monkeypatch):
     names, load = [], launcher.load
 
     def noting(write, device, *settings):
-        names.append(settings[0])
+        names.extend(settings[:1])
         return load(write, device, *settings)
 
     noting.cache_clear = load.cache_clear

@@ -6,11 +6,13 @@ import threading
 
 import pytest
 import torch
+from torch_geometric.data import Data
 from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
 
 import adaptive_gnn as ag
 from adaptive_gnn.planning import sampling_policy
 from adaptive_gnn.sampling import ahead, gathering
+from adaptive_gnn_pyg.sampling import loaders
 from tests.support.loader_graphs import NEIGHBORS, assert_consistent, heterogeneous, homogeneous
 
 GRAPHS = pytest.mark.parametrize(("graph", "seeds"), [(homogeneous, None), (heterogeneous, "a")])
@@ -91,6 +93,26 @@ def test_a_bad_seed_raises_when_it_is_due(host, taken, monkeypatch, graph, seeds
 
     with_and_without(run, monkeypatch)
     assert any(taken)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+@pytest.mark.parametrize("pin_memory", [False, True])
+def test_single_mini_batches_equal_those_of_pytorchs_iterator(host, taken, monkeypatch, pin_memory):
+    def run():
+        torch.manual_seed(3)
+        data, seeds = (homogeneous(), None) if pin_memory else (heterogeneous(), "a")
+        loader = NeighborLoader(data, [2], seeds, batch_size=6, shuffle=True, pin_memory=pin_memory)
+        return [*map(ids_of, loader)]
+
+    pinned = []
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        patch.setattr(Data, "pin_memory", lambda batch: pinned.append(batch) or batch)
+        ours = run()
+    assert any(taken)
+    assert len(pinned) == len(ours) * pin_memory
+    monkeypatch.setattr(loaders, "may_read_ahead", lambda loader: False)
+    assert ours == run()
 
 
 def test_one_mini_batch_starts_no_thread(host, taken, monkeypatch):
