@@ -243,7 +243,7 @@ def _decompress(
     indptr, indices = checks.index(indptr, "indptr"), checks.index(indices, "indices")
     if indptr.device != indices.device:
         raise ValueError(f"indptr is on {indptr.device}, but indices is on {indices.device}")
-    rows = expand_offsets(indptr, len(indices), "indptr")
+    rows = expand_offsets(survey(indptr[None])[0], len(indices), "indptr")
     size = len(indptr) - 1 if size is None else checks.size(size, size_name)
     (cols,) = survey(indices[None])
     cols.check(size, "indices")
