@@ -6,7 +6,16 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture import dispatcher
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy.tensor import HANDLERS
-from adaptive_gnn_torch import compiler, evidence, gather, kernels, products, scatter, sites
+from adaptive_gnn_torch import (
+    compiler,
+    evidence,
+    gather,
+    kernels,
+    products,
+    scatter,
+    scripts,
+    sites,
+)
 
 functions.register()
 HANDLERS.update(gather.HANDLERS | scatter.HANDLERS)
@@ -20,12 +29,15 @@ def install() -> None:
     reporting.skipped_seams.pop("torch", None)
     if reason := kernels.obstacle():
         reporting.skipped_seams["torch"] = {"gathers, scatters and sparse products": reason}
-    elif not _installed:
+        return
+    scripts.SEAM.switch(True)
+    if not _installed:
         _installed.append(kernels.Overrides(_KERNELS))
 
 
 def uninstall() -> None:
     compiler.uninstall()
+    scripts.SEAM.switch(False)
     if _installed and dispatcher.is_removal_safe():
         _installed.pop().remove()
 
