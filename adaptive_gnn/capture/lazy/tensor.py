@@ -179,6 +179,12 @@ def _call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = getattr(func.__self__, "__name__", "a property")
     found: list[Lazy] = []
     replace_lazy((args, kwargs), found.append)
+    # The second run of a checkpoint finds these plain, and must take the route of the first.
+    unfusable = [lazy for lazy in found if held(lazy) is None]
+    for lazy in unfusable:
+        plain(lazy, name.strip("_"))
+    if handler and 0 < len(unfusable) < len(found) and Lazy not in map(type, unfusable):
+        return _call(func, args, kwargs)
     for lazy in found:
         plain(lazy, name.strip("_"))
     if found and Lazy not in map(type, found):
