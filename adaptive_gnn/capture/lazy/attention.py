@@ -41,6 +41,10 @@ class _Habits:
             self.forget()
         self.is_fused[key] = is_fused
 
+    def expects(self, key: Any, at_first: bool) -> bool:
+        """A checkpoint takes each call for the first, so that its two runs agree."""
+        return at_first if mode.must_repeat() else self.is_fused.get(key, at_first)
+
     def forget(self) -> None:
         self.is_fused, self.last_sum = {}, None
 
@@ -54,7 +58,7 @@ def _may_wait(like: Message) -> bool:
         like.terms[0].tensor.device.type == devices.KERNEL_DEVICE
         and like.axis == 0
         and like.copies != "never"  # whose fused form is that of a whole layer
-        and not mode.must_repeat()
+        and not mode.is_deterministic()
     )
 
 
@@ -73,7 +77,7 @@ def score(tensor: Tensor, message: Message, dtype: torch.dtype, keepdim: bool) -
     its terms.
     """
     key, whole = (message.layer, message.expr), message.shape
-    if not (_may_wait(message) and _habits.is_fused.get(key, message.strict)):
+    if not (_may_wait(message) and _habits.expects(key, message.strict)):
         _habits.last_sum = key, whole[0]
         return None
     return as_score(tensor, message, dtype, keepdim)
@@ -129,7 +133,7 @@ def softmax(
         return None
     like, is_dot, dtype = value.like, type(value) is Score, dtype or upcast_by_autocast(value)
     key = (like.layer, like.expr, "softmax")
-    if not (_may_wait(like) and _habits.is_fused.get(key, True)):
+    if not (_may_wait(like) and _habits.expects(key, True)):
         return None
     options = Softmax((), is_dot, masked_rows_are_zero=masked_rows_are_zero)
     weights, rules = Weights([like], value.shape, dtype, key, dst, options), like.reading(())
