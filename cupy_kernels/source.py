@@ -17,6 +17,7 @@ TYPES = {
     "bfloat16": "BFloat",
     "float32": "float",
     "float64": "double",
+    "uint8": "unsigned char",
     "int32": "int",
     "int64": "i64",
 }

@@ -17,20 +17,19 @@ x = torch.randn(nodes, 32, device=device) + 0.5 * torch.randn(8, 32, device=devi
 src, dst = torch.randint(nodes, (2, edges), device=device)
 edge_index = torch.stack([src - y[src] + y[dst], dst])
 is_train = torch.rand(nodes, device=device) < 0.5
-train_ids = is_train.nonzero().view(-1)  # indexing by the mask would wait for the GPU
 
 model = GCN(32, 64, num_layers=2, out_channels=8, dropout=0.5).to(device)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01, fused=True, capturable=x.is_cuda)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 
 
 @adaptive_gnn.replay
 def train():
     model.train()
     optimizer.zero_grad()
-    loss = F.cross_entropy(model(x, edge_index)[train_ids], y[train_ids])
+    loss = F.cross_entropy(model(x, edge_index)[is_train], y[is_train])
     loss.backward()
     optimizer.step()
-    return loss  # not loss.item()
+    return loss.item()
 
 
 @adaptive_gnn.replay
@@ -43,5 +42,5 @@ def predict():
 for epoch in range(1, 31):
     loss, correct = train(), predict() == y
     if epoch % 10 == 0:
-        print(f"loss: {loss.item():.3f}, test accuracy: {correct[~is_train].float().mean():.1%}")
+        print(f"loss: {loss:.3f}, test accuracy: {correct[~is_train].float().mean():.1%}")
 print(adaptive_gnn.report())

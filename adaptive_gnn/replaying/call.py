@@ -18,8 +18,11 @@ from torch import Tensor
 from adaptive_gnn.device import scope
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, stores, trees
+from adaptive_gnn.replaying.masks import Masks
 from adaptive_gnn.replaying.reach import Reach, location
+from adaptive_gnn.replaying.returned import Returned
 from adaptive_gnn.replaying.state import Assignment, State
+from adaptive_gnn.replaying.tail import Tail
 from adaptive_gnn.replaying.watch import Watch
 
 _OUR_DOING = "This instance was constructed with capturable=True|Synchronization debug mode"
@@ -65,15 +68,27 @@ def warming_up() -> Iterator[None]:
 
 
 class Run:
-    """What one call did. ``volatile`` are older storages that it writes, or that are refilled."""
+    """What one call did. ``volatile`` are older storages that it writes, or that are refilled.
+
+    ``expected`` is what the call before has reached. With a ``rehearsal``, it is the capture.
+    """
 
     def __init__(
-        self, call: Call, refreshed: Sequence[int], volatile: Any, is_capture: bool
+        self,
+        call: Call,
+        refreshed: Sequence[int],
+        volatile: Any,
+        expected: Reach,
+        rehearsal: Run | None = None,
     ) -> None:
-        self.scope, self.reach = Scope(is_capture), Reach()
+        self.scope, self.reach = Scope(rehearsal is not None), Reach(expected.may_postpone)
         self.scope.volatile.update(volatile)
         self._given = weakref.WeakSet(volatile)
-        self.watch = Watch(self.scope, self.reach, [call.tensors[i] for i in refreshed])
+        masks = Masks(self.scope, rehearsal and rehearsal.watch.masks)
+        returned = Returned(call.step, Call.run.__code__, self.scope.is_capture)
+        tensors = [call.tensors[i] for i in refreshed]
+        self.tail = Tail(self.scope, expected.finishers.values())
+        self.watch = Watch(self.scope, self.reach, tensors, masks, returned, self.tail)
         self.assignments: list[Assignment] = []
         self.has_met_no_obstacle = False
         """While it ran. What it has changed or returned may still be one."""
@@ -92,8 +107,11 @@ class Run:
         assert call is not None
         numpy_draws = _numpy_position()
         self.watch.streams = cuda_graphs.backend.current_streams()
-        with self._conditions(), self.watch, self.scope.entered(), self.reach.recording(self.note):
+        recording = self.reach.recording(self.note, self.watch.returned, self.tail)
+        with self._conditions(), self.tail.listening(), self.watch, self.scope.entered(), recording:
             result = call.run()
+        self.reach.settle_finishers(self.tail)
+        self.watch.trace += self.tail.outline()
         self.has_met_no_obstacle = self.scope.obstacle is None
         if numpy_draws != _numpy_position():
             self.note(reasons.NUMPY_RANDOM)
@@ -135,7 +153,7 @@ class Run:
         def on_warning(message: Any, *details: Any) -> None:
             if cuda_graphs.WAIT_WARNING not in str(message):
                 show(message, *details)
-            elif scope.current() and not self.watch.is_checking:
+            elif scope.current() and not (self.watch.is_checking or self.tail.is_running):
                 where = location(sys._getframe())
                 self.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
 
@@ -169,7 +187,8 @@ class Run:
         for value in flat.objects:
             if not isinstance(value, type) and not state.reaches(value):
                 self.note(reasons.ODD_RESULT.format(name=type(value).__name__))
-        self.watch.trace += [flat.outline, *map(self.watch.note, flat.tensors)]
+        outline = len(flat.outline) if self.watch.returned.has_read else flat.outline
+        self.watch.trace += [outline, *map(self.watch.note, flat.tensors)]
 
 
 def _numpy_position() -> Any:

@@ -12,21 +12,13 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.graph.frozen import arrays_in
-from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons
+from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.state import State
 
 _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
-
-
-def _count_edits(tensors: list[Tensor]) -> None:
-    try:
-        torch._C._increment_version(tensors)
-    except (TypeError, RuntimeError):  # PyTorch 2.4 takes one at a time
-        for tensor in tensors:
-            torch._C._increment_version(tensor)
 
 
 def _outlines(run: Run) -> list[Any]:
@@ -59,7 +51,7 @@ class Capture:
         self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
         self._buffers = {i: _buffer_for(call.tensors[i]) for i in refreshed}
         staged = call.with_tensors({id(call.tensors[i]): b for i, b in self._buffers.items()})
-        run = Run(staged, refreshed, rehearsal.volatile, is_capture=True)
+        run = Run(staged, refreshed, rehearsal.volatile, state.reach, rehearsal)
         (device,) = rehearsal.watch.devices
         old_grads = [leaf.grad for leaf in state.leaves]
         old_counts = [counts.copy() for counts in _COUNTS]
@@ -69,7 +61,10 @@ class Capture:
                 self._recording = cuda_graphs.backend.record(
                     lambda: outcome.append(run.perform(state)), device
                 )
-            if run.scope.obstacle or not state.reach.covers(run.reach):
+            is_alike = (
+                state.reach.covers(run.reach) and run.tail.outline() == rehearsal.tail.outline()
+            )
+            if run.scope.obstacle or not is_alike:
                 raise Obstructed(run.scope.obstacle or reasons.UNSTEADY)
             self._adopt_gradients(old_grads, run)
             filled = [*self._filled, *(leaf for leaf, _ in self._long_gradients)]
@@ -123,7 +118,8 @@ class Capture:
         watch = run.watch
         self._assignments = run.assignments
         self._edited = [tensor for tensor in watch.edited.values() if not tensor.is_inference()]
-        self._edited_addresses = set(watch.edited)
+        self._edited_addresses = {*watch.edited, *run.tail.addresses}
+        self._tail = run.tail.calls
         self._used_addresses = set(watch.external)
         self._edited_arguments = [
             i for i, buffer in self._buffers.items() if buffer.untyped_storage() in watch.written
@@ -139,6 +135,9 @@ class Capture:
         structure = (*run.scope.structure.values(), *self.state.structure)
         buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
         self._recording.storages = [*watch.external.values(), *arrays_in(structure), *buffers]
+        gradients = [*self._gradients, *(gradient for _, gradient in self._long_gradients)]
+        self.nbytes = sum(t.numel() * t.itemsize for t in (*gradients, *self._buffers.values()))
+        """What it holds apart from the pool's temporaries."""
         self._counts = [
             (counts, key, calls - old.get(key, 0))
             for counts, old in zip(_COUNTS, old_counts, strict=True)
@@ -200,10 +199,12 @@ class Capture:
         self._recording.replay()
         self.replays += 1
         tensors = call.tensors
+        for postponed in self._tail:
+            postponed.run()
         for i in self._edited_arguments:
             tensors[i].copy_(self._buffers[i])
         if self._edited:
-            _count_edits(self._edited)
+            results.count_edits(self._edited)
         for setter, owner, key, value in self._assignments:
             setter(owner, key, value)
         for leaf in self._cleared:

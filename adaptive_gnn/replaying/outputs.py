@@ -67,6 +67,7 @@ class Outputs:
         self._gradients: list[tuple[int, Tensor]] = []
         self._copies: list[tuple[int, Tensor, bool]] = []
         self._views: list[tuple[_Source, _Views]] = []
+        self._numbers = watch.returned.marks_in(result)
 
         owners: dict[int, list[tuple[Tensor, _Source]]] = defaultdict(list)
         for i in refreshed:
@@ -139,6 +140,8 @@ class Outputs:
             whole = source(call)
             for key, view_of, needs_grad in views:
                 twins[key] = results.spent(view_of(whole), False) if needs_grad else view_of(whole)
+        for mark, tensor in self._numbers:
+            twins[id(mark)] = type(mark)(tensor.item())
         return trees.rebuilt(self._result, twins)
 
 

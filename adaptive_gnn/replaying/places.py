@@ -32,6 +32,8 @@ class Places:
         self.spaces: list[Namespace] = []
         """Modules and classes."""
         self.structure: list[Any] = []
+        self.reads_finishers = False
+        """Whether the step holds a part of one that its calls change."""
         self.obstacle: str | None = None
         self.doubt: str | None = None
         """An obstacle that is reported for want of a more telling one."""

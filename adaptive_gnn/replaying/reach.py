@@ -20,8 +20,10 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device import launcher
-from adaptive_gnn.replaying import mentions, modes, native, reasons, stores
+from adaptive_gnn.replaying import mentions, modes, native, reasons, stores, tail
 from adaptive_gnn.replaying.origins import FRAMEWORKS, HELPERS, LAUNCHERS, OURS, is_library, package
+from adaptive_gnn.replaying.returned import Returned
+from adaptive_gnn.replaying.tail import Tail
 from cupy_kernels import runtime
 
 _ENTRIES = frozenset(("forward", "step"))
@@ -34,6 +36,7 @@ _EFFECTS = {"_log": ("logging",), "start": _THREADS, "submit": _THREADS, "wait":
 _SEALED = frozenset(
     (
         ("adaptive_gnn.replaying.watch", "__torch_dispatch__"),
+        ("adaptive_gnn.replaying.tail", "_rehearse"),
         ("importlib._bootstrap", "_find_and_load"),
         ("importlib._bootstrap", "_handle_fromlist"),
         ("importlib._bootstrap", "_lock_unlock_module"),
@@ -73,7 +76,10 @@ def location(frame: FrameType | None) -> str:
 class Reach:
     """The code that ran, and the modules, optimisers and parameters that were used."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_postpone: bool = True) -> None:
+        self.may_postpone = may_postpone
+        self.finishers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        """Those whose calls are to be left out of a capture; see :mod:`.tail`."""
         self.code: Code = {}
         """The user's code that ran."""
         self.library_code: Code = {}
@@ -97,6 +103,7 @@ class Reach:
         return (
             self.code.keys() >= other.code.keys()
             and set(self.objects) >= set(other.objects)
+            and set(self.finishers) >= set(other.finishers)
             and self.names >= other.names
             and self.reflected >= other.reflected
             and self.opens_stores >= other.opens_stores
@@ -106,8 +113,16 @@ class Reach:
         self.library_code.update(other.library_code)
         self.readings.update(other.readings)
 
+    def settle_finishers(self, ending: Tail) -> None:
+        """After the call, from those that it has used."""
+        self.may_postpone &= not ending.is_refused
+        used = ending.used.values() if self.may_postpone else ()
+        self.finishers = weakref.WeakValueDictionary({id(f): f for f in tail.finishers_among(used)})
+
     @contextmanager
-    def recording(self, note: Callable[[str], None]) -> Iterator[None]:
+    def recording(
+        self, note: Callable[[str], None], returned: Returned, ending: Tail
+    ) -> Iterator[None]:
         """Profiles the block into this. ``note`` is told of obstacles, and must not raise."""
         parties = [_Party.US]
         kernel_runtime = [inspect.unwrap(f).__code__ for f in (launcher.enqueue, runtime.load)]
@@ -115,7 +130,10 @@ class Reach:
         def on_event(frame: FrameType, event: str, callee: Any) -> None:
             party = parties[-1]
             if event == "call":
-                is_sealed = party is _Party.NOBODY or frame.f_code in kernel_runtime
+                is_launch = frame.f_code in kernel_runtime
+                if party is not _Party.NOBODY:
+                    ending.note_entry(frame, is_launch)
+                is_sealed = party is _Party.NOBODY or is_launch
                 parties.append(_Party.NOBODY if is_sealed else self._enter(frame, party, note))
             elif event == "return":
                 if len(parties) > 1:
@@ -123,6 +141,8 @@ class Reach:
                 if parties[-1] is _Party.USER and _is_of_stores(frame):
                     self.opens_stores |= not stores.is_harmless(callee)  # which is the result
             elif event == "c_call" and party is not _Party.NOBODY:
+                if callee.__name__ == "item" and isinstance(callee.__self__, Tensor):
+                    returned.last_item = id(frame), frame.f_lasti
                 self._call(callee, frame, party, note)
 
         sys.setprofile(on_event)

@@ -15,12 +15,12 @@ PROFILED = "a Python profiler is running; start it after the warm-up"
 SEVERAL_DEVICES = "the step uses several GPUs; replay one step for each"
 
 HOST_READ = (
-    "a host read ({what}) at {where}; return the tensor and read it outside the step, "
+    "a host read ({what}) at {where}; return the number as it is read, or the tensor, "
     "and pass sizes as numbers"
 )
 DYNAMIC_SHAPE = (
     "a host read for the shape of {what} at {where}; work it out before the step, "
-    "for a mask with mask.nonzero().view(-1)"
+    "and pass the same mask each time"
 )
 HOST_TENSOR = "a CPU tensor in {what} at {where}; put it on the GPU before the step"
 FOREIGN_KERNEL = (
@@ -33,8 +33,10 @@ COLLECTIVE = "{what} at {where} talks to other processes; move it out of the ste
 GENERATOR = "{what} at {where} draws from a generator of its own; use the default one"
 NUMPY_RANDOM = "the step draws from NumPy's generator; draw with PyTorch, or pass the values"
 
-NOT_CAPTURABLE = "{name} is not capturable; create it with capturable=True"
-SCALER = "{name} is a GradScaler, which decides on the host; use bfloat16, which needs none"
+NOT_CAPTURABLE = (
+    "{name} is not capturable, and has hooks or is not the last to use the weights and its "
+    "settings; create it with capturable=True"
+)
 OPAQUE = "{name} advances where it cannot be watched; pass what it yields as an argument"
 HIDDEN_STATE = "{name} has state that cannot be compared; read it outside the step, and pass values"
 LARGE_ARRAY = (
@@ -60,9 +62,9 @@ CHANGING_ARGUMENTS = (
 )
 CIRCULAR = "an argument or a result contains itself; pass or return its tensors"
 UNSTEADY = "the step does something else on each call; pass what varies as a tensor"
-SHORT_LIVED = (
-    "earlier captures were dropped before they paid off, so the warm-up is longer; "
-    "use fewer shapes and settings"
+UNPAID = (
+    "this call has not come back often enough to repay a capture; "
+    "train for longer, or use fewer shapes and settings"
 )
 
 

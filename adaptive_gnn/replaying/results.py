@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -92,6 +92,15 @@ def released(result: Any) -> Any:
         if twins.keys().isdisjoint(map(id, trees.Flat(container).tensors)):
             twins[id(container)] = container
     return trees.rebuilt(result, twins)
+
+
+def count_edits(tensors: Sequence[Tensor]) -> None:
+    """Of writes that autograd has not seen."""
+    try:
+        torch._C._increment_version(tensors)
+    except (TypeError, RuntimeError):  # PyTorch 2.4 takes one at a time
+        for tensor in tensors:
+            torch._C._increment_version(tensor)
 
 
 def _notes(leaf: Tensor) -> Any:

@@ -59,6 +59,7 @@ class State:
         self.reach, self.obstacle, self.structure = reach, places.obstacle, places.structure
         self.tensors = [tensor for tensor, _ in places.tensors]
         self.doubt, self.names = places.doubt, places.names
+        self.reads_finishers = places.reads_finishers
         self.spaces = Namespaces(places.spaces)
         self.leaves = [
             tensor

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
+from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -19,6 +20,7 @@ from adaptive_gnn.graph import records
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.ledger import Ledger
 from adaptive_gnn.replaying.pins import Refills
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.trial import Trial
@@ -26,13 +28,14 @@ from adaptive_gnn.replaying.trial import Trial
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-MAX_CAPTURES, _MAX_TRIALS = 8, 16
-_MAX_UNREPEATED = 4
-"""Trials kept for calls that were seen once. Each may be all that keeps a mini-batch in memory."""
+MAX_CAPTURES, _MAX_SMALL_CAPTURES, _SMALL_BYTES = 8, 64, 2**28
+"""More than the first figure are kept while they hold few bytes of gradients and arguments."""
+_MAX_TRIALS, _MAX_UNREPEATED = 64, 4
+"""The second is for calls that were seen once, and whose trials hold objects."""
 _REPLAYS_THAT_PAY = 32
 _QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
 """Of calls unlike any before, so many are expected to differ in their state, and so many in their
-arguments. After those, ever more are not even recorded, up to the last figure in a row."""
+arguments. After those, ever fewer have their state recorded: one in the last figure at least."""
 
 _lock = threading.RLock()
 """Makes steps take turns: graphs share their memory, and rehearsals the process's switches."""
@@ -59,15 +62,15 @@ class Replayer:
         """Both with the most recently used first."""
         self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._reach, self._refills = Reach(), Refills()
-        self._patience = 1
-        """The calls of a trial before its first rehearsal. It grows when captures are wasted."""
-        self._misses = self._pause = 0
+        self._ledger = Ledger()
+        self._calls = self._misses = self._pause = 0
         self._churn: str | None = None
         records.dependants.add(self)
 
     def forget(self) -> None:
         self._captures, self._trials = [], []
         self._misses = self._pause = 0
+        self._ledger = Ledger()
 
     def __call__(self, args: Any, kwargs: dict[str, Any]) -> Any:
         if scope.current():  # it is part of a step that is being captured
@@ -87,6 +90,7 @@ class Replayer:
         if not (_lock.acquire(blocking=False) or _wait_for_turn()):
             return self._run_eagerly(call, reasons.BUSY)
         try:
+            self._calls += 1
             capture, reason = self._find_capture(call), None
             if capture is not None and (reason := capture.objection(call)) is None:
                 capture.load(call)
@@ -114,7 +118,9 @@ class Replayer:
     def _run_eagerly(self, call: Call, reason: str | None) -> Any:
         self._count(reason)
         with nullcontext() if reason else warming_up():
+            start = perf_counter()
             result = call.run()
+            self._ledger.note_eager(perf_counter() - start)
         return result if reason == reasons.LIVE_RESULT else results.released(result)
 
     def _count(self, reason: str | None) -> None:
@@ -124,6 +130,7 @@ class Replayer:
 
     def _replay(self, capture: Capture, call: Call) -> Any:
         result = capture.replay(call)
+        self._ledger.note_replay()
         reporting.step_calls[self._name, "replayed" if capture.replays > 1 else "captured"] += 1
         return result
 
@@ -138,9 +145,7 @@ class Replayer:
 
     def _drop(self, capture: Capture) -> None:
         self._captures = [other for other in self._captures if other is not capture]
-        has_paid = capture.replays >= _REPLAYS_THAT_PAY
-        self._patience = max(self._patience // 2, 1) if has_paid else 2 * self._patience
-        if has_paid:
+        if capture.replays >= _REPLAYS_THAT_PAY:
             self._refills.clear()
 
     def _find_trial(self, call: Call) -> Trial | None:
@@ -152,15 +157,19 @@ class Replayer:
             if trial.state is None or trial.state.holds():
                 self._trials = [trial, *(other for other in self._trials if other is not trial)]
                 trial.calls += 1
+                trial.interval, trial.last_seen = self._calls - trial.last_seen, self._calls
                 return trial
-        if self._pause:
+        if alike and self._pause:
             self._pause -= 1
             return None
         self._misses += 1
         self._pause = min(max(self._misses - _FREE_MISSES, 0), _MAX_PAUSE)
         self._churn = self._describe_miss(alike[0] if alike else None)
-        trials = [Trial(call, refreshed, self._reach, self._refills), *self._trials]
-        surplus = [trial for trial in trials if not trial.calls][_MAX_UNREPEATED:]
+        trials = [new := Trial(call, refreshed, self._reach, self._refills), *self._trials]
+        new.last_seen = self._calls
+        if alike:  # or the arguments tell it apart, and no time goes into a call that is seen once
+            new.state_before(call)
+        surplus = [t for t in trials if not t.calls and t.holds_objects][_MAX_UNREPEATED:]
         self._trials = [trial for trial in trials if trial not in surplus][:_MAX_TRIALS]
         return None
 
@@ -175,31 +184,39 @@ class Replayer:
         """Why this call is neither rehearsed nor captured."""
         if trial.calls <= trial.resting_until:
             return trial.reason
-        if trial.calls < self._patience:
-            return reasons.SHORT_LIVED
-        return None if sys.getprofile() is None else reasons.PROFILED
+        if sys.getprofile() is not None:
+            return reasons.PROFILED
+        trial.has_begun = trial.has_begun or self._ledger.begins(trial.calls, trial.interval)
+        return None if trial.has_begun else reasons.UNPAID
 
     def _rehearse(self, trial: Trial, call: Call) -> Any:
-        trial.is_ready = False
+        trial.is_ready, start = False, perf_counter()
         try:
             return results.released(trial.rehearse(call))
         finally:
+            self._ledger.note_watched(perf_counter() - start)
             self._reach = trial.reach
             self._count(trial.reason)
 
     def _capture(self, trial: Trial, call: Call) -> Capture | None:
+        start = perf_counter()
         _is_capturing.set()
         try:
-            capture = trial.capture(call)
+            capture = trial.capture(call, self._ledger)
         finally:
             _is_capturing.clear()
+            self._ledger.note_watched(perf_counter() - start)
         if capture is not None:
             self._trials = [other for other in self._trials if other is not trial]
             self._misses = self._pause = 0
-            if len(self._captures) >= MAX_CAPTURES:
-                self._drop(self._captures[-1])
             self._captures.insert(0, capture)
+            while self._is_crowded():
+                self._drop(self._captures[-1])
         return capture
+
+    def _is_crowded(self) -> bool:
+        is_small = sum(capture.nbytes for capture in self._captures) <= _SMALL_BYTES
+        return len(self._captures) > (_MAX_SMALL_CAPTURES if is_small else MAX_CAPTURES)
 
 
 def replay(step: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import threading
+import timeit
 from operator import is_
 from typing import Any
 
@@ -13,6 +14,7 @@ from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.capture import Capture
+from adaptive_gnn.replaying.ledger import Ledger
 from adaptive_gnn.replaying.pins import Pins, Refills
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.state import State
@@ -33,15 +35,15 @@ class Trial:
         self._fixed = self._fixed_of(call)
         self._objects = call.objects  # held, since the signature has only their ids
         self.reach = reach
-        self.state: State | None = call.state(refreshed, reach)
-        """None when a rehearsal has shown that the step runs other code than this assumed."""
-        self.calls = self.resting_until = 0
+        self.state: State | None = None
+        """None until it is needed, and when the step has run other code than it assumed."""
+        self.calls = self.resting_until = self.last_seen = self.interval = 0
         self.reason: str | None = None
         self._rest = _FIRST_REST
         self._start_over()
 
     def _start_over(self) -> None:
-        self.is_ready = False
+        self.is_ready = self.has_begun = False
         self._last: Run | None = None
         self._rehearsals = self._obstructed = 0
         self._threads: set[int] = set()
@@ -49,14 +51,23 @@ class Trial:
     def _fixed_of(self, call: Call) -> list[Any]:
         return [tensor for i, tensor in enumerate(call.tensors) if i not in self.refreshed]
 
+    @property
+    def holds_objects(self) -> bool:
+        """Any may be all that keeps a mini-batch in memory."""
+        return self.state is not None or not all(isinstance(each, type) for each in self._objects)
+
     def has_arguments(self, call: Call, refreshed: list[int]) -> bool:
         if refreshed != self.refreshed or call.signature != self.signature:
             return False
         return all(map(is_, self._fixed_of(call), self._fixed))
 
-    def _state_before(self, call: Call) -> State:
+    def state_before(self, call: Call) -> State:
         if self.state is None:
             self.state = call.state(self.refreshed, self.reach)
+            if self.state.reads_finishers:
+                self.reach.may_postpone = False
+                self.reach.finishers.clear()
+                self.state = call.state(self.refreshed, self.reach)
         return self.state
 
     def _refuse(self, reason: str) -> None:
@@ -67,10 +78,10 @@ class Trial:
 
     def rehearse(self, call: Call) -> Any:
         """A real call, under watch. It leaves ``reason`` set if there is one to report."""
-        state, last = self._state_before(call), self._last
+        state, last = self.state_before(call), self._last
         old_grads = [leaf.grad for leaf in state.leaves if leaf.grad is not None]
         volatile = [*self._refills.storages, *(last.watch.written if last else ())]
-        run = Run(call, self.refreshed, volatile, is_capture=False)
+        run = Run(call, self.refreshed, volatile, state.reach)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
             run.note(reasons.NEW_LEAF)
         result = run.perform(state)
@@ -84,7 +95,8 @@ class Trial:
         else:
             self.state, self.reach = None, run.reach
         obstacle = run.scope.obstacle
-        self.reason = None if run.scope.has_prepared else obstacle
+        is_new = run.scope.has_prepared or set(run.reach.finishers) - set(state.reach.finishers)
+        self.reason = None if is_new else obstacle
         self._obstructed += is_exact and self.reason is not None
         if obstacle is None and last is not None and last.scope.obstacle is None:
             self.is_ready = is_exact and run.watch.trace == last.watch.trace
@@ -95,13 +107,15 @@ class Trial:
             self._refuse(obstacle or (reasons.OLD_GRADIENTS if uses_grads else reasons.UNSTEADY))
         return result
 
-    def capture(self, call: Call) -> Capture | None:
+    def capture(self, call: Call, ledger: Ledger) -> Capture | None:
         """None, with ``reason`` set, if it fails."""
-        state, last = self._state_before(call), self._last
+        state, last = self.state_before(call), self._last
         assert last is not None
         leaves = [leaf for leaf in state.leaves if last.watch.has_used(leaf) and leaf.requires_grad]
         torch.clear_autocast_cache()
         try:
+            if ledger.is_outweighed(min(timeit.repeat(state.holds, number=1, repeat=3))):
+                raise Obstructed(reasons.TOO_MUCH_STATE)
             if last.watch.differentiates and results.are_held(leaves):
                 gc.collect()
                 if results.are_held(leaves):

@@ -17,10 +17,9 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from adaptive_gnn.replaying import native, reasons, stores, trees
+from adaptive_gnn.replaying import native, reasons, stores, tail, trees
 from adaptive_gnn.replaying.contents import Contents
 from adaptive_gnn.replaying.definitions import HOLDERS, Definitions
 from adaptive_gnn.replaying.origins import is_library
@@ -60,6 +59,7 @@ class _Walk:
         self._definitions = Definitions(trail, reach)
         self._contents = Contents(trail, self._definitions)
         self._weakly_held: list[tuple[Any, str]] = []
+        self._finishers = dict(reach.finishers)
 
     def run(self, reach: Reach) -> None:
         self._definitions.named_globals()
@@ -70,8 +70,11 @@ class _Walk:
         if unheld:  # to watch it is to hold it, which would change what the step finds
             self._trail.distrust(unheld[0])
             return
-        self._trail.queue += [(value, type(value).__name__) for value in reach.objects.values()]
+        used = (*reach.objects.values(), *self._finishers.values())
+        self._trail.queue += [(value, type(value).__name__) for value in used]
         self._drain()
+        parts = [part for each in self._finishers.values() for part in tail.changing_parts(each)]
+        self._found.reads_finishers = any(id(part) in self._found.seen for part in parts)
         self._trail.is_mentioned = False
         self._trail.queue += [*self._trail.unmentioned, *self._weakly_held]
         self._drain()
@@ -123,12 +126,26 @@ class _Walk:
             self._trail.follow(_value_of(value), name)
         elif issubclass(cls, threading.local):
             self._contents.thread_local(value, name)
-        elif issubclass(cls, torch.amp.GradScaler) and value.is_enabled():
-            self._found.obstacle = reasons.SCALER.format(name=name)
+        elif id(value) in self._finishers:
+            self._finisher(value, name)
         elif str(cls.__module__).startswith(_STRUCTURE):
             self._found.structure.append(value)
         elif not native.is_watched_in_use(value):
             self._contents.instance(value, name)
+
+    def _finisher(self, finisher: Any, name: str) -> None:
+        """What the calls that are captured read of it, and what would make its own the user's."""
+        fields = vars(finisher)
+        self._definitions.class_of_something(type(finisher))
+        for key in (*tail.POSTPONED, *tail.IN_PLACE):
+            self._found.items.append((fields, key, f"{name}.{key}"))
+        for key in (*tail.HOOKS, "_scale", "_enabled"):
+            self._trail.item(fields, key, f"{name}.{key}")
+        if "_per_optimizer_states" in fields:
+            self._found.summaries.append((lambda: len(fields["_per_optimizer_states"]), name))
+        if "param_groups" in fields:
+            self._found.summaries.append((partial(_parameter_lists, fields), name))
+            self._trail.queue += [(group["params"], name) for group in fields["param_groups"]]
 
     def _weak_reference(self, reference: weakref.ref[Any], name: str) -> None:
         if (target := reference()) is None:
@@ -137,6 +154,10 @@ class _Walk:
             self._weakly_held.append((target, name))
         else:
             self._trail.follow(target, name)
+
+
+def _parameter_lists(fields: dict[str, Any]) -> list[int]:
+    return [id(group["params"]) for group in fields["param_groups"]]
 
 
 def _is_plain(value: Any) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import torch
@@ -15,7 +17,10 @@ from torch.utils._pytree import tree_leaves
 
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
+from adaptive_gnn.replaying.masks import Masks, is_among
 from adaptive_gnn.replaying.reach import Reach, location
+from adaptive_gnn.replaying.returned import Returned
+from adaptive_gnn.replaying.tail import Tail
 
 _aten = torch.ops.aten
 _READS = (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero, _aten.equal, _aten.allclose)
@@ -23,7 +28,8 @@ _KNOWN_OPERATORS = frozenset(
     ("aten", "prim", "prims", "adaptive_gnn", "pyg", "torch_scatter", "torch_sparse")
 )
 """Those of other namespaces may keep state, or launch on a stream of their own."""
-_MASKS = (torch.bool, torch.uint8)
+_NUMBERS = (_aten._local_scalar_dense.default, _aten.item.default)
+_WRAPPERS = ("torch._compile", "torch._dynamo.eval_frame")
 _PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
@@ -42,7 +48,7 @@ def _storages(tensor: Tensor) -> list[Any]:
 def _has_dynamic_shape(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """The rest, which depend on more than their operands' types, show as waits for the device."""
     if func is _aten.index.Tensor:
-        return any(index is not None and index.dtype in _MASKS for index in args[1])
+        return is_among(args[1])
     if func is _aten.one_hot.default or kwargs.get("output_size") is not None:
         return False
     return torch.Tag.dynamic_output_shape in func.tags
@@ -58,12 +64,29 @@ def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[A
     return tree_leaves([args[i] if i < len(args) else kwargs.get(n) for i, n in _outputs(func)])
 
 
+def _caller(frame: FrameType) -> FrameType | None:
+    """The one that has called the operator, from that of ``__torch_dispatch__``."""
+    caller = frame.f_back
+    while caller is not None and caller.f_globals.get("__name__") in _WRAPPERS:
+        caller = caller.f_back
+    return caller
+
+
 class Watch(TorchDispatchMode):
     """It holds no tensor that the step makes, which would change what autograd and loans do."""
 
-    def __init__(self, scope: Scope, reach: Reach, refreshed: Iterable[Tensor]) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        reach: Reach,
+        refreshed: Iterable[Tensor],
+        masks: Masks,
+        returned: Returned,
+        tail: Tail,
+    ) -> None:
         super().__init__()
-        self._scope, self._reach = scope, reach
+        self._scope, self._reach, self._tail = scope, reach, tail
+        self.masks, self.returned = masks, returned
         self.trace: list[Any] = []
         """Equal for two calls that launch the same work on the same lasting memory."""
         self.devices: set[torch.device] = set()
@@ -87,22 +110,32 @@ class Watch(TorchDispatchMode):
         if any(trees.kind_of(cls) != "tensor" for cls in types):
             return NotImplemented  # the subclass's own operations come back here
         kwargs = kwargs or {}
-        if func.namespace == "profiler" or self.is_checking:
+        if func.namespace == "profiler" or self.is_checking or self._tail.is_running:
             return func(*args, **kwargs)
         if func is _aten.record_stream.default:
             self.note(args[0])
             return args[0].record_stream(args[1])
         if func is _aten.lift_fresh.default:
             self._lift(args[0])
-        self._check(func, args, kwargs)
+        is_masked = self.masks.serves(func, args)
+        is_returned = func in _NUMBERS and self.returned.serves(args[0], _caller(sys._getframe()))
+        self._check(func, args, kwargs, is_masked or is_returned)
         self.differentiates |= torch._C._current_graph_task_id() >= 0
         operands = tree_leaves((args, kwargs))
         self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
         for tensor in _written(func, args, kwargs):
             if tensor is not None:
                 self._write(tensor)
-        is_capture = self._scope.is_capture
-        result = foreach.spread(func, args, kwargs) if is_capture else func(*args, **kwargs)
+        if is_returned:
+            with self._own_work():
+                return self.returned.read(args[0])
+        if is_masked:
+            with self._own_work():
+                result = self.masks.run(func, args)
+        elif self._scope.is_capture:
+            result = foreach.spread(func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
         given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
         for tensor in tree_leaves(result):
             if isinstance(tensor, Tensor):
@@ -117,10 +150,10 @@ class Watch(TorchDispatchMode):
         what = func.overloadpacket.__name__.replace("_local_scalar_dense", "item")
         self._scope.obstruct(reason.format(what=f"{what}()", where=location(sys._getframe())))
 
-    def _check(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if func.overloadpacket in _READS:
+    def _check(self, func: Any, args: tuple[Any, ...], kwargs: Any, is_served: bool) -> None:
+        if func.overloadpacket in _READS and not is_served:
             self._obstruct(reasons.HOST_READ, func)
-        elif _has_dynamic_shape(func, args, kwargs):
+        elif _has_dynamic_shape(func, args, kwargs) and not is_served:
             self._obstruct(reasons.DYNAMIC_SHAPE, func)
         elif "c10d" in func.namespace:
             self._obstruct(reasons.COLLECTIVE, func)
@@ -135,14 +168,19 @@ class Watch(TorchDispatchMode):
         ):
             self._check_range(args[2], args[0].shape[args[1]])
 
-    def _check_range(self, index: Tensor, size: int) -> None:
+    @contextmanager
+    def _own_work(self) -> Iterator[None]:
         self.is_checking = True
         try:
+            yield
+        finally:
+            self.is_checking = False
+
+    def _check_range(self, index: Tensor, size: int) -> None:
+        with self._own_work():
             self.ranges.add(index, size, not self.has_made(index.untyped_storage()))
             if not self._scope.is_capture:
                 ranges.check(index, size)
-        finally:
-            self.is_checking = False
 
     def _lift(self, tensor: Tensor) -> None:
         """A tensor from Python data. A number on the host becomes a kernel's argument."""
@@ -167,6 +205,9 @@ class Watch(TorchDispatchMode):
         if not isinstance(operand, Tensor):
             return repr(operand) if trees.is_value(operand) else type(operand)
         self._place(func, operand)
+        touched = self._tail.addresses
+        if touched and any(s.nbytes() and s.data_ptr() in touched for s in _storages(operand)):
+            self._tail.refuse()
         return operand.dtype, None if operand.is_nested else operand.shape, self.note(operand)
 
     def note(self, tensor: Tensor) -> list[int]:

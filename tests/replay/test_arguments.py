@@ -8,9 +8,9 @@ import torch
 from torch_geometric.data import Batch, Data, HeteroData
 
 import adaptive_gnn as ag
+from adaptive_gnn.replaying import call, ledger, trial
 from adaptive_gnn.replaying import step as stepping
-from adaptive_gnn.replaying import trial
-from tests.replay.twins import CALLS, Training, assert_twins, counts, repeat
+from tests.replay.twins import CALLS, Training, assert_twins, counts, reasons, repeat
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -188,21 +188,37 @@ def test_each_shape_and_type_is_captured_once(place):
 
 def test_more_shapes_than_the_cache_holds_do_not_thrash(place, monkeypatch):
     monkeypatch.setattr(stepping, "MAX_CAPTURES", 2)
+    monkeypatch.setattr(stepping, "_SMALL_BYTES", 0)
     replayer = stepping.Replayer(lambda x: x + 1)
     for _ in range(100):
-        for size in range(1, 6):
+        for size in range(1, 5):
             assert replayer((torch.ones(size, device=place),), {}).tolist() == [2] * size
             assert len(replayer._captures) <= 2
     assert 2 < counts()["captured"] < 15 and counts()["replayed"] > 150
 
 
+def test_many_batches_in_turn_are_captured_as_the_calls_pay_for_it(place, monkeypatch):
+    monkeypatch.setattr(ledger.Ledger, "_cost", lambda self: 32)
+    step, batches = ag.replay(lambda x: x * 2), [randn(place, size) for size in range(1, 13)]
+    captured = []
+    for _ in range(200):
+        assert all(step(batch).equal(batch * 2) for batch in batches)
+        captured.append(counts()["captured"])
+    assert not captured[20] and captured[-1] == 12 and "not come back often enough" in reasons()
+
+
+def test_a_step_that_is_quicker_than_its_guards_stays_eager(place, monkeypatch):
+    monkeypatch.setattr(trial.timeit, "repeat", lambda *args, **kwargs: [60.0])
+    assert_twins(
+        lambda wrap: repeat(wrap(torch.neg), randn(place, 2)), 0, "too many Python objects"
+    )
+
+
 def test_ever_new_shapes_are_hardly_looked_at(place, monkeypatch):
-    made = []
-    monkeypatch.setattr(stepping, "Trial", lambda *args: made.append(1) or trial.Trial(*args))
+    monkeypatch.setattr(call, "State", None)
 
     def scenario(wrap):
         step = wrap(lambda x: x + 1)
         return [step(randn(place, size)) for size in range(1, 400)]
 
     assert_twins(scenario, 0, "the arguments keep changing")
-    assert len(made) < 40

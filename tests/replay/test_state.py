@@ -128,16 +128,8 @@ def test_steps_that_switch_between_training_and_evaluation(place):
     assert_twins(scenario, captures=2)
 
 
-@pytest.mark.parametrize(
-    ("schedule", "captures", "reason"),
-    [
-        ("now and then", 3, None),
-        ("every call", 0, "param_groups[0]['lr'] keeps changing; make it a tensor"),
-        ("a tensor", 1, None),
-        ("inside", 0, "the step changes"),
-    ],
-)
-def test_schedulers(place, schedule, captures, reason):
+@pytest.mark.parametrize("schedule", ["now and then", "every call", "a tensor", "inside"])
+def test_schedulers(place, schedule):
     def scenario(wrap):
         lr = torch.tensor(0.01, device=place) if schedule == "a tensor" else 0.01
         run = Training(place, functools.partial(adam, lr=lr))
@@ -148,6 +140,21 @@ def test_schedulers(place, schedule, captures, reason):
             yield step()
             if schedule != "inside":
                 scheduler.step()
+
+    assert_twins(scenario)
+
+
+@pytest.mark.parametrize(
+    ("period", "captures", "reason"),
+    [(9, 3, None), (1, 0, "param_groups[0]['lr'] keeps changing; make it a tensor")],
+)
+def test_a_captured_learning_rate_that_is_set_by_hand(place, period, captures, reason):
+    def scenario(wrap):
+        run = Training(place, adam)
+        step = wrap(run.step)
+        for call in range(27):
+            run.optimizer.param_groups[0]["lr"] = 0.01 / (1 + call // period)
+            yield step()
 
     assert_twins(scenario, captures, reason)
 
@@ -292,5 +299,5 @@ def test_a_setting_that_changes_often_stops_being_captured(place):
         for scale in range(40):  # noqa: B007
             yield repeat(step, times=6)
 
-    assert_twins(scenario, None, "dropped before they paid off")
+    assert_twins(scenario, None, "not come back often enough")
     assert counts()["captured"] <= 12

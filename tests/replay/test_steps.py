@@ -86,7 +86,7 @@ OBSTACLES = {
     "item": (lambda x: x.sum().item(), "a host read (item()) at test_steps.py:"),
     "if": (lambda x: 1 if x.sum() > 0 else 2, "a host read"),
     "tolist": (lambda x: x.tolist(), "a host read (tolist())"),
-    "mask": (lambda x: x[x > 0].sum(), "mask.nonzero()"),
+    "mask": (lambda x: x[x > 0].sum(), "the same mask each time"),
     "unique": (lambda x: x.unique().sum(), "the shape of"),
     "host tensor": (lambda x: on_host(x.device.type) + 1, "a CPU tensor"),
     "dlpack": (lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x + 1)), "another library"),
@@ -125,30 +125,6 @@ def test_a_generator_of_its_own(place):
         return repeat(wrap(lambda: torch.rand(3, device=place, generator=generator)))
 
     assert_twins(scenario, 0, "generator of its own")
-
-
-def test_an_optimiser_that_is_not_capturable_is_left_as_it_is(place):
-    def scenario(wrap):
-        run = Training(place, torch.optim.Adam)
-        yield repeat(wrap(run.step)), run.weights()
-        assert run.optimizer.param_groups[0]["capturable"] is False
-
-    assert_twins(scenario, 0, "Adam is not capturable; create it with capturable=True")
-
-
-def test_a_gradient_scaler(place):
-    def scenario(wrap):
-        run, scaler = Training(place), torch.amp.GradScaler(place, growth_interval=2)
-
-        def step():
-            run.optimizer.zero_grad()
-            scaler.scale(run.loss()).backward()
-            scaler.step(run.optimizer)
-            scaler.update()
-
-        yield repeat(wrap(step)), run.weights(), scaler.get_scale()
-
-    assert_twins(scenario, 0, "scaler is a GradScaler")
 
 
 @pytest.mark.parametrize("effect", ["counter", "list", "tensor", "data", "iterator"])

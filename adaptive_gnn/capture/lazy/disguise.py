@@ -98,6 +98,16 @@ def _calls_of_globals(code: CodeType) -> dict[int, tuple[str, ...]]:
     return calls
 
 
+def global_callee(frame: FrameType) -> object:
+    """What ``frame`` is calling, if it has named that as a global or an attribute of one."""
+    if not (names := _calls_of_globals(frame.f_code).get(frame.f_lasti)):
+        return None
+    callee = frame.f_globals.get(names[0], frame.f_builtins.get(names[0]))
+    for name in names[1:]:
+        callee = getattr(callee, "__dict__", {}).get(name)
+    return callee
+
+
 class _Handover(threading.local):
     place: tuple[int, int, int] | None = None
 
@@ -117,10 +127,7 @@ def asks_only_for_the_type(frame: FrameType) -> bool:
         return True
     if _handover.place == (id(frame), id(frame.f_code), frame.f_lasti):
         return True
-    names = _calls_of_globals(frame.f_code).get(frame.f_lasti)
-    if not names:
-        return names is not None
-    callee = frame.f_globals.get(names[0], frame.f_builtins.get(names[0]))
-    for name in names[1:]:
-        callee = getattr(callee, "__dict__", {}).get(name)
+    if _calls_of_globals(frame.f_code).get(frame.f_lasti) == ():
+        return True
+    callee = global_callee(frame)
     return any(callee is function for function in _ASK_FOR_THE_TYPE)
