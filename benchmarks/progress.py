@@ -23,12 +23,19 @@ def _figures(record: Record) -> str:
     if "ours" in record:
         peer = f" {record['speedup']:.2f}x cuSPARSE" if "speedup" in record else ""
         return f"{record['ours']['ms']:.3g}ms floor {record['floor_ms']:.2g}{peer}"
+    if "loop" in record:
+        return ", ".join(f"{name} {_loop(side)}" for name, side in record["loop"].items())
     if "stock_accuracy" in record:
         return f"{fmean(record['stock_accuracy']):.1%} > {fmean(record['patched_accuracy']):.1%}"
     sides = [f"{name} {_side(side)}" for name, side in record.get("sides", {}).items()]
     if record["suite"] == "models":
         return ", ".join([_step(record["train"]), *_model(record), *sides])
     return ", ".join([f"train {_step(record['train'])} infer {_step(record['infer'])}", *sides])
+
+
+def _loop(side: Record) -> str:
+    loader = f" loader {side['loader']['ms']:.3g}" if "loader" in side else ""
+    return f"{side['time']['ms']:.3g}ms first {side['first_ms']:.3g}{loader}"
 
 
 def _model(record: Record) -> list[str]:

@@ -110,7 +110,7 @@ def _model_figures(record: Record) -> Row:
         "Peak stock, MiB": _mebibytes(stock["peak_bytes"]),
         "Peak patched, MiB": _mebibytes(patched["peak_bytes"]),
     }
-    for name in ("pyg-compile", "compiled"):
+    for name in ("pyg-compile", "compiled", "replay"):
         side = record.get("sides", {}).get(name, {})
         row[f"{name}, ms"] = _side_figures(side) if side else ""
         row[f"Peak {name}, MiB"] = _mebibytes((side.get("train") or {}).get("peak_bytes"))
@@ -120,6 +120,22 @@ def _model_figures(record: Record) -> Row:
         "Fell back": str(patched["fallbacks"]),
         "Identical": ", ".join(record.get("identical", ())),
     }
+
+
+def loop_figures(record: Record) -> Row:
+    """A step's mean time, that over the first steps, and the loader's part."""
+    row = {}
+    for name in ("stock", "patched", "replay"):
+        side = record["loop"].get(name)
+        is_eager = name == "replay" and not side["replayed"]
+        row[f"{name.capitalize()}, ms"] = (
+            number(side and side["time"]["ms"]) + " (eager)" * is_eager
+        )
+    for name in ("stock", "patched", "replay"):
+        row[f"First steps, {name}"] = number(record["loop"].get(name, {}).get("first_ms"))
+    for name in ("stock", "patched"):
+        row[f"Loader, {name}"] = number(record["loop"].get(name, {}).get("loader", {}).get("ms"))
+    return row
 
 
 def _census_figures(record: Record) -> Row:
@@ -184,6 +200,7 @@ def _accuracy_figures(record: Record) -> Row:
 _FIGURES = {
     "operators": _operator_figures,
     "models": _model_figures,
+    "loops": loop_figures,
     "accuracy": _accuracy_figures,
     "dgl-operators": _dgl_operator_figures,
     "dgl-accuracy": _accuracy_figures,

@@ -32,6 +32,13 @@ MODEL_GOALS = {
     **dict.fromkeys(("cgconv", "edgeconv", "gatedgcn", "nbfnet"), 3),
     **dict.fromkeys(("pna", "link-decoder", "lightgcn"), 5),
 }
+LOOP_GOALS = (
+    ("Cora", ("cora-gcn", "cora-gat"), None, (None, 8)),
+    ("molecules", ("molecules-gin", "molecules-gine"), None, (1.4, 5)),
+    ("16 edge types", ("typed",), None, (2, 4)),
+    ("sampled SAGE", ("sampled-trimmed", "sampled-blocks"), "sampled-blocks", (1.3, 2.5)),
+)
+"""Each with the loop whose stock run is the peer, and the goals of the patch and of `replay`."""
 NO_SLOWER = "none over 5% slower"
 _FEWEST_FUSED_LAYERS = 48
 
@@ -56,7 +63,7 @@ class Outcome:
 
 def outcomes(records: list[Record]) -> Iterator[Outcome]:
     """One outcome for each target that the records bear on."""
-    groups = (speed, safety, written_models, against_dgl, on_the_cpu, sampling)
+    groups = (speed, safety, written_models, loops, against_dgl, on_the_cpu, sampling)
     return (outcome for group in groups for outcome in group(records) if outcome.cases)
 
 
@@ -140,6 +147,40 @@ def written_models(records: list[Record]) -> Iterator[Outcome]:
         summary = Summary.of(select(records, "models", [name]), stock)
         what = f"Models: {name}, identical results"
         yield _time_share(what, summary, "stock", 1.02)
+
+
+def loops(records: list[Record]) -> Iterator[Outcome]:
+    records = [r for r in _on_gpu(select(records, "loops")) if r.get("scale", 1) == 1]
+    sides = {record["subject"]: record["loop"] for record in records if "loop" in record}
+
+    def gain(
+        mine: str, theirs: str = "stock", part: str = "time", peer: str | None = None
+    ) -> Ratio:
+        def ratio(record: Record) -> Figure:
+            other = sides.get(peer or record["subject"], {})
+            if theirs not in other:
+                return Gap.MISSING if peer else Gap.INAPPLICABLE
+            a, b = other[theirs], record["loop"][mine]
+            return (
+                a["first_ms"] / b["first_ms"] if part == "first" else a[part]["ms"] / b[part]["ms"]
+            )
+
+        return ratio
+
+    for label, names, peer, goals in LOOP_GOALS:
+        cases, words = select(records, "loops", names), "DGL" if peer else "stock"
+        for side, goal in zip(("patched", "replay"), goals, strict=True):
+            yield mean(f"Loops: {label}, {side}", cases, gain(side, peer=peer), words, goal)
+    cases = select(records, "loops", LOOP_GOALS[1][1])
+    yield mean("Loops: the molecules' loader", cases, gain("patched", part="loader"), "stock", 5)
+    cases, ratio = (
+        select(records, "loops", ["sampled-on-host"]),
+        gain("patched", "patched", peer="sampled-on-gpu"),
+    )
+    yield _time_share("Loops: data on the host", Summary.of(cases, ratio), "sample_on", 2)
+    for side, peer, least in (("patched", "stock", 0.9), ("replay", "patched", 0.8)):
+        what = f"Loops: the first 100 steps, {side}"
+        yield mean(what, records, gain(side, peer, "first"), peer, least=least)
 
 
 def _own_attention(records: list[Record]) -> Outcome:

@@ -23,7 +23,7 @@ def _verdicts(*groups: Iterable[targets.Outcome]) -> str:
     """The targets, but for those that the table of losses shows, without what a heading says."""
     rows = [
         {
-            "What": re.sub("^DGL: |^Models: | on the CPU", "", outcome.what),
+            "What": re.sub("^DGL: |^Models: |^Loops: | on the CPU", "", outcome.what),
             "Measured": outcome.measured,
             "Target": cells.target(outcome),
             "Cases": outcome.cases.replace(" left out:", ""),
@@ -46,6 +46,8 @@ _REGIONS: dict[str, Callable[[Sources], str]] = {
     "small-models": models.small_models,
     "written-targets": lambda sources: _verdicts(targets.written_models(sources.gpu)),
     "written-models": models.written_models,
+    "loop-targets": lambda sources: _verdicts(targets.loops(sources.gpu)),
+    "loops": models.loops,
     "revisions": lambda sources: revisions.table(sources.revisions),
     "operators": jobs.operators,
     "costs": models.costs,

@@ -7,10 +7,11 @@ from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Suite
+from benchmarks.loops import LOOPS
 from benchmarks.models import MODELS as WRITTEN
 from benchmarks.models import graphs
 
-from . import accuracy, dgl_peer, models, operators, sampling, steps
+from . import accuracy, dgl_peer, loops, models, operators, sampling, steps
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SMALL = (*_CITATIONS, "amazon-photo", "PROTEINS_full", "as-caida")
@@ -49,6 +50,15 @@ SUITES = {
         fixed_widths=tuple((name, model.width) for name, model in WRITTEN.items()),
         fixed_graphs=tuple((name, model.graph) for name, model in WRITTEN.items()),
         load=graphs.load,
+    ),
+    "loops": Suite(
+        tuple(dict.fromkeys(kind.graph for kind in LOOPS.values())),
+        tuple(LOOPS),
+        (),
+        loops.measure,
+        seconds_per_case=10,
+        fixed_widths=tuple((name, kind.width) for name, kind in LOOPS.items()),
+        fixed_graphs=tuple((name, kind.graph) for name, kind in LOOPS.items()),
     ),
     "accuracy": Suite(
         _CITATIONS,
