@@ -34,10 +34,14 @@ def primitive(name: str, *arguments: Tensor) -> Tensor:
 
 
 def build_messages(
-    op: Operator, gathered: Sequence[Tensor], edges: Tensor, constants: Sequence[float]
+    op: Operator,
+    gathered: Sequence[Tensor],
+    edges: Tensor,
+    constants: Sequence[float],
+    real: torch.dtype,
 ) -> Tensor:
     """From operands that have a row for each of these edge ids. They have yet to be expanded."""
-    rank, real = len(op.shape), op.real
+    rank = len(op.shape)
 
     def leaf(node: Expr) -> Tensor:
         name, argument = node
@@ -110,7 +114,8 @@ class PlainPlan(Plan):
             for slot, (tensor, (side, _, _)) in enumerate(zip(tensors, op.operands, strict=True))
         ]
         edges = torch.arange(graph.num_edges, device=graph.device)
-        messages = build_messages(op, gathered, edges, constants).expand(len(edges), *op.shape)
+        messages = build_messages(op, gathered, edges, constants, op.real)
+        messages = messages.expand(len(edges), *op.shape)
         if op.target == "e":
             if graph.dropped is not None:
                 messages = messages.masked_fill(align(graph.dropped, len(op.shape)), 0)

@@ -84,11 +84,11 @@ class Run:
         self.scope, self.reach = Scope(rehearsal is not None), Reach(expected.may_postpone)
         self.scope.volatile.update(volatile)
         self._given = weakref.WeakSet(volatile)
-        masks = Masks(self.scope, rehearsal and rehearsal.watch.masks)
+        masks = Masks(self.scope, rehearsal.watch.masks if rehearsal else None)
         returned = Returned(call.step, Call.run.__code__, self.scope.is_capture)
         tensors = [call.tensors[i] for i in refreshed]
         self.tail = Tail(self.scope, expected.finishers.values())
-        self.watch = Watch(self.scope, self.reach, tensors, masks, returned, self.tail)
+        self.watch: Watch = Watch(self.scope, self.reach, tensors, masks, returned, self.tail)
         self.assignments: list[Assignment] = []
         self.has_met_no_obstacle = False
         """While it ran. What it has changed or returned may still be one."""

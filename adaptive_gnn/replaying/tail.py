@@ -151,6 +151,7 @@ class Tail:
 
     def _switch(self, is_on: bool) -> None:
         self._is_on = is_on
+        cls: Any
         for key, (finisher, cls) in self._finishers.items():
             object.__setattr__(finisher, "__class__", _watched(cls) if is_on else cls)
             if is_on:

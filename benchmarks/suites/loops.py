@@ -27,7 +27,7 @@ _TOLERANCE = 0.02
 
 def measure(case: Case, bench: Workbench, effort: float) -> Record:
     """A loop with a peer has no stock side. Samplers differ in their draws, and so in the loss."""
-    kind, device, record = LOOPS[case.subject], bench.graph.device, {}
+    kind, device, record = LOOPS[case.subject], bench.graph.device, dict[str, Any]()
     is_dgl = kind.builder.startswith("dgl")
     if is_dgl:
         dgl_build.peer(device)

@@ -150,7 +150,8 @@ def _traced(
     pairs = zip(op.operands, tensors, strict=True)
     gathered = [tensor[ids[side]] if side in ids else tensor for (side, _, _), tensor in pairs]
     numbers = torch.arange(count, device=edges.ids.device)
-    values = plain.build_messages(op, gathered, numbers, ctx.constants).expand(count, *ctx.shape)
+    values = plain.build_messages(op, gathered, numbers, ctx.constants, op.real)
+    values = values.expand(count, *ctx.shape)
     padded = (count, *[1] * (len(ctx.shape) - len(out_shape)), *out_shape)
     return values.sum_to_size(padded).reshape(count, *out_shape).to(op.dtype)
 

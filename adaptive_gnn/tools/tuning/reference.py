@@ -55,6 +55,7 @@ class Reference:
             for tensor, (side, _, _) in zip(tensors, op.operands, strict=True)
         ]
         messages = build_messages(op, gathered, edges, constants, torch.float64)
+        messages = messages.expand(len(edges), *op.shape)
         spread = align(places, len(op.shape)).expand_as(messages)
 
         def reduced(values: Tensor, reduce: str) -> Tensor:
