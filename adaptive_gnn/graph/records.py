@@ -2,7 +2,7 @@
 
 An index is found by its storage and view, for as long as the storage lives, and is then checked by
 its content. No version counter would do: ``.data``, DLPack, other libraries' kernels, collectives
-and CUDA graphs all write without raising it.
+and CUDA graphs all write without raising it. Only an index whose seal still holds needs no check.
 
 Nothing can be waited for in a capture. There an index that changes gives refillable ids, to a
 caller that can take them. ``replay`` checks the others, which are pinned here, before each launch,
@@ -29,8 +29,9 @@ from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.graph.frozen import freeze
 from adaptive_gnn.graph.graph import Graph
-from adaptive_gnn.graph.ids import Ids
+from adaptive_gnn.graph.ids import Ids, building
 from adaptive_gnn.graph.refillable import Refillable
+from adaptive_gnn.graph.seals import Seal, sealed
 from adaptive_gnn.graph.survey import expand_offsets, survey
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.reporting import Unsupported
@@ -94,10 +95,24 @@ class _Announced(Known):
             return self._reading.digests()[self._row]
 
 
+class _Sealed(Known):
+    """Of an index under a seal. Its digest is first needed once that has been broken."""
+
+    def __init__(self, ids: Ids, dtype: torch.dtype) -> None:
+        super().__init__(ids)
+        del self.digest
+        self._dtype = dtype
+
+    @cached_property
+    def digest(self) -> Hashable:  # type: ignore[override]
+        self.visit()
+        return Reading(self.ids.values.to(self._dtype)).digests()[0]
+
+
 class Record:
     """Of the storage of an index."""
 
-    __slots__ = ("alive", "bounds", "doubts", "glanced", "usage", "version", "views")
+    __slots__ = ("alive", "bounds", "doubts", "glanced", "seal", "usage", "version", "views")
 
     def __init__(self, storage: Any) -> None:
         records, with_ids, key = _records, _with_ids, id(storage)
@@ -113,6 +128,15 @@ class Record:
         stock code from faulting on a GPU, so unlike ``views`` they may be stale."""
         self.glanced: int | None = None
         """The version at which ``bounds`` were found."""
+        self.seal: Seal | None = None
+
+    def seal_on(self, index: Tensor) -> Seal | None:
+        """None once anybody may have written to the storage. Its bounds are then found anew."""
+        seal = self.seal
+        if seal is None or seal.holds(index, _version(index)):
+            return seal
+        self.seal, self.glanced = None, -1
+        return None
 
     @property
     def own_usage(self) -> Usage:
@@ -251,7 +275,32 @@ def _frozen(index: Tensor) -> list[Known]:
     return found
 
 
+def _under_seal(index: Tensor) -> list[Known] | None:
+    """The rows of a sealed index, with no check and no wait."""
+    record = _records.get(id(index.untyped_storage()))
+    if record is None or (seal := record.seal_on(index)) is None:
+        return None
+    if (rows := seal.rows_in(index)) is None or mode.of(index) is not Mode.EAGER:
+        return None
+    keys = [seal.key(row) for row in rows]
+    found: list[Any] = [*map(record.views.get, keys)]
+    if not all(found):
+        with building(index):
+            copies = _rows(index.to(torch.int32, copy=True))
+        for i, (row, values) in enumerate(zip(rows, copies, strict=True)):
+            if found[i] is None:
+                ids = Ids(values, 0, seal.highest[row], seal.ascending[row], record.usage)
+                found[i] = record.views[keys[i]] = _Sealed(ids, seal.dtype)
+        record.version = seal.version
+        _hold_ids(index, record)
+    for known in found:
+        known.visit()
+    return found
+
+
 def _lookup(index: Tensor, may_refill: bool = False) -> list[Known]:
+    if found := _under_seal(index):
+        return found
     if step := mode.replayed_step():
         if may_refill and not step.is_static(index) and not devices.is_on_host(index):
             return _refillable(step, index)
@@ -272,6 +321,8 @@ def lookup(index: Tensor, may_refill: bool = False) -> Known:
 
     A caller that ``may_refill`` asks nothing of the ids but to ``check`` them against a size.
     """
+    if found := _under_seal(index):
+        return found[0]
     base = index._base
     if (
         type(base) is Tensor
@@ -303,12 +354,16 @@ def as_captured(index: Tensor) -> Known:
 def glanced(index: Tensor) -> Record | None:
     """The record of an index whose ``bounds`` are known."""
     record = _records.get(id(index.untyped_storage()))
-    return record if record and record.bounds and record.glanced == _version(index) else None
+    if record is None or (record.seal and record.seal_on(index)):
+        return record
+    return record if record.bounds and record.glanced == _version(index) else None
 
 
 def glance(index: Tensor) -> Record:
     """Finds the bounds of an index as it is now, and nothing else. On a GPU that costs one wait."""
     record, rows, version = record_of(index), _rows_in_storage(index), _version(index)
+    if record.seal_on(index):
+        return record
     if record.bounds and record.glanced != version:
         record.usage = Usage()
     if not rows:
@@ -324,7 +379,10 @@ def glance(index: Tensor) -> Record:
 
 def extent(index: Tensor) -> int | None:
     """One more than the largest id of an index on a GPU. None for a slice or a negative id."""
-    bounds = glance(index).bounds
+    record = glance(index)
+    if record.seal and record.seal.rows_in(index) is None:
+        return None
+    bounds = record.bounds
     return int(bounds[0]) if len(bounds) == 1 and bounds[0] < math.inf else None
 
 
@@ -353,6 +411,8 @@ def presume(index: Tensor) -> tuple[Sequence[Known], Reading] | None:
     needs."""
     if scope.active is None and not devices.is_on_host(index):
         record = record_of(index)
+        if record.seal_on(index):
+            return None  # a lookup is as quick, and certain
         found: list[Any] = [*map(record.views.get, _keys(index))]
         if (
             all(found)
@@ -391,8 +451,30 @@ def announce_pair(edge_index: Tensor, rows: Sequence[Ids]) -> None:
     vouch(edge_index, [ids.highest + 1 for ids in rows], 0)
 
 
+def seal(index: Tensor, ids: Any) -> Tensor:
+    """What to hand out for a new, contiguous index or ``edge_index``, which the caller then drops.
+
+    It is a copy of the NumPy array ``ids``, and is neither checked nor waited for while unedited.
+    """
+    if (made := sealed(index, ids)) is None:
+        return index
+    marked, facts = made
+    record = record_of(marked)
+    record.seal, record.bounds = facts, [highest + 1 for highest in facts.highest]
+    return marked
+
+
+def unseal(storage: Any) -> None:
+    """Makes that of a sealed index an ordinary one again, and leaves any other alone."""
+    if (record := _records.get(id(storage))) and record.seal:
+        with suppress(RuntimeError):  # it has been resized behind our back
+            storage.data_ptr()
+
+
 def invalidate() -> None:
     """Forgets all cached graph structure, and frees its memory."""
+    for record in _records.copy().values():
+        unseal(record.alive())
     _records.clear()
     _with_ids.clear()
     for dependant in list(dependants):

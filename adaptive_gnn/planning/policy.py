@@ -523,3 +523,31 @@ def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) 
     return may_repay_plain(table, num_edges, work) and (
         work >= PLAIN_NEW_WORK or is_large(table, num_edges, work) or is_familiar(usage)
     )
+
+
+# Batches of small graphs
+
+COLLATED_GRAPHS, INDEXED_ROWS = 2, 2**11
+"""Fewer graphs are collated sooner one by one, and so is an attribute with more rows in each."""
+COMPARED_SHARE = 1 / 16
+"""Comparing more of a batch's graphs with their dataset takes longer than joining them all."""
+STAGED_BYTES = 2**20
+"""A larger tensor gains nothing by sharing a transfer, and would be copied twice more."""
+
+
+def repays_collating(graphs: int) -> bool:
+    return graphs >= COLLATED_GRAPHS
+
+
+def repays_index_per_row(graphs: int, rows: int) -> bool:
+    """Whether each graph's place or offset is spread over its rows, for one operation on all."""
+    return rows <= INDEXED_ROWS * graphs
+
+
+def repays_comparing(seen: int, graphs: int) -> bool:
+    """Whether a batch is gathered although somebody has seen, and may have edited, some graphs."""
+    return seen <= max(COMPARED_SHARE * graphs, 1)
+
+
+def shares_transfer(tensor: Tensor) -> bool:
+    return 0 < tensor.nbytes <= STAGED_BYTES
