@@ -30,6 +30,20 @@ _LOADING = (
     *(f"sampler:NeighborSampler.sample_from_{seeds}" for seeds in ("nodes", "edges")),
 )
 _SAINT = tuple(f"loader:GraphSAINT{kind}Sampler._sample_nodes" for kind in ("Node", "RandomWalk"))
+_GRAPH_METHODS = ("__inc__", "__cat_dim__", "stores", "stores_as")
+_COLLATING = (
+    *(f"data:{kind}.{name}" for kind in ("Data", "HeteroData") for name in _GRAPH_METHODS),
+    "data.storage:NodeStorage.num_nodes",
+    "data.storage:EdgeStorage.size",
+    "data.batch:DynamicInheritance.__call__",
+)
+_FETCHING = (
+    "loader.dataloader:Collater.__call__",
+    "data:Batch.from_data_list",
+    "data:InMemoryDataset.__getitem__",
+    *(f"data:{kind}.__copy__" for kind in ("Data", "HeteroData")),
+    "data.storage:BaseStorage.__copy__",
+)
 
 CATALOGUE = Catalogue(
     "torch_geometric",
@@ -58,6 +72,9 @@ CATALOGUE = Catalogue(
         "sampling.shadow": Part(),
         "sampling.clusters": Part(),
         "sampling.matrices": Part(),
+        "batching.listed": Part((), _COLLATING),
+        "batching.fetching": Part(("batching.listed",), _FETCHING),
+        "batching.transfer": Part((), ("data.storage:BaseStorage.apply",)),
     },
 )
 _installed: list[Seam] = []

@@ -1,0 +1,1 @@
+"""Batches of small graphs: fetching them, collating them, and moving them to a GPU."""

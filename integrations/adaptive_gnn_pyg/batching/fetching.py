@@ -1,0 +1,119 @@
+"""A ``DataLoader``'s batch of an ``InMemoryDataset``, without a copy of each of its graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Subset
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+from torch_geometric.data import Batch, InMemoryDataset, batch
+from torch_geometric.loader.dataloader import Collater
+
+from adaptive_gnn import reporting
+from adaptive_gnn.capture.seams import Declined, Seam
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg.batching import snapshots
+from adaptive_gnn_pyg.batching.classes import GRAPHS, RULES, STORES, Methods, are_all
+from adaptive_gnn_pyg.batching.listed import COLLATE
+from adaptive_gnn_pyg.batching.snapshots import PENDING, Snapshot
+from adaptive_gnn_pyg.batching.stored import Stored
+
+_COLLATER = Methods((Collater,), "__call__")
+_BATCH = Methods((Batch,), "from_data_list")
+_SUBSET = Methods((Subset,), "__getitem__", "__getitems__")
+_DATASET = Methods((InMemoryDataset,), "__getitem__", "__getitems__", "get", "len", "indices")
+_COPYING = Methods(GRAPHS, "__copy__")
+_INTEGERS = {int, np.int64, np.int32}
+
+
+def _picked(ids: Any, positions: list[Any]) -> list[Any]:
+    if not _INTEGERS.issuperset(map(type, positions)):
+        raise Declined
+    try:
+        if type(ids) in (list, tuple, range):
+            return list(map(ids.__getitem__, positions))
+        if type(ids) in (Tensor, np.ndarray) and ids.ndim == 1:
+            picked: list[Any] = ids[np.array(positions)].tolist()
+            return picked
+    except IndexError:
+        pass
+    raise Declined
+
+
+def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[int]]:
+    """The ``InMemoryDataset`` under any subsets, and the places of these graphs in it."""
+    while isinstance(dataset, Subset) and _SUBSET.serve(dataset):
+        dataset, positions = dataset.dataset, _picked(dataset.indices, positions)
+    if not _DATASET.serve(dataset) or dataset.transform is not None:
+        raise Declined
+    places, count = _picked(dataset.indices(), positions), dataset.len()
+    if count <= 1 or not _INTEGERS.issuperset(map(type, places)):
+        raise Declined
+    if min(places) < 0 or max(places) >= count:
+        raise Declined
+    cache = vars(dataset).get("_data_list")
+    if cache is not None and (type(cache) is not list or len(cache) != count):
+        raise Declined
+    return dataset, places
+
+
+def _snapshot_of(dataset: Any, places: list[int], cached: list[Any]) -> Snapshot:
+    """One that has all these graphs at these places, whether they are cached or not."""
+    kind = PENDING[type(dataset._data)]
+    kinds = list(map(type, cached))
+    seen = len(kinds) - kinds.count(kind) - kinds.count(type(None))
+    if not policy.repays_comparing(seen, len(places)):
+        raise Declined
+    missing = [place for place, graph in zip(places, cached, strict=True) if graph is None]
+    if missing or kind not in kinds:
+        snapshot = snapshots.current(dataset, missing)
+    else:
+        snapshot = snapshots.origin(cached[kinds.index(kind)])[0]
+    if snapshot.count != dataset.len() or not snapshot.has_all(cached, places):
+        raise Declined
+    return snapshot
+
+
+def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
+    cache = vars(dataset).get("_data_list") or [None] * dataset.len()
+    snapshot = _snapshot_of(dataset, places, list(map(cache.__getitem__, places)))
+    options = (collater.follow_batch, collater.exclude_keys)
+    out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
+    out._num_graphs, out._slice_dict, out._inc_dict = len(places), slices, incs
+    dataset._data_list = cache
+    for place in places:
+        if cache[place] is None:
+            cache[place] = snapshot.pending(place)
+    reporting.operator_calls["collate", "stored tensors"] += 1
+    return out
+
+
+def _has_stock_class(graph: Any) -> bool:
+    kind = graph.__class__
+    return kind in GRAPHS and RULES.are_in(kind) and STORES.are_in(kind) and _COPYING.are_in(kind)
+
+
+def fetch(_: Any, fetcher: Any, possibly_batched_index: Any) -> Any:
+    collater, positions = fetcher.collate_fn, possibly_batched_index
+    if type(collater) is not Collater or not fetcher.auto_collation or type(positions) is not list:
+        raise Declined
+    if not policy.repays_collating(len(positions)) or batch.collate is not COLLATE.replacement:
+        raise Declined
+    if not (_COLLATER.are_in(Collater) and _BATCH.are_in(Batch)):
+        raise Declined
+    dataset, places = _located(fetcher.dataset, positions)
+    if not _has_stock_class(dataset._data):
+        raise Declined
+    try:
+        return _gathered(dataset, places, collater)
+    except Declined:
+        cache = vars(dataset).get("_data_list")
+    graphs = [None] if cache is None else list(map(cache.__getitem__, places))
+    if not are_all(graphs, type(dataset._data)):
+        raise Declined
+    return collater(graphs)  # it only reads them, so they need not be copies
+
+
+SEAMS = (Seam(_MapDatasetFetcher, "fetch", fetch),)

@@ -1,0 +1,131 @@
+"""``Batch.to`` and ``Batch.cuda``: one transfer, and a seal on each index, which spares checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from adaptive_gnn import reporting
+from adaptive_gnn.capture.seams import Declined, Seam
+from adaptive_gnn.device import mode
+from adaptive_gnn.device.parcel import Parcel, is_packable
+from adaptive_gnn.graph import records
+from adaptive_gnn.ir.operator import INDEX_DTYPES
+from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg.batching.classes import GRAPHS, Methods
+
+_APPLYING = Methods(GRAPHS, "apply", "stores")
+
+
+class _Unsealing:
+    """The methods that mishandle a sealed index break its seal first: the allocator would ignore
+    ``record_stream``, and PyTorch 2.13 could not write to a storage that has grown.
+
+    They are replaced from the first seal until the patch ends.
+    """
+
+    def __init__(self) -> None:
+        names = ("record_stream", "resize_", "resize_as_")
+        self._seams = [Seam(Tensor, name, self._serve) for name in names]
+
+    @staticmethod
+    def _serve(original: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(tensor) is Tensor and torch._C._has_storage(tensor):
+            records.unseal(tensor.untyped_storage())
+        return original(tensor, *args, **kwargs)
+
+    def begin(self) -> None:
+        for seam in self._seams:
+            if not seam.active:
+                seam.switch(True)
+
+    def switch(self, active: bool) -> None:
+        for seam in () if active else self._seams:
+            seam.switch(False)
+
+
+_UNSEALING = _Unsealing()
+
+
+def _gpu(device: Any) -> torch.device:
+    """Stock code has the error for a device that is not there."""
+    try:
+        device = torch.device(device)
+    except (TypeError, RuntimeError):
+        raise Declined from None
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+        raise Declined
+    if not torch.cuda.is_initialized() or mode.is_capturing():
+        raise Declined
+    return device
+
+
+def _is_index(name: Any, value: Tensor) -> bool:
+    if value.dtype not in INDEX_DTYPES or type(name) is not str:
+        return False
+    if value.dim() == 1:
+        return name.endswith("batch")
+    return "index" in name and value.dim() == 2 and value.shape[0] == 2
+
+
+def _sent(named: list[tuple[Any, Tensor]], device: torch.device) -> dict[int, Tensor]:
+    """The copy of each tensor, by the tensor's ``id``."""
+    _UNSEALING.begin()
+    parcel = Parcel([value for _, value in named], device)
+    return {
+        id(value): records.seal(copy, parcel.ids(i)) if _is_index(name, value) else copy
+        for i, ((name, value), copy) in enumerate(zip(named, parcel.send(), strict=True))
+    }
+
+
+def _moved(
+    data: Any, device: Any, names: tuple[Any, ...], non_blocking: Any, move: Callable[[Any], Any]
+) -> Any:
+    """``move`` is what stock code does to each value."""
+    if not isinstance(data, Batch) or not _APPLYING.are_in(type(data)):
+        raise Declined
+    if mode.replayed_step() or mode.is_transformed() or mode.is_intercepted():
+        raise Declined
+    if torch._C._len_torch_function_stack() or type(non_blocking) is not bool:
+        raise Declined
+    device = _gpu(device)
+    named = [
+        (name, value)
+        for store in data.stores
+        for name, value in store._mapping.items()
+        if (not names or name in names) and is_packable(value) and policy.shares_transfer(value)
+    ]
+    if not named:
+        raise Declined
+    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+    if stream and not stream.query() and any(value.is_pinned() for _, value in named):
+        if non_blocking:  # queued work may have yet to fill that memory
+            raise Declined
+        stream.synchronize()
+    copies = _sent(named, device)
+    if stream and not non_blocking:  # any stream may then read the batch
+        stream.synchronize()
+    reporting.operator_calls["move a batch", "one transfer"] += 1
+    return data.apply(lambda x: copies.pop(id(x)) if id(x) in copies else move(x), *names)
+
+
+def to(_: Any, data: Any, /, device: Any, *args: Any, non_blocking: Any = False) -> Any:
+    def move(x: Any) -> Any:
+        return x.to(device=device, non_blocking=non_blocking)
+
+    return _moved(data, device, args, non_blocking, move)
+
+
+def cuda(_: Any, data: Any, /, device: Any = None, *args: Any, non_blocking: Any = False) -> Any:
+    device = "cuda" if device is None else device
+    return _moved(
+        data, device, args, non_blocking, lambda x: x.cuda(device, non_blocking=non_blocking)
+    )
+
+
+SEAMS = (Seam(BaseData, "to", to), Seam(BaseData, "cuda", cuda), _UNSEALING)
