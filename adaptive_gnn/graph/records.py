@@ -145,6 +145,8 @@ class Record:
 
     def bound(self, index: Tensor) -> float:
         """That of the row which ``index`` is."""
+        if self.seal and self.seal.rows_in(index) is None:
+            return max(self.bounds)
         return self.bounds[-1 if index.storage_offset() else 0]
 
     def remember(self, index: Tensor, key: Any, known: Known) -> None:
@@ -384,6 +386,13 @@ def extent(index: Tensor) -> int | None:
         return None
     bounds = record.bounds
     return int(bounds[0]) if len(bounds) == 1 and bounds[0] < math.inf else None
+
+
+def total(index: Tensor) -> int:
+    """The sum of its ids. On a GPU that is waited for, unless the index is sealed."""
+    seal = record_of(index).seal_on(index)
+    is_whole = seal and seal.rows_in(index) == range(len(seal.highest))
+    return seal.total if seal and is_whole else int(index.sum())
 
 
 def vouch(edge_index: Tensor, bounds: Sequence[float], loops: float) -> None:

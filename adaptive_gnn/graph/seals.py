@@ -28,6 +28,7 @@ class Seal(NamedTuple):
     """Somebody else may mark the storage again after an edit."""
     highest: list[int]
     ascending: list[bool]
+    total: int
 
     def holds(self, index: Tensor, version: int | None) -> bool:
         return version == self.version and _is_marked(index)
@@ -60,4 +61,5 @@ def sealed(index: Tensor, ids: Any) -> tuple[Tensor, Seal] | None:
     except RuntimeError:  # not every allocator allows it
         return None
     version = None if marked.is_inference() else marked._version
-    return marked, Seal(address, rows.shape[1], index.dtype, version, highest, ascending)
+    form = (address, rows.shape[1], index.dtype)
+    return marked, Seal(*form, version, highest, ascending, int(rows.sum(dtype="int64")))

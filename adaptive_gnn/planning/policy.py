@@ -551,3 +551,8 @@ def repays_comparing(seen: int, graphs: int) -> bool:
 
 def shares_transfer(tensor: Tensor) -> bool:
     return 0 < tensor.nbytes <= STAGED_BYTES
+
+
+def ships_edges(num_edges: int, num_nodes: int) -> bool:
+    """Whether the host checks a batch's edges sooner than a GPU would, and sends them narrowed."""
+    return 0 < 8 * num_edges <= STAGED_BYTES and num_nodes < 2**31

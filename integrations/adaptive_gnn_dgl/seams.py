@@ -14,6 +14,7 @@ from adaptive_gnn_dgl.repair import adopt_submodules
 _ON_RELATIONS = Part(("relations",))
 _ON_NEIGHBORS = Part(("sampling.neighbors",))
 _LINEAR = ("nn.pytorch:TypedLinear.forward",)
+_BATCHING = ("heterograph:DGLGraph.batch_num_nodes", "heterograph:DGLGraph.batch_num_edges")
 
 CATALOGUE = Catalogue(
     "dgl",
@@ -39,6 +40,7 @@ CATALOGUE = Catalogue(
         "sampling.unserved": Part(),
         "search": _ON_RELATIONS,
         "mirror": _ON_RELATIONS,
+        "batching": Part(("relations",), _BATCHING),
     },
 )
 _installed: list[Override] = []

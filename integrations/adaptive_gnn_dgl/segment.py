@@ -48,7 +48,7 @@ def _is_familiar(lengths: Tensor) -> bool:
 def _segments(lengths: Tensor, rows: int) -> Graph:
     known = records.lookup(lengths)
     graph: Graph | None = known.derived.get(_KEY)
-    total = graph.num_edges if graph else max(int(lengths.sum()), known.ids.highest, 0)
+    total = graph.num_edges if graph else max(records.total(lengths), known.ids.highest, 0)
     check_lengths(known.ids.lowest, total, rows, "seglen")
     if graph is None:
         count = known.ids.count

@@ -42,16 +42,25 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
     return reduction.onto_index(index, dim_size, count, work)
 
 
-def _size_of(index: Tensor, reduce: str) -> int | None:
-    """For :func:`_small`. The range check finds it, which spares stock code's own wait."""
-    if type(index) is not Tensor or index.is_cpu or reduce not in ("sum", "add", "mean"):
+def _size_of(index: Tensor) -> int | None:
+    """For a small call. The range check finds it, which spares stock code's own wait."""
+    if type(index) is not Tensor or index.is_cpu:
         return None
     is_readable = torch._C._has_storage(index) and not index_obstacle(index)
     return records.extent(index) if is_readable else None
 
 
-def _small(src: Tensor, index: Any, dim: int, size: Any, reduce: str, is_checked: bool) -> Tensor:
+def _small(
+    original: Callable[..., Tensor],
+    src: Tensor,
+    index: Any,
+    dim: int,
+    size: Any,
+    reduce: str,
+    is_checked: bool,
+) -> Tensor:
     """On a GPU, the plain back end's fewer calls win back what checking the ids has cost."""
+    reporting.fallback_calls["scatter", "small input"] += 1
     reducer = BY_ALIAS.get(reduce)
     if not (
         is_checked
@@ -63,21 +72,20 @@ def _small(src: Tensor, index: Any, dim: int, size: Any, reduce: str, is_checked
         and src.dtype in (torch.float32, torch.float64)
         and not mode.is_transformed()
     ):
-        raise Bypassed("small input")
-    reporting.fallback_calls["scatter", "small input"] += 1
+        return original(src, index, dim, size, reduce)
     return plain.scatter(src, index, size, reducer)
 
 
 def scatter(
-    _: Any, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
+    original: Any, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
 ) -> Tensor:
     if type(src) is Tensor and isinstance(index, Tensor):
         count, work = index.numel(), src.numel()
         if not policy.is_large(src, count, work):
-            size = _size_of(index, reduce) if dim_size is None else dim_size
+            size = _size_of(index) if dim_size is None else dim_size
             usage = stock.check_for_stock(index, dim_size)
             if not policy.repays_reuse(usage, src, count, work):
-                return _small(src, index, dim, size, reduce, usage is not None)
+                return _small(original, src, index, dim, size, reduce, usage is not None)
     try:
         return _reduced(src, unwrap(index), dim, dim_size, reduce)
     except Declined:

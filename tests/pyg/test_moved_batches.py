@@ -115,17 +115,19 @@ def step(model, batch):
     return out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))
 
 
+@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("kind", ["GIN", "GINE", "GCN", "GAT"])
-def test_layers_and_pooling_check_nothing(gpu, checks, kind):
+def test_layers_and_pooling_check_nothing(gpu, checks, kind, strict):
     model, batch = Model(kind).to(gpu), batch_of()
     unsealed = batch.clone().to(gpu)
     expected = step(model, unsealed)
-    with ag.patch(strict=gpu == "cpu"):  # the emulator's small inputs count as the CPU's
+    with ag.patch(strict=strict):
         batch.to(gpu)
         for _ in range(2):
             torch.testing.assert_close(step(model, batch), expected, atol=1e-4, rtol=1e-4)
         assert checks == []
-        step(model, unsealed)
+        assert torch._C._is_cow_tensor(batch.edge_index) and torch._C._is_cow_tensor(batch.batch)
+        records.lookup(unsealed.batch)
         assert checks
 
 

@@ -11,45 +11,15 @@ from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
 from adaptive_gnn import reporting
+from adaptive_gnn.capture.sealing import seal
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.device import mode
 from adaptive_gnn.device.parcel import Parcel, is_packable
-from adaptive_gnn.graph import records
 from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching.classes import GRAPHS, Methods
 
 _APPLYING = Methods(GRAPHS, "apply", "stores")
-
-
-class _Unsealing:
-    """The methods that mishandle a sealed index break its seal first: the allocator would ignore
-    ``record_stream``, and PyTorch 2.13 could not write to a storage that has grown.
-
-    They are replaced from the first seal until the patch ends.
-    """
-
-    def __init__(self) -> None:
-        names = ("record_stream", "resize_", "resize_as_")
-        self._seams = [Seam(Tensor, name, self._serve) for name in names]
-
-    @staticmethod
-    def _serve(original: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(tensor) is Tensor and torch._C._has_storage(tensor):
-            records.unseal(tensor.untyped_storage())
-        return original(tensor, *args, **kwargs)
-
-    def begin(self) -> None:
-        for seam in self._seams:
-            if not seam.active:
-                seam.switch(True)
-
-    def switch(self, active: bool) -> None:
-        for seam in () if active else self._seams:
-            seam.switch(False)
-
-
-_UNSEALING = _Unsealing()
 
 
 def _gpu(device: Any) -> torch.device:
@@ -75,10 +45,9 @@ def _is_index(name: Any, value: Tensor) -> bool:
 
 def _sent(named: list[tuple[Any, Tensor]], device: torch.device) -> dict[int, Tensor]:
     """The copy of each tensor, by the tensor's ``id``."""
-    _UNSEALING.begin()
     parcel = Parcel([value for _, value in named], device)
     return {
-        id(value): records.seal(copy, parcel.ids(i)) if _is_index(name, value) else copy
+        id(value): seal(copy, parcel.ids(i)) if _is_index(name, value) else copy
         for i, ((name, value), copy) in enumerate(zip(named, parcel.send(), strict=True))
     }
 
@@ -128,4 +97,4 @@ def cuda(_: Any, data: Any, /, device: Any = None, *args: Any, non_blocking: Any
     )
 
 
-SEAMS = (Seam(BaseData, "to", to), Seam(BaseData, "cuda", cuda), _UNSEALING)
+SEAMS = (Seam(BaseData, "to", to), Seam(BaseData, "cuda", cuda))
