@@ -25,7 +25,7 @@ def _unsealed(original: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs
 class _Guards:
     def __init__(self) -> None:
         names = ("record_stream", "resize_", "resize_as_")
-        self.seams = [Seam(Tensor, name, _unsealed) for name in names]
+        self.seams = [Seam(Tensor, name, _unsealed, is_opaque=True) for name in names]
         records.dependants.add(self)
 
     def forget(self) -> None:

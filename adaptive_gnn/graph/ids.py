@@ -73,6 +73,8 @@ class Ids:
     is_refillable, has_kernels = False, True
     padded: Tensor | None = None
     """The values, with the padding id for each edge that is dropped, if any is."""
+    apart: object = None
+    """Shared by the two ends of edges among which there is known to be no loop."""
 
     def __init__(
         self, values: Tensor, lowest: int, highest: int, ascending: bool, usage: Usage | None = None

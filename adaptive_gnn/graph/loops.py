@@ -10,6 +10,11 @@ from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids
 from adaptive_gnn.graph.refillable import Refillable
 
 
+def _is_known_loopless(graph: Graph) -> bool:
+    src, dst = graph.ids("u"), graph.dst
+    return src is not dst and src.apart is not None and src.apart is dst.apart
+
+
 def _others(graph: Graph) -> Tensor:
     """The edges that are no loops. It waits."""
     return (graph.ids("u").values != graph.dst.values).nonzero().squeeze(1)
@@ -30,6 +35,8 @@ def _padded(graph: Graph, count: int) -> Graph:
 def _drop_loops(graph: Graph) -> Graph | None:
     if graph.is_refillable:
         return _padded(graph, graph.num_edges)
+    if _is_known_loopless(graph):
+        return None
     others = _others(graph)
     if others.shape[0] == graph.num_edges:
         return None

@@ -29,7 +29,7 @@ from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.graph.frozen import freeze
 from adaptive_gnn.graph.graph import Graph
-from adaptive_gnn.graph.ids import Ids, building
+from adaptive_gnn.graph.ids import Ids
 from adaptive_gnn.graph.refillable import Refillable
 from adaptive_gnn.graph.seals import Seal, sealed
 from adaptive_gnn.graph.survey import expand_offsets, survey
@@ -131,10 +131,14 @@ class Record:
         self.seal: Seal | None = None
 
     def seal_on(self, index: Tensor) -> Seal | None:
-        """None once anybody may have written to the storage. Its bounds are then found anew."""
+        """None once anybody may have written to the storage. Its bounds are then found anew.
+
+        A replayed step breaks the seal, since its capture must do just as its rehearsal did.
+        """
         seal = self.seal
-        if seal is None or seal.holds(index, _version(index)):
+        if seal is None or (seal.holds(index, _version(index)) and not mode.replayed_step()):
             return seal
+        unseal(index.untyped_storage())
         self.seal, self.glanced = None, -1
         return None
 
@@ -284,20 +288,16 @@ def _under_seal(index: Tensor) -> list[Known] | None:
         return None
     if (rows := seal.rows_in(index)) is None or mode.of(index) is not Mode.EAGER:
         return None
-    keys = [seal.key(row) for row in rows]
+    keys = seal.keys()
     found: list[Any] = [*map(record.views.get, keys)]
     if not all(found):
-        with building(index):
-            copies = _rows(index.to(torch.int32, copy=True))
-        for i, (row, values) in enumerate(zip(rows, copies, strict=True)):
-            if found[i] is None:
-                ids = Ids(values, 0, seal.highest[row], seal.ascending[row], record.usage)
-                found[i] = record.views[keys[i]] = _Sealed(ids, seal.dtype)
+        found = [_Sealed(ids, seal.dtype) for ids in seal.ids(index, record.usage)]
         record.version = seal.version
+        record.views.update(zip(keys, found, strict=True))
         _hold_ids(index, record)
     for known in found:
         known.visit()
-    return found
+    return found[rows.start : rows.stop]
 
 
 def _lookup(index: Tensor, may_refill: bool = False) -> list[Known]:

@@ -255,6 +255,9 @@ EDITS = {
     "no cache": lambda d: setattr(d, "_data_list", None),
     "the tensors in place": lambda d: d._data.x.numpy().fill(2),
     "a tensor": lambda d: setattr(d._data, "y", d._data.y + 1),
+    "some columns": lambda d: setattr(
+        d, "data", copy.copy(d._data).update({"x": d._data.x[:, 1:]})
+    ),
     "a tensor's memory": lambda d: swap_memory(d._data.x),
     "a tensor's gradient": lambda d: d._data.x.requires_grad_(),
     "a name": lambda d: d._data.name.__setitem__(slice(None), ["new"] * len(d)),

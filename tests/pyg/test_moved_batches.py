@@ -5,12 +5,12 @@ import pickle
 
 import pytest
 import torch
-from torch_geometric import nn
+from torch_geometric import nn, utils
 from torch_geometric.data import Batch
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import launcher
-from adaptive_gnn.graph import records
+from adaptive_gnn.graph import loops, records
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import transfer
 from tests.support.batches import assert_identical, molecule, ran, typed
@@ -129,6 +129,20 @@ def test_layers_and_pooling_check_nothing(gpu, checks, kind, strict):
         assert torch._C._is_cow_tensor(batch.edge_index) and torch._C._is_cow_tensor(batch.batch)
         records.lookup(unsealed.batch)
         assert checks
+
+
+@pytest.mark.parametrize("has_loops", [False, True])
+def test_loops_are_looked_for_only_where_there_are_some(gpu, monkeypatch, has_loops):
+    layer, batch = nn.GATConv(3, 3).to(gpu), batch_of()
+    if not has_loops:
+        batch.edge_index = utils.remove_self_loops(batch.edge_index)[0]
+    expected = layer(batch.x.to(gpu), batch.edge_index.to(gpu))
+    searches, search = [], loops._others
+    monkeypatch.setattr(loops, "_others", lambda graph: searches.append(1) or search(graph))
+    with ag.patch(strict=True):
+        batch.to(gpu)
+        torch.testing.assert_close(layer(batch.x, batch.edge_index), expected, atol=1e-4, rtol=1e-4)
+    assert bool(searches) == has_loops
 
 
 EDITS = {

@@ -53,7 +53,7 @@ def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[int]]:
         raise Declined
     if min(places) < 0 or max(places) >= count:
         raise Declined
-    cache = vars(dataset).get("_data_list")
+    cache = getattr(dataset, "_data_list", None)
     if cache is not None and (type(cache) is not list or len(cache) != count):
         raise Declined
     return dataset, places
@@ -77,7 +77,7 @@ def _snapshot_of(dataset: Any, places: list[int], cached: list[Any]) -> Snapshot
 
 
 def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
-    cache = vars(dataset).get("_data_list") or [None] * dataset.len()
+    cache = getattr(dataset, "_data_list", None) or [None] * dataset.len()
     snapshot = _snapshot_of(dataset, places, list(map(cache.__getitem__, places)))
     options = (collater.follow_batch, collater.exclude_keys)
     out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
@@ -109,7 +109,7 @@ def fetch(_: Any, fetcher: Any, possibly_batched_index: Any) -> Any:
     try:
         return _gathered(dataset, places, collater)
     except Declined:
-        cache = vars(dataset).get("_data_list")
+        cache = getattr(dataset, "_data_list", None)
     graphs = [None] if cache is None else list(map(cache.__getitem__, places))
     if not are_all(graphs, type(dataset._data)):
         raise Declined

@@ -76,7 +76,7 @@ def _attributes(data: Any, slices: Any) -> Iterator[tuple[Any, str, Any]]:
     for store in data.stores:
         key = store._key
         table = slices if key is None else slices.get(key)
-        if type(table) is not dict:
+        if not isinstance(table, dict):
             raise Declined
         for name, bounds in table.items():
             if name in store._mapping:
@@ -206,7 +206,7 @@ _latest: dict[int, Snapshot] = {}
 def current(dataset: Any, places: list[int]) -> Snapshot:
     """One from which the graphs at these places come out as they would from the dataset now."""
     data, slices = dataset._data, dataset.slices
-    if type(data) not in PENDING or type(slices) is not dict:
+    if type(data) not in PENDING or not isinstance(slices, dict):
         raise Declined
     attributes = list(_attributes(data, slices))
     for store, name, bounds in attributes:

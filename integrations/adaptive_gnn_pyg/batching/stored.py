@@ -83,7 +83,9 @@ class Stored(Graphs):
             return values, torch.arange(self.count + 1), None
         rows, incs = self._rows_of(key, name), self.stock_incs(store, name)
         dim = self.first.__cat_dim__(name, whole, store)
-        if incs is None or whole.requires_grad or not whole.is_contiguous():
+        if incs is None or whole.requires_grad:
+            raise Declined
+        if whole.dim() >= 4 and not whole.is_contiguous():  # joining keeps the channels last
             raise Declined
         if not policy.repays_index_per_row(self.count, rows.starts[-1]):
             raise Declined

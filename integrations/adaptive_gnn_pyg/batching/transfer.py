@@ -72,12 +72,12 @@ def _moved(
     if not named:
         raise Declined
     stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-    if stream and not stream.query() and any(value.is_pinned() for _, value in named):
+    if stream is not None and not stream.query() and any(value.is_pinned() for _, value in named):
         if non_blocking:  # queued work may have yet to fill that memory
             raise Declined
         stream.synchronize()
     copies = _sent(named, device)
-    if stream and not non_blocking:  # any stream may then read the batch
+    if stream is not None and not non_blocking:  # any stream may then read the batch
         stream.synchronize()
     reporting.operator_calls["move a batch", "one transfer"] += 1
     return data.apply(lambda x: copies.pop(id(x)) if id(x) in copies else move(x), *names)
