@@ -545,8 +545,13 @@ def repays_index_per_row(graphs: int, rows: int) -> bool:
 
 
 def repays_comparing(seen: int, graphs: int) -> bool:
-    """Whether a batch is gathered although somebody has seen, and may have edited, some graphs."""
+    """Whether gathering pays even if so many graphs are compared with the dataset each time."""
     return seen <= max(COMPARED_SHARE * graphs, 1)
+
+
+def is_read_too_often(comparisons: int, graphs: int) -> bool:
+    """Whether a dataset's graphs keep being looked at. Comparing one takes stock code's time."""
+    return comparisons > 2 * graphs
 
 
 def shares_transfer(tensor: Tensor) -> bool:

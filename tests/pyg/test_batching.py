@@ -15,6 +15,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
 import adaptive_gnn as ag
+from adaptive_gnn_pyg.batching.snapshots import Snapshot
 from tests.support.batches import assert_identical, in_memory, molecule, molecules, ran, typed
 
 STORED, LISTED = "stored tensors", "a list of graphs"
@@ -301,12 +302,59 @@ def test_edits_to_a_list_and_to_a_batch():
     assert_as_stock(program, {STORED, LISTED})
 
 
-def test_a_look_at_one_graph_leaves_the_others_stored():
+@pytest.mark.parametrize("make", [molecule, typed])
+def test_graphs_that_were_only_read_are_compared_once(make, monkeypatch):
+    def program():
+        dataset = in_memory([make(i) for i in range(24)])
+        sizes = [graph.num_nodes for graph in dataset]
+        return sizes, dataset[0], epochs(dataset, 3), [*dataset]
+
+    compared, has = [], Snapshot.has
+    monkeypatch.setattr(Snapshot, "has", lambda *args: compared.append(args[2]) or has(*args))
+    assert_as_stock(program, {STORED})
+    assert sorted(compared) == [0, 0, *range(24)]  # the first is still held
+
+
+def atoms(graph):
+    return graph.node_stores[0]
+
+
+@pytest.mark.parametrize("make", [molecule, typed])
+@pytest.mark.parametrize(
+    ("hold", "edit"),
+    [
+        (lambda d: atoms(d[3]).x, swap_memory),
+        (lambda d: d[3], lambda graph: swap_memory(atoms(graph).x)),
+        (lambda d: d._data_list[3], lambda graph: setattr(graph, "y", graph.y + 1)),
+        (lambda d: atoms(d._data_list[3]), lambda store: setattr(store, "x", store.x + 1)),
+        (lambda d: atoms(d._data_list[3])._mapping, lambda held: held.update(x=held["x"] + 1)),
+    ],
+)
+def test_an_edit_through_what_was_held_during_an_epoch(make, hold, edit):
+    def program():
+        dataset = in_memory([make(i) for i in range(24)])
+        dataset[3]
+        held, before = hold(dataset), epochs(dataset)
+        edit(held)
+        return before, epochs(dataset)
+
+    assert_as_stock(program, {STORED, LISTED})
+
+
+def test_graphs_that_keep_being_read_are_joined_as_a_list():
     def program():
         dataset = molecules()
-        return dataset[0], epochs(dataset), dataset.num_features, epochs(dataset)
+        return [(sum(g.num_nodes for g in dataset), epochs(dataset, 1)) for _ in range(4)]
 
-    assert_as_stock(program, {STORED})
+    assert_as_stock(program, {STORED, LISTED})
+
+
+def test_many_graphs_that_are_held_are_joined_as_a_list():
+    def program():
+        dataset = molecules()
+        return list(dataset), epochs(dataset)
+
+    assert_as_stock(program, {STORED, LISTED})
 
 
 @pytest.mark.parametrize("make", [molecule, typed])

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
 GRAPHS = (Data, HeteroData)
+STORE_TYPES = frozenset((BaseStorage, NodeStorage, EdgeStorage, GlobalStorage))
 
 
 class Methods:

@@ -14,10 +14,10 @@ from torch_geometric.loader.dataloader import Collater
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.planning import policy
-from adaptive_gnn_pyg.batching import snapshots
+from adaptive_gnn_pyg.batching import pending, snapshots
 from adaptive_gnn_pyg.batching.classes import GRAPHS, RULES, STORES, Methods, are_all
 from adaptive_gnn_pyg.batching.listed import COLLATE
-from adaptive_gnn_pyg.batching.snapshots import PENDING, Snapshot
+from adaptive_gnn_pyg.batching.snapshots import Snapshot
 from adaptive_gnn_pyg.batching.stored import Stored
 
 _COLLATER = Methods((Collater,), "__call__")
@@ -60,32 +60,35 @@ def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[int]]:
 
 
 def _snapshot_of(dataset: Any, places: list[int], cached: list[Any]) -> Snapshot:
-    """One that has all these graphs at these places, whether they are cached or not."""
-    kind = PENDING[type(dataset._data)]
-    kinds = list(map(type, cached))
+    """The only one that can have all these graphs, whether they are cached or not."""
+    kind, kinds = pending.PENDING[type(dataset._data)], list(map(type, cached))
     seen = len(kinds) - kinds.count(kind) - kinds.count(type(None))
-    if not policy.repays_comparing(seen, len(places)):
+    if not policy.repays_comparing(seen, len(places)) and snapshots.has_failed(dataset):
         raise Declined
     missing = [place for place, graph in zip(places, cached, strict=True) if graph is None]
     if missing or kind not in kinds:
-        snapshot = snapshots.current(dataset, missing)
-    else:
-        snapshot = snapshots.origin(cached[kinds.index(kind)])[0]
-    if snapshot.count != dataset.len() or not snapshot.has_all(cached, places):
-        raise Declined
-    return snapshot
+        return snapshots.current(dataset, missing)
+    return pending.origin(cached[kinds.index(kind)])[0]
 
 
 def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
     cache = getattr(dataset, "_data_list", None) or [None] * dataset.len()
-    snapshot = _snapshot_of(dataset, places, list(map(cache.__getitem__, places)))
-    options = (collater.follow_batch, collater.exclude_keys)
-    out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
+    cached = list(map(cache.__getitem__, places))
+    snapshot = _snapshot_of(dataset, places, cached)
+    try:
+        if snapshot.count != len(cache) or not pending.are_in(snapshot, cached, places):
+            raise Declined
+        options = (collater.follow_batch, collater.exclude_keys)
+        out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
+    except Declined:
+        snapshots.note_failure(dataset)
+        raise
     out._num_graphs, out._slice_dict, out._inc_dict = len(places), slices, incs
     dataset._data_list = cache
-    for place in places:
-        if cache[place] is None:
-            cache[place] = snapshot.pending(place)
+    held = pending.fill(cache, snapshot, places)
+    is_read = policy.is_read_too_often(snapshot.comparisons, snapshot.count)
+    if is_read or not policy.repays_comparing(held, len(places)):
+        snapshots.note_failure(dataset)
     reporting.operator_calls["collate", "stored tensors"] += 1
     return out
 

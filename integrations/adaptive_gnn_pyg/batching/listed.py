@@ -16,10 +16,6 @@ from torch import Tensor
 from torch_geometric.data import Data, batch
 from torch_geometric.data.storage import (
     N_KEYS,
-    BaseStorage,
-    EdgeStorage,
-    GlobalStorage,
-    NodeStorage,
 )
 
 from adaptive_gnn import reporting
@@ -27,9 +23,8 @@ from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import assembly
 from adaptive_gnn_pyg.batching.assembly import Collated, Graphs, Sizes, stock, tensor_of
-from adaptive_gnn_pyg.batching.classes import GRAPHS, JOINING, RULES, STORES, are_all
+from adaptive_gnn_pyg.batching.classes import GRAPHS, JOINING, RULES, STORE_TYPES, STORES, are_all
 
-_STORE_TYPES = {BaseStorage, NodeStorage, EdgeStorage, GlobalStorage}
 _MISFIT = (IndexError, TypeError, ValueError, RuntimeError)
 
 
@@ -69,7 +64,7 @@ class _Listed(Graphs):
             self._stores = _stores_by_key(graphs)
         except KeyError:
             raise Declined from None
-        if not all(_STORE_TYPES.issuperset(map(type, each)) for each in self._stores.values()):
+        if not all(STORE_TYPES.issuperset(map(type, each)) for each in self._stores.values()):
             raise Declined
         mapping = attrgetter("_mapping")
         self._mappings = {key: list(map(mapping, each)) for key, each in self._stores.items()}

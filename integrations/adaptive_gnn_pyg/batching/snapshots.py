@@ -1,10 +1,4 @@
-"""An ``InMemoryDataset``'s stored tensors, and the graphs that its cache is owed from them.
-
-Stock code separates each graph when it is first loaded, and caches it. From then on an edit in
-place shows in both the graph and the dataset, but a tensor that is replaced in one stays in the
-other. We put a *pending* graph into the cache, which is separated when anybody first looks at it.
-Until then it cannot have been edited, and so its rows may be read from the stored tensors.
-"""
+"""An ``InMemoryDataset``'s stored tensors, as they were when some of its graphs were loaded."""
 
 from __future__ import annotations
 
@@ -17,43 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.separate import separate
 
 from adaptive_gnn.capture.seams import Declined
-
-_ORIGIN = "_adaptive_gnn_origin"
-_attribute = object.__getattribute__
-
-
-def _become_real(graph: Any, name: str) -> Any:
-    fields = _attribute(graph, "__dict__")
-    if found := fields.get(_ORIGIN):
-        snapshot, place = found
-        real = snapshot.separated(place)
-        for store in real.stores:
-            store._parent = graph
-        fields.update(vars(real))
-        object.__setattr__(graph, "__class__", type(real))
-        fields.pop(_ORIGIN, None)
-    return getattr(graph, name)
-
-
-class _PendingData(Data):
-    __getattribute__ = _become_real
-
-
-class _PendingHeteroData(HeteroData):
-    __getattribute__ = _become_real
-
-
-PENDING: dict[type, type] = {Data: _PendingData, HeteroData: _PendingHeteroData}
-
-
-def origin(pending: Any) -> tuple[Snapshot, int]:
-    """Its snapshot, and its place there."""
-    found: tuple[Snapshot, int] = _attribute(pending, _ORIGIN)
-    return found
+from adaptive_gnn_pyg.batching.classes import GRAPHS
 
 
 def _is_plain(value: Any) -> bool:
@@ -67,8 +28,10 @@ def _is_same(value: Any, other: Any) -> bool:
     """Whether both are the same memory, read in the same way."""
     if type(other) is not Tensor:
         return value is other
-    is_alike = _is_plain(value) and (value.dtype, value.device) == (other.dtype, other.device)
-    return is_alike and value.is_set_to(other)
+    if type(value) is not Tensor or value.layout is not torch.strided or value.is_nested:
+        return False
+    is_alike = value.dtype is other.dtype and value.device == other.device
+    return is_alike and not (value.requires_grad or value.is_neg()) and value.is_set_to(other)
 
 
 def _attributes(data: Any, slices: Any) -> Iterator[tuple[Any, str, Any]]:
@@ -89,6 +52,10 @@ def _version(tensor: Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+def _form(stores: list[Any]) -> list[Any]:
+    return [(type(store), store._key, *store._mapping) for store in stores]
+
+
 class Spans:
     """Each graph's rows, for all the attributes that are cut alike."""
 
@@ -106,6 +73,9 @@ class Snapshot:
         self.data, self.count = copy.copy(data), count
         self.slices: dict[Any, Any] = {s._key: {} for s in data.stores if s._key is not None}
         self.spans: dict[tuple[Any, str], Spans] = {}
+        self.dims: dict[tuple[Any, str], int] = {}
+        self.comparisons, self.has_failed = 0, False
+        """Whether a batch could not be gathered, so that comparing many graphs will not repay."""
         self._bounds: list[tuple[Tensor, int | None]] = []
         for store in self.data.stores:
             if hasattr(store, "_num_nodes"):
@@ -113,6 +83,7 @@ class Snapshot:
         for store, name, bounds in _attributes(self.data, slices):
             value, key = store._mapping[name], store._key
             store._mapping[name] = value[...] if type(value) is Tensor else value.copy()
+            self.dims[key, name] = self.data.__cat_dim__(name, value, store)
             alike = (each for each in self.spans.values() if each.bounds.equal(bounds))
             spans = self.spans[key, name] = next(alike, None) or Spans(bounds)
             (self.slices if key is None else self.slices[key])[name] = spans.bounds
@@ -120,17 +91,17 @@ class Snapshot:
         self.stores = {store._key: store for store in self.data.stores}
         self.model = self.separated(0) if self._is_whole() else None
         """The first graph; None if the dataset's tensors and slices do not fit each other."""
+        self._form = None if self.model is None else _form(self.model.stores)
 
     def _is_whole(self) -> bool:
         for (key, name), spans in self.spans.items():
-            store = self.stores[key]
-            value = store._mapping[name]
+            value = self.stores[key]._mapping[name]
             if len(spans.sizes) != self.count or not spans.are_valid:
                 return False
             if type(value) is list:
                 if len(value) != self.count or any(item is None for item in value):
                     return False
-            elif spans.starts[-1] > value.shape[self.data.__cat_dim__(name, value, store)]:
+            elif spans.starts[-1] > value.shape[self.dims[key, name]]:
                 return False
         counts = [s._num_nodes for s in self.stores.values() if hasattr(s, "_num_nodes")]
         return all(
@@ -140,30 +111,23 @@ class Snapshot:
     def separated(self, place: int) -> Any:
         return separate(type(self.data), self.data, place, self.slices, decrement=False)
 
-    def pending(self, place: int) -> Any:
-        graph: Any = object.__new__(PENDING[type(self.data)])
-        object.__setattr__(graph, _ORIGIN, (self, place))
-        return graph
+    def _part(self, key: Any, name: str, place: int) -> Any:
+        if name == "num_nodes" and (counts := vars(self.stores[key]).get("_num_nodes")):
+            return counts[place]
+        whole, spans = self.stores[key]._mapping[name], self.spans[key, name]
+        if type(whole) is list:
+            return whole[place]
+        return whole.narrow(self.dims[key, name], spans.starts.item(place), spans.sizes.item(place))
 
-    def has_all(self, cached: list[Any], places: list[int]) -> bool:
-        """Whether these entries of a cache, but for the empty ones, are its graphs, unedited."""
-        pending = PENDING[type(self.data)]
-        for graph, place in zip(cached, places, strict=True):
-            if type(graph) is pending:
-                if _attribute(graph, _ORIGIN) != (self, place):
-                    return False
-            elif graph is not None and not self._has(graph, place):
-                return False
-        return True
-
-    def _has(self, graph: Any, place: int) -> bool:
-        if type(graph) is not type(self.data):
+    def has(self, graph: Any, place: int) -> bool:
+        """Whether a graph is still just as it would be separated."""
+        self.comparisons += 1
+        if type(graph) is not type(self.data) or _form(stores := graph.stores) != self._form:
             return False
-        stores, fresh = graph.stores, self.separated(place)
-        forms = [[(type(s), s._key, *s._mapping) for s in each] for each in (stores, fresh.stores)]
-        return forms[0] == forms[1] and all(
-            all(map(_is_same, store._mapping.values(), like._mapping.values()))
-            for store, like in zip(stores, fresh.stores, strict=True)
+        return all(
+            _is_same(value, self._part(key, name, place))
+            for key, store in zip(self.stores, stores, strict=True)
+            for name, value in store._mapping.items()
         )
 
     def is_current(self, data: Any, attributes: list[Any], places: list[int]) -> bool:
@@ -203,10 +167,20 @@ _latest: dict[int, Snapshot] = {}
 """By the ``id`` of a dataset's stored graph, for as long as that lives."""
 
 
+def note_failure(dataset: Any) -> None:
+    if snapshot := _latest.get(id(dataset._data)):
+        snapshot.has_failed = True
+
+
+def has_failed(dataset: Any) -> bool:
+    snapshot = _latest.get(id(dataset._data))
+    return snapshot is not None and snapshot.has_failed
+
+
 def current(dataset: Any, places: list[int]) -> Snapshot:
     """One from which the graphs at these places come out as they would from the dataset now."""
     data, slices = dataset._data, dataset.slices
-    if type(data) not in PENDING or not isinstance(slices, dict):
+    if type(data) not in GRAPHS or not isinstance(slices, dict):
         raise Declined
     attributes = list(_attributes(data, slices))
     for store, name, bounds in attributes:

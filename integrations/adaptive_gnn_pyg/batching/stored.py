@@ -82,7 +82,7 @@ class Stored(Graphs):
                 raise Declined
             return values, torch.arange(self.count + 1), None
         rows, incs = self._rows_of(key, name), self.stock_incs(store, name)
-        dim = self.first.__cat_dim__(name, whole, store)
+        dim = self._snapshot.dims[key, name]
         if incs is None or whole.requires_grad:
             raise Declined
         if whole.dim() >= 4 and not whole.is_contiguous():  # joining keeps the channels last
