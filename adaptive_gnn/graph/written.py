@@ -15,13 +15,14 @@ Prefix: TypeAlias = Sequence[int]
 
 
 class Written(NamedTuple):
-    """Of a contiguous ``edge_index`` with no negative id, whose second row ascends."""
+    """Of a contiguous ``edge_index`` with no negative id."""
 
     copies: Tensor
     """int32, with these edges from the column ``start`` on. Nobody writes to it."""
     start: int
     prefixes: Sequence[Prefix]
     """The last is the whole."""
+    ascending: Sequence[bool] = (False, True)
 
     def prefix(self, index: Tensor) -> Prefix | None:
         """The one that this view of the storage is, or is a row of."""
@@ -37,4 +38,6 @@ class Written(NamedTuple):
         count, *highest = prefix
         pair = self.copies.narrow(1, self.start, count)
         rows = enumerate(pair.unbind())
-        return pair, [Ids(values, 0, highest[row], row == 1, usage) for row, values in rows]
+        return pair, [
+            Ids(values, 0, highest[row], self.ascending[row], usage) for row, values in rows
+        ]
