@@ -31,7 +31,7 @@ class Pairs(NamedTuple):
     tile_types: Tensor
 
 
-def _tile(num_pairs: int, num_types: int) -> int:
+def tile_for(num_pairs: int, num_types: int) -> int:
     """Balances the padding against the copy of its type's matrix that each tile needs."""
     return power_of_two(sqrt(_TYPICAL_WIDTH * num_pairs / num_types), _LARGEST_TILE)
 
@@ -47,7 +47,7 @@ def _find(graph: Graph, types: Ids, num_types: int) -> Pairs:
     keys, pair_of_edge = keys.unique(return_inverse=True)
     pair_types = keys // num_dst
     starts = torch.searchsorted(pair_types, torch.arange(num_types + 1, device=device))
-    tile = _tile(len(keys), num_types)
+    tile = tile_for(len(keys), num_types)
     tiles = (starts.diff() + (tile - 1)) // tile
     tile_types = torch.repeat_interleave(tiles)
     padding = (tiles.cumsum(0) - tiles) * tile - starts[:-1]

@@ -523,3 +523,28 @@ def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) 
     return may_repay_plain(table, num_edges, work) and (
         work >= PLAIN_NEW_WORK or is_large(table, num_edges, work) or is_familiar(usage)
     )
+
+
+# The edge types of a layer, together or one by one
+
+GROUPED_TYPES, TYPES_PER_WIDTH = 4, 2
+"""Joining the edges takes the host as long as so many types, and so does each further width."""
+GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**16, 2**23, 2**28
+"""For each type, and in all, in numbers that the sources, the messages and their sums hold. With
+more, the copies take longer than the calls that they save, or too much memory."""
+
+
+def has_many_types(types: int, widths: int = 1) -> bool:
+    return types >= (2 if serves_every_size() else GROUPED_TYPES + TYPES_PER_WIDTH * (widths - 1))
+
+
+def repays_grouping(x: Tensor, types: int, widths: int, work: int) -> bool:
+    """It depends on no history, since a checkpoint must take the same route when it runs again."""
+    each = GROUPED_CPU_WORK if devices.is_on_host(x) else GROUPED_GPU_WORK
+    return has_many_types(types, widths) and work <= min(types * each, MOST_GROUPED_WORK)
+
+
+def repays_joint_attention(x: Tensor, types: int, targets: int, work: int) -> bool:
+    """Each target then has an attention of its own, which takes more calls than a type's."""
+    is_shared = types >= 2 * targets or serves_every_size()
+    return is_shared and repays_grouping(x, types, 1, work)
