@@ -26,7 +26,7 @@ from adaptive_gnn_pyg.layers.simple import has_our_ties
 from adaptive_gnn_pyg.layers.unobserved import scores_as_stock
 
 
-def _heads(layer: Any, *slope: float) -> Heads:
+def heads_of(layer: Any, *slope: float) -> Heads:
     dropout = layer.dropout if layer.training else 0.0
     join = "concat" if layer.concat else "mean"
     return Heads(layer.heads, layer.out_channels, join, dropout, slope)
@@ -62,7 +62,7 @@ def _edges(
     return edges
 
 
-def _has_usable_vectors(layer: Any, edge_index: Tensor, vectors: list[Any]) -> bool:
+def has_usable_vectors(layer: Any, edge_index: Tensor, vectors: list[Any]) -> bool:
     for vector in vectors:
         if features_obstacle(vector, edge_index) or vector.dim() != 3:
             return False
@@ -113,7 +113,7 @@ def gat(
         return None
     has_edges = edge_attr is not None and layer.lin_edge is not None
     vectors = [layer.att_src, layer.att_dst, *([layer.att_edge] if has_edges else [])]
-    if not _has_usable_vectors(layer, edge_index, vectors):
+    if not has_usable_vectors(layer, edge_index, vectors):
         return None
     if edge_attr is not None and not _can_fill(layer, sides, edge_index):
         return None
@@ -121,7 +121,7 @@ def gat(
     edges = _edges(layer, sides, edge_index, layer.add_self_loops, folds)
     if edges is None:
         return None
-    heads, (addend, bias) = _heads(layer, layer.negative_slope), _addends(layer, sides.dst)
+    heads, (addend, bias) = heads_of(layer, layer.negative_slope), _addends(layer, sides.dst)
 
     def on_edges() -> list[Tensor]:
         if not has_edges:
@@ -155,12 +155,12 @@ def gatv2(
         layer.lin_edge is None or not _can_fill(layer, sides, edge_index)
     ):
         return None
-    if not _has_usable_vectors(layer, edge_index, [layer.att]):
+    if not has_usable_vectors(layer, edge_index, [layer.att]):
         return None
     edges = _edges(layer, sides, edge_index, layer.add_self_loops)
     if edges is None:
         return None
-    heads, (addend, bias) = _heads(layer, layer.negative_slope), _addends(layer, sides.dst)
+    heads, (addend, bias) = heads_of(layer, layer.negative_slope), _addends(layer, sides.dst)
 
     def on_edges() -> list[Tensor]:
         if edge_attr is None:
@@ -192,7 +192,7 @@ def transformer(
         edge_attr is not None and edge_attr.dim() != 2
     ):
         return None
-    edges, heads = _edges(layer, sides, edge_index, False), _heads(layer)
+    edges, heads = _edges(layer, sides, edge_index, False), heads_of(layer)
     if edges is None:
         return None
 

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch.fx import GraphModule
 from torch_geometric import nn
 
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.graph.ids import OutOfBounds
 from adaptive_gnn.layers import linear
-from adaptive_gnn_pyg.layers import attention, mixtures, relational, simple
+from adaptive_gnn_pyg.layers import (
+    attention,
+    generated,
+    hetero_conv,
+    mixtures,
+    relational,
+    simple,
+    typed,
+)
 from adaptive_gnn_pyg.layers.unobserved import reducer_of
 from adaptive_gnn_pyg.rebinding import scriptable
 
@@ -49,4 +58,7 @@ SEAMS = (
     seam(nn.NNConv, mixtures.nn_conv),
     seam(nn.GMMConv, mixtures.gmm),
     seam(nn.FeaStConv, mixtures.feast),
+    scriptable(nn.HeteroConv, "forward", hetero_conv.forward),
+    Seam(GraphModule, "_call_impl", generated.call),
 )
+typed.register(*SEAMS)
