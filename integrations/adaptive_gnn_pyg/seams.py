@@ -47,6 +47,7 @@ CATALOGUE = Catalogue(
         "splines": Part(),
         "layers.seams": Part((), _MESSAGE_PASSING),
         "layers.dna": Part((), (*_MESSAGE_PASSING, *_DNA)),
+        "layers.hgt": Part((), (*_MESSAGE_PASSING, "nn:HeteroLinear.forward")),
         "search.enabling": Part(),
         "search.functions": Part(("search.enabling",)),
         "sampling.neighbor_sampler": Part(),
