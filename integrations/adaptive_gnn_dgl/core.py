@@ -25,7 +25,7 @@ from adaptive_gnn_dgl.messages import message_of
 from adaptive_gnn_dgl.relations import Relation, relation_of
 from adaptive_gnn_dgl.replacing import module
 
-_GRAPHS = (DGLGraph, module("heterograph").DGLBlock)
+GRAPHS = (DGLGraph, module("heterograph").DGLBlock)
 _SIDES = "uve"
 """In the order of DGL's target codes."""
 
@@ -45,7 +45,7 @@ def frames_of(g: Any) -> tuple[Any, Any, Any] | None:
 
     None if the graph holds others, or no shortcut may go round DGL's own steps.
     """
-    if type(g) not in _GRAPHS or len(g._edge_frames) != 1 or not internals.are_own():
+    if type(g) not in GRAPHS or len(g._edge_frames) != 1 or not internals.are_own():
         return None
     src, _, dst = g.canonical_etypes[0]
     nodes, u, v = g._node_frames, g.get_ntype_id_from_src(src), g.get_ntype_id_from_dst(dst)

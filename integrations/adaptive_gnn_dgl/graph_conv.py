@@ -18,7 +18,7 @@ from adaptive_gnn_dgl import bypass, core, degrees
 from adaptive_gnn_dgl.operands import is_dense
 from adaptive_gnn_dgl.relations import Relation, relation_of
 
-_SKIPPED = (core.UPDATE_ALL, degrees.IN_DEGREES, degrees.OUT_DEGREES)
+SKIPPED = (core.UPDATE_ALL, degrees.IN_DEGREES, degrees.OUT_DEGREES)
 
 
 def _served(layer: Any, g: Any, x: Any) -> Relation | None:
@@ -31,7 +31,7 @@ def _served(layer: Any, g: Any, x: Any) -> Relation | None:
     device, dtypes = relation.device, (x.dtype,)
     outputs = x.shape[1] if weight is None else layer._out_feats
     is_plain = (
-        core.calls_ours(g, _SKIPPED)
+        core.calls_ours(g, SKIPPED)
         and is_dense(x, (relation.rows["u"], x.shape[1]), device, (torch.float32, torch.float64))
         and (weight is None or is_dense(weight, (x.shape[1], outputs), device, dtypes))
         and (bias is None or is_dense(bias, (outputs,), device, dtypes))
@@ -59,4 +59,5 @@ def _forward(original: Callable[..., Tensor], layer: Any, *args: Any, **kwargs: 
     return x if layer._activation is None else layer._activation(x)
 
 
-SEAMS = [Seam(conv.GraphConv, "forward", _forward)]
+FORWARD = Seam(conv.GraphConv, "forward", _forward)
+SEAMS = [FORWARD]

@@ -149,6 +149,13 @@ class Relation:
         """The edges in the order of their ids. The tensors must not be edited."""
         return self._ends or Ends(self.graph.ids("u").values, self.graph.dst.values)
 
+    def unchecked_ends(self) -> Ends:
+        """In any order, without the wait that converting them takes. They must not be edited."""
+        if self._ends is not None or self.is_converted:
+            return self.ends
+        ends = indices._CAPI_DGLHeteroEdges(self._index, 0, "")
+        return Ends(F.from_dgl_nd(ends(0)), F.from_dgl_nd(ends(1)))
+
     @property
     def reversed_graph(self) -> Graph:
         # No cached_property: before Python 3.12, its lock and that of `graph` could deadlock.
