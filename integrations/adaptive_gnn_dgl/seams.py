@@ -14,6 +14,10 @@ from adaptive_gnn_dgl.repair import adopt_submodules
 _ON_RELATIONS = Part(("relations",))
 _ON_NEIGHBORS = Part(("sampling.neighbors",))
 _LINEAR = ("nn.pytorch:TypedLinear.forward",)
+_TYPED = (
+    "nn.pytorch:SAGEConv.forward",
+    *(f"nn.pytorch.hetero:_{name}_func" for name in ("agg", "sum_reduce", "mean_reduce")),
+)
 
 CATALOGUE = Catalogue(
     "dgl",
@@ -28,6 +32,7 @@ CATALOGUE = Catalogue(
         "adjacency": _ON_RELATIONS,
         "attention": Part(("core", "degrees", "softmax")),
         "graph_conv": Part(("core", "degrees")),
+        "hetero_graph_conv": Part(("core", "degrees"), _TYPED),
         "mixtures": Part(("core", "degrees")),
         "rel_graph_conv": Part(("core", "matmul"), _LINEAR),
         **dict.fromkeys(("sampling.neighbors", "sampling.blocks", "sampling.walks"), _ON_RELATIONS),
