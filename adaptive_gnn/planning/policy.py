@@ -529,7 +529,7 @@ def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) 
 
 GROUPED_TYPES, TYPES_PER_WIDTH = 4, 2
 """Joining the edges takes the host as long as so many types, and so does each further width."""
-GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**16, 2**23, 2**28
+GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**19, 2**24, 2**28
 """For each type, and in all, in numbers that the sources, the messages and their sums hold. With
 more, the copies take longer than the calls that they save, or too much memory."""
 

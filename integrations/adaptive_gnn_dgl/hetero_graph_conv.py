@@ -111,16 +111,23 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
     """By the number of each edge type that runs. Anything unusual or wrong is declined."""
     sources, destinations = _sides(g, inputs)
     relations = [relation_of(g._graph, number) for number in range(len(g.canonical_etypes))]
-    device, calls, work = relations[0].device, {}, 0
-    if device_obstacle(device) or torch.is_autocast_enabled(device.type):
+    device, calls, width = relations[0].device, dict[int, tuple[Any, Tensor, Tensor]](), 0
+    if (
+        device_obstacle(device)
+        or torch.is_autocast_enabled(device.type)
+        or mode.is_intercepted()
+        or mode.is_capturing(relations[0].device_index)
+    ):
         raise Declined
     for number, etype in enumerate(g.canonical_etypes):
-        if etype[0] not in sources or (
-            etype[2] not in destinations and sources is not destinations
-        ):
+        if etype[0] not in sources:
+            continue
+        if etype[2] not in destinations:
+            if sources is destinations:  # DGL's error
+                raise Declined
             continue
         module = layer.mod_dict.get(etype, layer.mod_dict.get(etype[1]))
-        x, x_dst, rows = sources[etype[0]], destinations.get(etype[2]), relations[number].rows
+        x, x_dst, rows = sources[etype[0]], destinations[etype[2]], relations[number].rows
         if not (
             type(module) in _READERS
             and not has_module_hooks(module)
@@ -130,11 +137,9 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
             and x.dtype is x_dst.dtype
         ):
             raise Declined
-        calls[number], work = (module, x, x_dst), max(work, x.shape[1])
-    work *= sum([relation.rows["e"] for relation in relations])
-    if not (calls and policy.repays_grouping(x, len(calls), 1, work)):
-        raise Declined
-    if mode.is_intercepted() or mode.is_capturing(relations[0].device_index):
+        calls[number], width = (module, x, x_dst), max(width, x.shape[1])
+    work = width * sum([relation.rows["e"] for relation in relations])
+    if not (calls and policy.repays_grouping(x, len(calls), 1, work)):  # before the ids are copied
         raise Declined
     indices, found = kept(g._graph, "typed edges", partial(_indices, relations)), {}
     for number, (module, x, x_dst) in calls.items():
@@ -183,10 +188,8 @@ def _forward(
     if outs is None:
         raise Declined
     if is_summed:
-        is_mean, pairs = (
-            function is hetero._mean_reduce_func,
-            zip(ending_in.items(), outs, strict=True),
-        )
+        is_mean = function is hetero._mean_reduce_func
+        pairs = zip(ending_in.items(), outs, strict=True)
         return {name: out / len(own) if is_mean else out for (name, own), out in pairs}
     results = dict(zip(found, outs, strict=True))
     for number, read in found.items():

@@ -52,7 +52,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def _layouts(sheets: Sequence[Sheet]) -> tuple[list[joined.Layout], int]:
     """Numbers the ends of each slot's edges within its block, within its sheet, and by ids that no
     other slot has, which lie below the second result."""
-    layouts, sources, rows = [], 0, 0
+    layouts, sources, rows = list[joined.Layout](), 0, 0
     for sheet in sheets:
         first_row = rows
         for block in sheet.blocks:

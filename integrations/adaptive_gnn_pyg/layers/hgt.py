@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import torch
@@ -75,43 +75,38 @@ def _weights(layer: Any, indices: dict[Any, Tensor]) -> list[Tensor] | None:
     priors = [layer.p_rel["__".join(edge_type)] for edge_type in indices]
     weights = [layer.k_rel.weight, layer.v_rel.weight, *priors]
     shapes = [(heads * len(layer.edge_types), depth, depth)] * 2 + [(1, heads)] * len(priors)
-    for weight, shape in zip(weights, shapes, strict=True):
-        if features_obstacle(weight, like) or (weight.shape, weight.dtype) != (
-            shape,
-            weights[0].dtype,
-        ):
-            return None
-    return weights if depth else None
+    if any(features_obstacle(each, like) or each.dtype != weights[0].dtype for each in weights):
+        return None
+    return weights if depth and [each.shape for each in weights] == shapes else None
+
+
+def _edges(indices: dict[Any, Tensor], numbers: list[int], counts: dict[str, int]) -> hgt.Tiled:
+    """Raises for an id that is no node of its type, with which stock code reads another type's."""
+    bounds = [0, *accumulate(counts.values())]
+    ranges = dict(zip(counts, starmap(range, pairwise(bounds)), strict=True))
+    types = [
+        hgt.EdgeType(index, ranges[src], ranges[dst], number)
+        for ((src, _, dst), index), number in zip(indices.items(), numbers, strict=True)
+    ]
+    if (edges := hgt.tiled(types, bounds[-1])) is not None:
+        return edges
+    for name, index in indices.items():
+        for ids, end in zip(index, name[::2], strict=True):
+            checked_extent(ids, counts[end], f"the edge_index of {name}")
+    raise Declined
 
 
 def _forward(_: Any, layer: Any, x_dict: Any, edge_index_dict: Any) -> dict[str, Tensor]:
     numbers = _numbers(layer, x_dict, edge_index_dict) if _is_unobserved(layer) else None
     if numbers is None or (weights := _weights(layer, edge_index_dict)) is None:
         raise Declined
-    kqv, like = layer.kqv_lin(x_dict), next(iter(edge_index_dict.values()))
-    for name, rows in kqv.items():
-        if features_obstacle(rows, like) or rows.shape != (
-            len(x_dict[name]),
-            3 * layer.out_channels,
-        ):
-            raise Declined
-    counts = [rows.shape[0] for rows in kqv.values()]
-    ranges = dict(
-        zip(kqv, [range(*ends) for ends in pairwise([0, *accumulate(counts)])], strict=True)
-    )
-    types = [
-        hgt.EdgeType(index, ranges[src], ranges[dst], number)
-        for ((src, _, dst), index), number in zip(edge_index_dict.items(), numbers, strict=True)
-    ]
-    if (edges := hgt.tiled(types, sum(counts))) is None:
-        for name, each in zip(
-            edge_index_dict, types, strict=True
-        ):  # stock reads another type's rows
-            for ids, nodes in zip(each.edge_index, (each.src, each.dst), strict=True):
-                checked_extent(ids, len(nodes), f"the edge_index of {name}")
+    kqv, width = layer.kqv_lin(x_dict), 3 * layer.out_channels
+    if any(features_obstacle(rows, weights[0]) or rows.shape[1] != width for rows in kqv.values()):
         raise Declined
-    out = hgt.hgt(edges, torch.cat([*kqv.values()]), *weights[:2], torch.cat(weights[2:]))
-    parts = zip(kqv, gelu(out).unsafe_split_with_sizes(counts), strict=True)
+    counts = {name: rows.shape[0] for name, rows in kqv.items()}
+    edges = _edges(edge_index_dict, numbers, counts)
+    out = hgt.hgt(edges, torch.cat([*kqv.values()]), weights[0], weights[1], torch.cat(weights[2:]))
+    parts = zip(kqv, gelu(out).unsafe_split_with_sizes([*counts.values()]), strict=True)
     updated = {name: part for name, part in parts if name in layer.dst_node_types}
     outs = layer.out_lin(updated.copy())
     return {name: hgt.with_skip(outs[name], x_dict[name], layer.skip[name]) for name in updated}
