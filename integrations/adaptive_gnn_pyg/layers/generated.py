@@ -18,7 +18,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch_geometric.nn import MessagePassing
 
 from adaptive_gnn.capture.ownership import has_module_hooks
-from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.device import availability, mode
 from adaptive_gnn_pyg.layers.typed import Call, together
 from cupy_kernels.errors import KernelError
@@ -104,8 +104,7 @@ def _is_generated(forward: Any) -> bool:
     return type(forward) is FunctionType and "eval_with_key" in forward.__code__.co_filename
 
 
-def call(_: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """``GraphModule._call_impl``"""
+def _call(_: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = type(model)
     generated: Any = kind.__dict__.get("forward")
     if (
@@ -122,3 +121,11 @@ def call(_: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (forward := _rewritten[generated]) is None:
         raise Declined
     return forward(model, *args, **kwargs)
+
+
+class Calls:
+    """The seam in ``GraphModule``, which is only switched. Its original is that of every module,
+    and has to stay wherever else it is bound."""
+
+    def __init__(self) -> None:
+        self.switch = Seam(GraphModule, "_call_impl", _call).switch

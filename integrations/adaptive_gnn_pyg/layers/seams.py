@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch.fx import GraphModule
 from torch_geometric import nn
 
 from adaptive_gnn.capture.seams import Declined, Seam
@@ -45,7 +44,7 @@ def seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
     return scriptable(kind, "forward", serve, compiled=record if compiles else None)
 
 
-SEAMS = (
+_LAYERS = (
     seam(nn.GCNConv, simple.gcn),
     seam(nn.SAGEConv, simple.sage),
     seam(nn.GraphConv, simple.graph_conv),
@@ -58,7 +57,6 @@ SEAMS = (
     seam(nn.NNConv, mixtures.nn_conv),
     seam(nn.GMMConv, mixtures.gmm),
     seam(nn.FeaStConv, mixtures.feast),
-    scriptable(nn.HeteroConv, "forward", hetero_conv.forward),
-    Seam(GraphModule, "_call_impl", generated.call),
 )
-typed.register(*SEAMS)
+typed.register(*_LAYERS)
+SEAMS = (*_LAYERS, scriptable(nn.HeteroConv, "forward", hetero_conv.forward), generated.Calls())
