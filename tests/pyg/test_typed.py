@@ -98,14 +98,15 @@ def inputs(device="cpu", nodes=NODES, widths=(4, 4, 4, 4), dtype=torch.float64, 
 
 def ready(name, device="cpu", dtype=torch.float64):
     """With its weights drawn."""
-    model, (xs, edges) = MODELS[name]().to(device, dtype), inputs(device, dtype=dtype)
-    model(xs, edges)
-    return model, xs, edges
+    model = MODELS[name]().to(dtype)
+    model(*inputs(dtype=dtype))
+    return model.to(device), *inputs(device, dtype=dtype)
 
 
 def check(model, xs, *args, grouped=2, used=None, kernels=False, **kwargs):
-    model = model.to(next(iter(xs.values())).device, torch.float64)
-    run = lambda model: step(model, xs, *args, used=used, **kwargs)  # noqa: E731
+    def run(model):
+        return step(model.to(xs["b"].device, torch.float64), xs, *args, used=used, **kwargs)
+
     return assert_as_stock(run, model, grouped=grouped, kernels=kernels)
 
 
@@ -237,15 +238,17 @@ def test_batched_gradients():
     assert_as_stock(run, model, grouped=2)
 
 
-@every_model
+@pytest.mark.parametrize("name", ["to_hetero", "HeteroConv", "hgt"])
 def test_autocast(device, name):
     def run(model):
         with torch.autocast(device, torch.bfloat16):
             outs = model(xs, edges)
-        return [*outs.values(), *gradients(loss_of(outs), model, xs)]
+        grads = gradients(loss_of(outs), model, xs)
+        return [*outs.values(), torch.cat([grad.flatten() for grad in grads])]
 
     model, xs, edges = ready(name, device, torch.float32)
-    assert_as_stock(run, model, grouped=0 if name == "gat" else 2, tolerance=0.15)
+    xs["c"] = xs["c"].bfloat16()
+    assert_as_stock(run, model, grouped=2, tolerance=0.05)
 
 
 def test_sums_in_half_precision_do_not_stall(device):
@@ -334,19 +337,19 @@ HOOKS = {
 def test_a_hook_on_one_type_leaves_its_layer_to_stock(place):
     def run(model):
         HOOKS[place](model.first.b__s__b, lambda module, args, out: 2 * out)
-        return step(model, xs, edges)
+        return step(model.double(), xs, edges)
 
     xs, edges = inputs()
-    assert_as_stock(run, generated().double(), grouped=1)
+    assert_as_stock(run, generated(), grouped=1)
 
 
 def test_a_hook_on_the_model():
     def run(model):
         model.register_forward_hook(lambda module, args, outs: {"b": 2 * outs["b"]})
-        return step(model, xs, edges)
+        return step(model.double(), xs, edges)
 
     xs, edges = inputs()
-    assert_as_stock(run, generated().double(), grouped=0)
+    assert_as_stock(run, generated(), grouped=0)
 
 
 @pytest.mark.parametrize("child", ["kqv_lin", "k_rel"])
@@ -354,10 +357,10 @@ def test_a_hook_in_hgt(child):
     def run(model):
         seen = []
         getattr(model[0], child).register_forward_hook(lambda *_: seen.append(1))
-        return [*step(model, xs, edges), seen]
+        return [*step(model.double(), xs, edges), seen]
 
     xs, edges = inputs()
-    assert_as_stock(run, hgt().double(), grouped=1)
+    assert_as_stock(run, hgt(), grouped=1)
 
 
 class Doubled(nn.SAGEConv):

@@ -16,12 +16,12 @@ from adaptive_gnn.planning import policy
 
 
 def _type_of_results(relations: Sequence[Relation]) -> torch.dtype | None:
-    """None unless all features have one type and all weights one, which a product takes."""
+    """None unless all weights have one type, which a product takes with all the features."""
     x = relations[0].x
     features = {t.dtype for r in relations for t in (r.x, r.x_root) if t is not None}
     weights = [t for r in relations for t in (r.matrix, r.bias, r.root_matrix) if t is not None]
     device, dtypes = x.device, {tensor.dtype for tensor in weights}
-    if len(features) > 1 or len(dtypes) > 1 or any(t.device != device for t in weights):
+    if len(dtypes) > 1 or any(t.device != device for t in weights):
         return None
     if torch.is_autocast_enabled(device.type) and torch.float64 not in features | dtypes:
         narrow = torch.get_autocast_dtype(device.type)
