@@ -527,15 +527,15 @@ def repays_plain(usage: Usage | None, table: Tensor, num_edges: int, work: int) 
 
 # The edge types of a layer, together or one by one
 
-GROUPED_TYPES, TYPES_PER_WIDTH = 4, 2
-"""Joining the edges takes the host as long as so many types, and so does each further width."""
+GROUPED_TYPES = 4
+"""Joining the edges takes the host as long as so many types, and each further width as one more."""
 GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**19, 2**24, 2**28
 """For each type, and in all, in numbers that the sources, the messages and their sums hold. With
 more, the copies take longer than the calls that they save, or too much memory."""
 
 
 def has_many_types(types: int, widths: int = 1) -> bool:
-    return types >= (2 if serves_every_size() else GROUPED_TYPES + TYPES_PER_WIDTH * (widths - 1))
+    return types >= (2 if serves_every_size() else GROUPED_TYPES + widths - 1)
 
 
 def repays_grouping(x: Tensor, types: int, widths: int, work: int) -> bool:
