@@ -561,3 +561,28 @@ def shares_transfer(tensor: Tensor) -> bool:
 def ships_edges(num_edges: int, num_nodes: int) -> bool:
     """Whether the host checks a batch's edges sooner than a GPU would, and sends them narrowed."""
     return 0 < 8 * num_edges <= STAGED_BYTES and num_nodes < 2**31
+
+
+# The edge types of a layer, together or one by one
+
+GROUPED_TYPES = 4
+"""Joining the edges takes the host as long as so many types, and each further width as one more."""
+GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**19, 2**24, 2**28
+"""For each type, and in all, in numbers that the sources, the messages and their sums hold. With
+more, the copies take longer than the calls that they save, or too much memory."""
+
+
+def has_many_types(types: int, widths: int = 1) -> bool:
+    return types >= (2 if serves_every_size() else GROUPED_TYPES + widths - 1)
+
+
+def repays_grouping(x: Tensor, types: int, widths: int, work: int) -> bool:
+    """It depends on no history, since a checkpoint must take the same route when it runs again."""
+    each = GROUPED_CPU_WORK if devices.is_on_host(x) else GROUPED_GPU_WORK
+    return has_many_types(types, widths) and work <= min(types * each, MOST_GROUPED_WORK)
+
+
+def repays_joint_attention(x: Tensor, types: int, targets: int, work: int) -> bool:
+    """Each target then has an attention of its own, which takes more calls than a type's."""
+    is_shared = types >= 2 * targets or serves_every_size()
+    return is_shared and repays_grouping(x, types, 1, work)

@@ -10,7 +10,15 @@ from torch_geometric import nn
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.graph.ids import OutOfBounds
 from adaptive_gnn.layers import linear
-from adaptive_gnn_pyg.layers import attention, mixtures, relational, simple
+from adaptive_gnn_pyg.layers import (
+    attention,
+    generated,
+    hetero_conv,
+    mixtures,
+    relational,
+    simple,
+    typed,
+)
 from adaptive_gnn_pyg.layers.unobserved import reducer_of
 from adaptive_gnn_pyg.rebinding import scriptable
 
@@ -36,7 +44,7 @@ def seam(kind: Any, whole: Callable[..., Any], compiles: bool = True) -> Seam:
     return scriptable(kind, "forward", serve, compiled=record if compiles else None)
 
 
-SEAMS = (
+_LAYERS = (
     seam(nn.GCNConv, simple.gcn),
     seam(nn.SAGEConv, simple.sage),
     seam(nn.GraphConv, simple.graph_conv),
@@ -50,3 +58,5 @@ SEAMS = (
     seam(nn.GMMConv, mixtures.gmm),
     seam(nn.FeaStConv, mixtures.feast),
 )
+typed.register(*_LAYERS)
+SEAMS = (*_LAYERS, scriptable(nn.HeteroConv, "forward", hetero_conv.forward), generated.Calls())
