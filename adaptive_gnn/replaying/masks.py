@@ -33,8 +33,8 @@ class Masks:
         if (func is not _GET and func not in _PUTS) or not is_among(args[1]):
             return False
         table, indices = args[:2]
-        if func is not _GET and args[2].device != table.device:  # a number, which needs no wait
-            return False
+        if func is not _GET and (args[2].device, args[2].dtype) != (table.device, table.dtype):
+            return False  # a number on the host, which needs no wait
         return all(
             index.dtype is torch.bool
             and (index.shape, index.device) == (table.shape[dim : dim + 1], table.device)
@@ -53,7 +53,7 @@ class Masks:
         if func is not _GET and rest[1:2] == [True] and len(given) == 1:
             (dim, index), values = given[0], rest[0]
             shape = (*table.shape[:dim], len(index), *table.shape[dim + 1 :])
-            if values.shape == shape and values.dtype == table.dtype:
+            if values.shape == shape:
                 add = table.index_add if func is _PUTS[0] else table.index_add_
                 added: Tensor = add(dim, index, values)  # which need not sort distinct ids
                 return added

@@ -32,22 +32,33 @@ _ON_LOCALS = re.compile("(LOAD|STORE)_FAST")
 class _Flow:
     """Which places on the stack, and which locals, hold the number or a container of it."""
 
-    def __init__(self) -> None:
-        self._stack, self._locals = [True], set[str]()
+    def __init__(self, stack: list[bool], variables: set[str]) -> None:
+        self._stack, self._locals = stack, set(variables)
+        self.holders = set(variables)
+        """The locals that have held it at any time."""
 
     def _pop(self, count: int) -> list[bool]:
         return [self._stack.pop() if self._stack else False for _ in range(count)]
 
-    def passes(self, step: dis.Instruction) -> bool:
+    def follow(self, steps: list[dis.Instruction]) -> list[dis.Instruction] | None:
+        """What lies after the first return, if all before that passes."""
+        for place, step in enumerate(steps):
+            if step.opname.startswith("RETURN_"):
+                return steps[place + 1 :]
+            if not self._passes(step):
+                break
+        return None
+
+    def _passes(self, step: dis.Instruction) -> bool:
         """False for an instruction that may look at the number, or that is not known."""
         name, effect = step.opname, dis.stack_effect(step.opcode, step.arg)
-        if kinds := _ON_LOCALS.findall(name):
-            variables = step.argval if len(kinds) > 1 else [step.argval]
-            for kind, variable in zip(kinds, variables, strict=True):
+        if uses := _uses_of_locals(step):
+            for kind, variable in uses:
                 if kind == "LOAD":
                     self._stack.append(variable in self._locals)
                 elif self._pop(1)[0]:
                     self._locals.add(variable)
+                    self.holders.add(variable)
                 else:
                     self._locals.discard(variable)
         elif name in _COLLECTS:
@@ -66,6 +77,11 @@ class _Flow:
         return True
 
 
+def _uses_of_locals(step: dis.Instruction) -> list[tuple[str, str]]:
+    kinds = _ON_LOCALS.findall(step.opname)
+    return list(zip(kinds, step.argval if len(kinds) > 1 else [step.argval], strict=False))
+
+
 def _pops(name: str, effect: int) -> int | None:
     if name in _IDLE or name in _LOADS:
         return 0
@@ -81,17 +97,19 @@ def _only_returns(code: CodeType, offset: int) -> bool:
     """Whether the result of the call at ``offset`` goes straight on to be returned."""
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return False
-    steps, flow = list(dis.get_instructions(code)), _Flow()
+    steps, flow = list(dis.get_instructions(code)), _Flow([True], set())
     place = sum(step.offset <= offset for step in steps) - 1
     place += steps[place].opname == "PRECALL"  # Python 3.11 may call from there
     if not steps[place].opname.startswith("CALL") or {"locals", "vars"} & {*code.co_names}:
         return False
-    for step in steps[place + 1 :]:
-        if step.opname.startswith("RETURN_"):
-            return True
-        if not flow.passes(step):
-            break
-    return False
+    if (rest := flow.follow(steps[place + 1 :])) is None:
+        return False
+    loads = {("LOAD", variable) for variable in flow.holders}
+    return all(  # an exception may lead there
+        _Flow([], flow.holders).follow(rest[i:]) is not None
+        for i, step in enumerate(rest)
+        if not loads.isdisjoint(_uses_of_locals(step))
+    )
 
 
 def _code_of(step: Any) -> CodeType | None:

@@ -75,6 +75,12 @@ def test_a_mask_that_selects_nothing_or_does_not_fit(kernels):
             step()
 
 
+def test_a_number_of_another_type_is_assigned_by_a_mask(kernels):
+    x, mask = torch.randn(4).to(kernels), torch.tensor([True, False] * 2).to(kernels)
+    one = torch.tensor(1)
+    assert_twins(lambda wrap: repeat(wrap(lambda: x.index_put((mask,), one))), None)
+
+
 @pytest.mark.parametrize("kind", ["refilled", "new", "edited by the step"])
 def test_a_mask_that_keeps_changing_runs_eagerly(kernels, kind):
     def scenario(wrap):
@@ -109,6 +115,14 @@ def scaled(x):
     return total[0] * 2
 
 
+def handled(x):
+    total = x.sum().item()
+    try:
+        return total, x.shape[1]
+    except IndexError:
+        return total * 2
+
+
 def inner(x):
     return x.sum().item()
 
@@ -124,6 +138,7 @@ RETURNED = {
 USED = {
     "branches": branches,
     "scaled": scaled,
+    "after an exception": handled,
     "multiplied": lambda x: float(x.sum()) * len(x),
     "key": lambda x: {x.argmax().item(): 1},
     "size": lambda x: torch.ones(x.argmax(), device=x.device),
