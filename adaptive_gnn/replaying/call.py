@@ -111,7 +111,10 @@ class Run:
         with self._conditions(), self.tail.listening(), self.watch, self.scope.entered(), recording:
             result = call.run()
         self.reach.settle_finishers(self.tail)
-        self.watch.trace += self.tail.outline()
+        self.watch.trace += [
+            *self.tail.outline(),
+            *map(self.watch.note, self.tail.take_gradients()),
+        ]
         self.has_met_no_obstacle = self.scope.obstacle is None
         if numpy_draws != _numpy_position():
             self.note(reasons.NUMPY_RANDOM)

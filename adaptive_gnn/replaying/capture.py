@@ -198,9 +198,14 @@ class Capture:
         """Of the call that was loaded last."""
         self._recording.replay()
         self.replays += 1
-        tensors = call.tensors
-        for postponed in self._tail:
-            postponed.run()
+        try:
+            for postponed in self._tail:
+                postponed.run()
+        finally:
+            self._repeat_effects(call.tensors)
+        return self._outputs.of(call)
+
+    def _repeat_effects(self, tensors: list[Tensor]) -> None:
         for i in self._edited_arguments:
             tensors[i].copy_(self._buffers[i])
         if self._edited:
@@ -217,4 +222,3 @@ class Capture:
                 leaf.grad = gradient
         for counts, key, calls in self._counts:
             counts[key] += calls
-        return self._outputs.of(call)

@@ -38,7 +38,7 @@ def _is_known(finisher: Any) -> bool:
     own = {fields[name] for name in fields.keys() & (POSTPONED | IN_PLACE)}
     return (
         package(type(finisher).__module__) == "torch"
-        and all(hasattr(method, "_wrapped_by_lr_sched") for method in own)
+        and all(getattr(method, "__globals__", None) is vars(lr_scheduler) for method in own)
         and not any(map(fields.get, HOOKS))
         and not (optimizers._global_optimizer_pre_hooks or optimizers._global_optimizer_post_hooks)
     )
@@ -68,15 +68,24 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def _gradients(finishers: list[Any]) -> list[tuple[Tensor, Tensor | None]]:
+    stepped = [each for each in finishers if isinstance(each, Optimizer)]
+    return [(parameter, parameter.grad) for each in stepped for parameter in _parameters(each)]
+
+
 def changing_parts(finisher: Any) -> list[Any]:
-    """The containers that its calls edit."""
+    """The containers and the other schedulers that its calls edit."""
     if isinstance(finisher, Optimizer):
         return [*finisher.param_groups, finisher.state, *finisher.state.values()]
-    return [vars(finisher)]
+    members = getattr(finisher, "_schedulers", ())
+    return [vars(finisher), *members, *(part for each in members for part in changing_parts(each))]
 
 
 def _tensors(finisher: Any) -> list[Tensor]:
-    held = [value for part in changing_parts(finisher) for value in part.values()]
+    parts = changing_parts(finisher)
+    if isinstance(finisher, _SCHEDULERS):
+        parts += finisher.optimizer.param_groups
+    held = [value for part in parts if isinstance(part, dict) for value in part.values()]
     for parameter in _parameters(finisher) if isinstance(finisher, Optimizer) else ():
         held += parameter, parameter.grad
     return [value for value in held if trees.is_dense(value)]
@@ -91,7 +100,7 @@ class Postponed(NamedTuple):
     kwargs: dict[str, Any]
     gradients: list[tuple[Tensor, Tensor | None]]
     unscaled: dict[int, dict[str, Any]]
-    """What a scaler has noted of an optimiser's gradients."""
+    """What a scaler has noted of the optimisers' gradients."""
 
     def run(self) -> None:
         owner = self.owner
@@ -144,7 +153,9 @@ class Tail:
         self.used: dict[int, Any] = {}
         self.addresses: set[int] = set()
         """Of the storages that the calls so far may have used."""
-        self.is_refused = self.is_running = False
+        self._gradients: list[Tensor] = []
+        """Held for the step's length, so that nothing else comes to lie at their addresses."""
+        self.is_refused = self.is_running = self._has_older_notes = False
 
     def is_listening(self) -> bool:
         return self._is_on and self._scope.thread == threading.get_ident()
@@ -162,6 +173,7 @@ class Tail:
     def listening(self) -> Iterator[None]:
         scalers = [each for each, cls in self._finishers.values() if issubclass(cls, GradScaler)]
         notes = [dict(getattr(scaler, "_per_optimizer_states", {})) for scaler in scalers]
+        self._has_older_notes = any(notes)
         self._switch(True)
         try:
             yield
@@ -203,23 +215,30 @@ class Tail:
             parties = [each for each in given if id(each) in self._finishers]
             self.used.update((id(each), each) for each in parties)
             if method in POSTPONED:
-                if sum(map(trees.is_value, given)) + len(parties) == len(given):
+                is_plain = sum(map(trees.is_value, given)) + len(parties) == len(given)
+                if is_plain and self._finds_the_same_later(parties):
                     return self._postpone(owner, method, args, kwargs, parties)
                 self.refuse()
             return getattr(owner, method)(*args, **kwargs)
         finally:
             self._switch(not self.is_refused)
 
+    def _finds_the_same_later(self, parties: list[Any]) -> bool:
+        """A replay renews neither the form of a sparse gradient nor what a scaler noted before."""
+        if self._has_older_notes and any(isinstance(each, GradScaler) for each in parties):
+            return False
+        return all(grad is None or trees.is_dense(grad) for _, grad in _gradients(parties))
+
     def _postpone(self, owner: Any, method: str, args: Any, kwargs: Any, parties: list[Any]) -> Any:
-        stepped = [each for each in parties if isinstance(each, Optimizer)]
         for tensor in (tensor for party in parties for tensor in _tensors(party)):
             self.addresses.add(tensor.untyped_storage().data_ptr())
-        gradients: list[tuple[Tensor, Tensor | None]] = []
-        unscaled = {}
-        if self._scope.is_capture:
-            gradients = [(p, p.grad) for each in stepped for p in _parameters(each)]
-            notes = owner._per_optimizer_states if isinstance(owner, GradScaler) else {}
-            unscaled = {id(each): notes.pop(id(each)) for each in stepped if id(each) in notes}
+        gradients, unscaled = _gradients(parties), {}
+        self._gradients += [gradient for _, gradient in gradients if gradient is not None]
+        if not self._scope.is_capture:
+            gradients = []
+        elif isinstance(owner, GradScaler):
+            unscaled = dict(owner._per_optimizer_states)
+            owner._per_optimizer_states.clear()
         self.calls.append(call := Postponed(owner, method, args, kwargs, gradients, unscaled))
         return None if self._scope.is_capture else self._rehearse(call)
 
@@ -229,6 +248,11 @@ class Tail:
             return getattr(call.owner, call.method)(*call.args, **call.kwargs)
         finally:
             self.is_running = False
+
+    def take_gradients(self) -> list[Tensor]:
+        """Those that the calls read, after the step."""
+        gradients, self._gradients = self._gradients, []
+        return gradients
 
     def outline(self) -> list[Any]:
         return [(id(call.owner), call.method) for call in self.calls]

@@ -74,7 +74,8 @@ class _Walk:
         self._trail.queue += [(value, type(value).__name__) for value in used]
         self._drain()
         parts = [part for each in self._finishers.values() for part in tail.changing_parts(each)]
-        self._found.reads_finishers = any(id(part) in self._found.seen for part in parts)
+        unwatched = {*map(id, parts)} - self._finishers.keys()
+        self._found.reads_finishers = any(key in self._found.seen for key in unwatched)
         self._trail.is_mentioned = False
         self._trail.queue += [*self._trail.unmentioned, *self._weakly_held]
         self._drain()

@@ -2,7 +2,7 @@
 
 import copy
 import io
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -39,6 +39,7 @@ OPTIMISERS = {
     "groups": in_groups,
     "amsgrad": partial(optim.Adam, amsgrad=True),
     "adagrad": optim.Adagrad,
+    "flags that are numbers": partial(optim.Adam, amsgrad=0, maximize=1),
 }
 
 
@@ -206,3 +207,143 @@ def test_an_error_leaves_the_optimiser_as_it_is(place):
         with pytest.raises(ZeroDivisionError):
             step()
         assert type(run.optimizer) is optim.Adam
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_a_gradient_that_was_found_outside_the_step(place, set_to_none):
+    def scenario(wrap):
+        extra = torch.randn(3).double().to(place).requires_grad_()
+        run = training(place, lambda parameters: optim.Adam([*parameters, extra], 0.1))
+
+        @wrap
+        def step():
+            run.loss().backward()
+            run.optimizer.step()
+
+        for call in range(CALLS + 2):
+            run.optimizer.zero_grad(set_to_none)
+            (extra * call).sin().sum().backward()
+            yield step(), extra.detach().clone()
+
+    assert_twins(scenario, 0 if set_to_none else 1, tolerance=EXACT)
+
+
+def test_sparse_gradients_make_the_step_eager(place):
+    def scenario(wrap):
+        table = torch.nn.Embedding(9, 3, sparse=True).double().to(place)
+        optimizer, ids = optim.SparseAdam(table.parameters()), torch.arange(4, device=place)
+
+        @wrap
+        def step():
+            table(ids).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+
+        for _ in range(CALLS + 2):
+            yield step(), table.weight.detach().clone()
+
+    assert_twins(scenario, 0, tolerance=EXACT)
+
+
+def test_results_may_take_the_memory_of_cleared_gradients(place):
+    def scenario(wrap):
+        run = training(place)
+
+        @wrap
+        def step():
+            out = run.model(run.x)
+            out.square().mean().backward()
+            run.optimizer.step()
+            run.optimizer.zero_grad()
+            return [(out.detach().flatten()[:size] * 2).sum() for size in (3, 8, 24) * 8]
+
+        yield repeat(step)
+
+    assert_twins(scenario, tolerance=EXACT)
+
+
+@pytest.mark.parametrize("order", ["unscaled before the step", "not stepped by the scaler"])
+def test_what_a_scaler_has_noted(place, order):
+    def scenario(wrap):
+        run, scaler = Training(place, optim.Adam), torch.amp.GradScaler(place, growth_interval=2)
+
+        @wrap
+        def finish():
+            clip_grad_norm_(run.model.parameters(), 0.1)
+            scaler.step(run.optimizer)
+
+        @wrap
+        def whole():
+            run.optimizer.zero_grad()
+            scaler.scale(run.loss()).backward()
+            scaler.unscale_(run.optimizer)
+            run.optimizer.step()
+            scaler.update()
+
+        for call in range(CALLS + 2):
+            if order.startswith("not"):
+                whole()
+            else:
+                run.optimizer.zero_grad(set_to_none=False)
+                scaler.scale(run.loss() * (1e38 if call == CALLS else 1)).backward()
+                scaler.unscale_(run.optimizer)
+                finish()
+                scaler.update()
+            yield run.weights(), scaler.get_scale()
+
+    assert_twins(scenario, int(order.startswith("not")))
+
+
+def test_a_wrapper_around_a_scheduled_step_is_called(place):
+    run, calls = training(place), []
+    lr_scheduler.StepLR(run.optimizer, 3)
+    inner = run.optimizer.step
+    run.optimizer.step = wraps(inner)(lambda: (calls.append(1), inner())[1])
+    repeat(ag.replay(run.step))
+    assert len(calls) == CALLS
+
+
+def test_a_scheduler_that_raises_leaves_the_gradients_of_that_call(place):
+    def scenario(wrap):
+        run = training(place)
+        scheduler = lr_scheduler.OneCycleLR(run.optimizer, 0.05, total_steps=CALLS)
+        step = wrap(lambda: (run.step(), scheduler.step()))
+        repeat(step)
+        with pytest.raises(ValueError, match="Tried to step"):
+            step()
+        yield everything(run)
+
+    assert_twins(scenario, tolerance=EXACT)
+
+
+def test_a_scheduler_edits_a_rate_that_the_step_uses(place):
+    def scenario(wrap):
+        rate = torch.tensor(0.1, device=place)
+        run = Training(place, partial(optim.SGD, lr=rate))
+        scheduler = lr_scheduler.ExponentialLR(run.optimizer, 0.5)
+        run.step()
+        yield repeat(wrap(lambda: (scheduler.step(), rate * 1)))
+
+    assert_twins(scenario, 0)
+
+
+@pytest.mark.parametrize("reads_one", [False, True])
+def test_a_scheduler_that_calls_others(place, reads_one):
+    def scenario(wrap):
+        run = training(place)
+        first, second = (lr_scheduler.ExponentialLR(run.optimizer, 0.9) for _ in range(2))
+        both = lr_scheduler.SequentialLR(run.optimizer, [first, second], [CALLS])
+        inner = second if reads_one else None
+        step = wrap(lambda: (run.step(), both.step(), inner and inner.last_epoch))
+        yield repeat(step, times=CALLS + 2), everything(run)
+
+    assert_twins(scenario, int(not reads_one), tolerance=EXACT)
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+def test_a_parameter_that_is_listed_twice(place):
+    def scenario(wrap):
+        run = training(place, lambda parameters: optim.Adam([*parameters] * 2, foreach=False))
+        yield repeat(wrap(run.step)), everything(run)
+
+    assert_twins(scenario, tolerance=EXACT)
