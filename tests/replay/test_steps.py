@@ -235,7 +235,7 @@ def test_a_capture_that_fails_half_way_leaves_no_trace(place, failure):
                 if failure in ("error", "interrupt"):
                     raise ValueError("no") if failure == "error" else KeyboardInterrupt
                 try:
-                    loss.item()
+                    abs(loss.item())
                 except RuntimeError:
                     if failure != "swallowed":
                         raise
