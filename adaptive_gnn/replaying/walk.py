@@ -75,7 +75,8 @@ class _Walk:
         self._drain()
         parts = [part for each in self._finishers.values() for part in tail.changing_parts(each)]
         unwatched = {*map(id, parts)} - self._finishers.keys()
-        self._found.reads_finishers = any(key in self._found.seen for key in unwatched)
+        is_held = any(key in self._found.seen for key in unwatched)
+        self._found.reads_finishers = is_held or self._may_compare_their_classes()
         self._trail.is_mentioned = False
         self._trail.queue += [*self._trail.unmentioned, *self._weakly_held]
         self._drain()
@@ -133,6 +134,14 @@ class _Walk:
             self._found.structure.append(value)
         elif not native.is_watched_in_use(value):
             self._contents.instance(value, name)
+
+    def _may_compare_their_classes(self) -> bool:
+        """``type()`` would give the one that a finisher has while it is watched."""
+        classes = {type(finisher).__name__ for finisher in self._finishers.values()}
+        return any(
+            "type" in found.globals and not classes.isdisjoint(found.names)
+            for found, _ in self._trail.relevance.mentions
+        )
 
     def _finisher(self, finisher: Any, name: str) -> None:
         """What the calls that are captured read of it, and what would make its own the user's."""

@@ -154,6 +154,7 @@ LATER = {
     "a moment": lambda run, held: held["moment"] + 1,
     "the gradients": lambda run, _: run.optimizer.zero_grad(set_to_none=False),
     "the rate": lambda run, _: run.optimizer.param_groups[0]["lr"],
+    "the class": lambda run, _: type(run.optimizer) is optim.Adam,
     "the scheduler": lambda run, held: held["scheduler"].get_last_lr()[0],
     "a group that it holds": lambda run, held: held["group"]["lr"],
     "a step by another name": lambda run, held: held["again"](),
