@@ -11,34 +11,23 @@ import torch
 from torch import Tensor
 
 _ALIGNMENT = 16
-_DTYPES = frozenset(
-    getattr(torch, name)
-    for name in (
-        "double",
-        "float",
-        "half",
-        "bfloat16",
-        "long",
-        "int",
-        "short",
-        "int8",
-        "uint8",
-        "bool",
+_FLOATS = (torch.double, torch.float, torch.half, torch.bfloat16)
+_DTYPES = {*_FLOATS, torch.long, torch.int, torch.short, torch.int8, torch.uint8, torch.bool}
+"""Those that every copy and gather of PyTorch's takes."""
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a tensor that its bytes, shape and strides describe in full."""
+    return (
+        type(value) is Tensor
+        and value.layout is torch.strided
+        and value.dtype in _DTYPES
+        and not (value.requires_grad or value.is_nested or value.is_neg() or value.is_meta)
     )
-)
 
 
 def is_packable(value: Any) -> bool:
-    """Whether it is a tensor on the host that its bytes and shape describe in full."""
-    return (
-        type(value) is Tensor
-        and value.is_cpu
-        and value.layout is torch.strided
-        and value.dtype in _DTYPES
-        and not (value.requires_grad or value.is_nested or value.is_neg())
-        and value.is_contiguous()
-        and value.data_ptr() != 0
-    )
+    return is_plain(value) and value.is_cpu and value.is_contiguous() and value.data_ptr() != 0
 
 
 class Parcel:

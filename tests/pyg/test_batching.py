@@ -90,6 +90,7 @@ GRAPHS = {
     "half": (with_(x=lambda g, i: g.x.bfloat16(), mask=lambda g, i: g.x[:, 0] > 0), STORED),
     "a ptr": (with_(ptr=lambda g, i: "skipped"), STORED),
     "byte ids": (with_(edge_index=lambda g, i: g.edge_index.byte()), LISTED),
+    "unsigned": (with_(z=lambda g, i: torch.arange(i).to(torch.uint16)), LISTED),
     "a float index": (with_(refractive_index=lambda g, i: torch.rand(1)), LISTED),
     "a batch": (with_(part_batch=lambda g, i: torch.arange(i % 3 + 1)), LISTED),
     "nested": (with_(d=lambda g, i: {"a_index": g.y}, s=lambda g, i: [g.x, g.y]), LISTED),

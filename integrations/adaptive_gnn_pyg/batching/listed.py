@@ -14,9 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, batch
-from torch_geometric.data.storage import (
-    N_KEYS,
-)
+from torch_geometric.data.storage import N_KEYS
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Declined, Seam

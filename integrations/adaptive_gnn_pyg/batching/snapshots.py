@@ -14,24 +14,16 @@ from torch import Tensor
 from torch_geometric.data.separate import separate
 
 from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.device.parcel import is_plain
 from adaptive_gnn_pyg.batching.classes import GRAPHS
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is not Tensor or value.layout is not torch.strided or value.is_nested:
-        return False
-    is_special = value.is_quantized or value.is_complex() or value.is_neg() or value.is_meta
-    return not (is_special or value.requires_grad)
 
 
 def _is_same(value: Any, other: Any) -> bool:
     """Whether both are the same memory, read in the same way."""
     if type(other) is not Tensor:
         return value is other
-    if type(value) is not Tensor or value.layout is not torch.strided or value.is_nested:
-        return False
-    is_alike = value.dtype is other.dtype and value.device == other.device
-    return is_alike and not (value.requires_grad or value.is_neg()) and value.is_set_to(other)
+    is_alike = is_plain(value) and value.dtype is other.dtype and value.device == other.device
+    return is_alike and value.is_set_to(other)
 
 
 def _attributes(data: Any, slices: Any) -> Iterator[tuple[Any, str, Any]]:
@@ -185,9 +177,9 @@ def current(dataset: Any, places: list[int]) -> Snapshot:
     attributes = list(_attributes(data, slices))
     for store, name, bounds in attributes:
         value = store._mapping[name]
-        if type(value) is not list and not (_is_plain(value) and value.dim()):
+        if type(value) is not list and not (is_plain(value) and value.dim()):
             raise Declined
-        if type(name) is not str or not _is_plain(bounds):
+        if type(name) is not str or not is_plain(bounds):
             raise Declined
         if (bounds.dtype, bounds.dim(), bounds.is_cpu) != (torch.int64, 1, True):
             raise Declined
