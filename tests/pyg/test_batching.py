@@ -374,6 +374,18 @@ def test_the_cache_outlasts_the_patch(make, read):
     assert_identical(found, read(expected._data_list))
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_mode_of_a_validation_does_not_cling_to_other_graphs(mode):
+    def program():
+        dataset = molecules()
+        dataset[0]
+        with mode():
+            epochs(dataset[:8], 1)
+        return epochs(dataset, 1), dataset[13].x.mul_(torch.ones(3, requires_grad=True))
+
+    assert_as_stock(program, {STORED})
+
+
 def test_a_dataset_is_freed():
     dataset = molecules()
     with ag.patch():

@@ -61,6 +61,7 @@ class Spans:
 class Snapshot:
     """The dataset's attributes as they were bound at one time. It shares the tensors' memory."""
 
+    @torch.inference_mode(False)  # its views outlive the caller's mode
     def __init__(self, data: Any, slices: Any, count: int) -> None:
         self.data, self.count = copy.copy(data), count
         self.slices: dict[Any, Any] = {s._key: {} for s in data.stores if s._key is not None}
@@ -100,6 +101,7 @@ class Snapshot:
             len(c) == self.count and set(map(type, c)) == {int} and min(c) >= 0 for c in counts
         )
 
+    @torch.inference_mode(False)
     def separated(self, place: int) -> Any:
         return separate(type(self.data), self.data, place, self.slices, decrement=False)
 
