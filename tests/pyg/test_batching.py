@@ -3,8 +3,10 @@
 import copy
 import gc
 import pickle
+import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -384,6 +386,40 @@ def test_the_mode_of_a_validation_does_not_cling_to_other_graphs(mode):
         return epochs(dataset, 1), dataset[13].x.mul_(torch.ones(3, requires_grad=True))
 
     assert_as_stock(program, {STORED})
+
+
+def test_a_graph_that_is_being_copied_stays_as_it_is():
+    """As by another thread's ``dataset[3]``."""
+    dataset = molecules()
+    dataset[3]
+    fields = iter(vars(dataset._data_list[3]))
+    names = [next(fields)]
+    with ag.patch():
+        epochs(dataset)
+    assert ran("collate") == {STORED}
+    assert [*names, *fields] == list(vars(molecule(3)))
+
+
+@pytest.mark.parametrize("make", [molecule, typed])
+def test_threads_that_load_and_read_one_dataset(make):
+    def load(dataset):
+        return epochs(dataset, batch_size=4, shuffle=False)
+
+    def read(dataset):
+        return [graph.num_nodes for _ in range(2) for graph in dataset]
+
+    graphs, jobs = [make(i) for i in range(8)], [load, read, load, read]
+    expected, interval = [job(in_memory(graphs)) for job in jobs], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ag.patch(), ThreadPoolExecutor(4) as pool:
+            for _ in range(10):
+                dataset = in_memory(graphs)
+                runs = [pool.submit(job, dataset) for job in jobs]
+                assert_identical([run.result() for run in runs], expected)
+    finally:
+        sys.setswitchinterval(interval)
+    assert STORED in ran("collate")
 
 
 def test_a_dataset_is_freed():

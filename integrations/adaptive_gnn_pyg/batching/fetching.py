@@ -61,14 +61,12 @@ def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[int]]:
 
 def _snapshot_of(dataset: Any, places: list[int], cached: list[Any]) -> Snapshot:
     """The only one that can have all these graphs, whether they are cached or not."""
-    kind, kinds = pending.PENDING[type(dataset._data)], list(map(type, cached))
-    seen = len(kinds) - kinds.count(kind) - kinds.count(type(None))
+    origins = list(filter(None, pending.origins(cached)))
+    missing = [place for place, graph in zip(places, cached, strict=True) if graph is None]
+    seen = len(places) - len(origins) - len(missing)
     if not policy.repays_comparing(seen, len(places)) and snapshots.has_failed(dataset):
         raise Declined
-    missing = [place for place, graph in zip(places, cached, strict=True) if graph is None]
-    if missing or kind not in kinds:
-        return snapshots.current(dataset, missing)
-    return pending.origin(cached[kinds.index(kind)])[0]
+    return snapshots.current(dataset, missing) if missing or not origins else origins[0][0]
 
 
 def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
@@ -85,6 +83,7 @@ def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
         raise
     out._num_graphs, out._slice_dict, out._inc_dict = len(places), slices, incs
     dataset._data_list = cache
+    del cached  # or it would count as a holder
     held = pending.fill(cache, snapshot, places)
     is_read = policy.is_read_too_often(snapshot.comparisons, snapshot.count)
     if is_read or not policy.repays_comparing(held, len(places)):

@@ -4,6 +4,8 @@ Stock code separates each graph when it is first loaded, and caches it. From the
 place shows in both the graph and the dataset, but a tensor that is replaced in one stays in the
 other. We cache a *pending* graph, which turns into the real one when anybody first looks at it.
 Until then its rows may be read from the stored tensors.
+
+An object only ever goes from pending to real, so other threads may read the cache meanwhile.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from adaptive_gnn_pyg.batching.classes import STORE_TYPES
+from adaptive_gnn_pyg.batching.classes import GRAPHS, STORE_TYPES
 from adaptive_gnn_pyg.batching.snapshots import Snapshot
 
 _ORIGIN = "_adaptive_gnn_origin"
@@ -24,14 +26,13 @@ _attribute, _set_attribute = object.__getattribute__, object.__setattr__
 def _become_real(graph: Any, name: str) -> Any:
     fields = _attribute(graph, "__dict__")
     if found := fields.get(_ORIGIN):
-        snapshot, place = found
-        if len(fields) == 1:  # it has never been real
-            real = snapshot.separated(place)
-            for store in real.stores:
-                store._parent = graph
-            fields.update(vars(real))
-        _set_attribute(graph, "__class__", type(snapshot.data))
+        snapshot, place, real = found
+        real = snapshot.separated(place) if real is None else real
+        for store in real.stores:
+            store._parent = graph
+        fields.update(vars(real))
         fields.pop(_ORIGIN, None)
+    _set_attribute(graph, "__class__", Data if "_store" in fields else HeteroData)
     return getattr(graph, name)
 
 
@@ -43,21 +44,23 @@ class _PendingHeteroData(HeteroData):
     __getattribute__ = _become_real
 
 
-PENDING: dict[type, type] = {Data: _PendingData, HeteroData: _PendingHeteroData}
+_PENDING: dict[type, type] = {Data: _PendingData, HeteroData: _PendingHeteroData}
+
+Origin = tuple[Snapshot, int, Any]
+"""A snapshot, a place in it, and the graph that was there, if it had been separated already."""
 
 
-def origin(pending: Any) -> tuple[Snapshot, int]:
-    """Its snapshot, and its place there."""
-    found: tuple[Snapshot, int] = _attribute(pending, _ORIGIN)
-    return found
+def origins(cached: list[Any]) -> list[Origin | None]:
+    """None for each entry that is not pending."""
+    kinds = _PENDING.values()
+    return [_attribute(g, "__dict__").get(_ORIGIN) if type(g) in kinds else None for g in cached]
 
 
 def are_in(snapshot: Snapshot, cached: list[Any], places: list[int]) -> bool:
     """Whether these entries, but for the empty ones, are the snapshot's graphs, unedited."""
-    kind = PENDING[type(snapshot.data)]
-    for graph, place in zip(cached, places, strict=True):
-        if type(graph) is kind:
-            if _attribute(graph, _ORIGIN) != (snapshot, place):
+    for graph, origin, place in zip(cached, origins(cached), places, strict=True):
+        if origin:
+            if origin[0] is not snapshot or origin[1] != place:
                 return False
         elif graph is not None and not snapshot.has(graph, place):
             return False
@@ -72,10 +75,12 @@ def _holders(table: dict[Any, Any], kinds: Any) -> int:
 _ONE_HOLDER = _holders({0: []}, (list,))
 
 
-def _is_out_of_reach(graph: Any) -> bool:
-    """Whether only the graph itself leads to its stores and tensors."""
+def _is_out_of_reach(cache: list[Any], place: int) -> bool:
+    """Whether only the cache leads to this graph, its stores and its tensors."""
+    most = _holders({0: cache[place]}, GRAPHS) - 1  # less that table
+    graph = cache[place]
     fields = vars(graph)
-    most = _holders(fields, (dict, *STORE_TYPES))
+    most = max(most, _holders(fields, (dict, *STORE_TYPES)))
     for table in ("_node_store_dict", "_edge_store_dict"):
         most = max(most, _holders(fields.get(table, {}), STORE_TYPES))
     for store in graph.stores:
@@ -83,20 +88,21 @@ def _is_out_of_reach(graph: Any) -> bool:
     return most <= _ONE_HOLDER
 
 
+def _pending(kind: type, origin: Origin) -> Any:
+    graph: Any = object.__new__(kind)
+    _set_attribute(graph, _ORIGIN, origin)
+    return graph
+
+
 def fill(cache: list[Any], snapshot: Snapshot, places: list[int]) -> int:
     """Makes entries pending that are in the snapshot. Returns how many must stay real, because
     somebody holds a part of them and could edit it unseen."""
-    kind, held = PENDING[type(snapshot.data)], 0
+    kind, held = _PENDING[type(snapshot.data)], 0
     for place in places:
-        graph = cache[place]
-        if type(graph) is kind:
+        if type(cache[place]) is kind:
             continue
-        if graph is None:
-            graph = object.__new__(kind)
-        elif not _is_out_of_reach(graph):
+        if cache[place] is None or _is_out_of_reach(cache, place):
+            cache[place] = _pending(kind, (snapshot, place, cache[place]))
+        else:
             held += 1
-            continue
-        _set_attribute(graph, _ORIGIN, (snapshot, place))
-        _set_attribute(graph, "__class__", kind)
-        cache[place] = graph
     return held
