@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch_geometric import nn
 from torch_geometric.data import Batch
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import launcher
+from adaptive_gnn.device import launcher, streams
 from adaptive_gnn.graph import records
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import transfer
@@ -192,6 +194,27 @@ def test_a_bad_id_is_named(gpu, kind, bad, is_edit):
         with pytest.raises((IndexError, ValueError), match=str(bad)):
             model(batch if is_edit else batch.to(gpu))
     assert torch.ones(1, device=gpu).item() == 1
+
+
+def test_the_ids_may_be_read_on_any_stream(gpu, one_stream, monkeypatch):
+    monkeypatch.setattr(streams, "share", share := Mock(wraps=streams.share))
+    with ag.patch():
+        index = batch_of().to(gpu).edge_index
+        assert records.record_of(index).written is not None
+    share.assert_called_once_with(index.get_device())
+
+
+def test_a_stream_that_fetches_ahead_keeps_no_ids(gpu, monkeypatch):
+    model, batch = Model("GCN").to(gpu), batch_of()
+    expected, bounds = model(batch.clone().to(gpu)), (batch.edge_index.amax(1) + 1).tolist()
+    if gpu == "cpu":
+        monkeypatch.setattr(transfer, "_stream", lambda _: Mock(cuda_stream=1))
+    with ag.patch(strict=True):
+        with nullcontext() if gpu == "cpu" else torch.cuda.stream(torch.cuda.Stream()):
+            batch.to(gpu)
+        record = records.glanced(batch.edge_index)
+        assert list(record.bounds) == bounds and record.written is None
+        torch.testing.assert_close(model(batch), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.gpu

@@ -12,7 +12,7 @@ from torch_geometric.data.data import BaseData
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Declined, Seam
-from adaptive_gnn.device import mode
+from adaptive_gnn.device import mode, streams
 from adaptive_gnn.device.parcel import Parcel, is_packable
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.ids import NARROW_LIMIT, building
@@ -37,6 +37,10 @@ def _gpu(device: Any) -> torch.device:
     return device
 
 
+def _stream(device: torch.device) -> Any:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
 def _is_index(name: Any, value: Tensor) -> bool:
     if value.dtype not in INDEX_DTYPES or type(name) is not str:
         return False
@@ -45,28 +49,35 @@ def _is_index(name: Any, value: Tensor) -> bool:
     return "index" in name and value.dim() == 2 and value.shape[0] == 2
 
 
-def _hand_over(index: Tensor, ids: Any) -> None:
-    """``index`` is a new copy of the NumPy array. A negative or huge id is left to the checks."""
+def _hand_over(index: Tensor, ids: Any, is_aside: bool) -> None:
+    """``index`` is a new copy of the NumPy array. A negative or huge id is left to the checks.
+
+    A stream that ``is_aside`` usually fetches ahead for another. It keeps no ids of ours, whose
+    memory it could reuse while that one still reads them.
+    """
     rows = ids.reshape(-1, ids.shape[-1])
     highest = rows.view(f"u{rows.itemsize}").max(1).tolist()
     if max(highest) >= NARROW_LIMIT:
         return
-    if index.dim() == 1:
-        records.vouch(index, [highest[0] + 1], 0)
+    if index.dim() == 1 or is_aside:
+        records.vouch(index, [each + 1 for each in highest], 0)
     else:
+        streams.share(index.get_device())  # the layers may run on any stream
         ascending = (rows[:, :-1] <= rows[:, 1:]).all(1).tolist()
         with building(index):
             copies = index.to(torch.int32, copy=True)
         records.promise(index, Written(copies, 0, [(rows.shape[1], *highest)], ascending))
 
 
-def _sent(named: list[tuple[Any, Tensor]], device: torch.device) -> dict[int, Tensor]:
+def _sent(
+    named: list[tuple[Any, Tensor]], device: torch.device, is_aside: bool
+) -> dict[int, Tensor]:
     """The copy of each tensor, by the tensor's ``id``."""
     parcel = Parcel([value for _, value in named], device)
     copies = parcel.send()
     for place, (name, value) in enumerate(named):
         if _is_index(name, value):
-            _hand_over(copies[place], parcel.ids(place))
+            _hand_over(copies[place], parcel.ids(place), is_aside)
     return {id(value): copy for (_, value), copy in zip(named, copies, strict=True)}
 
 
@@ -89,12 +100,12 @@ def _moved(
     ]
     if not named:
         raise Declined
-    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+    stream = _stream(device)
     if stream is not None and not stream.query() and any(value.is_pinned() for _, value in named):
         if non_blocking:  # queued work may have yet to fill that memory
             raise Declined
         stream.synchronize()
-    copies = _sent(named, device)
+    copies = _sent(named, device, stream is not None and stream.cuda_stream != 0)
     if stream is not None and not non_blocking:  # any stream may then read the batch
         stream.synchronize()
     reporting.operator_calls["move a batch", "one transfer"] += 1
