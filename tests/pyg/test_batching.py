@@ -3,8 +3,10 @@
 import copy
 import gc
 import pickle
+import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -90,6 +92,7 @@ GRAPHS = {
     "half": (with_(x=lambda g, i: g.x.bfloat16(), mask=lambda g, i: g.x[:, 0] > 0), STORED),
     "a ptr": (with_(ptr=lambda g, i: "skipped"), STORED),
     "byte ids": (with_(edge_index=lambda g, i: g.edge_index.byte()), LISTED),
+    "unsigned": (with_(z=lambda g, i: torch.arange(i).to(torch.uint16)), LISTED),
     "a float index": (with_(refractive_index=lambda g, i: torch.rand(1)), LISTED),
     "a batch": (with_(part_batch=lambda g, i: torch.arange(i % 3 + 1)), LISTED),
     "nested": (with_(d=lambda g, i: {"a_index": g.y}, s=lambda g, i: [g.x, g.y]), LISTED),
@@ -371,6 +374,52 @@ def test_the_cache_outlasts_the_patch(make, read):
     found = read(dataset._data_list)
     assert [g.num_nodes for g in found] == [g.num_nodes for g in graphs]
     assert_identical(found, read(expected._data_list))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_mode_of_a_validation_does_not_cling_to_other_graphs(mode):
+    def program():
+        dataset = molecules()
+        dataset[0]
+        with mode():
+            epochs(dataset[:8], 1)
+        return epochs(dataset, 1), dataset[13].x.mul_(torch.ones(3, requires_grad=True))
+
+    assert_as_stock(program, {STORED})
+
+
+def test_a_graph_that_is_being_copied_stays_as_it_is():
+    """As by another thread's ``dataset[3]``."""
+    dataset = molecules()
+    dataset[3]
+    fields = iter(vars(dataset._data_list[3]))
+    names = [next(fields)]
+    with ag.patch():
+        epochs(dataset)
+    assert ran("collate") == {STORED}
+    assert [*names, *fields] == list(vars(molecule(3)))
+
+
+@pytest.mark.parametrize("make", [molecule, typed])
+def test_threads_that_load_and_read_one_dataset(make):
+    def load(dataset):
+        return epochs(dataset, batch_size=4, shuffle=False)
+
+    def read(dataset):
+        return [graph.num_nodes for _ in range(2) for graph in dataset]
+
+    graphs, jobs = [make(i) for i in range(8)], [load, read, load, read]
+    expected, interval = [job(in_memory(graphs)) for job in jobs], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ag.patch(), ThreadPoolExecutor(4) as pool:
+            for _ in range(10):
+                dataset = in_memory(graphs)
+                runs = [pool.submit(job, dataset) for job in jobs]
+                assert_identical([run.result() for run in runs], expected)
+    finally:
+        sys.setswitchinterval(interval)
+    assert STORED in ran("collate")
 
 
 def test_a_dataset_is_freed():
