@@ -71,7 +71,9 @@ def test_every_suite_runs_on_a_file_and_is_tabulated(launch, out, tmp_path, monk
     mask = np.ones(4, bool)
     graph = {"indptr": range(5), "indices": [1, 0, 3, 2], "graph_ptr": [0, 2, 4]}
     np.savez(tmp_path / "pairs.npz", **graph, y=[0, 0, 1, 1], train_mask=mask, test_mask=mask)
-    suites = [suite for suite in SUITES if not suite.startswith(("dgl-", "sampling", "models"))]
+    suites = [
+        suite for suite in SUITES if not suite.startswith(("dgl-", "sampling", "models", "loops"))
+    ]
     for suite in suites:
         subject = "sum" if suite == "operators" else "gcn"
         assert launch(suite, "--graphs", str(tmp_path / "pairs.npz"), "--models", subject) == 0

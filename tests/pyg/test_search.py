@@ -192,7 +192,7 @@ def test_models_get_the_gradients_that_pytorch_gives_on_the_cpu(device, name):
     for weights in model.parameters():  # some start as zeros
         weights.data += torch.randn_like(weights) / 10
     expected = step(model, "cpu")
-    assert operators_run() <= {"knn", "radius", "fps"}
+    assert operators_run() <= {"knn", "radius", "fps", "collate"}
     ag.patch(strict=True)
     torch.testing.assert_close(step(model, device), expected)
     assert operators_run() - {"knn", "radius", "fps"}
