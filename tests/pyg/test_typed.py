@@ -202,7 +202,8 @@ def test_types_that_share_a_layer():
     check(nn.HeteroConv(dict.fromkeys(TYPES, layer)), *inputs(), grouped=1)
 
 
-def test_gradients_have_memory_of_their_own():
+@every_model
+def test_gradients_have_memory_of_their_own(name):
     def train(model):
         optimiser = torch.optim.AdamW(model.parameters(), 0.1)
         for used in (["c"], ["a"], ["b"]):
@@ -213,7 +214,7 @@ def test_gradients_have_memory_of_their_own():
             optimiser.step()
         return list(model.parameters())
 
-    model, xs, edges = ready("to_hetero")
+    model, xs, edges = ready(name)
     assert_as_stock(train, model, grouped=12, tolerance=1e-7)
 
 

@@ -80,6 +80,11 @@ def _sources(target: Sequence[Attending], heads: Heads) -> Sequence[Tensor]:
     return heads.split(values), scores.unsqueeze(2)
 
 
+def _total(biases: list[Tensor]) -> Tensor:
+    """A sum's gradient is one row, expanded. Without the product, all would share its memory."""
+    return biases[0] if len(biases) == 1 else torch.stack(biases).mul(1).sum(0)
+
+
 def _target(graph: Graph, target: Sequence[Attending]) -> Tensor:
     heads, x = target[0].heads, target[0].dst.x
     scores = functional.linear(x, _scoring([each.dst for each in target], heads)[1].flatten(0, 1))
@@ -90,7 +95,7 @@ def _target(graph: Graph, target: Sequence[Attending]) -> Tensor:
     if heads.join == "mean":
         out = heads.split(out).mean(1)
     biases = [each.bias for each in target if each.bias is not None]
-    return out + (torch.stack(biases).sum(0) if len(biases) > 1 else biases[0]) if biases else out
+    return out + _total(biases) if biases else out
 
 
 def gat(targets: Sequence[Sequence[Attending]]) -> list[Tensor] | None:
