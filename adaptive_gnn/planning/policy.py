@@ -570,6 +570,12 @@ GROUPED_TYPES = 4
 GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**19, 2**24, 2**28
 """For each type, and in all, in numbers that the sources, the messages and their sums hold. With
 more, the copies take longer than the calls that they save, or too much memory."""
+JOINED_EDGE_WORK = 64
+"""Joining an edge's ids takes about the time and memory of a message of so many numbers."""
+
+
+def grouped_work(rows: int, edges: int, width: int) -> int:
+    return rows * width + edges * max(width, JOINED_EDGE_WORK)
 
 
 def has_many_types(types: int, widths: int = 1) -> bool:

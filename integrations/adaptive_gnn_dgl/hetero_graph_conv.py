@@ -138,7 +138,7 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
         ):
             raise Declined
         calls[number], width = (module, x, x_dst), max(width, x.shape[1])
-    work = width * sum([relation.rows["e"] for relation in relations])
+    work = policy.grouped_work(0, sum([relation.rows["e"] for relation in relations]), width)
     if not (calls and policy.repays_grouping(x, len(calls), 1, work)):  # before the ids are copied
         raise Declined
     indices, found = kept(g._graph, "typed edges", partial(_indices, relations)), {}

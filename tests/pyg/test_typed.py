@@ -394,6 +394,13 @@ def test_large_types_run_one_by_one(monkeypatch):
     check(generated(), *inputs(), grouped=0)
 
 
+@pytest.mark.parametrize("layer", ["sage", "gat"])
+def test_many_edges_run_type_by_type_however_narrow(layer):
+    xs, _ = inputs(widths=(1, 1, 1, 1))
+    edges = {each: torch.randint(4, (2, 2**14)) for each in TYPES}
+    check(hetero_conv(LAYERS[layer])[0], xs, edges, grouped=0)
+
+
 def test_a_generated_model_is_left_as_it_is():
     model, xs, edges = ready("to_hetero")
     before, expected = (model.code, set(vars(model)), list(model.state_dict())), model(xs, edges)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from adaptive_gnn.planning import policy
+
 
 class Relation(NamedTuple):
     """``linear(reduce(weight * x), matrix, bias) + linear(x_root, root_matrix)`` on one type."""
@@ -90,7 +92,7 @@ class Sheet(_Sources):
 
     @property
     def work(self) -> int:
-        return (self.num_src + self.num_edges + self.num_rows) * self.width
+        return policy.grouped_work(self.num_src + self.num_rows, self.num_edges, self.width)
 
 
 def _slots(target: Sequence[Relation]) -> list[Slot]:

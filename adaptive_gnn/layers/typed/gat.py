@@ -111,7 +111,8 @@ def gat(targets: Sequence[Sequence[Attending]]) -> list[Tensor] | None:
                 return None
             if any(each.dtype is not x.dtype or each.device != x.device for each in tensors):
                 return None
-            work += (src.x.shape[0] + edge_index.shape[1] + dst.x.shape[0]) * src.matrix.shape[0]
+            rows = src.x.shape[0] + dst.x.shape[0]
+            work += policy.grouped_work(rows, edge_index.shape[1], src.matrix.shape[0])
     if not policy.repays_joint_attention(x, len(types), len(targets), work):
         return None
     if (graphs := _graphs(targets)) is None:
