@@ -192,9 +192,12 @@ def test_a_forked_worker_can_read_a_pinned_mini_batch(host, monkeypatch):
     torch.zeros(1, device="cuda")
     batch = next(iter(NeighborLoader(data, [2, 2], batch_size=6)))
     assert batch.x.is_pinned()
-    child = multiprocessing.get_context("fork").Process(
-        target=assert_consistent, args=(batch, data)
-    )
+
+    def work():
+        torch.set_num_threads(1)  # as a DataLoader's worker does: OpenMP does not survive a fork
+        assert_consistent(batch, data)
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
     child.start()
-    child.join()
+    child.join(60)
     assert child.exitcode == 0
