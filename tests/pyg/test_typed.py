@@ -202,7 +202,8 @@ def test_types_that_share_a_layer():
     check(nn.HeteroConv(dict.fromkeys(TYPES, layer)), *inputs(), grouped=1)
 
 
-def test_gradients_have_memory_of_their_own():
+@every_model
+def test_gradients_have_memory_of_their_own(name):
     def train(model):
         optimiser = torch.optim.AdamW(model.parameters(), 0.1)
         for used in (["c"], ["a"], ["b"]):
@@ -213,7 +214,7 @@ def test_gradients_have_memory_of_their_own():
             optimiser.step()
         return list(model.parameters())
 
-    model, xs, edges = ready("to_hetero")
+    model, xs, edges = ready(name)
     assert_as_stock(train, model, grouped=12, tolerance=1e-7)
 
 
@@ -391,6 +392,13 @@ def test_a_mixture_runs_type_by_type():
 def test_large_types_run_one_by_one(monkeypatch):
     monkeypatch.setattr(policy, "GROUPED_CPU_WORK", 16)
     check(generated(), *inputs(), grouped=0)
+
+
+@pytest.mark.parametrize("layer", ["sage", "gat"])
+def test_many_edges_run_type_by_type_however_narrow(layer):
+    xs, _ = inputs(widths=(1, 1, 1, 1))
+    edges = {each: torch.randint(4, (2, 2**14)) for each in TYPES}
+    check(hetero_conv(LAYERS[layer])[0], xs, edges, grouped=0)
 
 
 def test_a_generated_model_is_left_as_it_is():
