@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device import availability, devices, mode
+from adaptive_gnn.device import availability, devices, mode, scope
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ir.operator import FLOATS, INDEX_DTYPES, PLAIN_TYPES
@@ -41,6 +41,14 @@ def index_obstacle(index: Any, dims: int = 1, may_refill: bool = False) -> str |
             return "an index that changes between replays"
     elif index.is_cuda and mode.is_capturing():
         return "CUDA graph capture"
+    return None
+
+
+def padding_obstacle(index: Tensor, size: Any) -> str | None:
+    """On our kernels, the padding of an index needs that of a table to point into."""
+    step = None if mode.is_compiling() or size is None else scope.active and scope.padded()
+    if step and step.padding.is_padded(index.shape[-1]) and not step.padding.is_padded(int(size)):
+        return "padded ids for a table of fixed size"
     return None
 
 

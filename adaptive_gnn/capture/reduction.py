@@ -33,11 +33,12 @@ def pending(src: Any, dim: int) -> Value | None:
     return along(lazy.pending(src), dim)
 
 
-def rows_to_reduce(src: Any, index: Any, dim: int, message: Value | None, sized: bool) -> int:
-    """Along ``dim``. It declines what our kernels cannot reduce; ``sized`` says that the size of
-    the result does not depend on the ids."""
+def rows_to_reduce(src: Any, index: Any, dim: int, message: Value | None, size: Any) -> int:
+    """Along ``dim``. It declines what our kernels cannot reduce. The ``size`` of the result is
+    None where it depends on the ids."""
     features = message.terms[0].tensor if message else src
-    reason = eligibility.index_obstacle(index, may_refill=sized)
+    reason = eligibility.index_obstacle(index, may_refill=size is not None)
+    reason = reason or eligibility.padding_obstacle(index, size)
     if reason := reason or eligibility.features_obstacle(features, index):
         raise Declined(reason)
     if not (message or -src.dim() <= dim < src.dim()):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices, mode, streams
+from adaptive_gnn.device import devices, mode, scope, streams
 from cupy_kernels import runtime
 from cupy_kernels.source import Source
 
@@ -39,8 +39,19 @@ def load(write: Callable[..., Source], device: int, *settings: Any) -> Kernel:
     return Kernel(runtime.load(write(*named), device), device)
 
 
-def launch(kernel: Kernel, blocks: int, words: list[int], space: Workspace | None = None) -> None:
-    """``words`` are the fields of the kernel's ``Args``, in order."""
+def launch(
+    kernel: Kernel,
+    blocks: int,
+    words: list[int],
+    space: Workspace | None = None,
+    takes_padding: bool = False,
+) -> None:
+    """``words`` are the fields of the kernel's ``Args``, in order.
+
+    One that ``takes_padding`` mixes rows only along edges, or has :func:`summable` operands.
+    """
+    if not takes_padding and (step := scope.padded()):
+        step.obstruct(scope.UNPADDED.format("a search, a sampler or another of our kernels"))
     run, device = kernel
     stream = devices.current_stream(device)
     if space is not None and space.counters:
@@ -111,3 +122,10 @@ def readable(tensor: Tensor, alignment: int = 16) -> Tensor:
     if address % alignment or not tensor.is_contiguous() or tensor.is_neg():
         return tensor.clone(memory_format=torch.contiguous_format)
     return tensor
+
+
+def summable(tensor: Tensor) -> Tensor:
+    """As :func:`readable`, with zeros in any rows by which ``replay`` has padded it."""
+    tensor = readable(tensor)
+    step = scope.active and scope.padded()
+    return step.padding.cleared(tensor) if step else tensor

@@ -20,6 +20,7 @@ NEW_STRUCTURE = "the graph is new or edited on every call; build it once, outsid
 VOLATILE_INDEX = (
     "our kernels need an index that is new or edited on every call; pass the same tensor each time"
 )
+UNPADDED = "the sizes keep changing, and {} cannot run on padded rows; move it out of the step"
 
 
 class Obstructed(RuntimeError):
@@ -55,6 +56,8 @@ class Scope:
         """What the step has derived from a volatile storage since it last wrote to it."""
         self.range_checker: Callable[[], Any]
         """A weak reference, since what watches the step holds the scope."""
+        self.padding: Any = None
+        """Of a capture whose tensors have more rows than are real."""
         self.pins: dict[Any, Pin] = {}
         self.structure: dict[int, Any] = {}
         """Objects that hold arrays which kernels were given."""
@@ -114,3 +117,9 @@ active: Scope | None = None
 def current() -> Scope | None:
     scope = active
     return scope if scope is not None and scope.thread == threading.get_ident() else None
+
+
+def padded() -> Scope | None:
+    """The current one, if it has padding."""
+    scope = active and current()
+    return scope if scope and scope.padding else None

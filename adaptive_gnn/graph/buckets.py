@@ -48,7 +48,7 @@ def fill_buckets(
         ranks = torch.empty(2 * count, dtype=int32, device=device)
         shared = [dst.data_ptr(), src.data_ptr(), sums.data_ptr(), ranks.data_ptr(), num_dst]
         kernel, blocks = ids_kernel("count_edges", int32, index), -(-count // BLOCK_THREADS)
-        launcher.launch(kernel, blocks, [*shared, count, drops_loops])
+        launcher.launch(kernel, blocks, [*shared, count, drops_loops], takes_padding=True)
         sums.cumsum_(0)
 
     words, addresses = [*shared, num_src, count, drops_loops, lists_edges], {}
@@ -63,7 +63,7 @@ def fill_buckets(
         offsets = labels + 4 * count
     words += (0 if factors is None else factors.data_ptr(), _FACTORS[power], real.itemsize)
     blocks = -(-max(count, num_dst + _EXTRA_OFFSETS, num_src + _EXTRA_OFFSETS) // BLOCK_THREADS)
-    launcher.launch(ids_kernel("place_edges", int32, index), blocks, words)
+    launcher.launch(ids_kernel("place_edges", int32, index), blocks, words, takes_padding=True)
     for array in () if graph.is_refillable else (lists, factors):
         if array is not None:
             publish(array)

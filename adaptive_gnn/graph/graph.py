@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import checks
-from adaptive_gnn.device import devices, streams
+from adaptive_gnn.device import devices, scope, streams
 from adaptive_gnn.graph import handles
 from adaptive_gnn.graph.clusters import order_by_cluster
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids
@@ -117,6 +117,10 @@ class Graph:
     @classmethod
     def of_ids(cls, src: Ids | None, dst: Ids, num_src: int, num_dst: int) -> Graph:
         """From ids that are in range. A graph for scatter has no sources."""
+        if scope.active and (step := scope.padded()):
+            for ids, size in ((src, num_src), (dst, num_dst)):
+                if ids and not ids.is_refillable and step.padding.is_padded(size):
+                    step.obstruct(scope.UNPADDED.format("a graph that stays the same"))
         if src and src.is_refillable and not dst.is_refillable:
             dst = src.like(dst.values, dst.highest)
         elif src and dst.is_refillable and not src.is_refillable:

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import mode
+from adaptive_gnn.device import mode, scope
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, OutOfBounds
 
 _T = TypeVar("_T")
@@ -28,6 +28,7 @@ class Refillable(Ids):
     def __init__(self, index: Tensor, has_kernels: bool, is_ours: bool = False) -> None:
         """``has_kernels`` is false in the user's own capture, which loading one would end."""
         self._index, self._bound, self.has_kernels = index, math.inf, has_kernels
+        self._is_ours = is_ours
         dtype = torch.int32 if len(index) < NARROW_LIMIT else torch.int64
         values = index if is_ours else self.made(lambda: index.to(dtype, copy=True).contiguous())
         super().__init__(values, 0, -1, False)
@@ -51,13 +52,23 @@ class Refillable(Ids):
     def check(self, size: int, name: str, error: type[Exception] = OutOfBounds) -> None:
         """``replay`` checks what the step is given before each launch. A bad id that it computes
         trips an assertion on the device, as it does in stock code."""
-        if size < self._bound:
+        if step := scope.padded():
+            self._confine(step, size)
+        elif size < self._bound:
             index = self._index
             if step := mode.replayed_step():
                 step.check_range(index, size)
             is_valid = ((index >= 0) & (index < size)).all()
             torch._assert_async(is_valid, f"{name} holds an id that is out of bounds")
             self._bound, self.highest = size, size - 1
+
+    def _confine(self, step: scope.Scope, size: int) -> None:
+        """The padding of the ids comes to point into that of the one table which they index."""
+        if self._bound == math.inf and not self._is_ours:
+            step.padding.confine(self.values, self._index, size, step)
+            self._index, self._bound, self.highest = self.values, size, size - 1
+        elif size != self._bound:
+            step.obstruct(scope.UNPADDED.format("an index into tables of two sizes"))
 
     def without(self, dropped: Tensor, size: int) -> Refillable:
         ids = self.like(self.values, self.highest)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adaptive_gnn.device import devices, launcher, mode
-from adaptive_gnn.device.launcher import readable
+from adaptive_gnn.device.launcher import summable
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops.alignment import aligned
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
@@ -37,13 +37,13 @@ def column_sums(matrix: Tensor) -> Tensor:
         _repays(matrix, *matrix.shape) and matrix.is_contiguous()
     ):
         return matrix.sum(0)
-    (rows, width), device, matrix = matrix.shape, matrix.get_device(), readable(matrix)
+    (rows, width), device, matrix = matrix.shape, matrix.get_device(), summable(matrix)
     vector, lanes, tiles, parts = columns_geometry(rows, width, matrix.itemsize)
     out, scratch_bytes = matrix.new_empty(width), parts * width * accumulator(matrix.dtype).itemsize
     words = [matrix.data_ptr(), out.data_ptr(), 0, 0, rows, width // vector, parts]
     kernel = launcher.load(columns_source, device, matrix.dtype, vector, lanes)
     space = launcher.Workspace(2, matrix.device, scratch_bytes, tiles)
-    launcher.launch(kernel, tiles * parts, words, space)
+    launcher.launch(kernel, tiles * parts, words, space, takes_padding=True)
     return out
 
 

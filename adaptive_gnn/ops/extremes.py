@@ -30,7 +30,7 @@ def drop_infinite(graph: Graph, out: Tensor, winners: Tensor | None) -> None:
             settings = (graph.device_index, out.dtype, graph.index_dtype)
             kernel = launcher.load(drop_infinite_source, *settings)
             words = [out.data_ptr(), launcher.address_of(winners), count]
-            launcher.launch(kernel, drop_infinite_blocks(count), words)
+            launcher.launch(kernel, drop_infinite_blocks(count), words, takes_padding=True)
     elif not (out.is_cpu and math.isfinite(out.sum())):  # far faster than masking
         infinite = out.isinf()
         out.masked_fill_(infinite, 0)

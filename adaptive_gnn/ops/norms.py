@@ -13,6 +13,7 @@ from adaptive_gnn.device import availability, devices, launcher, mode
 from adaptive_gnn.device.launcher import addresses_of, as_words, readable
 from adaptive_gnn.ir.operator import FLOATS, PLAIN_TYPES, accumulator
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, no_gradients
+from adaptive_gnn.ops.columns import column_sums
 from adaptive_gnn.planning import policy
 from cupy_kernels.errors import KernelError
 from cupy_kernels.norms import fits, norm_blocks, norm_source
@@ -54,7 +55,9 @@ class LayerNorm(torch.autograd.Function):
         rows, width = x.numel() // x.shape[-1], x.shape[-1]
         inputs, out = _readable(x, weight, bias), x.new_empty(x.shape, dtype=dtype)
         words = [*addresses_of((*inputs, out)), rows, *as_words((ctx.eps,))]
-        launcher.launch(kernel, norm_blocks(rows, width, dtype.itemsize, False), words)
+        launcher.launch(
+            kernel, norm_blocks(rows, width, dtype.itemsize, False), words, takes_padding=True
+        )
         ctx.save_for_backward(x, weight, bias)
         ctx.set_materialize_grads(False)
         return out
@@ -69,11 +72,12 @@ class LayerNorm(torch.autograd.Function):
             return *_pytorchs_gradients(grad, x, (weight, bias), ctx.eps, wanted), None
         rows, width = x.numel() // x.shape[-1], x.shape[-1]
         blocks, real = norm_blocks(rows, width, dtype.itemsize, True), accumulator(dtype)
-        inputs, of_x = _readable(x, grad, weight), x.new_empty(x.shape) if wanted[0] else None
+        inputs = [launcher.summable(x), launcher.summable(grad), *_readable(weight)]
+        of_x = x.new_empty(x.shape) if wanted[0] else None
         sums = [x.new_empty((blocks, width), dtype=real) if want else None for want in wanted[1:]]
         words = [*addresses_of((*inputs, of_x, *sums)), rows, blocks, *as_words((ctx.eps,))]
-        launcher.launch(kernel, blocks, words)
-        return of_x, *[None if each is None else each.sum(0).to(dtype) for each in sums], None
+        launcher.launch(kernel, blocks, words, takes_padding=True)
+        return of_x, *[None if each is None else column_sums(each).to(dtype) for each in sums], None
 
 
 _layer_norm = direct_apply(LayerNorm)

@@ -7,7 +7,8 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -19,6 +20,9 @@ from adaptive_gnn.device import scope
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, stores, trees
 from adaptive_gnn.replaying.masks import Masks
+from adaptive_gnn.replaying.padding.padded import Padded
+from adaptive_gnn.replaying.padding.patterns import Sizes
+from adaptive_gnn.replaying.ranges import Ranges
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.returned import Returned
 from adaptive_gnn.replaying.state import Assignment, State
@@ -29,8 +33,6 @@ _OUR_DOING = "This instance was constructed with capturable=True|Synchronization
 
 
 class Call:
-    __slots__ = ("args", "containers", "kwargs", "objects", "signature", "step", "tensors")
-
     def __init__(self, step: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self.step, self.args, self.kwargs = step, args, kwargs
         flat = trees.Flat((args, kwargs) if kwargs else args)
@@ -45,14 +47,18 @@ class Call:
             cuda_graphs.backend.current_device(),
         )
 
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.signature, self.tensors)
+
     def run(self) -> Any:
         return self.step(*self.args, **self.kwargs)
 
-    def with_tensors(self, twins: dict[int, Tensor]) -> Call:
+    def with_tensors(self, twins: dict[int, Tensor], numbers: Iterator[Any] | None = None) -> Call:
         """``twins`` replace the tensors that have their keys as ids."""
         if not twins:
             return self
-        args, kwargs = trees.rebuilt((self.args, self.kwargs), dict(twins))
+        args, kwargs = trees.rebuilt((self.args, self.kwargs), dict(twins), numbers)
         return Call(self.step, args, kwargs)
 
     def state(self, refreshed: Sequence[int], reach: Reach) -> State:
@@ -71,6 +77,7 @@ class Run:
     """What one call did. ``volatile`` are older storages that it writes, or that are refilled.
 
     ``expected`` is what the call before has reached. With a ``rehearsal``, it is the capture.
+    ``padded`` is True in the rehearsals of a padded one.
     """
 
     def __init__(
@@ -80,6 +87,7 @@ class Run:
         volatile: Any,
         expected: Reach,
         rehearsal: Run | None = None,
+        padded: Padded | bool = False,
     ) -> None:
         self.scope, self.reach = Scope(rehearsal is not None), Reach(expected.may_postpone)
         self.scope.volatile.update(volatile)
@@ -88,7 +96,11 @@ class Run:
         returned = Returned(call.step, Call.run.__code__, self.scope.is_capture)
         tensors = [call.tensors[i] for i in refreshed]
         self.tail = Tail(self.scope, expected.finishers.values())
-        self.watch: Watch = Watch(self.scope, self.reach, tensors, masks, returned, self.tail)
+        ranges = Ranges(rehearsal.watch.ranges if rehearsal else None)
+        self.watch: Watch = Watch(
+            self.scope, self.reach, tensors, masks, ranges, returned, self.tail, padded
+        )
+        self._ending: list[Any] = []
         self.assignments: list[Assignment] = []
         self.has_met_no_obstacle = False
         """While it ran. What it has changed or returned may still be one."""
@@ -97,6 +109,18 @@ class Run:
     @property
     def volatile(self) -> list[Any]:
         return [*self._given, *self.watch.written]
+
+    def repeats(self, earlier: Run) -> bool:
+        """Where sizes change, so do the operations. They must still use the same lasting memory."""
+        now, then = self.watch, earlier.watch
+        if (self._ending, now.ranges.largest) != (earlier._ending, then.ranges.largest):
+            return False
+        if now.numbers is None:
+            return now.trace == then.trace
+        return (now.external.keys(), now.edited.keys()) == (
+            then.external.keys(),
+            then.edited.keys(),
+        )
 
     def note(self, reason: str) -> None:
         self.scope.obstacle = self.scope.obstacle or reason
@@ -107,11 +131,15 @@ class Run:
         assert call is not None
         numpy_draws = _numpy_position()
         self.watch.streams = cuda_graphs.backend.current_streams()
-        recording = self.reach.recording(self.note, self.watch.returned, self.tail)
-        with self._conditions(), self.tail.listening(), self.watch, self.scope.entered(), recording:
-            result = call.run()
+        symbols = self.scope.padding and self.scope.padding.symbols
+        recording = self.reach.recording(
+            self.note, self.watch.returned, self.tail, symbols and symbols.note_users_values
+        )
+        with self._conditions(), self.tail.listening(), self.watch, self.scope.entered():
+            with symbols or nullcontext(), recording:
+                result = call.run()
         self.reach.settle_finishers(self.tail)
-        self.watch.trace += [
+        self._ending += [
             *self.tail.outline(),
             *map(self.watch.note, self.tail.take_gradients()),
         ]
@@ -176,7 +204,7 @@ class Run:
             self.note(reasons.SIDE_EFFECT.format(name=assignments))
         else:
             self.assignments = assignments
-            self.watch.trace += [assignment.outline() for assignment in assignments]
+            self._ending += [assignment.outline() for assignment in assignments]
         if not self.scope.is_capture and (name := state.spaces.difference()):
             self.note(reasons.SIDE_EFFECT.format(name=name))
 
@@ -190,8 +218,9 @@ class Run:
         for value in flat.objects:
             if not isinstance(value, type) and not state.reaches(value):
                 self.note(reasons.ODD_RESULT.format(name=type(value).__name__))
-        outline = len(flat.outline) if self.watch.returned.has_read else flat.outline
-        self.watch.trace += [outline, *map(self.watch.note, flat.tensors)]
+        varies = self.watch.returned.has_read or self.watch.numbers is not None
+        outline = len(flat.outline) if varies else flat.outline
+        self._ending += [outline, *map(self.watch.note, flat.tensors)]
 
 
 def _numpy_position() -> Any:

@@ -15,6 +15,7 @@ from adaptive_gnn.graph.frozen import arrays_in
 from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.outputs import Outputs
+from adaptive_gnn.replaying.padding.padded import Padded
 from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.state import State
 
@@ -46,12 +47,22 @@ class Capture:
     Raises :class:`Obstructed` if the step cannot be captured.
     """
 
-    def __init__(self, call: Call, refreshed: Sequence[int], state: State, rehearsal: Run) -> None:
-        self.signature, self.state, self.replays = call.signature, state, 0
+    def __init__(
+        self,
+        call: Call,
+        refreshed: Sequence[int],
+        state: State,
+        rehearsal: Run,
+        padded: Padded | None,
+    ) -> None:
+        self.signature, self.state, self.replays, self._padded = call.signature, state, 0, padded
         self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
-        self._buffers = {i: _buffer_for(call.tensors[i]) for i in refreshed}
-        staged = call.with_tensors({id(call.tensors[i]): b for i, b in self._buffers.items()})
-        run = Run(staged, refreshed, rehearsal.volatile, state.reach, rehearsal)
+        self._buffers = (
+            padded.buffers(call) if padded else {i: _buffer_for(call.tensors[i]) for i in refreshed}
+        )
+        twins = {id(call.tensors[i]): buffer for i, buffer in self._buffers.items()}
+        staged = padded.staged(call, twins) if padded else call.with_tensors(twins)
+        run = Run(staged, refreshed, rehearsal.volatile, state.reach, rehearsal, padded or False)
         (device,) = rehearsal.watch.devices
         old_grads = [leaf.grad for leaf in state.leaves]
         old_counts = [counts.copy() for counts in _COUNTS]
@@ -61,6 +72,10 @@ class Capture:
                 self._recording = cuda_graphs.backend.record(
                     lambda: outcome.append(run.perform(state)), device
                 )
+                self._check = None if run.scope.obstacle else self._record_check(run, device)
+            for key, used in [*run.reach.objects.items()] if padded else ():
+                if state.reaches(used):  # at other sizes, a layer may take another route
+                    del run.reach.objects[key]
             is_alike = (
                 state.reach.covers(run.reach) and run.tail.outline() == rehearsal.tail.outline()
             )
@@ -69,6 +84,8 @@ class Capture:
             self._adopt_gradients(old_grads, run)
             filled = [*self._filled, *(leaf for leaf, _ in self._long_gradients)]
             self._outputs = Outputs(outcome.pop(), staged, refreshed, filled, state, run.watch)
+            if padded:
+                self._outputs.unpad(padded, call)
             self._adopt_effects(run, old_counts)
         except Obstructed:
             raise
@@ -93,6 +110,17 @@ class Capture:
             raise Obstructed(obstacle)
         if state.assignments() or _outlines(run) != _outlines(rehearsal):
             raise Obstructed(reasons.UNSTEADY)
+
+    def _record_check(self, run: Run, device: torch.device) -> ranges.Check | None:
+        assumed, padded = run.watch.ranges, self._padded
+        try:
+            if padded:
+                padded.rows.forget()  # the check runs first
+            real = padded.rows.filled if padded else Tensor.detach
+            return ranges.Check(assumed, device, real) if assumed.uses else None
+        finally:
+            if padded:
+                padded.end()
 
     def _adopt_gradients(self, old_grads: list[Tensor | None], run: Run) -> None:
         self._cleared: list[Tensor] = []
@@ -124,16 +152,12 @@ class Capture:
         self._edited_arguments = [
             i for i, buffer in self._buffers.items() if buffer.untyped_storage() in watch.written
         ]
-        limits = {i: watch.ranges.limits(buffer) for i, buffer in self._buffers.items()}
-        self._limits = [(i, limit) for i, limit in limits.items() if limit is not None]
-        self._refilled = [
-            (ids, size)
-            for ids, size in watch.ranges.lasting.values()
-            if ids.untyped_storage() not in watch.written
-        ]
+        if self._padded and self._edited_arguments:
+            raise Obstructed(reasons.PADDED_EDIT)
         self._pins = Pins([p for p in run.scope.pins.values() if not watch.has_made(p.storage)])
         structure = (*run.scope.structure.values(), *self.state.structure)
         buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
+        buffers += [self._padded.rows.counts.untyped_storage()] if self._padded else []
         self._recording.storages = [*watch.external.values(), *arrays_in(structure), *buffers]
         gradients = [*self._gradients, *(gradient for _, gradient in self._long_gradients)]
         self.nbytes = sum(t.numel() * t.itemsize for t in (*gradients, *self._buffers.values()))
@@ -146,7 +170,7 @@ class Capture:
         ]
 
     def accepts(self, call: Call) -> bool:
-        if call.signature != self.signature:
+        if not (self._padded.accepts(call) if self._padded else call.signature == self.signature):
             return False
         for i, tensor in self._fixed:
             if call.tensors[i] is not tensor:
@@ -161,19 +185,20 @@ class Capture:
         """For the call that it has just accepted."""
         return self._pins.edited()
 
-    def objection(self, call: Call) -> str | None:
-        """Why a call that it accepts has to run eagerly all the same."""
-        if self._refilled and not ranges.fit(self._refilled):
-            return reasons.BAD_ID
-        if not self._buffers:
-            return None
-        if self._has_overlap(call):
+    def load(self, call: Call) -> str | None:
+        """All that precedes the launch of a call that it accepts, but for the check of the
+        structure. Gives the reason if the call has to run eagerly all the same."""
+        if self._buffers and self._has_overlap(call):
             return reasons.OVERLAP
         if not all(self.state.names.isdisjoint(vars(call.tensors[i])) for i in self._buffers):
             return reasons.ATTRIBUTES
-        if self._limits and not ranges.fit((call.tensors[i], limit) for i, limit in self._limits):
-            return reasons.BAD_ID
-        return None
+        self._recording.take_turn()
+        if padded := self._padded:
+            padded.load(self._buffers, call.tensors)
+        else:
+            for i, buffer in self._buffers.items():
+                _fill(buffer, call.tensors[i])
+        return self._check.objection(padded.length if padded else int) if self._check else None
 
     def _has_overlap(self, call: Call) -> bool:
         """Whether copying the arguments would cut a link between tensors that an edit follows."""
@@ -187,12 +212,6 @@ class Capture:
             ):
                 return True
         return False
-
-    def load(self, call: Call) -> None:
-        """All that precedes the launch, but for the check of the structure, which waits."""
-        self._recording.take_turn()
-        for i, buffer in self._buffers.items():
-            _fill(buffer, call.tensors[i])
 
     def replay(self, call: Call) -> Any:
         """Of the call that was loaded last."""

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -78,6 +79,11 @@ class Cuda:
     def current_streams(self) -> list[int]:
         count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
         return list(map(torch._C._cuda_getCurrentRawStream, range(count)))
+
+    def clock(self) -> float:
+        """Once the current stream has run dry."""
+        torch.cuda.current_stream().synchronize()
+        return perf_counter()
 
     def holds(self, tensor: Tensor) -> bool:
         return tensor.is_cuda

@@ -16,6 +16,7 @@ from torch import Tensor
 from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results, trees
 from adaptive_gnn.replaying.call import Call
+from adaptive_gnn.replaying.padding.padded import Padded
 from adaptive_gnn.replaying.state import State
 from adaptive_gnn.replaying.watch import Watch
 
@@ -68,6 +69,9 @@ class Outputs:
         self._copies: list[tuple[int, Tensor, bool]] = []
         self._views: list[tuple[_Source, _Views]] = []
         self._numbers = watch.returned.marks_in(result)
+        self._viewed: list[Tensor] = []
+        self._viewed_arguments: list[tuple[int, Tensor]] = []
+        self._real_part: Callable[[Tensor], Tensor] | None = None
 
         owners: dict[int, list[tuple[Tensor, _Source]]] = defaultdict(list)
         for i in refreshed:
@@ -94,7 +98,12 @@ class Outputs:
         """By the id of each part of the result, that of its place holder in ``_result``."""
         self._arguments = [(self._keys[k], i) for k, i in self._arguments if k in self._keys]
         self._gradients = [(self._keys[key], leaf) for key, leaf in self._gradients]
+        for i in refreshed:
+            if staged.tensors[i].untyped_storage() in groups:
+                self._viewed_arguments.append((i, staged.tensors[i]))
         for storage, group in groups.items():
+            if id(storage) in owners or len(group) > 1 or not watch.has_made(storage):
+                self._viewed += [twins[id(tensor)] for tensor in group]
             if id(storage) in owners:
                 self._add_owned(group, owners[id(storage)])
             elif storage.nbytes() and not watch.has_made(storage):
@@ -103,6 +112,15 @@ class Outputs:
                 self._add_shared(group)
             else:
                 self._copies += [(id(twins[id(t)]), twins[id(t)], t.requires_grad) for t in group]
+
+    def unpad(self, padded: Padded, call: Call) -> None:
+        """Copies are cut to their real rows. A view has to lie where it does without padding."""
+        self._real_part = padded.real_part
+        if any(map(padded.rows.dims, self._viewed)) or any(
+            not call.tensors[i].is_contiguous() or any(padded.rows.dims(buffer))
+            for i, buffer in self._viewed_arguments
+        ):
+            raise Obstructed(reasons.ODD_VIEW)
 
     def _add_views(self, group: list[Tensor], whole: Tensor, source: _Source) -> None:
         views: _Views = [(self._keys[id(t)], _View(t, whole).of, t.requires_grad) for t in group]
@@ -130,6 +148,7 @@ class Outputs:
         """The result of this call, after its replay and once the gradients are in place."""
         twins = self._kept.copy()
         for key, output, needs_grad in self._copies:
+            output = self._real_part(output) if self._real_part else output
             twins[key] = results.spent(output, True) if needs_grad else output.clone()
         if self._arguments:
             arguments = (*call.tensors, *call.containers)

@@ -1,17 +1,20 @@
-"""Range checks for an index that changes between replays, on which stock code would fault."""
+"""What a capture assumes of the ids that it is given, and the check of that before each launch.
+
+An id out of range would fault on the device. A largest id that the step has read, as pooling does
+for the number of graphs, is frozen in the capture.
+"""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
-from functools import reduce
-from operator import and_
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.replaying import cuda_graphs, reasons
 
 _aten = torch.ops.aten
 INDEXING = frozenset(
@@ -33,31 +36,54 @@ def check(index: Tensor, size: int) -> None:
 
 
 class Ranges:
-    """The sizes that parts of each storage have indexed."""
+    """Of one watched call. A capture reads the largest ids that its ``rehearsal`` has found."""
 
-    def __init__(self) -> None:
-        self._uses: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-        self.lasting: dict[Any, tuple[Tensor, int]] = {}
-        """The parts themselves, of storages that are older than the call."""
+    def __init__(self, rehearsal: Ranges | None) -> None:
+        self._expected = None if rehearsal is None else iter(rehearsal.largest)
+        self.largest: list[int] = []
+        self.uses: dict[Any, tuple[Tensor, int, bool]] = {}
+        """Ids, the size that they stay below, and whether they reach its last row."""
+        self.maxima: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
+        """By the storage of each result of ``max()``, the given ids that it was taken of."""
 
-    def add(self, index: Tensor, size: int, is_lasting: bool) -> None:
-        place = unexpanded(index), index.stride(), index.storage_offset()
-        if is_lasting:
-            self.lasting[index.data_ptr(), place, size] = index.as_strided(*place), size
-        self._uses.setdefault(index.untyped_storage(), []).append((place, size))
+    def add(self, index: Tensor, size: int, is_reached: bool = False) -> None:
+        if self._expected is not None and index.numel():
+            place = unexpanded(index), index.stride()
+            key = index.data_ptr(), place, index.dtype, size, is_reached
+            self.uses[key] = index.as_strided(*place), size, is_reached
 
-    def limits(self, buffer: Tensor) -> Tensor | None:
-        """One more than the largest valid value of each element, if any is an id."""
-        uses = self._uses.get(buffer.untyped_storage())
-        if not uses:
-            return None
-        limits = buffer.new_empty_strided(buffer.shape, buffer.stride())
-        limits.fill_(torch.iinfo(buffer.dtype).max)
-        for place, size in uses:
-            limits.as_strided(*place).clamp_(max=size)
-        return limits
+    def read_largest(self, maximum: Tensor) -> int | None:
+        """None if the rehearsal read fewer."""
+        value = int(maximum) if self._expected is None else next(self._expected, None)
+        if value is not None:
+            self.largest.append(value)
+            self.add(self.maxima[maximum.untyped_storage()], value + 1, is_reached=True)
+        return value
 
 
-def fit(limited: Iterable[tuple[Tensor, Tensor | int]]) -> bool:
-    """Whether every id is in range. It waits once, as the check of any new index does."""
-    return bool(reduce(and_, (((ids >= 0) & (ids < limits)).all() for ids, limits in limited)))
+class Check:
+    """A graph of its own, which finds the bounds of all ids for one wait."""
+
+    def __init__(
+        self, ranges: Ranges, device: torch.device, real: Callable[[Tensor], Tensor]
+    ) -> None:
+        """``real`` puts zeros in place of whatever is no id."""
+        uses = [*ranges.uses.values()]
+        self._sizes = [(size, is_reached) for _, size, is_reached in uses]
+
+        def find_bounds() -> None:
+            bounds = [bound.long() for ids, _, _ in uses for bound in real(ids).aminmax()]
+            self._bounds = torch.stack(bounds).view(-1, 2)
+
+        self._recording = cuda_graphs.backend.record(find_bounds, device)
+
+    def objection(self, length: Callable[[int], int]) -> str | None:
+        """``length`` gives the real value of a captured size."""
+        self._recording.replay()
+        bounds = self._bounds.tolist()
+        for (lowest, highest), (size, is_reached) in zip(bounds, self._sizes, strict=True):
+            if is_reached and (lowest < 0 or highest + 1 != size):
+                return reasons.OTHER_LARGEST
+            if not is_reached and (lowest < 0 or highest >= length(size)):
+                return reasons.BAD_ID
+        return None

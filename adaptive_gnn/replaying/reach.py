@@ -121,9 +121,14 @@ class Reach:
 
     @contextmanager
     def recording(
-        self, note: Callable[[str], None], returned: Returned, ending: Tail
+        self,
+        note: Callable[[str], None],
+        returned: Returned,
+        ending: Tail,
+        show: Callable[[list[Any]], None] | None,
     ) -> Iterator[None]:
-        """Profiles the block into this. ``note`` is told of obstacles, and must not raise."""
+        """Profiles the block into this. ``note`` is told of obstacles, and ``show`` of the
+        values that are passed or returned to the user's code. Neither may raise."""
         parties = [_Party.US]
         kernel_runtime = [inspect.unwrap(f).__code__ for f in (launcher.enqueue, runtime.load)]
 
@@ -135,13 +140,18 @@ class Reach:
                     ending.note_entry(frame, is_launch)
                 is_sealed = party is _Party.NOBODY or is_launch
                 parties.append(_Party.NOBODY if is_sealed else self._enter(frame, party, note))
+                if show and parties[-1] is _Party.USER:
+                    show([*frame.f_locals.values()])
             elif event == "return":
                 if len(parties) > 1:
                     parties.pop()
+                if show and parties[-1] is _Party.USER and party is not _Party.USER:
+                    show([callee])
                 if parties[-1] is _Party.USER and _is_of_stores(frame):
                     self.opens_stores |= not stores.is_harmless(callee)  # which is the result
             elif event == "c_call" and party is not _Party.NOBODY:
-                if callee.__name__ == "item" and isinstance(callee.__self__, Tensor):
+                is_item = callee.__name__ == "item" and isinstance(callee.__self__, Tensor)
+                if is_item and party is not _Party.US:
                     returned.last_item = id(frame), frame.f_lasti
                 self._call(callee, frame, party, note)
 
@@ -155,6 +165,8 @@ class Reach:
         code, names = frame.f_code, frame.f_globals
         module = str(names.get("__name__"))
         if (module, code.co_name) in _SEALED or self._is_question(frame, caller):
+            return _Party.NOBODY
+        if module.startswith("namedtuple_"):  # a constructor, which only packs its arguments
             return _Party.NOBODY
         self._check_entry(frame, module, note)
         key, home = (id(code), id(names)), package(module)

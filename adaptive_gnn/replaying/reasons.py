@@ -58,8 +58,22 @@ CHANGING_STATE = (
 )
 CHANGING_ARGUMENTS = (
     "the arguments keep changing in shape, value or identity; "
-    "pad tensors to a few shapes, and pass numbers as tensors"
+    "pass tensors and PyG's data objects, and numbers as tensors"
 )
+UNPADDED = (
+    "the sizes keep changing, and {what} at {where} cannot run on padded rows; "
+    "move it out of the step"
+)
+PLAIN_SIZE = (
+    "the sizes keep changing, and one is needed as a plain number at {where}; "
+    "give it only to PyTorch, as x.size(0) and not len(x)"
+)
+INSIDE_PYTORCH = (
+    "the sizes keep changing, and PyTorch calls back to {where}, which could read them unseen; "
+    "do without that hook, checkpoint or autograd function"
+)
+PADDED_EDIT = "the sizes keep changing, and the step edits an argument; edit a clone"
+SLOWER = "on padded rows the step took longer than it does eagerly; nothing to do"
 CIRCULAR = "an argument or a result contains itself; pass or return its tensors"
 UNSTEADY = "the step does something else on each call; pass what varies as a tensor"
 UNPAID = (
@@ -83,4 +97,5 @@ ODD_VIEW = "a result is a view that cannot be made again; return a clone of it"
 ATTRIBUTES = "a new tensor carries attributes into or out of the step; pass them beside it"
 OVERLAP = "an argument shares memory with another tensor and the step edits one; pass a copy"
 BAD_ID = "an index argument holds an id that is out of range; correct it"
+OTHER_LARGEST = "the step reads the largest of some ids, which has changed; pass that size"
 FAILED = "the capture failed ({error}); move that part out of the step"

@@ -15,13 +15,15 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.device import scope
+from adaptive_gnn.device import mode, scope
 from adaptive_gnn.graph import records
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.ledger import Ledger
+from adaptive_gnn.replaying.padding.patterns import History, Pattern
 from adaptive_gnn.replaying.pins import Refills
+from adaptive_gnn.replaying.race import Race
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.trial import Trial
 
@@ -37,6 +39,7 @@ _QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
 """Of calls unlike any before, so many are expected to differ in their state, and so many in their
 arguments. After those, ever fewer have their state recorded: one in the last figure at least."""
 
+_NOT_RUN = object()
 _lock = threading.RLock()
 """Makes steps take turns: graphs share their memory, and rehearsals the process's switches."""
 _is_capturing = threading.Event()
@@ -62,7 +65,10 @@ class Replayer:
         """Both with the most recently used first."""
         self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._reach, self._refills = Reach(), Refills()
-        self._ledger = Ledger()
+        self._ledger, self._history = Ledger(), History()
+        self._races: weakref.WeakKeyDictionary[Capture, tuple[Race, Trial]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._calls = self._misses = self._pause = 0
         self._churn: str | None = None
         records.dependants.add(self)
@@ -91,29 +97,72 @@ class Replayer:
             return self._run_eagerly(call, reasons.BUSY)
         try:
             self._calls += 1
-            capture, reason = self._find_capture(call), None
-            if capture is not None and (reason := capture.objection(call)) is None:
-                capture.load(call)
-                if not (edited := capture.edited_indices()):
-                    return self._replay(capture, call)
-                self._drop(capture)
-                self._refills.note(edited)
+            result, reason = self._take_turn(call)
+            if result is not _NOT_RUN:
+                return result
             if reason is None:
-                trial = self._find_trial(call)
-                reason = self._churn if trial is None else self._delay(trial)
-                if reason is None:
-                    if trial is None:
-                        return self._run_eagerly(call, None)
-                    if trial.is_outdated() or not (trial.is_ready and trial.knows_this_thread()):
-                        return self._rehearse(trial, call)
-                    capture = self._capture(trial, call)
-                    reason = trial.reason if capture is None else capture.objection(call)
-                    if capture is not None and reason is None:
-                        capture.load(call)
-                        return self._replay(capture, call)
+                return self._run_eagerly(call, None)
         finally:
             _lock.release()
         return self._run_eagerly(call, reason)
+
+    def _take_turn(self, call: Call) -> tuple[Any, str | None]:
+        """The result, or why the call is still to run eagerly. No reason means a warm-up."""
+        if (capture := self._find_capture(call)) is not None:
+            if capture in self._races:
+                return self._race(capture, call)
+            return self._load_and_replay(capture, call)
+        return self._advance(call)
+
+    def _load_and_replay(self, capture: Capture, call: Call) -> tuple[Any, str | None]:
+        if reason := capture.load(call):
+            return _NOT_RUN, reason
+        if not (edited := capture.edited_indices()):
+            return self._replay(capture, call), None
+        self._drop(capture)
+        self._refills.note(edited)
+        return self._advance(call)
+
+    def _race(self, capture: Capture, call: Call) -> tuple[Any, str | None]:
+        race, trial = self._races[capture]
+        if not race.is_eagers_turn:
+            outcome: tuple[Any, str | None] = race.timed(
+                lambda: self._load_and_replay(capture, call)
+            )
+            return outcome
+        result = race.timed(lambda: self._run_eagerly(call, None))
+        if race.is_over:
+            del self._races[capture]
+            if race.is_lost:
+                self._drop(capture)
+                trial.refuse(reasons.SLOWER)
+                self._trials.insert(0, trial)
+        return result, None
+
+    def _advance(self, call: Call) -> tuple[Any, str | None]:
+        """Towards a padded capture where sizes keep changing, or else towards an exact one."""
+        fresh = [i for i, t in enumerate(call.tensors) if id(t) not in self._familiar]
+        self._familiar.update((id(call.tensors[i]), call.tensors[i]) for i in fresh)
+        trial = unpadded = None
+        if pattern := self._history.note(call):
+            trial = self._find_trial(call, pattern.refreshed, pattern)
+            if trial is None:
+                return _NOT_RUN, self._churn
+            unpadded = self._delay(trial)
+        if trial is None or unpadded:
+            trial = self._find_trial(call, fresh, None)
+            reason = self._churn if trial is None else self._delay(trial)
+            if trial is None or reason:
+                return _NOT_RUN, unpadded or reason
+        if trial.is_outdated() or not (trial.is_ready and trial.knows_this_thread()):
+            return self._rehearse(trial, call), None
+        if (capture := self._capture(trial, call)) is None:
+            return _NOT_RUN, trial.reason
+        if trial.pattern is not None and not capture.accepts(call):
+            return _NOT_RUN, None
+        if reason := capture.load(call):
+            return _NOT_RUN, reason
+        return self._replay(capture, call), None
 
     def _run_eagerly(self, call: Call, reason: str | None) -> Any:
         self._count(reason)
@@ -148,11 +197,11 @@ class Replayer:
         if capture.replays >= _REPLAYS_THAT_PAY:
             self._refills.clear()
 
-    def _find_trial(self, call: Call) -> Trial | None:
-        """A tensor that has been passed before is used in place, and any other is copied."""
-        refreshed = [i for i, t in enumerate(call.tensors) if id(t) not in self._familiar]
-        self._familiar.update((id(call.tensors[i]), call.tensors[i]) for i in refreshed)
-        alike = [trial for trial in self._trials if trial.has_arguments(call, refreshed)]
+    def _find_trial(
+        self, call: Call, refreshed: list[int], pattern: Pattern | None
+    ) -> Trial | None:
+        """The ``refreshed`` tensors are copied, and any other is used in place."""
+        alike = [trial for trial in self._trials if trial.has_arguments(call, refreshed, pattern)]
         for trial in alike:
             if trial.state is None or trial.state.holds():
                 self._trials = [trial, *(other for other in self._trials if other is not trial)]
@@ -165,7 +214,9 @@ class Replayer:
         self._misses += 1
         self._pause = min(max(self._misses - _FREE_MISSES, 0), _MAX_PAUSE)
         self._churn = self._describe_miss(alike[0] if alike else None)
-        trials = [new := Trial(call, refreshed, self._reach, self._refills), *self._trials]
+        if pattern and not alike:
+            self._churn = None
+        trials = [new := Trial(call, refreshed, pattern, self._reach, self._refills), *self._trials]
         new.last_seen = self._calls
         if alike:  # or the arguments tell it apart, and no time goes into a call that is seen once
             new.state_before(call)
@@ -210,6 +261,8 @@ class Replayer:
             self._trials = [other for other in self._trials if other is not trial]
             self._misses = self._pause = 0
             self._captures.insert(0, capture)
+            if trial.pattern is not None and not mode.is_deterministic():
+                self._races[capture] = Race(), trial
             while self._is_crowded():
                 self._drop(self._captures[-1])
         return capture

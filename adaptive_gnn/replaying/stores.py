@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from types import MethodType
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 from adaptive_gnn.replaying import trees
 
@@ -39,7 +39,11 @@ def is_harmless(result: Any, depth: int = _DEEPEST) -> bool:
     if isinstance(result, dict | list | tuple | set):
         items = result.values() if isinstance(result, dict) else result
         return depth > 0 and all(is_harmless(item, depth - 1) for item in items)
-    return isinstance(result, Tensor | MethodType) or trees.is_value(result) or _is_pygs(result)
+    return (
+        isinstance(result, Tensor | MethodType | SymInt)
+        or trees.is_value(result)
+        or _is_pygs(result)
+    )
 
 
 def with_keys(objects: Iterable[Any], containers: Iterable[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ import enum
 import numbers
 import sys
 from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import PurePath
 from types import MethodType
@@ -146,15 +147,17 @@ def _fields(value: Any, kind: str) -> list[dict[str, Any]]:
     return fields
 
 
-def rebuilt(value: Any, twins: dict[int, Any]) -> Any:
+def rebuilt(value: Any, twins: dict[int, Any], numbers: Iterator[Any] | None = None) -> Any:
     """The same tree, with ``twins`` for the parts that have their keys as ids. Other containers
-    are made anew, once each, and added to ``twins``."""
+    are made anew, once each, and added to ``twins``. ``numbers`` replace each ``int`` in turn."""
     if id(value) in twins:
         return twins[id(value)]
     cls = type(value)
+    if cls is int and numbers is not None:
+        return next(numbers)
     kind = kind_of(cls)  # type: ignore[arg-type]
     if kind == "sequence":
-        items = [rebuilt(item, twins) for item in value]
+        items = [rebuilt(item, twins, numbers) for item in value]
         twin = cls._make(items) if hasattr(cls, "_make") else cls(items)
     elif kind in ("mapping", "stores", "record"):
         twin = copy.copy(value)
@@ -165,7 +168,7 @@ def rebuilt(value: Any, twins: dict[int, Any]) -> Any:
         for part in parts:
             for name, item in list(part.items()):
                 if kind == "mapping" or name not in _STORE_PLUMBING:
-                    part[name] = rebuilt(item, twins)
+                    part[name] = rebuilt(item, twins, numbers)
     else:
         return value
     twins[id(value)] = twin

@@ -15,6 +15,8 @@ from adaptive_gnn.replaying import reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.ledger import Ledger
+from adaptive_gnn.replaying.padding.padded import Padded
+from adaptive_gnn.replaying.padding.patterns import Pattern
 from adaptive_gnn.replaying.pins import Pins, Refills
 from adaptive_gnn.replaying.reach import Reach
 from adaptive_gnn.replaying.state import State
@@ -30,8 +32,17 @@ class Trial:
     does not happen, they run eagerly for a while, and then for ever longer whiles.
     """
 
-    def __init__(self, call: Call, refreshed: list[int], reach: Reach, refills: Refills) -> None:
+    def __init__(
+        self,
+        call: Call,
+        refreshed: list[int],
+        pattern: Pattern | None,
+        reach: Reach,
+        refills: Refills,
+    ) -> None:
         self.signature, self.refreshed, self._refills = call.signature, refreshed, refills
+        self.pattern = pattern
+        """With one, it stands for the signature, and the capture is padded."""
         self._fixed = self._fixed_of(call)
         self._objects = call.objects  # held, since the signature has only their ids
         self.reach = reach
@@ -45,6 +56,7 @@ class Trial:
     def _start_over(self) -> None:
         self.is_ready = self.has_begun = False
         self._last: Run | None = None
+        self._seen: list[Any] = []
         self._rehearsals = self._obstructed = 0
         self._threads: set[int] = set()
 
@@ -56,8 +68,10 @@ class Trial:
         """Any may be all that keeps a mini-batch in memory."""
         return self.state is not None or not all(isinstance(each, type) for each in self._objects)
 
-    def has_arguments(self, call: Call, refreshed: list[int]) -> bool:
-        if refreshed != self.refreshed or call.signature != self.signature:
+    def has_arguments(self, call: Call, refreshed: list[int], pattern: Pattern | None) -> bool:
+        if refreshed != self.refreshed or pattern is not self.pattern:
+            return False
+        if pattern is None and call.signature != self.signature:
             return False
         return all(map(is_, self._fixed_of(call), self._fixed))
 
@@ -70,7 +84,7 @@ class Trial:
                 self.state = call.state(self.refreshed, self.reach)
         return self.state
 
-    def _refuse(self, reason: str) -> None:
+    def refuse(self, reason: str) -> None:
         self.reason, self.resting_until = reason, self.calls + self._rest
         self._rest *= _REST_GROWTH
         self._refills.clear()  # they may be the cause, and may have come to rest by the next try
@@ -81,12 +95,13 @@ class Trial:
         state, last = self.state_before(call), self._last
         old_grads = [leaf.grad for leaf in state.leaves if leaf.grad is not None]
         volatile = [*self._refills.storages, *(last.watch.written if last else ())]
-        run = Run(call, self.refreshed, volatile, state.reach)
+        run = Run(call, self.refreshed, volatile, state.reach, padded=self.pattern is not None)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
             run.note(reasons.NEW_LEAF)
         result = run.perform(state)
 
         self._last, self._rehearsals = run, self._rehearsals + 1
+        self._seen = [*self._seen[-1:], run.watch.numbers]
         self._threads.add(run.scope.thread)
         # Also after a call that ran more code, such as imports, whose state would slow the guards.
         is_exact = state.reach.covers(run.reach) and run.reach.covers(state.reach)
@@ -99,12 +114,12 @@ class Trial:
         self.reason = None if is_new else obstacle
         self._obstructed += is_exact and self.reason is not None
         if obstacle is None and last is not None and last.scope.obstacle is None:
-            self.is_ready = is_exact and run.watch.trace == last.watch.trace
+            self.is_ready = is_exact and run.repeats(last)
         if self._obstructed >= _MAX_OBSTRUCTED or (
             self._rehearsals >= _MAX_REHEARSALS and not self.is_ready
         ):
             uses_grads = is_exact and any(map(run.watch.has_used, old_grads))
-            self._refuse(obstacle or (reasons.OLD_GRADIENTS if uses_grads else reasons.UNSTEADY))
+            self.refuse(obstacle or (reasons.OLD_GRADIENTS if uses_grads else reasons.UNSTEADY))
         return result
 
     def capture(self, call: Call, ledger: Ledger) -> Capture | None:
@@ -120,9 +135,10 @@ class Trial:
                 gc.collect()
                 if results.are_held(leaves):
                     raise Obstructed(reasons.LIVE_GRAPH)
-            return Capture(call, self.refreshed, state, last)
+            padded = self.pattern and Padded(self.pattern, call, self._seen, *last.watch.devices)
+            return Capture(call, self.refreshed, state, last, padded)
         except Obstructed as obstacle:
-            self._refuse(str(obstacle))
+            self.refuse(str(obstacle))
         return None
 
     def knows_this_thread(self) -> bool:

@@ -16,8 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
 from adaptive_gnn.replaying.masks import Masks, is_among
+from adaptive_gnn.replaying.padding.padded import Padded, numbers_in
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.returned import Returned
 from adaptive_gnn.replaying.tail import Tail
@@ -29,7 +31,8 @@ _KNOWN_OPERATORS = frozenset(
 )
 """Those of other namespaces may keep state, or launch on a stream of their own."""
 _NUMBERS = (_aten._local_scalar_dense.default, _aten.item.default)
-_WRAPPERS = ("torch._compile", "torch._dynamo.eval_frame")
+_WRAPPERS = ("torch._compile", "torch._dynamo.eval_frame", "adaptive_gnn.replaying.padding.symbols")
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
@@ -52,6 +55,13 @@ def _has_dynamic_shape(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if func is _aten.one_hot.default or kwargs.get("output_size") is not None:
         return False
     return torch.Tag.dynamic_output_shape in func.tags
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    return func.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(
+        func.name(), _COMPOSITE
+    )
 
 
 @cache
@@ -81,8 +91,10 @@ class Watch(TorchDispatchMode):
         reach: Reach,
         refreshed: Iterable[Tensor],
         masks: Masks,
+        assumed: ranges.Ranges,
         returned: Returned,
         tail: Tail,
+        padded: Padded | bool,
     ) -> None:
         super().__init__()
         self._scope, self._reach, self._tail = scope, reach, tail
@@ -97,12 +109,17 @@ class Watch(TorchDispatchMode):
         self.differentiates = False
         self.written: weakref.WeakSet[Any] = weakref.WeakSet()
         self._made = weakref.WeakSet(tensor.untyped_storage() for tensor in refreshed)
+        self._refreshed = weakref.WeakSet(self._made)
         self._constants: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.ranges, self.is_checking = ranges.Ranges(), False
+        self.ranges, self.is_checking = assumed, False
+        self.numbers: set[Any] | None = set() if padded else None
+        """All lengths and plain operands, if the capture is to be padded."""
         self.streams: Any = None
         """Those that were current when the call began."""
         scope.volatile.update(self._made)
         scope.range_checker = weakref.WeakMethod(self._check_range)
+        if isinstance(padded, Padded):
+            scope.padding, padded.own_work, padded.rows.admit = padded, self._own_work, self._admit
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -115,27 +132,46 @@ class Watch(TorchDispatchMode):
         if func is _aten.record_stream.default:
             self.note(args[0])
             return args[0].record_stream(args[1])
+        if self.numbers is not None and func not in _NUMBERS and _is_composite(func):
+            with self:  # in inference mode, which shows `linear` and its like whole
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         if func is _aten.lift_fresh.default:
             self._lift(args[0])
         is_masked = self.masks.serves(func, args)
         is_returned = func in _NUMBERS and self.returned.serves(args[0], _caller(sys._getframe()))
-        self._check(func, args, kwargs, is_masked or is_returned)
+        is_largest = func in _NUMBERS and args[0].untyped_storage() in self.ranges.maxima
+        self._check(func, args, kwargs, is_masked or is_returned or is_largest)
         self.differentiates |= torch._C._current_graph_task_id() >= 0
         operands = tree_leaves((args, kwargs))
         self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
-        for tensor in _written(func, args, kwargs):
-            if tensor is not None:
-                self._write(tensor)
+        if self.numbers is not None:
+            self.numbers |= numbers_in(operands)
+        written = [tensor for tensor in _written(func, args, kwargs) if tensor is not None]
+        for tensor in written:
+            self._write(tensor)
         if is_returned:
             with self._own_work():
                 return self.returned.read(args[0])
-        if is_masked:
+        if is_largest:
+            with self._own_work():
+                if (largest := self.ranges.read_largest(args[0])) is None:
+                    self._scope.obstruct(reasons.UNSTEADY)
+                return largest
+        padding = self._scope.padding
+        result = (
+            padding.run(func, args, kwargs, written, self._scope) if padding else NotImplemented
+        )
+        if result is not NotImplemented:
+            pass
+        elif is_masked:
             with self._own_work():
                 result = self.masks.run(func, args)
         elif self._scope.is_capture:
             result = foreach.spread(func, args, kwargs)
         else:
             result = func(*args, **kwargs)
+        if func is _aten.max.default and args[0].dtype in INDEX_DTYPES and self._is_given(args[0]):
+            self.ranges.maxima[result.untyped_storage()] = args[0]
         given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
         for tensor in tree_leaves(result):
             if isinstance(tensor, Tensor):
@@ -178,9 +214,21 @@ class Watch(TorchDispatchMode):
 
     def _check_range(self, index: Tensor, size: int) -> None:
         with self._own_work():
-            self.ranges.add(index, size, not self.has_made(index.untyped_storage()))
+            self._admit(index, size)
             if not self._scope.is_capture:
                 ranges.check(index, size)
+
+    def _is_given(self, ids: Tensor) -> bool:
+        """Whether they are as they were before the call."""
+        if not trees.is_dense(ids) or (storage := ids.untyped_storage()) in self.written:
+            return False
+        return storage in self._refreshed or storage not in self._made
+
+    def _admit(self, ids: Tensor, size: int) -> bool:
+        if is_given := self._is_given(ids):
+            self.note(ids)
+            self.ranges.add(ids, size)
+        return is_given
 
     def _lift(self, tensor: Tensor) -> None:
         """A tensor from Python data. A number on the host becomes a kernel's argument."""
@@ -226,6 +274,7 @@ class Watch(TorchDispatchMode):
         for storage in _storages(tensor):
             self.written.add(storage)
             self._constants.discard(storage)
+            self.ranges.maxima.pop(storage, None)
             self._scope.refillable.pop(storage, None)
             self._scope.volatile.add(storage)
             if storage not in self._made:

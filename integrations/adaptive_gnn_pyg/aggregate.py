@@ -41,7 +41,7 @@ def aggregate(
     ptr: Any = None,
     dim_size: Any = None,
 ) -> Any:
-    is_plain = ptr is None and type(index) is Tensor and type(dim_size) is int
+    is_plain = ptr is None and type(index) is Tensor and isinstance(dim_size, int)
     module = layer._modules.get("aggr_module")
     try:
         # The layers of Python in between cost a small graph as much as the patch adds to it.

@@ -19,7 +19,12 @@ from torch_geometric.nn import (
 )
 
 from adaptive_gnn import reporting
-from adaptive_gnn.capture.eligibility import check_for_stock, features_obstacle, index_obstacle
+from adaptive_gnn.capture.eligibility import (
+    check_for_stock,
+    features_obstacle,
+    index_obstacle,
+    padding_obstacle,
+)
 from adaptive_gnn.capture.lazy import functions
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.message import Message
@@ -64,7 +69,7 @@ def _gathered(layer: Any, src: Tensor, index: Tensor, axis: int) -> Tensor:
             policy.note_use(usage, id(layer))
         if not policy.repays_reuse(usage, src, count, count * width):
             raise Bypassed("small input", name)
-    if reason := index_obstacle(index, may_refill=True):
+    if reason := index_obstacle(index, may_refill=True) or padding_obstacle(index, rows):
         raise Declined(reason, name)
     known = records.lookup(index, may_refill=True)
     known.ids.check(rows, "'edge_index'")

@@ -35,7 +35,7 @@ def _reduced(src: Any, index: Any, dim: int, dim_size: Any, reduce: str) -> Tens
             raise Declined  # counting, not message passing
     if reducer is None:
         raise Declined(f"reduce={reduce!r}") if reduce == "any" else Declined
-    count = reduction.rows_to_reduce(src, index, dim, message, dim_size is not None)
+    count = reduction.rows_to_reduce(src, index, dim, message, dim_size)
     if (ties := stock.ties_of(reducer, index)) is None:
         raise Declined("stock code has another rule for ties or zeros")
     work = partial(reduction.reduced, "scatter", src, dim, message, reducer, ties)
@@ -141,7 +141,7 @@ def segment(_: Any, src: Any, ptr: Any, reduce: str = "sum") -> Tensor:
     if type(src) is Tensor and src.dim() and not policy.is_large(src, len(src), src.numel()):
         raise Bypassed("small input")
     work = partial(reduction.reduced, "segment", src, 0, message, PUBLIC[reduce], "none")
-    return reduction.onto_offsets(ptr, reduction.rows_to_reduce(src, ptr, 0, message, False), work)
+    return reduction.onto_offsets(ptr, reduction.rows_to_reduce(src, ptr, 0, message, None), work)
 
 
 SCATTER = scriptable(_scatter, "scatter", scatter, compiled=_recorded_scatter)

@@ -39,7 +39,7 @@ def softmax(
     # Given both, stock code uses ptr. A layer's index says the same, and is what it gathered by.
     by_offsets = ptr is not None and (message is None or index is None)
     ids, size = unwrap(ptr if by_offsets else index), num_nodes if ptr is None else None
-    count = reduction.rows_to_reduce(src, ids, dim, message, size is not None)
+    count = reduction.rows_to_reduce(src, ids, dim, message, size)
     if ptr is not None and dim not in (0, -src.dim()):
         raise Declined("ptr along a dimension other than the first")
     if by_offsets:

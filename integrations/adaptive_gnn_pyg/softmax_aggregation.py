@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation, SoftmaxAggregation
 
 from adaptive_gnn.capture import reduction
-from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle, padding_obstacle
 from adaptive_gnn.capture.lazy import algebra
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import upcast_by_autocast
@@ -39,7 +39,7 @@ def fused(module: Any, inputs: Any, index: Tensor, dim: int, dim_size: int) -> T
     )
     if values is None or index_obstacle(index, may_refill=True) or len(index) != values.shape[dim]:
         return None
-    if features_obstacle(values.terms[0].tensor, index):
+    if features_obstacle(values.terms[0].tensor, index) or padding_obstacle(index, dim_size):
         return None
     if module.channels != 1 and len(values.shape) != 2:
         return None

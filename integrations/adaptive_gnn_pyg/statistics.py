@@ -34,7 +34,7 @@ _FUSED = {
 
 def _is_served(x: Any, index: Any, dim_size: Any) -> bool:
     """A plain tensor is, where ``scatter`` would take it whatever its history."""
-    if type(dim_size) is not int or not isinstance(index, Tensor):
+    if not isinstance(dim_size, int) or not isinstance(index, Tensor):
         return False
     if type(x) is Tensor:
         return policy.is_large(x, index.numel(), x.numel())
@@ -49,7 +49,7 @@ def _in_one_pass(
     if reduce is None or not (type(value) in (Message, Joined) or type(x) is Tensor):
         raise Declined
     try:
-        count = reduction.rows_to_reduce(x, index, dim, value, True)
+        count = reduction.rows_to_reduce(x, index, dim, value, dim_size)
         dst = reduction.end_of_index(index, dim_size, count)
     except Declined:
         raise Declined from None

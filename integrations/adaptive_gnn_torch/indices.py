@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
-from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle
+from adaptive_gnn.capture.eligibility import features_obstacle, index_obstacle, padding_obstacle
 from adaptive_gnn.device import devices, mode
 from adaptive_gnn.graph import recent, records
 from adaptive_gnn.graph.ids import check_range
@@ -81,7 +81,8 @@ def _obstacle(use: Use, may_refill: bool) -> str | None:
     step, index = mode.replayed_step(), use.index
     if step and not step.is_static(index) and (not may_refill or devices.is_on_host(index)):
         return "an index that changes between replays"
-    return index_obstacle(index, may_refill=may_refill) or features_obstacle(use.table, index)
+    reason = index_obstacle(index, may_refill=may_refill) or features_obstacle(use.table, index)
+    return reason or padding_obstacle(index, use.rows)
 
 
 def ids_of(use: Use, axis: int, whole: Tensor | None = None, wraps: bool = False) -> Known | None:

@@ -16,7 +16,12 @@ from torch import Tensor
 
 from adaptive_gnn import import_hook
 from adaptive_gnn.capture import reduction
-from adaptive_gnn.capture.eligibility import check_for_stock, features_obstacle, index_obstacle
+from adaptive_gnn.capture.eligibility import (
+    check_for_stock,
+    features_obstacle,
+    index_obstacle,
+    padding_obstacle,
+)
 from adaptive_gnn.capture.lazy import attention
 from adaptive_gnn.capture.lazy import tensor as lazy
 from adaptive_gnn.capture.lazy.compounds import Value, upcast_by_autocast
@@ -100,6 +105,7 @@ def _admit(call: Call, out: Any = None) -> Value | None:
     message = reduction.along(lazy.held(src), axis)
     features = message.terms[0].tensor if message else lazy.plain(src, "torch_scatter")
     reason = index_obstacle(ids, may_refill=size is not None) or features_obstacle(features, ids)
+    reason = reason or padding_obstacle(ids, size)
     if out is not None and not reason:
         kind = type(out), out.dtype, out.device, out.shape
         if kind != (Tensor, src.dtype, src.device, with_rows(src.shape, axis, out.shape[axis])):

@@ -25,11 +25,12 @@ _LIBRARIES |= {f"adaptive_gnn_{name}" for name in ("torch", "pyg", "dgl")}
 _MODELS, _LAYERS = "torch_geometric.nn.models.", "torch_geometric.nn.conv."
 _RELAYS = {
     ("torch.utils._device", "__torch_function__"),
+    ("adaptive_gnn.replaying.padding.symbols", "__torch_function__"),
     ("torch_geometric.hash_tensor", "_new_index_select"),
     *[("adaptive_gnn.capture.lazy.tensor", n) for n in ("_call", "method", "__torch_function__")],
 }
-"""These pass a call on and return its result: for a default device, for PyG's own tensors, and for
-a lazy tensor that has just become plain."""
+"""These pass a call on and return its result: for a default device, for a padded replay, for PyG's
+own tensors, and for a lazy tensor that has just become plain."""
 _TRANSFORMS = {"torch.jit._trace", "torch._vmap_internals"}
 _TRANSFORMS |= {f"torch._functorch.{m}" for m in ("vmap", "eager_transforms", "autograd_function")}
 

@@ -127,6 +127,9 @@ class StandIn:
     def current_streams(self):
         return []
 
+    def clock(self):
+        return 0.0
+
     def holds(self, tensor):
         return tensor.is_cpu and tensor.dtype != ELSEWHERE
 

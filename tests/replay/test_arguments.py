@@ -199,10 +199,10 @@ def test_more_shapes_than_the_cache_holds_do_not_thrash(place, monkeypatch):
 
 def test_many_batches_in_turn_are_captured_as_the_calls_pay_for_it(place, monkeypatch):
     monkeypatch.setattr(ledger.Ledger, "_cost", lambda self: 32)
-    step, batches = ag.replay(lambda x: x * 2), [randn(place, size) for size in range(1, 13)]
+    step, batches = ag.replay(lambda x, _: x * 2), [randn(place, 5) for _ in range(12)]
     captured = []
     for _ in range(200):
-        assert all(step(batch).equal(batch * 2) for batch in batches)
+        assert all(step(x, i).equal(x * 2) for i, x in enumerate(batches))
         captured.append(counts()["captured"])
     assert not captured[20] and captured[-1] == 12 and "not come back often enough" in reasons()
 

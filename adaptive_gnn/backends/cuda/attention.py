@@ -45,4 +45,4 @@ class PassPlan(Plan):
         """``operands`` fill ``Args`` of attention.cuh, from ``result`` to the inputs."""
         words = [*self._words, *operands, *(as_words(constants[: self._num_constants]) or (0,))]
         operator_calls[self.label] += 1
-        launcher.launch(self._kernel, self.geometry.blocks, words, self._space)
+        launcher.launch(self._kernel, self.geometry.blocks, words, self._space, takes_padding=True)

@@ -91,7 +91,7 @@ class DirectPlan(Plan):
             words.append(0)
         if sliced:
             words += sliced.pitches
-        launcher.launch(kernel, self._blocks, words, self._space)
+        launcher.launch(kernel, self._blocks, words, self._space, takes_padding=True)
 
     def _for_slices(self, tensors: Sequence[Tensor]) -> tuple[launcher.Kernel, InPlace | None]:
         if not runtime.failures and (sliced := in_place(self._op, tensors, self._vector, 16)):

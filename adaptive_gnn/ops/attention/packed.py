@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device.launcher import readable
+from adaptive_gnn.device.launcher import summable
 from adaptive_gnn.ir.attention import traits_of
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ops.attention.passes import (
@@ -45,7 +45,7 @@ def _parts(op: Operator, matrix: Tensor) -> range:
 def _forward(
     call: Call, tensors: Sequence[Tensor], addend: Tensor | None, saved: Saved = NOTHING
 ) -> Tensor:
-    matrix = readable(tensors[0])
+    matrix = summable(tensors[0])
     return launch_forward(call, tensors[1:], addend, saved, _parts(call.op, matrix))
 
 
@@ -69,7 +69,7 @@ class AttendPacked(torch.autograd.Function):
             added = [grad.reshape(columns[0].shape)] * (parts - count)
             joined = torch.cat([*results[:count], *added], 1)
             return None, of_addend, joined.reshape(matrix.shape), *results[count:]
-        matrix = readable(matrix)
+        matrix = summable(matrix)
         joined = torch.empty_like(matrix)
         places = (_parts(op, matrix), _parts(op, joined))
         return None, of_addend, joined, *launch_backward(call, others, saved, grad, wanted, *places)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adaptive_gnn.backends.plan import Constants
 from adaptive_gnn.device import devices
-from adaptive_gnn.device.launcher import addresses_of, readable
+from adaptive_gnn.device.launcher import addresses_of, readable, summable
 from adaptive_gnn.ir.attention import softmax_of
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ir.passes import can_use_tangents
@@ -81,7 +81,7 @@ def launch_forward(
     width, count = prod(op.shape), len(op.operands)
     shape = (graph.num_dst, width) if flat else (graph.num_dst, *op.shape)
     result = torch.empty(*shape, dtype=op.dtype, device=graph.device)
-    inputs = [*map(readable, tensors)]
+    inputs = [*map(summable, tensors)]
     if addend is None:
         words = [result.data_ptr(), *_packed_addend(op, leading)]
     else:
@@ -114,7 +114,7 @@ def launch_backward(
     out, statistics, tangents = [None if t is None else readable(t) for t in saved]
     assert statistics is not None
     by_destination = plan_pass(op, "destination", wanted, tangents is not None, graph)
-    inputs, grad = [*map(readable, tensors)], readable(grad)
+    inputs, grad = [*map(summable, tensors)], summable(grad)
     results: list[Tensor | None] = [None] * len(inputs)
     digests, shared = None, []
     for i, (side, shape, _) in enumerate(op.operands, -first):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.device import devices, launcher, mode
-from adaptive_gnn.device.launcher import address_of, addresses_of, readable
+from adaptive_gnn.device.launcher import address_of, addresses_of, readable, summable
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops.autograd import direct_apply, needs_general_route, wants_gradient
 from adaptive_gnn.ops.columns import column_sums
@@ -40,12 +40,12 @@ def _launch(
     dtypes = (x.dtype, vectors[0].dtype, accumulator(x.dtype))
     kernel = launcher.load(projection_source, device, layout, count, *dtypes, pulled != 0)
     blocks, sums = layout.blocks_per_tile(rows, _SUMMING_BLOCKS if pulled else rows), None
-    inputs = [readable(x), *map(readable, vectors)]
+    inputs = [(summable if pulled else readable)(x), *map(readable, vectors)]
     if pulled:
         size = (blocks * BLOCK_THREADS // 32, count * shape.numel())
         sums = x.new_empty(size, dtype=accumulator(x.dtype))
     words = [rows, blocks, *addresses_of(inputs), *products, earlier, pulled, address_of(sums)]
-    launcher.launch(kernel, blocks * layout.tiles, words)
+    launcher.launch(kernel, blocks * layout.tiles, words, takes_padding=True)
     return () if sums is None else column_sums(sums).view(count, *shape).unbind()
 
 
@@ -63,7 +63,7 @@ def _gradients(
         first, *others = (grad * vector for grad, vector in zip(grads, vectors, strict=True))
         total = sum(others, first if earlier is None else earlier + first)
         return total, *((grad * x).sum(0, keepdim=True) for grad in grads)
-    grads, pulled = [readable(grad) for grad in grads], x.new_empty(x.shape)
+    grads, pulled = [summable(grad) for grad in grads], x.new_empty(x.shape)
     earlier = None if earlier is None else readable(earlier)
     addresses = (addresses_of(grads), address_of(earlier), pulled.data_ptr())
     return pulled, *_launch(x, vectors, *addresses)

@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from adaptive_gnn.capture.eligibility import features_obstacle, glance, index_obstacle
-from adaptive_gnn.device import devices, mode
+from adaptive_gnn.capture.eligibility import (
+    features_obstacle,
+    glance,
+    index_obstacle,
+    padding_obstacle,
+)
+from adaptive_gnn.device import devices, mode, scope
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ops.edges import AnyEdges, Edges, Unprepared
 from adaptive_gnn.planning import policy
@@ -71,6 +76,8 @@ def edges_of(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> AnyE
     if is_reversed and (layer.flow != "target_to_source" or num_src != num_dst):
         return None
     if not mode.is_compiling():
+        if scope.active and any(padding_obstacle(edge_index, n) for n in (num_src, num_dst)):
+            return None
         return Edges(Presumed(edge_index, num_src, num_dst, is_reversed))
     from adaptive_gnn.ops.custom import Recorded
 

@@ -1,0 +1,167 @@
+"""The padded side of one capture: its arguments, and each operation on its way to a rule."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from adaptive_gnn.device.scope import Obstructed, Scope
+from adaptive_gnn.replaying import reasons
+from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
+from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, slot
+from adaptive_gnn.replaying.padding.patterns import Pattern
+from adaptive_gnn.replaying.padding.rows import Rows
+from adaptive_gnn.replaying.padding.symbols import Size, Symbols
+from adaptive_gnn.replaying.padding.table import RULES, SIZED, Operation, need
+from adaptive_gnn.replaying.reach import location
+
+if TYPE_CHECKING:
+    from adaptive_gnn.replaying.call import Call
+
+_SMALL = 16
+"""Up to here a number is an axis or an option, whether or not a rehearsal has met it."""
+_GRAPH_CODE = ("adaptive_gnn.graph.", "adaptive_gnn.device.")
+"""It builds structure from ids that are confined, so that the padding is a graph of its own."""
+_RELAYS = ("adaptive_gnn.replaying.", "adaptive_gnn_torch.kernels", "torch.")
+
+
+def numbers_in(operands: list[Any]) -> set[Any]:
+    shapes = (each.shape for each in operands if isinstance(each, Tensor) and not each.is_nested)
+    numbers = (each for each in operands if type(each) in (int, float))
+    return {number for number in chain(numbers, *shapes) if number == number}
+
+
+def _is_graph_code() -> bool:
+    frame: Any = sys._getframe()
+    while (name := str(frame.f_globals.get("__name__"))).startswith(_RELAYS):
+        frame = frame.f_back
+    return name.startswith(_GRAPH_CODE)
+
+
+def _fill(buffer: Tensor, tensor: Tensor) -> None:
+    buffer.as_strided(tensor.shape, buffer.stride()).copy_(tensor)
+
+
+class Padded:
+    """``seen`` has the numbers that each rehearsal gave to PyTorch. Those in both are constants."""
+
+    own_work: Callable[[], AbstractContextManager[None]]
+
+    def __init__(
+        self, pattern: Pattern, call: Call, seen: list[set[Any]], device: torch.device
+    ) -> None:
+        self._pattern, self._constants = pattern, set.intersection(*seen)
+        taken = [number for number in chain(*seen, call.sizes.numbers) if type(number) is int]
+        self.envelope = Envelope([*pattern.calls, call.sizes.numbers], taken)
+        self.rows, self.is_padded = Rows(self.envelope, device), self.envelope.is_padded
+        self.symbols = Symbols(self.envelope)
+        self._lengths: dict[int, int] = {}
+
+    def _term(self, call: Call, number: int) -> Any:
+        source = self._pattern.sources.get(number)
+        return call.sizes.numbers[number] if source is None else slot(source)
+
+    def buffers(self, call: Call) -> dict[int, Tensor]:
+        """Their padding starts as NaN, so that a leak would not go unnoticed."""
+        numbers, terms = call.sizes.numbers, {}
+        for i in self._pattern.refreshed:
+            first = call.sizes.dims[i]
+            terms[i] = [self._term(call, first + dim) for dim in range(call.tensors[i].dim())]
+        changing = dict.fromkeys(term for term in chain(*terms.values()) if type(term) is tuple)
+        for term in sorted(changing, key=lambda term: -numbers[term[1]]):
+            self.envelope.capacity_of(term)
+        buffers = {}
+        for i, shape in terms.items():
+            like = call.tensors[i]
+            sizes = [self.envelope.capacity_of(term) for term in shape]
+            self._constants.update(size for size in sizes if not self.is_padded(size))
+            buffers[i] = like.new_full(sizes, torch.nan if like.is_floating_point() else 0)
+            _fill(buffers[i], like)
+        return buffers
+
+    def staged(self, call: Call, twins: dict[int, Tensor]) -> Call:
+        """With these tensors, and with a symbol for each ``int`` that changes."""
+        terms = [self._term(call, number) for number in call.sizes.plain.values()]
+        numbers = [Size(term, self.symbols) if type(term) is tuple else term for term in terms]
+        staged = call.with_tensors(twins, iter(numbers))
+        outline = staged.signature[0]
+        expected = [(int, n) if type(n) is int else (Size, id(n)) for n in numbers]
+        if [outline[place] for place in call.sizes.plain] != expected:
+            raise Obstructed(reasons.CHANGING_ARGUMENTS)
+        return staged
+
+    def run(self, func: Any, args: Any, kwargs: Any, written: list[Tensor], scope: Scope) -> Any:
+        """NotImplemented for an operation that has nothing to do with padding."""
+        if _is_graph_code():
+            return NotImplemented
+        op = Operation(func, args, kwargs)
+        try:
+            for tensor in written:
+                self.rows.note_write(tensor)
+            if not self._is_padded(op):
+                return NotImplemented
+            need(func.namespace == "aten")
+            need(all(x.layout is torch.strided and not x.is_nested for x in op.tensors().values()))
+            need(op.name in RULES or torch.Tag.pointwise in func.tags)
+            return RULES.get(op.name, rowwise.as_it_is)(self.rows, op)
+        except Unpadded:
+            where = location(sys._getframe())
+            scope.obstruct(reasons.UNPADDED.format(what=f"{op.name}()", where=where))
+
+    def _is_padded(self, op: Operation) -> bool:
+        """Any number that is neither a constant nor a known size follows from a capacity in some
+        way that has not been seen. Memory may have any size, as long as no operation reads it."""
+        is_padded = False
+        for name, value in op.given.items():
+            for item in tree_leaves(value):
+                for number in numbers_in([item]):
+                    if type(number) is int and self.is_padded(number):
+                        need(self.envelope.extent(number))
+                        need(isinstance(item, Tensor) or name in SIZED.get(op.name, ()))
+                        is_padded = True
+                    elif number not in self._constants and "empty" not in op.name:
+                        need(type(number) is int and abs(number) <= _SMALL)
+        return is_padded
+
+    def confine(self, values: Tensor, index: Tensor, size: int, scope: Scope) -> None:
+        """Sets ``values`` to the ids, as our kernels may read them."""
+        if self.is_padded(len(index)) and not self.is_padded(size):
+            scope.obstruct(reasons.UNPADDED.format(what="a layer", where=location(sys._getframe())))
+        with self.own_work():
+            values.copy_(self.rows.confined(index, size))
+
+    def cleared(self, tensor: Tensor) -> Tensor:
+        """With zeros in its padding. Only a kernel may read the result."""
+        with self.own_work():
+            return self.rows.filled(tensor.data)
+
+    def end(self) -> None:
+        """Lets go of the run."""
+        self.rows.forget()
+        del self.own_work, self.rows.admit
+
+    def accepts(self, call: Call) -> bool:
+        sizes = call.sizes
+        lengths = self.envelope.lengths(sizes.numbers) if self._pattern.matches(sizes) else None
+        self._lengths = lengths or {}
+        return lengths is not None
+
+    def length(self, captured: int) -> int:
+        """In the call that it has accepted last."""
+        return self._lengths.get(captured, captured)
+
+    def real_part(self, tensor: Tensor) -> Tensor:
+        return tensor.as_strided([*map(self.length, tensor.shape)], tensor.stride())
+
+    def load(self, buffers: dict[int, Tensor], tensors: list[Tensor]) -> None:
+        counts = torch.tensor([*self._lengths.values()], dtype=torch.int64, device="cpu")
+        self.rows.counts[: len(counts)].copy_(counts, non_blocking=True)
+        for i, buffer in buffers.items():
+            _fill(buffer, tensors[i])

@@ -1,0 +1,246 @@
+"""Models on batches of changing sizes replay from a few captures, and train as they do eagerly."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as gnn
+from torch import nn
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader import NeighborLoader
+
+import adaptive_gnn as ag
+from adaptive_gnn.replaying import cuda_graphs
+from tests.conftest import forget_kernels
+from tests.replay.batches import (
+    CLASSES,
+    STEPS,
+    WIDTH,
+    assert_eager,
+    assert_padded,
+    graph,
+    molecules,
+    stream,
+    training,
+)
+from tests.replay.twins import counts, reasons
+
+
+def mlp(inputs=WIDTH):
+    return nn.Sequential(nn.Linear(inputs, WIDTH), nn.BatchNorm1d(WIDTH), nn.Tanh())
+
+
+class Own(gnn.MessagePassing):
+    def __init__(self):
+        super().__init__()
+        self.gate = nn.Parameter(torch.randn(WIDTH))
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j, index, size_i):
+        from torch_geometric.utils import softmax
+
+        scores = (x_i * x_j * self.gate).sum(-1, keepdim=True)
+        return x_j.view(x_j.size(0), -1) * softmax(scores, index, num_nodes=size_i)
+
+
+LAYERS = {
+    "gin": lambda: gnn.GINConv(mlp(), train_eps=True),
+    "gine": lambda: gnn.GINEConv(mlp()),
+    "gcn": lambda: gnn.GCNConv(WIDTH, WIDTH),
+    "sage": lambda: gnn.SAGEConv(WIDTH, WIDTH),
+    "sage-max": lambda: gnn.SAGEConv(WIDTH, WIDTH, "max"),
+    "gat": lambda: gnn.GATConv(WIDTH, WIDTH // 2, heads=2),
+    "gatv2": lambda: gnn.GATv2Conv(WIDTH, WIDTH // 2, heads=2),
+    "transformer": lambda: gnn.TransformerConv(WIDTH, WIDTH // 2, heads=2, edge_dim=WIDTH),
+    "cgconv": lambda: gnn.CGConv(WIDTH, WIDTH, batch_norm=True),
+    "edgeconv": lambda: gnn.EdgeConv(mlp(2 * WIDTH)),
+    "gated": lambda: gnn.ResGatedGraphConv(WIDTH, WIDTH),
+    "own": Own,
+}
+READ_EDGES = (gnn.GINEConv, gnn.TransformerConv, gnn.CGConv)
+
+
+class Net(nn.Module):
+    def __init__(self, layer, pool=gnn.global_add_pool, is_sized=False):
+        super().__init__()
+        self.atoms, self.head = nn.Embedding(5, WIDTH), nn.Linear(WIDTH, CLASSES)
+        self.convs = nn.ModuleList(LAYERS[layer]() for _ in range(2))
+        self.pool, self.is_sized = pool, is_sized
+
+    def forward(self, data):
+        x = data.x + self.atoms(data.kind)
+        for conv in self.convs:
+            edges = (data.edge_attr,) if isinstance(conv, READ_EDGES) else ()
+            x = conv(x, data.edge_index, *edges).tanh()
+        return self.head(self.pool(x, data.batch, data.num_graphs if self.is_sized else None))
+
+
+def classify(model, batch):
+    return F.cross_entropy(model(batch), batch.y)
+
+
+def ran_our_kernels():
+    return ag.report().to_dict()["accelerated"] > 0
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_molecules_train_on_our_kernels(kernels, layer):
+    assert_padded(training(kernels, lambda: Net(layer), classify), patched=True)
+    assert ran_our_kernels()
+
+
+@pytest.mark.parametrize("layer", ["gin", "sage-max", "transformer", "own"])
+def test_molecules_train_without_the_patch(place, layer):
+    assert_padded(training(place, lambda: Net(layer), classify))
+
+
+@pytest.mark.parametrize("is_sized", [False, True])
+@pytest.mark.parametrize("pool", [gnn.global_mean_pool, gnn.global_max_pool])
+def test_pooling_counts_real_nodes(kernels, pool, is_sized):
+    assert_padded(training(kernels, lambda: Net("gin", pool, is_sized), classify), patched=True)
+
+
+def test_batches_at_and_past_the_envelope(kernels):
+    def batches(device):
+        yield from stream(device, 16)
+        edgeless, empty = molecules(device), molecules(device)
+        edgeless.edge_index, edgeless.edge_attr = edgeless.edge_index[:, :0], edgeless.edge_attr[:0]
+        empty.batch.clamp_(max=4)
+        empty.batch[-1] = 5  # which leaves a graph of one node
+        empty.batch[empty.batch == 2] = 1  # and one of none
+        yield from (edgeless, empty, molecules(device, graphs=2))
+        for most in range(6, 30):
+            yield molecules(device, most=most)
+
+    scenario = training(kernels, lambda: Net("gine", gnn.global_mean_pool), classify, batches)
+    assert_padded(scenario, patched=True, captures=None)
+
+
+def test_the_envelope_widens_for_larger_batches(place):
+    def batches(device):
+        return stream(device, 16) + [molecules(device, most=60) for _ in range(16)]
+
+    assert_padded(training(place, lambda: Net("sage"), classify, batches), captures=2)
+    assert counts()["eager"] <= 2
+
+
+def test_a_last_short_batch_gets_its_own_capture(place):
+    def batches(device):
+        return [molecules(device, graphs) for _ in range(20) for graphs in (6, 6, 4)]
+
+    assert_padded(training(place, lambda: Net("sage"), classify, batches), captures=2, least=20)
+
+
+def test_a_batch_whose_last_graph_is_empty_runs_eagerly(place):
+    def scenario(wrap):
+        step = wrap(lambda data: gnn.global_add_pool(data.x, data.batch))
+        batches = stream(place, STEPS + 1)
+        batches[-1].batch.clamp_(max=4)
+        return map(step, batches)
+
+    assert_padded(scenario)
+    assert "largest" in reasons()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference(kernels, mode):
+    def scenario(wrap):
+        model = Net("gin").double().to(kernels).eval()
+        step = wrap(mode()(lambda data: (model(data).argmax(1), data.y, model.atoms(data.kind))))
+        return map(step, stream(kernels))
+
+    assert_padded(scenario, patched=True)
+
+
+def neighbourhoods(device):
+    data = graph(3000, 9000).to(device)
+    data.y = data.label
+    with ag.patch():
+        loader = NeighborLoader(data, [3, 2], torch.arange(8 * STEPS), batch_size=8)
+        return [Data.from_dict(batch.to_dict()) for batch in loader]
+
+
+@pytest.mark.parametrize("patched", [False, True])
+@pytest.mark.parametrize("trims", [False, True])
+def test_sampled_neighbourhoods(kernels, trims, patched):
+    def forward(model, batch):
+        hops = (batch.num_sampled_nodes, batch.num_sampled_edges) if trims else (None, None)
+        out = model(batch.x, batch.edge_index, None, None, None, None, *hops)
+        seeds = batch.y[: batch.batch_size]
+        return F.cross_entropy(out[: batch.batch_size], seeds), seeds, out
+
+    def make():
+        return gnn.GraphSAGE(WIDTH, WIDTH, 2, CLASSES, act="tanh", norm="batch_norm")
+
+    assert_padded(training(kernels, make, forward, neighbourhoods), patched)
+    assert ran_our_kernels() or not patched
+
+
+TYPES = ["a", "b"], [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a")]
+
+
+def typed(device):
+    data = HeteroData()
+    for name in TYPES[0]:
+        data[name].x = torch.randn(int(torch.randint(20, 40, ())), WIDTH, dtype=torch.float64)
+    for src, name, dst in TYPES[1]:
+        count = int(torch.randint(*((0, 4) if src == "b" else (30, 90)), ()))
+        ends = [torch.randint(data[end].num_nodes, (count,)) for end in (src, dst)]
+        data[src, name, dst].edge_index = torch.stack(ends)
+    data["a"].y, data["a"].batch_size = torch.randint(CLASSES, (data["a"].num_nodes,)), 8
+    return data.to(device)
+
+
+@pytest.mark.parametrize("are_reused", [False, True])
+def test_typed_batches_with_a_type_that_is_often_empty(kernels, are_reused):
+    def batches(device):
+        made = [typed(device) for _ in range(12 if are_reused else 36)]
+        return made * (36 // len(made))
+
+    def make():
+        return gnn.to_hetero(gnn.GraphSAGE(WIDTH, WIDTH, 2, CLASSES, act="tanh"), TYPES)
+
+    def forward(model, batch):
+        size = batch["a"].batch_size
+        out = model(batch.x_dict, batch.edge_index_dict)["a"]
+        return F.cross_entropy(out[:size], batch["a"].y[:size])
+
+    assert_padded(training(kernels, make, forward, batches), patched=True, least=18)
+    assert ran_our_kernels()
+
+
+@pytest.mark.parametrize("bad", ["the first id past the real rows", "negative"])
+def test_a_bad_id_raises_as_it_does_eagerly(kernels, bad):
+    ag.patch()
+    conv = gnn.SAGEConv(WIDTH, WIDTH).double().to(kernels)
+    step = ag.replay(torch.no_grad()(lambda data: conv(data.x, data.edge_index)))
+    *batches, last = stream(kernels)
+    for batch in batches:
+        step(batch)
+    assert counts()["replayed"]
+    last.edge_index[0, -1] = -1 if bad == "negative" else last.num_nodes
+    with pytest.raises(IndexError, match="indices in 'edge_index'|out of bounds"):
+        step(last)
+    with torch.no_grad():
+        torch.testing.assert_close(step(batches[0]), conv(batches[0].x, batches[0].edge_index))
+
+
+def test_a_search_does_not_see_padded_points(kernels):
+    def scenario(wrap):
+        step = wrap(lambda data: gnn.knn_graph(data.x, 2).sum())
+        with ag.patch():
+            return [step(batch) for batch in stream(kernels)]
+
+    assert_eager(scenario, None)
+
+
+def test_kernels_load_during_the_capture(kernels, monkeypatch):
+    record = cuda_graphs.backend.record
+
+    def forgetful(run, device):
+        forget_kernels()
+        return record(run, device)
+
+    monkeypatch.setattr(cuda_graphs.backend, "record", forgetful)
+    assert_padded(training(kernels, lambda: Net("gin"), classify), patched=True)
