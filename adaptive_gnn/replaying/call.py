@@ -135,9 +135,15 @@ class Run:
         recording = self.reach.recording(
             self.note, self.watch.returned, self.tail, symbols and symbols.note_users_values
         )
-        with self._conditions(), self.tail.listening(), self.watch, self.scope.entered():
-            with symbols or nullcontext(), recording:
-                result = call.run()
+        with (
+            self._conditions(),
+            self.tail.listening(),
+            self.watch,
+            self.scope.entered(),
+            symbols or nullcontext(),
+            recording,
+        ):
+            result = call.run()
         self.reach.settle_finishers(self.tail)
         self._ending += [
             *self.tail.outline(),

@@ -24,6 +24,7 @@ from adaptive_gnn.replaying import mentions, modes, native, reasons, stores, tai
 from adaptive_gnn.replaying.origins import FRAMEWORKS, HELPERS, LAUNCHERS, OURS, is_library, package
 from adaptive_gnn.replaying.returned import Returned
 from adaptive_gnn.replaying.tail import Tail
+from adaptive_gnn.replaying.unwatched import serve, unwatched
 from cupy_kernels import runtime
 
 _ENTRIES = frozenset(("forward", "step"))
@@ -48,12 +49,14 @@ _SEALED = frozenset(
 _IS_ENABLED_FOR = logging.Logger.isEnabledFor.__code__
 _ENVIRON: Any = os.environ
 _GET_VARIABLE, _LIST_VARIABLES = _ENVIRON.__getitem__.__code__, ("__iter__", "__len__", "__repr__")
+_LOOKED_AT = {*_ENTRIES, *_EXPORTS, *_EFFECTS, *_LIST_VARIABLES, *tail.POSTPONED, *tail.IN_PLACE}
+_LOOKED_AT.add(unwatched.__name__)
 
 Code = dict[tuple[int, int], tuple[CodeType, dict[str, Any]]]
 """Code that ran, each with its globals, by the ids of both."""
 
 
-class _Party(enum.Enum):
+class _Party(enum.IntEnum):
     """On whose behalf a frame runs."""
 
     USER = enum.auto()
@@ -130,16 +133,28 @@ class Reach:
         """Profiles the block into this. ``note`` is told of obstacles, and ``show`` of the
         values that are passed or returned to the user's code. Neither may raise."""
         parties = [_Party.US]
-        kernel_runtime = [inspect.unwrap(f).__code__ for f in (launcher.enqueue, runtime.load)]
+        kernel_runtime = [id(inspect.unwrap(f).__code__) for f in (launcher.enqueue, runtime.load)]
+        routine: dict[tuple[int, int, int], _Party] = {}
+        """Library functions of which a second call by the same party tells nothing new."""
+        held: list[Any] = []
 
         def on_event(frame: FrameType, event: str, callee: Any) -> None:
             party = parties[-1]
             if event == "call":
-                is_launch = frame.f_code in kernel_runtime
+                code = frame.f_code
+                if known := routine.get((id(code), id(frame.f_globals), party)):
+                    parties.append(known)
+                    return
+                if code is unwatched.__code__:
+                    serve(frame.f_locals["work"], frame.f_locals["outcome"])
+                is_launch = id(code) in kernel_runtime
                 if party is not _Party.NOBODY:
                     ending.note_entry(frame, is_launch)
                 is_sealed = party is _Party.NOBODY or is_launch
                 parties.append(_Party.NOBODY if is_sealed else self._enter(frame, party, note))
+                if _Party.USER not in (party, parties[-1]) and _is_routine(code) and not is_launch:
+                    routine[id(code), id(frame.f_globals), party] = parties[-1]
+                    held.append((code, frame.f_globals))
                 if show and parties[-1] is _Party.USER:
                     show([*frame.f_locals.values()])
             elif event == "return":
@@ -242,6 +257,11 @@ class Reach:
 
     def _doubt(self, what: str, frame: FrameType) -> None:
         self.doubt = self.doubt or reasons.UNKNOWN_CALL.format(what=what, where=location(frame))
+
+
+def _is_routine(code: CodeType) -> bool:
+    is_question = code is _IS_ENABLED_FOR or code is _GET_VARIABLE
+    return not (is_question or code.co_name in _LOOKED_AT)
 
 
 def _is_of_stores(frame: FrameType | None) -> bool:

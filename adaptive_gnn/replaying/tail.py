@@ -23,6 +23,7 @@ from torch.optim import optimizer as optimizers
 from adaptive_gnn.device.scope import Obstructed, Scope
 from adaptive_gnn.replaying import adam, reasons, trees
 from adaptive_gnn.replaying.origins import package
+from adaptive_gnn.replaying.unwatched import unwatched
 
 _SCHEDULERS = (lr_scheduler.LRScheduler, lr_scheduler.ReduceLROnPlateau)
 KINDS = (Optimizer, GradScaler, *_SCHEDULERS)
@@ -246,7 +247,9 @@ class Tail:
     def _rehearse(self, call: Postponed) -> Any:
         self.is_running = True
         try:
-            return getattr(call.owner, call.method)(*call.args, **call.kwargs)
+            return unwatched(
+                partial(getattr(call.owner, call.method), *call.args, **call.kwargs), []
+            )
         finally:
             self.is_running = False
 

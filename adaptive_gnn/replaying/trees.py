@@ -12,7 +12,7 @@ import enum
 import numbers
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import PurePath
 from types import MethodType
@@ -70,6 +70,14 @@ def is_dense(value: Any) -> bool:
     if kind_of(type(value)) != "tensor":  # type: ignore[arg-type]
         return False
     return value.layout is torch.strided and not value.is_nested
+
+
+def operands(values: Iterable[Any]) -> list[Any]:
+    """An operator's arguments or results, without the lists around them."""
+    flat: list[Any] = []
+    for value in values:
+        flat += operands(value) if isinstance(value, list | tuple) else (value,)
+    return flat
 
 
 class Circular(ValueError):

@@ -135,7 +135,8 @@ class Trial:
                 gc.collect()
                 if results.are_held(leaves):
                     raise Obstructed(reasons.LIVE_GRAPH)
-            padded = self.pattern and Padded(self.pattern, call, self._seen, *last.watch.devices)
+            (device,), pattern = last.watch.devices, self.pattern
+            padded = Padded(pattern, call, self._seen, device) if pattern else None
             return Capture(call, self.refreshed, state, last, padded)
         except Obstructed as obstacle:
             self.refuse(str(obstacle))

@@ -6,14 +6,13 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.ir.operator import INDEX_DTYPES
@@ -23,6 +22,7 @@ from adaptive_gnn.replaying.padding.padded import Padded, numbers_in
 from adaptive_gnn.replaying.reach import Reach, location
 from adaptive_gnn.replaying.returned import Returned
 from adaptive_gnn.replaying.tail import Tail
+from adaptive_gnn.replaying.unwatched import unwatched
 
 _aten = torch.ops.aten
 _READS = (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero, _aten.equal, _aten.allclose)
@@ -71,12 +71,11 @@ def _outputs(func: Any) -> list[tuple[int, str]]:
 
 
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    return tree_leaves([args[i] if i < len(args) else kwargs.get(n) for i, n in _outputs(func)])
+    return trees.operands([args[i] if i < len(args) else kwargs.get(n) for i, n in _outputs(func)])
 
 
-def _caller(frame: FrameType) -> FrameType | None:
-    """The one that has called the operator, from that of ``__torch_dispatch__``."""
-    caller = frame.f_back
+def _caller(caller: FrameType | None) -> FrameType | None:
+    """The one that has called the operator, from that around ``__torch_dispatch__``."""
     while caller is not None and caller.f_globals.get("__name__") in _WRAPPERS:
         caller = caller.f_back
     return caller
@@ -124,11 +123,14 @@ class Watch(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if any(trees.kind_of(cls) != "tensor" for cls in types):
+        if types and any(trees.kind_of(cls) != "tensor" for cls in types):
             return NotImplemented  # the subclass's own operations come back here
         kwargs = kwargs or {}
         if func.namespace == "profiler" or self.is_checking or self._tail.is_running:
             return func(*args, **kwargs)
+        return unwatched(partial(self._dispatch, func, args, kwargs, sys._getframe().f_back), [])
+
+    def _dispatch(self, func: Any, args: tuple[Any, ...], kwargs: Any, frame: Any) -> Any:
         if func is _aten.record_stream.default:
             self.note(args[0])
             return args[0].record_stream(args[1])
@@ -138,11 +140,11 @@ class Watch(TorchDispatchMode):
         if func is _aten.lift_fresh.default:
             self._lift(args[0])
         is_masked = self.masks.serves(func, args)
-        is_returned = func in _NUMBERS and self.returned.serves(args[0], _caller(sys._getframe()))
+        is_returned = func in _NUMBERS and self.returned.serves(args[0], _caller(frame))
         is_largest = func in _NUMBERS and args[0].untyped_storage() in self.ranges.maxima
         self._check(func, args, kwargs, is_masked or is_returned or is_largest)
         self.differentiates |= torch._C._current_graph_task_id() >= 0
-        operands = tree_leaves((args, kwargs))
+        operands = trees.operands([*args, *kwargs.values()])
         self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
         if self.numbers is not None:
             self.numbers |= numbers_in(operands)
@@ -157,23 +159,11 @@ class Watch(TorchDispatchMode):
                 if (largest := self.ranges.read_largest(args[0])) is None:
                     self._scope.obstruct(reasons.UNSTEADY)
                 return largest
-        padding = self._scope.padding
-        result = (
-            padding.run(func, args, kwargs, written, self._scope) if padding else NotImplemented
-        )
-        if result is not NotImplemented:
-            pass
-        elif is_masked:
-            with self._own_work():
-                result = self.masks.run(func, args)
-        elif self._scope.is_capture:
-            result = foreach.spread(func, args, kwargs)
-        else:
-            result = func(*args, **kwargs)
+        result = self._run(func, args, kwargs, written, is_masked)
         if func is _aten.max.default and args[0].dtype in INDEX_DTYPES and self._is_given(args[0]):
             self.ranges.maxima[result.untyped_storage()] = args[0]
         given = {id(s) for t in operands if isinstance(t, Tensor) for s in _storages(t)}
-        for tensor in tree_leaves(result):
+        for tensor in trees.operands([result]):
             if isinstance(tensor, Tensor):
                 made = [storage for storage in _storages(tensor) if id(storage) not in given]
                 self._made.update(made)
@@ -181,6 +171,20 @@ class Watch(TorchDispatchMode):
                 if made:
                     self._place(func, tensor)
         return result
+
+    def _run(
+        self, func: Any, args: Any, kwargs: Any, written: list[Tensor], is_masked: bool
+    ) -> Any:
+        if padding := self._scope.padding:
+            result = padding.run(func, args, kwargs, written, self._scope)
+            if result is not NotImplemented:
+                return result
+        if is_masked:
+            with self._own_work():
+                return self.masks.run(func, args)
+        return (
+            foreach.spread(func, args, kwargs) if self._scope.is_capture else func(*args, **kwargs)
+        )
 
     def _obstruct(self, reason: str, func: Any) -> None:
         what = func.overloadpacket.__name__.replace("_local_scalar_dense", "item")
@@ -216,7 +220,7 @@ class Watch(TorchDispatchMode):
         with self._own_work():
             self._admit(index, size)
             if not self._scope.is_capture:
-                ranges.check(index, size)
+                unwatched(partial(ranges.check, index, size), [])
 
     def _is_given(self, ids: Tensor) -> bool:
         """Whether they are as they were before the call."""

@@ -220,7 +220,7 @@ def test_a_bad_id_raises_as_it_does_eagerly(kernels, bad):
         step(batch)
     assert counts()["replayed"]
     last.edge_index[0, -1] = -1 if bad == "negative" else last.num_nodes
-    with pytest.raises(IndexError, match="indices in 'edge_index'|out of bounds"):
+    with pytest.raises(IndexError, match=r"indices in 'edge_index'|out of bounds"):
         step(last)
     with torch.no_grad():
         torch.testing.assert_close(step(batches[0]), conv(batches[0].x, batches[0].edge_index))

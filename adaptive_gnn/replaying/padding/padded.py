@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from adaptive_gnn.device.scope import Obstructed, Scope
-from adaptive_gnn.replaying import reasons
+from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
 from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, slot
 from adaptive_gnn.replaying.padding.patterns import Pattern
@@ -21,6 +20,7 @@ from adaptive_gnn.replaying.padding.rows import Rows
 from adaptive_gnn.replaying.padding.symbols import Size, Symbols
 from adaptive_gnn.replaying.padding.table import RULES, SIZED, Operation, need
 from adaptive_gnn.replaying.reach import location
+from adaptive_gnn.replaying.unwatched import unwatched
 
 if TYPE_CHECKING:
     from adaptive_gnn.replaying.call import Call
@@ -120,7 +120,7 @@ class Padded:
         way that has not been seen. Memory may have any size, as long as no operation reads it."""
         is_padded = False
         for name, value in op.given.items():
-            for item in tree_leaves(value):
+            for item in trees.operands([value]):
                 for number in numbers_in([item]):
                     if type(number) is int and self.is_padded(number):
                         need(self.envelope.extent(number))
@@ -135,12 +135,12 @@ class Padded:
         if self.is_padded(len(index)) and not self.is_padded(size):
             scope.obstruct(reasons.UNPADDED.format(what="a layer", where=location(sys._getframe())))
         with self.own_work():
-            values.copy_(self.rows.confined(index, size))
+            unwatched(lambda: values.copy_(self.rows.confined(index, size)), [])
 
     def cleared(self, tensor: Tensor) -> Tensor:
         """With zeros in its padding. Only a kernel may read the result."""
         with self.own_work():
-            return self.rows.filled(tensor.data)
+            return unwatched(lambda: self.rows.filled(tensor.data), [])
 
     def end(self) -> None:
         """Lets go of the run."""

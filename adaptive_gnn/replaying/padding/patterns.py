@@ -26,7 +26,7 @@ class Sizes:
     __slots__ = ("dims", "form", "numbers", "plain")
 
     def __init__(self, signature: tuple[Any, ...], tensors: list[Tensor]) -> None:
-        form, numbers = list(signature[0]), []
+        form, numbers = list(signature[0]), list[int]()
         self.dims: dict[int, int] = {}
         """For each tensor, the slot of its first length among the numbers."""
         self.plain: dict[int, int] = {}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -23,8 +24,10 @@ from adaptive_gnn.replaying import reasons
 from adaptive_gnn.replaying.origins import HELPERS, OURS, is_library, package
 from adaptive_gnn.replaying.padding.envelope import Envelope, Term, Unpadded
 from adaptive_gnn.replaying.reach import location
+from adaptive_gnn.replaying.unwatched import unwatched
 
-_RELAYS = (__name__, "torch.overrides", "torch._tensor", "adaptive_gnn.capture.lazy.tensor")
+_RELAYS: tuple[str, ...] = (__name__, "adaptive_gnn.replaying.reach", unwatched.__module__)
+_RELAYS += ("torch.overrides", "torch._tensor", "adaptive_gnn.capture.lazy.tensor")
 _SHAPING = ("view", "reshape", "expand", "new_empty", "new_zeros", "new_ones", "new_full")
 """Any other function of a lazy message could make a capacity one of its kernel's constants."""
 _SEQUENCES = (tuple, list, torch.Size)
@@ -59,7 +62,7 @@ class Size(torch.SymInt):
         self.term, self.symbols = term, symbols
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return int
 
     def __bool__(self) -> bool:
@@ -105,6 +108,9 @@ for _name, _function in _CONVERSIONS.items():
     setattr(Size, f"__{_name}__", _conversion(_function))
 
 
+_NESTED = frozenset((Size, slice, *_SEQUENCES))
+
+
 class Symbols(TorchFunctionMode):
     """Turns symbols into capacities on the way into PyTorch, and back on the way out."""
 
@@ -124,7 +130,8 @@ class Symbols(TorchFunctionMode):
             except Unpadded:
                 self.refuse()
         if type(value) is slice:
-            return slice(*map(self.lowered, (value.start, value.stop, value.step)))
+            parts = value.start, value.stop, value.step
+            return value if (lowered := self.lowered(parts)) is parts else slice(*lowered)
         return _mapped(self.lowered, value)
 
     def lifted(self, value: Any) -> Any:
@@ -139,19 +146,23 @@ class Symbols(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        options = {name: self.lowered(value) for name, value in kwargs.items()}
-        given = self.lowered(args)
-        has_sizes = given is not args or any(
-            map(operator.is_not, options.values(), kwargs.values())
-        )
-        if has_sizes and Lazy in types and getattr(func, "__name__", "") not in _SHAPING:
-            self.refuse()
+        if not _NESTED.isdisjoint(map(type, (*args, *kwargs.values()))):
+            args, kwargs = unwatched(partial(self._arguments, func, types, args, kwargs), [])
         self._depth += 1
         try:
-            result = func(*given, **options)
+            result = func(*args, **kwargs)
         finally:
             self._depth -= 1
-        return result if package(_asker()) in OURS else self.lifted(result)
+        if type(result) is not int and type(result) not in _SEQUENCES:
+            return result
+        return unwatched(lambda: result if package(_asker()) in OURS else self.lifted(result), [])
+
+    def _arguments(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        given = args, [*kwargs.values()]
+        lowered = self.lowered(given)
+        if lowered is not given and Lazy in types and func.__name__ not in _SHAPING:
+            self.refuse()
+        return lowered[0], dict(zip(kwargs, lowered[1], strict=True))
 
     def note_users_values(self, values: Any) -> None:
         """The user's code gets these. Inside PyTorch, as in a hook, it would read sizes unseen."""
