@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -28,14 +27,6 @@ def describe(device: int | None) -> Gpu:
     # PyTorch 2.4 does not tell the size of L2. An A100 or H100 has about this much.
     l2_bytes = getattr(gpu, "L2_cache_size", 0) or sms * 384 * 2**10
     return Gpu(gpu.name, 10 * gpu.major + gpu.minor, sms, l2_bytes)
-
-
-@cache
-def bandwidth(device: int) -> float:
-    """Of its memory, in bytes a second. Zero where PyTorch does not tell."""
-    gpu = torch.cuda.get_device_properties(device) if device >= 0 else None
-    kilohertz, bits = (getattr(gpu, name, 0) for name in ("memory_clock_rate", "memory_bus_width"))
-    return 2e3 * kilohertz * bits / 8
 
 
 def is_on_host(tensor: torch.Tensor) -> bool:

@@ -50,8 +50,10 @@ def launch(
 
     One that ``takes_padding`` mixes rows only along edges, or has :func:`summable` operands.
     """
-    if not takes_padding and (step := scope.padded()):
-        step.obstruct(scope.UNPADDED.format("a search, a sampler or another of our kernels"))
+    if scope.active and (step := scope.padded()):
+        step.padding.addresses.update(words)
+        if not takes_padding:
+            step.obstruct(scope.UNPADDED.format("a search, a sampler or another of our kernels"))
     run, device = kernel
     stream = devices.current_stream(device)
     if space is not None and space.counters:

@@ -485,11 +485,9 @@ def prefers_products(dims: int, pairs: int) -> bool:
 # Graph code in plain PyTorch, where the backward of stock's ``x[index]`` sorts the ids
 
 PLAIN_NEW_WORK, PLAIN_FAMILIAR_WORK, PLAIN_FAMILIAR_EDGES = 2**25, 2**24, 2**18
-LAZY_SHARE, LAZY_EDGES = 0.75, 2**21
+LAZY_SHARE, LAZY_EDGES = 0.67, 2**21
 """Below this share of ``BreakEven.new_work``, and so many edges, following an edge MLP takes a
 GPU's host longer than stock code takes to run it."""
-UNTUNED_BANDWIDTH = 4.8e12
-"""Stock code's time goes with its bytes, so on slower memory following pays that much sooner."""
 FEW_ROWS = 512
 """A table of no more rows may hold types, experts or positions."""
 HUGE_BYTES, MOST_EXPERTS_PER_TOKEN = 2**32, 8
@@ -515,14 +513,9 @@ def may_repay_plain(table: Tensor, num_edges: int, work: int) -> bool:
     return work >= PLAIN_FAMILIAR_WORK or num_edges >= PLAIN_FAMILIAR_EDGES or serves_every_size()
 
 
-def _followed_work(table: Tensor) -> float:
-    sizes, speed = _break_even(table), devices.bandwidth(table.get_device()) / UNTUNED_BANDWIDTH
-    return LAZY_SHARE * sizes.new_work * (speed if sizes == _UNTUNED and 0 < speed < 1 else 1)
-
-
 def repays_following(table: Tensor, num_edges: int, work: int) -> bool:
     """For a gather or scatter. One that does not is still ours where a gather on its edges does."""
-    is_heavy = work >= _followed_work(table) or num_edges >= LAZY_EDGES
+    is_heavy = work >= LAZY_SHARE * _break_even(table).new_work or num_edges >= LAZY_EDGES
     return is_heavy or table.is_cpu or serves_every_size() or bool(mode.replayed_step())
 
 
@@ -540,9 +533,6 @@ COLLATED_GRAPHS, INDEXED_ROWS = 2, 2**11
 """Fewer graphs are collated sooner one by one, and so is an attribute with more rows in each."""
 COMPARED_SHARE = 1 / 16
 """Comparing more of a batch's graphs with their dataset takes longer than joining them all."""
-SERIAL_ELEMENTS, SERIAL_PIECES = 2**15, 16
-"""PyTorch gathers the first figure on one thread. Up to so many such pieces, its other threads
-save less than their spinning then costs the training step."""
 STAGED_BYTES = 2**20
 """A larger tensor gains nothing by sharing a transfer, and would be copied twice more."""
 
@@ -554,11 +544,6 @@ def repays_collating(graphs: int) -> bool:
 def repays_index_per_row(graphs: int, rows: int) -> bool:
     """Whether each graph's place or offset is spread over its rows, for one operation on all."""
     return rows <= INDEXED_ROWS * graphs
-
-
-def rows_per_gather(rows: int, elements: int) -> int:
-    is_small = 0 < elements <= SERIAL_PIECES * SERIAL_ELEMENTS
-    return max(SERIAL_ELEMENTS * rows // elements, 1) if is_small else rows
 
 
 def repays_comparing(seen: int, graphs: int) -> bool:

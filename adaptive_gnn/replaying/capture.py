@@ -120,7 +120,7 @@ class Capture:
             return ranges.Check(assumed, device, real) if assumed.uses else None
         finally:
             if padded:
-                padded.end()
+                padded.end(self._buffers)
 
     def _adopt_gradients(self, old_grads: list[Tensor | None], run: Run) -> None:
         self._cleared: list[Tensor] = []
@@ -194,7 +194,7 @@ class Capture:
             return reasons.ATTRIBUTES
         self._recording.take_turn()
         if padded := self._padded:
-            padded.load(self._buffers, call.tensors)
+            padded.load(call.tensors)
         else:
             for i, buffer in self._buffers.items():
                 _fill(buffer, call.tensors[i])

@@ -126,6 +126,8 @@ class Watch(TorchDispatchMode):
         if types and any(trees.kind_of(cls) != "tensor" for cls in types):
             return NotImplemented  # the subclass's own operations come back here
         kwargs = kwargs or {}
+        if padding := self._scope.padding:
+            unwatched(partial(padding.note_operands, args, kwargs), [])
         if func.namespace == "profiler" or self.is_checking or self._tail.is_running:
             return func(*args, **kwargs)
         return unwatched(partial(self._dispatch, func, args, kwargs, sys._getframe().f_back), [])

@@ -17,7 +17,6 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
 import adaptive_gnn as ag
-from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching.snapshots import Snapshot
 from tests.support.batches import assert_identical, in_memory, molecule, molecules, ran, typed
 
@@ -156,9 +155,7 @@ def test_options(make, options):
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
-def test_workers(is_stored, monkeypatch):
-    monkeypatch.setattr(policy, "SERIAL_ELEMENTS", 20)
-
+def test_workers(is_stored):
     def program():
         torch.manual_seed(0)
         graphs = [with_(z=lambda g, i: torch.tensor(i))(i) for i in range(16)]
@@ -211,12 +208,6 @@ def with_attribute(name, make):
 )
 def test_a_dataset_that_does_more(make):
     assert_as_stock(lambda: epochs(make()), {LISTED})
-
-
-def test_rows_that_are_gathered_in_pieces(monkeypatch):
-    monkeypatch.setattr(policy, "SERIAL_ELEMENTS", 20)
-    assert policy.rows_per_gather(40, 120) == 6
-    assert_as_stock(lambda: epochs(molecules()), {STORED})
 
 
 def test_a_rule_that_is_replaced_in_pyg_itself(monkeypatch):

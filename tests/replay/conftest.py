@@ -14,6 +14,7 @@ from tests.support import emulator
 def place(request, monkeypatch):
     """The device on which steps are captured."""
     if request.param == "cuda":
+        monkeypatch.setattr(cuda_graphs.backend, "clock", lambda: 0.0)  # no race is lost
         return "cuda"
     monkeypatch.setattr(cuda_graphs, "backend", StandIn())
     return "cpu"

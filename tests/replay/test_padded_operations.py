@@ -206,16 +206,16 @@ def test_a_number_is_returned_and_gradients_are_clipped(place):
         scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
 
         @wrap
-        def step(x, label):
+        def step(x, label, tag):
             optimizer.zero_grad()
             loss = F.cross_entropy(model(x), label)
             loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
             scheduler.step()
-            return loss.item(), float(loss)
+            return loss.item(), float(loss), tag.item()
 
-        yield [step(batch.x, batch.label) for batch in stream(place)]
+        yield [step(batch.x, batch.label, batch.x[0, 0]) for batch in stream(place)]
         yield model.state_dict()
 
     assert_padded(scenario)
@@ -223,7 +223,9 @@ def test_a_number_is_returned_and_gradients_are_clipped(place):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_counts_do_not_overflow_under_autocast(dtype):
+def test_counts_do_not_overflow_under_autocast(dtype, monkeypatch):
+    monkeypatch.setattr(cuda_graphs.backend, "clock", lambda: 0.0)
+
     def scenario(wrap):
         model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)).cuda()
 

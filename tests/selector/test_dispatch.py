@@ -7,7 +7,6 @@ import torch
 from torch_geometric.nn import GAT, GCN, GraphSAGE
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import devices
 from adaptive_gnn.graph.ids import Ids
 from adaptive_gnn.planning import policy, selector
 from adaptive_gnn.planning.gpu import observers
@@ -123,25 +122,3 @@ def test_what_is_left_to_stock_is_the_selectors_choice():
         selector.for_device(0).break_even = sizes
         assert policy.is_large(OnGpu(), 1000, 64_000)
         assert not policy.is_large(OnGpu(), 999, 63_999)
-
-
-@pytest.mark.parametrize(
-    ("bandwidth", "sizes", "is_followed"),
-    [
-        (4.9e12, BreakEven(), False),
-        (1e12, BreakEven(), True),
-        (0, BreakEven(), False),
-        (1e12, BreakEven(new_edges=1000), False),
-    ],
-)
-def test_an_untuned_gpu_with_slower_memory_follows_sooner(
-    bandwidth, sizes, is_followed, monkeypatch
-):
-    monkeypatch.setattr(devices, "bandwidth", lambda device: bandwidth)
-    selector.for_device(0).break_even = sizes
-    assert policy.repays_following(OnGpu(), 400_000, 400_000 * 128) == is_followed
-
-
-@pytest.mark.gpu
-def test_a_gpu_tells_its_bandwidth():
-    assert devices.bandwidth(0) == 0 or 1e11 < devices.bandwidth(0) < 1e14

@@ -45,10 +45,6 @@ def _is_graph_code() -> bool:
     return name.startswith(_GRAPH_CODE)
 
 
-def _fill(buffer: Tensor, tensor: Tensor) -> None:
-    buffer.as_strided(tensor.shape, buffer.stride()).copy_(tensor)
-
-
 class Padded:
     """``seen`` has the numbers that each rehearsal gave to PyTorch. Those in both are constants."""
 
@@ -62,7 +58,10 @@ class Padded:
         self.envelope = Envelope([*pattern.calls, call.sizes.numbers], taken)
         self.rows, self.is_padded = Rows(self.envelope, device), self.envelope.is_padded
         self.symbols = Symbols(self.envelope)
+        self.addresses: set[int] = set()
+        """Of all that operations and kernels have been given."""
         self._lengths: dict[int, int] = {}
+        self._loaded: list[tuple[int, Tensor, tuple[int, ...]]] = []
 
     def _term(self, call: Call, number: int) -> Any:
         source = self._pattern.sources.get(number)
@@ -83,7 +82,7 @@ class Padded:
             sizes = [self.envelope.capacity_of(term) for term in shape]
             self._constants.update(size for size in sizes if not self.is_padded(size))
             buffers[i] = like.new_full(sizes, torch.nan if like.is_floating_point() else 0)
-            _fill(buffers[i], like)
+            buffers[i].as_strided(like.shape, buffers[i].stride()).copy_(like)
         return buffers
 
     def staged(self, call: Call, twins: dict[int, Tensor]) -> Call:
@@ -96,6 +95,10 @@ class Padded:
         if [outline[place] for place in call.sizes.plain] != expected:
             raise Obstructed(reasons.CHANGING_ARGUMENTS)
         return staged
+
+    def note_operands(self, args: Any, kwargs: dict[str, Any]) -> None:
+        given = trees.operands([*args, *kwargs.values()])
+        self.addresses.update(x.untyped_storage().data_ptr() for x in given if trees.is_dense(x))
 
     def run(self, func: Any, args: Any, kwargs: Any, written: list[Tensor], scope: Scope) -> Any:
         """NotImplemented for an operation that has nothing to do with padding."""
@@ -142,8 +145,12 @@ class Padded:
         with self.own_work():
             return unwatched(lambda: self.rows.filled(tensor.data), [])
 
-    def end(self) -> None:
-        """Lets go of the run."""
+    def end(self, buffers: dict[int, Tensor]) -> None:
+        """Lets go of the run. Only the buffers that it has used will be filled."""
+        for i, buffer in buffers.items():
+            start, end = buffer.data_ptr(), buffer.data_ptr() + buffer.nbytes
+            if any(start <= address < end for address in self.addresses):
+                self._loaded.append((i, buffer, buffer.stride()))
         self.rows.forget()
         del self.own_work, self.rows.admit
 
@@ -160,8 +167,9 @@ class Padded:
     def real_part(self, tensor: Tensor) -> Tensor:
         return tensor.as_strided([*map(self.length, tensor.shape)], tensor.stride())
 
-    def load(self, buffers: dict[int, Tensor], tensors: list[Tensor]) -> None:
+    def load(self, tensors: list[Tensor]) -> None:
         counts = torch.tensor([*self._lengths.values()], dtype=torch.int64, device="cpu")
         self.rows.counts[: len(counts)].copy_(counts, non_blocking=True)
-        for i, buffer in buffers.items():
-            _fill(buffer, tensors[i])
+        if self._loaded:
+            parts = [buffer.as_strided(tensors[i].shape, step) for i, buffer, step in self._loaded]
+            torch._foreach_copy_(parts, [tensors[i] for i, _, _ in self._loaded])

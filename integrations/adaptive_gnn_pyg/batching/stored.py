@@ -38,12 +38,7 @@ def _gathered(whole: Tensor, dim: int, index: Tensor) -> Tensor:
     out, index = whole.new_empty(shape) if out is None else out, index.to(whole.device)
     if dim == -1:  # along which `index_select` is many times slower
         return torch.gather(whole, dim, index.expand(shape), out=out)
-    rows = policy.rows_per_gather(shape[dim], torch.Size(shape).numel())
-    if dim or rows >= shape[dim] or not whole.is_cpu:
-        return torch.index_select(whole, dim, index, out=out)
-    for ids, part in zip(index.split(rows), out.resize_(shape).split(rows), strict=True):
-        torch.index_select(whole, 0, ids, out=part)
-    return out
+    return torch.index_select(whole, dim, index, out=out)
 
 
 class Stored(Graphs):
