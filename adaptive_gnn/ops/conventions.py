@@ -54,7 +54,8 @@ def remembered(subject: Hashable, setting: Setting, question: Callable[[], T | N
     """The answer, which is asked for once. None also while there is no way to ask."""
     key = (subject, setting)
     if key not in _answers:
-        if setting.device.type == "cuda" and mode.is_capturing():
+        step = mode.replayed_step()
+        if (step and step.padding) or (setting.device.type == "cuda" and mode.is_capturing()):
             return None
         try:
             _answers[key] = asking.apart(question)

@@ -222,7 +222,7 @@ class Run:
             if not (state.reaches(tensor) or state.names.isdisjoint(vars(tensor))):
                 self.note(reasons.ATTRIBUTES)
         for value in flat.objects:
-            if not isinstance(value, type) and not state.reaches(value):
+            if not isinstance(value, type | torch.SymInt) and not state.reaches(value):
                 self.note(reasons.ODD_RESULT.format(name=type(value).__name__))
         varies = self.watch.returned.has_read or self.watch.numbers is not None
         outline = len(flat.outline) if varies else flat.outline

@@ -56,6 +56,8 @@ class Capture:
         padded: Padded | None,
     ) -> None:
         self.signature, self.state, self.replays, self._padded = call.signature, state, 0, padded
+        self.other_largest = 0
+        """The latest calls in a row that had another largest id than was captured."""
         self._fixed = [(i, t) for i, t in enumerate(call.tensors) if i not in refreshed]
         self._buffers = (
             padded.buffers(call) if padded else {i: _buffer_for(call.tensors[i]) for i in refreshed}
@@ -87,8 +89,8 @@ class Capture:
             if padded:
                 self._outputs.unpad(padded, call)
             self._adopt_effects(run, old_counts)
-        except Obstructed:
-            raise
+        except Obstructed as last:  # which the step may have met in handling an earlier one
+            raise Obstructed(run.scope.obstacle or str(last)) from None
         except Exception as error:  # whatever it is, the eager call will meet it or do without
             first_line = str(error).strip().partition("\n")[0]
             failure = reasons.FAILED.format(error=f"{type(error).__name__}: {first_line}")
@@ -198,7 +200,9 @@ class Capture:
         else:
             for i, buffer in self._buffers.items():
                 _fill(buffer, call.tensors[i])
-        return self._check.objection(padded.length if padded else int) if self._check else None
+        reason = self._check.objection(padded.length if padded else int) if self._check else None
+        self.other_largest = self.other_largest + 1 if reason == reasons.OTHER_LARGEST else 0
+        return reason
 
     def _has_overlap(self, call: Call) -> bool:
         """Whether copying the arguments would cut a link between tensors that an edit follows."""

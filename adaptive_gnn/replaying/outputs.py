@@ -17,6 +17,7 @@ from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.replaying import reasons, results, trees
 from adaptive_gnn.replaying.call import Call
 from adaptive_gnn.replaying.padding.padded import Padded
+from adaptive_gnn.replaying.padding.symbols import Size
 from adaptive_gnn.replaying.state import State
 from adaptive_gnn.replaying.watch import Watch
 
@@ -71,7 +72,8 @@ class Outputs:
         self._numbers = watch.returned.marks_in(result)
         self._viewed: list[Tensor] = []
         self._viewed_arguments: list[tuple[int, Tensor]] = []
-        self._real_part: Callable[[Tensor], Tensor] | None = None
+        self._sizes = [size for size in flat.objects if type(size) is Size]
+        self._padded: Padded | None = None
 
         owners: dict[int, list[tuple[Tensor, _Source]]] = defaultdict(list)
         for i in refreshed:
@@ -115,7 +117,7 @@ class Outputs:
 
     def unpad(self, padded: Padded, call: Call) -> None:
         """Copies are cut to their real rows. A view has to lie where it does without padding."""
-        self._real_part = padded.real_part
+        self._padded = padded
         if any(map(padded.rows.dims, self._viewed)) or any(
             not call.tensors[i].is_contiguous() or any(padded.rows.dims(buffer))
             for i, buffer in self._viewed_arguments
@@ -148,7 +150,7 @@ class Outputs:
         """The result of this call, after its replay and once the gradients are in place."""
         twins = self._kept.copy()
         for key, output, needs_grad in self._copies:
-            output = self._real_part(output) if self._real_part else output
+            output = self._padded.real_part(output) if self._padded else output
             twins[key] = results.spent(output, True) if needs_grad else output.clone()
         if self._arguments:
             arguments = (*call.tensors, *call.containers)
@@ -159,6 +161,8 @@ class Outputs:
             whole = source(call)
             for key, view_of, needs_grad in views:
                 twins[key] = results.spent(view_of(whole), False) if needs_grad else view_of(whole)
+        if self._padded:
+            twins.update((id(size), self._padded.value_of(size)) for size in self._sizes)
         for mark, tensor in self._numbers:
             twins[id(mark)] = type(mark)(tensor.item())
         return trees.rebuilt(self._result, twins)

@@ -128,10 +128,10 @@ class Reach:
         note: Callable[[str], None],
         returned: Returned,
         ending: Tail,
-        show: Callable[[list[Any]], None] | None,
+        show: Callable[[list[Any], Any], None] | None,
     ) -> Iterator[None]:
         """Profiles the block into this. ``note`` is told of obstacles, and ``show`` of the
-        values that are passed or returned to the user's code. Neither may raise."""
+        values that are passed or returned to a frame of the user's. Neither may raise."""
         parties = [_Party.US]
         kernel_runtime = [id(inspect.unwrap(f).__code__) for f in (launcher.enqueue, runtime.load)]
         routine: dict[tuple[int, int, int], _Party] = {}
@@ -156,12 +156,12 @@ class Reach:
                     routine[id(code), id(frame.f_globals), party] = parties[-1]
                     held.append((code, frame.f_globals))
                 if show and parties[-1] is _Party.USER:
-                    show([*frame.f_locals.values()])
+                    show([*frame.f_locals.values()], frame)
             elif event == "return":
                 if len(parties) > 1:
                     parties.pop()
                 if show and parties[-1] is _Party.USER and party is not _Party.USER:
-                    show([callee])
+                    show([callee], frame.f_back)
                 if parties[-1] is _Party.USER and _is_of_stores(frame):
                     self.opens_stores |= not stores.is_harmless(callee)  # which is the result
             elif event == "c_call" and party is not _Party.NOBODY:

@@ -72,6 +72,9 @@ INSIDE_PYTORCH = (
     "the sizes keep changing, and PyTorch calls back to {where}, which could read them unseen; "
     "do without that hook, checkpoint or autograd function"
 )
+SCRIPTED = (
+    "the sizes keep changing, and TorchScript could read them unseen; call the plain function"
+)
 PADDED_EDIT = "the sizes keep changing, and the step edits an argument; edit a clone"
 SLOWER = "on padded rows the step took longer than it does eagerly; nothing to do"
 CIRCULAR = "an argument or a result contains itself; pass or return its tensors"

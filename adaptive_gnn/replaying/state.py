@@ -114,6 +114,9 @@ class State:
     def reaches(self, value: Any) -> bool:
         return id(value) in self._places.seen
 
+    def reaches_any(self, cls: type) -> bool:
+        return cls in map(type, self._places.seen.values())
+
     def _add_values(self, whole: dict[Any, Any], name: Callable[[Any], str]) -> None:
         self._views.append(dict.values(whole))
         self._slots += [(whole, key, partial(name, key)) for key in dict.keys(whole)]

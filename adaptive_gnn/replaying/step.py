@@ -34,7 +34,7 @@ MAX_CAPTURES, _MAX_SMALL_CAPTURES, _SMALL_BYTES = 8, 64, 2**28
 """More than the first figure are kept while they hold few bytes of gradients and arguments."""
 _MAX_TRIALS, _MAX_UNREPEATED = 64, 4
 """The second is for calls that were seen once, and whose trials hold objects."""
-_REPLAYS_THAT_PAY = 32
+_REPLAYS_THAT_PAY, _LASTING_CHANGE = 32, 8
 _QUIET_MISSES, _FREE_MISSES, _MAX_PAUSE = 2, 8, 32
 """Of calls unlike any before, so many are expected to differ in their state, and so many in their
 arguments. After those, ever fewer have their state recorded: one in the last figure at least."""
@@ -116,6 +116,8 @@ class Replayer:
 
     def _load_and_replay(self, capture: Capture, call: Call) -> tuple[Any, str | None]:
         if reason := capture.load(call):
+            if capture.other_largest == _LASTING_CHANGE:
+                self._drop(capture)
             return _NOT_RUN, reason
         if not (edited := capture.edited_indices()):
             return self._replay(capture, call), None

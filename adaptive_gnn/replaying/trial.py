@@ -135,6 +135,8 @@ class Trial:
                 gc.collect()
                 if results.are_held(leaves):
                     raise Obstructed(reasons.LIVE_GRAPH)
+            if self.pattern and state.reaches_any(torch.jit.ScriptFunction):
+                raise Obstructed(reasons.SCRIPTED)
             (device,), pattern = last.watch.devices, self.pattern
             padded = Padded(pattern, call, self._seen, device) if pattern else None
             return Capture(call, self.refreshed, state, last, padded)

@@ -150,6 +150,8 @@ class Watch(TorchDispatchMode):
         self.trace.append((func, *(self._describe(func, operand) for operand in operands)))
         if self.numbers is not None:
             self.numbers |= numbers_in(operands)
+            if func is _aten.lift_fresh.default and args[0].is_cpu:
+                self.numbers |= numbers_in(args[0].flatten().tolist())
         written = [tensor for tensor in _written(func, args, kwargs) if tensor is not None]
         for tensor in written:
             self._write(tensor)
@@ -160,6 +162,8 @@ class Watch(TorchDispatchMode):
             with self._own_work():
                 if (largest := self.ranges.read_largest(args[0])) is None:
                     self._scope.obstruct(reasons.UNSTEADY)
+                if self.numbers is not None:
+                    self.numbers |= {largest, (largest or 0) + 1}
                 return largest
         result = self._run(func, args, kwargs, written, is_masked)
         if func is _aten.max.default and args[0].dtype in INDEX_DTYPES and self._is_given(args[0]):

@@ -21,7 +21,7 @@ from benchmarks.loops import LOOPS, Loop
 
 SIDES = ("stock", "patched", "replay")
 FIRST_STEPS = 100
-_ROUNDS, _ROUND_STEPS, _COMPARED_STEPS, _WARM_UP = 5, 24, 8, 14
+_ROUNDS, _ROUND_STEPS, _COMPARED_STEPS, _WARM_UP = 5, 24, 8, 20
 _TOLERANCE = 0.02
 
 

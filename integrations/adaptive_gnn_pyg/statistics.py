@@ -20,6 +20,7 @@ from adaptive_gnn.capture.lazy.compounds import Joined
 from adaptive_gnn.capture.lazy.message import Message
 from adaptive_gnn.capture.ownership import has_module_hooks, home, runs_own
 from adaptive_gnn.capture.seams import Declined
+from adaptive_gnn.device import scope
 from adaptive_gnn.layers.statistics import Statistic, derive, reducer_for
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg import hooks, stock
@@ -47,6 +48,8 @@ def _in_one_pass(
     """It declines without a reason, since stock code goes on to ``scatter``."""
     reduce, value, index = reducer_for(wanted), reduction.pending(x, dim), unwrap(index)
     if reduce is None or not (type(value) in (Message, Joined) or type(x) is Tensor):
+        raise Declined
+    if scope.padded():  # the results would lie one after the other, with padding between them
         raise Declined
     try:
         count = reduction.rows_to_reduce(x, index, dim, value, dim_size)

@@ -69,10 +69,11 @@ class Recording(TorchDispatchMode):
         for key, storage in given.items():
             if key not in self.pool and key not in self.originals:
                 self.originals[key] = storage, as_bytes(storage).clone()
-        result = func(*args, **kwargs)
+        is_assertion = func.overloadpacket is torch.ops.aten._assert_async
+        result = None if is_assertion else func(*args, **kwargs)
         made = [t for t in tensors_in(result) if id(t.untyped_storage()) not in given]
         self.pool.update((id(t.untyped_storage()), t.untyped_storage()) for t in made)
-        acts = func._schema.is_mutable or func.overloadpacket is torch.ops.aten._assert_async
+        acts = func._schema.is_mutable or is_assertion
         if func.namespace == "aten" and (made or acts):
             call = mapped((args, kwargs), torch.Tensor, Address)
             outputs = [

@@ -22,7 +22,7 @@ from tests.replay.batches import (
     stream,
     training,
 )
-from tests.replay.twins import counts, reasons
+from tests.replay.twins import assert_twins, counts, reasons
 
 
 def mlp(inputs=WIDTH):
@@ -56,6 +56,8 @@ LAYERS = {
     "cgconv": lambda: gnn.CGConv(WIDTH, WIDTH, batch_norm=True),
     "edgeconv": lambda: gnn.EdgeConv(mlp(2 * WIDTH)),
     "gated": lambda: gnn.ResGatedGraphConv(WIDTH, WIDTH),
+    "pna": lambda: gnn.PNAConv(WIDTH, WIDTH, ["mean", "max", "std"], ["identity"], torch.ones(3)),
+    "gru": lambda: gnn.GatedGraphConv(WIDTH, 2),
     "own": Own,
 }
 READ_EDGES = (gnn.GINEConv, gnn.TransformerConv, gnn.CGConv)
@@ -99,6 +101,39 @@ def test_molecules_train_without_the_patch(place, layer):
 @pytest.mark.parametrize("pool", [gnn.global_mean_pool, gnn.global_max_pool])
 def test_pooling_counts_real_nodes(kernels, pool, is_sized):
     assert_padded(training(kernels, lambda: Net("gin", pool, is_sized), classify), patched=True)
+
+
+def test_pooling_by_attention(kernels):
+    def make():
+        pool = gnn.AttentionalAggregation(nn.Linear(WIDTH, 1, bias=False))
+        net = Net("gin", lambda x, batch, size: pool(x, batch, dim_size=size), is_sized=True)
+        net.add_module("gate", pool)
+        return net
+
+    assert_padded(training(kernels, make, classify), patched=True)
+
+
+@pytest.mark.parametrize("layer", ["cgconv", "gatv2", "sage-max"])
+def test_batches_without_edges(kernels, layer):
+    def batches(device):
+        for i, batch in enumerate(stream(device, 30)):
+            count = (0, 5, 2, 9, 7)[i % 5]
+            batch.edge_index = batch.edge_index[:, :count].clone()
+            batch.edge_attr = batch.edge_attr[:count]
+            yield batch
+
+    scenario = training(kernels, lambda: Net(layer), classify, batches)
+    assert_twins(scenario, captures=None, patched=True, tolerance=1e-8)
+    assert counts()["replayed"] or "sizes keep changing" in reasons()
+
+
+def test_attention_on_a_graph_without_nodes(kernels):
+    def scenario(wrap):
+        conv, nothing = gnn.GATv2Conv(WIDTH, 2, 2).double().to(kernels), graph(0, 0).to(kernels)
+        step = wrap(lambda x, edge_index: conv(x, edge_index).detach())
+        return [step(nothing.x.clone(), nothing.edge_index.clone()) for _ in range(8)]
+
+    assert_twins(scenario, captures=None, patched=True)
 
 
 def test_batches_at_and_past_the_envelope(kernels):

@@ -59,6 +59,13 @@ SERVED = {
     "layer norm": lambda h, b, v: F.layer_norm(h, (WIDTH,), v[0], v[1]),
     "batch norm": lambda h, b, v: F.batch_norm(h, None, None, training=True),
     "frozen batch norm": lambda h, b, v: F.batch_norm(h, *v[:2].detach().exp(), v[2], v[3]),
+    "rms norm": lambda h, b, v: F.rms_norm(h, (WIDTH,), v[0]),
+    "gru": lambda h, b, v: torch.gru_cell(h, h.cos(), v[:12], v[12:24], v[:12, 0], v[:12, 1]),
+    "lstm": lambda h, b, v: torch.lstm_cell(h, (h, b.x), v[:16], v[16:32], *v[:16].t()[:2])[0],
+    "max and its row": lambda h, b, v: h.max(0).values + h.argmin(0) + h.argmax() + h.logsumexp(0),
+    "log-sigmoid": lambda h, b, v: F.logsigmoid(h) * h.relu().count_nonzero(0) + h.sin().abs_(),
+    "cross": lambda h, b, v: torch.linalg.cross(h[:, :3], b.x[:, :3]),
+    "buckets": lambda h, b, v: h * torch.bucketize(h, v[:, 0].detach().sort().values),
     "prelu": lambda h, b, v: F.prelu(h, v[0]),
     "activations": lambda h, b, v: F.gelu(F.elu(F.silu(F.softplus(F.leaky_relu(h)) - 1))),
     "columns": lambda h, b, v: torch.cat([*h.chunk(2, 1)[::-1], h.flip(1), F.pad(h, (1, 0))], -1),
@@ -121,6 +128,24 @@ def edits_an_argument(h, b, v):
     return h * v[0] + b.edge_attr.mul_(2).sum()
 
 
+def assigns_a_size(h, b, v):
+    h = h.clone()
+    h[:, 0] = h.size(0)
+    return h
+
+
+def swallows_an_error(h, b, v):
+    try:
+        return h * math.ceil(h.size(0) / 20)
+    except Exception:  # noqa: BLE001
+        return h * 2
+
+
+@torch.jit.script
+def scripted(h):
+    return h * float(h.size(0) % 3)
+
+
 ROWS, NUMBER, INSIDE = "cannot run on padded rows", "needed as a plain number", "calls back"
 EAGER = {
     "cumsum": (lambda h, b, v: h.cumsum(0), ROWS),
@@ -134,8 +159,19 @@ EAGER = {
     "every other": (lambda h, b, v: h[::2], ROWS),
     "rows inside": (lambda h, b, v: h.t().reshape(-1), ROWS),
     "tiled": (lambda h, b, v: h.repeat(2, 1), ROWS),
-    "a size as a value": (lambda h, b, v: h.clamp(max=h.size(0)), ROWS),
-    "a size as a row": (lambda h, b, v: h + v[h.size(0)], ROWS),
+    "a size as a value": (lambda h, b, v: h.clamp(max=h.size(0)), NUMBER),
+    "a size as a row": (lambda h, b, v: h + v[h.size(0)], NUMBER),
+    "a size as a tensor": (lambda h, b, v: h / torch.tensor(h.size(0)), NUMBER),
+    "a size as a power": (
+        lambda h, b, v: h @ v[:4].tanh().div(4).matrix_power(len(v) // h.size(0)),
+        None,
+    ),
+    "a size as a number of parts": (lambda h, b, v: h + v.chunk(b.num_nodes)[0].sum(), NUMBER),
+    "an assigned size": (assigns_a_size, NUMBER),
+    "a swallowed error": (swallows_an_error, NUMBER),
+    "its type": (lambda h, b, v: h * (1 + (type(h.size(0)) is int)), NUMBER),
+    "a stride": (lambda h, b, v: h * (b.edge_index.stride(0) % 3), NUMBER),
+    "TorchScript": (lambda h, b, v: scripted(h), "TorchScript"),
     "an edit of a part": (edits_a_part, ROWS),
     "len": (lambda h, b, v: h * (len(h) % 2), NUMBER),
     "range": (lambda h, b, v: sum(h for _ in range(h.size(0) // 60 + 1)), NUMBER),
@@ -158,6 +194,7 @@ QUESTIONS = {
     "a float's threshold": lambda h, b, v: h * 2 if 0.5 * b.num_nodes < 26 else h,
     "parity": lambda h, b, v: h * 2 if b.num_edges % 2 else h,
     "the lesser": lambda h, b, v: h[: min(h.size(0), 48)].sum(0),
+    "a type": lambda h, b, v: h * (1 + isinstance(h.size(0) / 2, float)),
     "a step": lambda h, b, v: h * (h.size(0) // 58),
     "a long slice": lambda h, b, v: h[:50].sum(0),
     "a squeeze": lambda h, b, v: h[: h.size(0) // 25].squeeze().sum(0).sum(),
@@ -246,6 +283,48 @@ def test_a_capture_that_is_slower_than_eager_calls_is_dropped(place, monkeypatch
     monkeypatch.setattr(cuda_graphs.backend, "clock", lambda: counts()["replayed"])
     assert_twins(on_rows(place, lambda h, b, v: h), captures=1, reason="took longer")
     assert counts()["replayed"] == 3
+
+
+def test_sizes_are_returned(place):
+    def scenario(wrap):
+        step = wrap(lambda data: (data.x.sum(), data.num_nodes, data.x.shape, data.num_edges / 2))
+        return map(step, stream(place))
+
+    assert_padded(scenario)
+
+
+@pytest.mark.parametrize("largest", range(36, 54, 4))
+def test_a_largest_id_is_not_taken_for_a_capacity(place, largest):
+    def scenario(wrap):
+        step = wrap(lambda x, ids: x.new_ones(ids.max().item() + 1) * x.sum())
+        for i in range(24):
+            ids = torch.full((20 + 5 * i % 11,), largest, device=place)
+            yield step(torch.randn(len(ids), dtype=torch.float64, device=place), ids)
+
+    assert_padded(scenario)
+
+
+def test_a_lasting_change_of_the_largest_id_is_captured_again(place):
+    def scenario(wrap):
+        step = wrap(lambda ids: ids.new_ones(int(ids.max()) + 1))
+        return [step(torch.full((4,), 3 + (i > 9), device=place)) for i in range(30)]
+
+    assert_twins(scenario, captures=2)
+
+
+VIEWS = {
+    "transposed": lambda x: x.t().contiguous().t(),
+    "columns": lambda x: x[:, :2],
+    "one column": lambda x: x[:, 0],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_an_argument_keeps_its_layout(place, view):
+    def step(x):
+        return x.sum() * (x.is_contiguous() + 2 * x.t().is_contiguous())
+
+    assert_padded(lambda wrap: map(wrap(step), [VIEWS[view](b.x) for b in stream(place)]))
 
 
 def test_few_shapes_are_captured_as_they_are(place):

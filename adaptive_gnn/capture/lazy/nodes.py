@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.capture.lazy.message import End, Message
+from adaptive_gnn.device import scope
 from adaptive_gnn.graph.records import Known
 from adaptive_gnn.ir.operator import COPY
 from adaptive_gnn.planning import policy
@@ -32,6 +33,10 @@ def _stand_ins(end: End) -> tuple[Known, bool]:
     def find() -> tuple[Tensor, bool]:
         is_used = ids.degrees(rows) > 0
         own = torch.arange(rows, dtype=ids.values.dtype, device=ids.values.device)
+        if not ids.count:
+            return own, False
+        if step := scope.padded():
+            step.padding.require_rows(ids.count, step)
         return own.where(is_used, ids.values[0]), ids.is_refillable or not is_used.all()
 
     found: tuple[Known, bool] | None = ids.derived.get(("stand-ins", rows))

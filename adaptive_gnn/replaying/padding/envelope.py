@@ -65,9 +65,13 @@ class Envelope:
         self._primes: dict[int, Numbers] = {}
         """The capacities that are no multiple of another, each with its lengths in the calls."""
 
+    def value_of(self, term: Term) -> Any:
+        """In the call that is captured."""
+        return evaluate(term, self._calls[-1])
+
     def decide(self, term: Term) -> Any:
         """Its value in this call, which any other call must then share."""
-        return self._guards.setdefault(term, evaluate(term, self._calls[-1]))
+        return self._guards.setdefault(term, self.value_of(term))
 
     def require(self, relation: Any, left: int, right: int) -> None:
         """Of the real lengths behind two captured ones."""

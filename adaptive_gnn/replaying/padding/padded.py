@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,8 +15,8 @@ from torch import Tensor
 from adaptive_gnn.device.scope import Obstructed, Scope
 from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
-from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, slot
-from adaptive_gnn.replaying.padding.patterns import Pattern
+from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, evaluate, slot
+from adaptive_gnn.replaying.padding.patterns import Numbers, Pattern, layout_of
 from adaptive_gnn.replaying.padding.rows import Rows
 from adaptive_gnn.replaying.padding.symbols import Size, Symbols
 from adaptive_gnn.replaying.padding.table import RULES, SIZED, Operation, need
@@ -25,6 +26,7 @@ from adaptive_gnn.replaying.unwatched import unwatched
 if TYPE_CHECKING:
     from adaptive_gnn.replaying.call import Call
 
+_GAP = 16
 _SMALL = 16
 """Up to here a number is an axis or an option, whether or not a rehearsal has met it."""
 _GRAPH_CODE = ("adaptive_gnn.graph.", "adaptive_gnn.device.")
@@ -38,11 +40,33 @@ def numbers_in(operands: list[Any]) -> set[Any]:
     return {number for number in chain(numbers, *shapes) if number == number}
 
 
+def _is_pointwise(func: Any) -> bool:
+    """Not every in-place form has the tag."""
+    packet = getattr(torch.ops.aten, func.overloadpacket.__name__.removesuffix("_"), None)
+    forms = func, getattr(packet, func._overloadname, func)
+    return any(torch.Tag.pointwise in form.tags for form in forms)
+
+
 def _is_graph_code() -> bool:
     frame: Any = sys._getframe()
     while (name := str(frame.f_globals.get("__name__"))).startswith(_RELAYS):
         frame = frame.f_back
     return name.startswith(_GRAPH_CODE)
+
+
+def _buffer_for(like: Tensor, sizes: list[int]) -> Tensor:
+    """Laid out alike, since ``contiguous`` and its kin choose between view and copy by that.
+
+    Its padding starts as NaN, so that a leak would not go unnoticed.
+    """
+    strides, span = [0] * len(sizes), 1
+    for dim, has_gaps in layout_of(like) or [(dim, False) for dim in range(len(sizes))][::-1]:
+        strides[dim] = span + has_gaps * min(span, _GAP)
+        span = strides[dim] * max(sizes[dim], 1)
+    buffer = like.new_empty_strided(sizes, strides)
+    buffer.fill_(torch.nan if like.is_floating_point() else 0)
+    buffer.as_strided(like.shape, strides).copy_(like)
+    return buffer
 
 
 class Padded:
@@ -57,10 +81,11 @@ class Padded:
         taken = [number for number in chain(*seen, call.sizes.numbers) if type(number) is int]
         self.envelope = Envelope([*pattern.calls, call.sizes.numbers], taken)
         self.rows, self.is_padded = Rows(self.envelope, device), self.envelope.is_padded
-        self.symbols = Symbols(self.envelope)
+        self.symbols = Symbols(self.envelope, self._constants)
         self.addresses: set[int] = set()
         """Of all that operations and kernels have been given."""
         self._lengths: dict[int, int] = {}
+        self._numbers: Numbers = ()
         self._loaded: list[tuple[int, Tensor, tuple[int, ...]]] = []
 
     def _term(self, call: Call, number: int) -> Any:
@@ -68,7 +93,6 @@ class Padded:
         return call.sizes.numbers[number] if source is None else slot(source)
 
     def buffers(self, call: Call) -> dict[int, Tensor]:
-        """Their padding starts as NaN, so that a leak would not go unnoticed."""
         numbers, terms = call.sizes.numbers, {}
         for i in self._pattern.refreshed:
             first = call.sizes.dims[i]
@@ -81,8 +105,7 @@ class Padded:
             like = call.tensors[i]
             sizes = [self.envelope.capacity_of(term) for term in shape]
             self._constants.update(size for size in sizes if not self.is_padded(size))
-            buffers[i] = like.new_full(sizes, torch.nan if like.is_floating_point() else 0)
-            buffers[i].as_strided(like.shape, buffers[i].stride()).copy_(like)
+            buffers[i] = _buffer_for(like, sizes)
         return buffers
 
     def staged(self, call: Call, twins: dict[int, Tensor]) -> Call:
@@ -106,13 +129,15 @@ class Padded:
             return NotImplemented
         op = Operation(func, args, kwargs)
         try:
+            if func is torch.ops.aten.lift_fresh.default and args[0].is_cpu:
+                need(self._constants.issuperset(numbers_in(args[0].flatten().tolist())))
             for tensor in written:
                 self.rows.note_write(tensor)
             if not self._is_padded(op):
                 return NotImplemented
             need(func.namespace == "aten")
             need(all(x.layout is torch.strided and not x.is_nested for x in op.tensors().values()))
-            need(op.name in RULES or torch.Tag.pointwise in func.tags)
+            need(op.name in RULES or _is_pointwise(func))
             return RULES.get(op.name, rowwise.as_it_is)(self.rows, op)
         except Unpadded:
             where = location(sys._getframe())
@@ -140,6 +165,11 @@ class Padded:
         with self.own_work():
             unwatched(lambda: values.copy_(self.rows.confined(index, size)), [])
 
+    def require_rows(self, length: int, scope: Scope) -> None:
+        """Of code that reads the first."""
+        if not self.envelope.decide((operator.gt, self.envelope.term_of(length), 0)):
+            scope.obstruct(reasons.UNPADDED.format(what="a layer", where=location(sys._getframe())))
+
     def cleared(self, tensor: Tensor) -> Tensor:
         """With zeros in its padding. Only a kernel may read the result."""
         with self.own_work():
@@ -148,7 +178,7 @@ class Padded:
     def end(self, buffers: dict[int, Tensor]) -> None:
         """Lets go of the run. Only the buffers that it has used will be filled."""
         for i, buffer in buffers.items():
-            start, end = buffer.data_ptr(), buffer.data_ptr() + buffer.nbytes
+            start, end = buffer.data_ptr(), buffer.data_ptr() + buffer.untyped_storage().nbytes()
             if any(start <= address < end for address in self.addresses):
                 self._loaded.append((i, buffer, buffer.stride()))
         self.rows.forget()
@@ -157,12 +187,15 @@ class Padded:
     def accepts(self, call: Call) -> bool:
         sizes = call.sizes
         lengths = self.envelope.lengths(sizes.numbers) if self._pattern.matches(sizes) else None
-        self._lengths = lengths or {}
+        self._lengths, self._numbers = lengths or {}, sizes.numbers
         return lengths is not None
 
     def length(self, captured: int) -> int:
         """In the call that it has accepted last."""
         return self._lengths.get(captured, captured)
+
+    def value_of(self, size: Size) -> Any:
+        return evaluate(size.term, self._numbers)
 
     def real_part(self, tensor: Tensor) -> Tensor:
         return tensor.as_strided([*map(self.length, tensor.shape)], tensor.stride())

@@ -20,6 +20,17 @@ LEAST_SHAPES = 8
 _KEPT_CALLS, _KEPT_FORMS, _KEPT_PATTERNS = 64, 8, 4
 
 
+def layout_of(tensor: Tensor) -> list[tuple[int, bool]] | None:
+    """Its dimensions, innermost first, each with whether it leaves gaps. None if contiguous."""
+    if tensor.is_contiguous():
+        return None
+    layout, span = [], 1
+    for dim in sorted(range(tensor.dim()), key=lambda dim: (tensor.stride(dim), -dim)):
+        layout.append((dim, tensor.stride(dim) != span))
+        span = tensor.stride(dim) * tensor.shape[dim]
+    return layout
+
+
 class Sizes:
     """A call's lengths and whole numbers, apart from the ``form`` that holds them."""
 
@@ -37,7 +48,7 @@ class Sizes:
                 numbers.append(entry[1])
             elif type(entry) is tuple and len(entry) == 3 and type(entry[2]) is tuple:
                 cls, place, (shape, _, *traits) = entry
-                form[i] = cls, place, len(shape), tensors[place].is_contiguous(), traits
+                form[i] = cls, place, len(shape), layout_of(tensors[place]), traits
                 self.dims[place] = len(numbers)
                 numbers += shape
         self.form, self.numbers = (form, *signature[1:]), tuple(numbers)

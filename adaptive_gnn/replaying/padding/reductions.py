@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.replaying.padding.rows import Rows
-from adaptive_gnn.replaying.padding.rowwise import along_others, named_dims
+from adaptive_gnn.replaying.padding.rowwise import named_dims
 from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
 
 _NONE, _MEAN, _SUM = range(3)
@@ -32,7 +32,7 @@ def _mean(rows: Rows, x: Tensor, dims: Any = None, keeps: bool = False) -> Tenso
     return mean.to(x.dtype)
 
 
-@rule("sum", "nansum", "any", "all", "linalg_vector_norm")
+@rule("sum", "nansum", "count_nonzero", "any", "all", "linalg_vector_norm")
 def _sum(rows: Rows, op: Operation) -> Any:
     need(op["ord"] is None or 0 <= op["ord"] < math.inf)
     return op.run(self=rows.filled(op["self"], op.name == "all", named_dims(op)))
@@ -47,24 +47,24 @@ def _mean_of(rows: Rows, op: Operation) -> Any:
     return _mean(rows, x.to(op["dtype"] or x.dtype), dims, bool(op["keepdim"]))
 
 
-@rule("amax", "amin", "max", "min")
+@rule("amax", "amin", "max", "min", "argmax", "argmin", "logsumexp")
 def _extreme(rows: Rows, op: Operation) -> Any:
+    """Of equal values the first wins, which is a real one."""
     x, dims = op["self"], named_dims(op)
     if op["other"] is not None:
         return op.run()
-    if op.name in ("max", "min") and dims:  # which gives positions too
-        return along_others(rows, op)
+    need(dims or not op.name.startswith("arg") or rows.dims(x) == [0])  # a position in all of it
     need(x.dtype is not torch.bool)
     for dim in rows.dims(x, dims):
         rows.require(operator.gt, x.shape[dim], 0)
-    is_max = op.name.endswith("max")
+    is_max = not op.name.endswith("min")
     if x.is_floating_point():
         return op.run(self=rows.filled(x, -math.inf if is_max else math.inf, dims))
     limits = torch.iinfo(x.dtype)
     return op.run(self=rows.filled(x, limits.min if is_max else limits.max, dims))
 
 
-@rule("_softmax", "_log_softmax")
+@rule("_softmax", "_log_softmax", "_safe_softmax")
 def _softmax(rows: Rows, op: Operation) -> Any:
     return op.run(self=rows.filled(op["self"], -math.inf, [op["dim"]]))
 
@@ -82,10 +82,11 @@ def _product(rows: Rows, op: Operation) -> Any:
     return op.run(**{first: rows.filled(a, 0, [-1]), second: rows.filled(b, 0, [inner])})
 
 
-@rule("native_layer_norm_backward")
-def _layer_norm_backward(rows: Rows, op: Operation) -> Any:
-    names = ("grad_out", "input", "mean", "rstd") if any(op["output_mask"][1:]) else ()
-    return op.run(**{name: rows.filled(op[name]) for name in names})
+@rule("native_layer_norm_backward", "_fused_rms_norm_backward")
+@rule("_thnn_fused_gru_cell_backward", "_thnn_fused_lstm_cell_backward_impl")
+def _with_sums(rows: Rows, op: Operation) -> Any:
+    """They keep rows apart, but for the gradients of their weights and biases."""
+    return op.run(**{name: rows.filled(x) for name, x in op.tensors().items()})
 
 
 @rule("nll_loss_forward", "nll_loss_backward")

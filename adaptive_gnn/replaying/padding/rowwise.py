@@ -21,7 +21,8 @@ from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
     *("_prelu_kernel_backward", "threshold", "threshold_backward", "softplus_backward"),
     *("leaky_relu", "leaky_relu_backward", "elu", "elu_backward", "celu", "gelu", "mish"),
     *("mish_backward", "hardtanh", "hardtanh_backward", "hardswish", "hardswish_backward"),
-    *("hardsigmoid", "hardsigmoid_backward"),
+    *("hardsigmoid", "hardsigmoid_backward", "log_sigmoid_forward", "log_sigmoid_backward"),
+    *("__iand__", "__ior__", "_thnn_fused_gru_cell", "_thnn_fused_lstm_cell"),
 )
 def as_it_is(rows: Rows, op: Operation) -> Any:
     """So does any that PyTorch calls pointwise."""
@@ -167,10 +168,10 @@ def named_dims(op: Operation) -> list[int] | None:
 
 @rule(
     *("split", "split_with_sizes", "unsafe_split", "unbind", "flip", "roll", "glu"),
-    *("glu_backward", "cumsum", "cumprod", "sort", "topk", "argmax", "argmin", "prod"),
-    *("var", "std", "var_mean", "std_mean", "logsumexp"),
+    *("glu_backward", "cumsum", "cumprod", "sort", "topk", "linalg_cross", "prod"),
+    *("var", "std", "var_mean", "std_mean"),
 )
-def along_others(rows: Rows, op: Operation) -> Any:
+def _along_others(rows: Rows, op: Operation) -> Any:
     need(not any(rows.dims(tensor, named_dims(op)) for tensor in op.tensors().values()))
     return op.run()
 
@@ -179,6 +180,12 @@ def along_others(rows: Rows, op: Operation) -> Any:
 def _cat(rows: Rows, op: Operation) -> Any:
     parts = [part for part in op["tensors"] if part.numel()]
     need(len(parts) == 1 or not any(rows.dims(part, [op["dim"]]) for part in parts))
+    return op.run()
+
+
+@rule("bucketize")
+def _bucketize(rows: Rows, op: Operation) -> Any:
+    need(not rows.dims(op["boundaries"]))
     return op.run()
 
 
@@ -194,7 +201,7 @@ def _pad(rows: Rows, op: Operation) -> Any:
     return op.run()
 
 
-@rule("native_layer_norm")
+@rule("native_layer_norm", "_fused_rms_norm")
 def _layer_norm(rows: Rows, op: Operation) -> Any:
     """A capacity in ``normalized_shape`` never gets here."""
     return op.run()

@@ -6,11 +6,12 @@ PyTorch's operations and our own code get the capacity.
 
 from __future__ import annotations
 
+import dis
 import operator
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -20,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from adaptive_gnn.capture.lazy.tensor import Lazy
 from adaptive_gnn.device import scope
 from adaptive_gnn.device.scope import Obstructed
-from adaptive_gnn.replaying import reasons
+from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.origins import HELPERS, OURS, is_library, package
 from adaptive_gnn.replaying.padding.envelope import Envelope, Term, Unpadded
 from adaptive_gnn.replaying.reach import location
@@ -28,11 +29,22 @@ from adaptive_gnn.replaying.unwatched import unwatched
 
 _RELAYS: tuple[str, ...] = (__name__, "adaptive_gnn.replaying.reach", unwatched.__module__)
 _RELAYS += ("torch.overrides", "torch._tensor", "adaptive_gnn.capture.lazy.tensor")
-_SHAPING = ("view", "reshape", "expand", "new_empty", "new_zeros", "new_ones", "new_full")
+_SHAPING = {"view", "reshape", "expand", "new_empty", "new_zeros", "new_ones", "new_full"}
 """Any other function of a lazy message could make a capacity one of its kernel's constants."""
+_TAKE_SIZES = {*_SHAPING, "narrow", "repeat", "broadcast_to", "unflatten", "arange", "empty"}
+_TAKE_SIZES |= {"zeros", "ones", "full", "rand", "randn", "__getitem__", "__setitem__"}
+_TAKE_SIZES |= {
+    form.format(name)
+    for name in ("add", "sub", "mul", "div", "truediv")
+    for form in ("{}", "{}_", "__{}__", "__r{}__", "__i{}__")
+}
+"""These hand a number on to one operation. Others may use it up, or make a tensor of it."""
+_GIVE_SIZES = ("size", "shape", "numel", "nelement", "__len__")
+_GIVE_PLACES = ("stride", "storage_offset", "nbytes")
 _SEQUENCES = (tuple, list, torch.Size)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
 _BITWISE, _RELATIONS = ("and", "or", "xor"), ("eq", "ne", "lt", "le", "gt", "ge")
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "index": operator.index,
     "int": int,
@@ -63,7 +75,13 @@ class Size(torch.SymInt):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return int
+        return type(self.symbols.envelope.value_of(self.term))
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as the ``node`` that the inherited methods ask for."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.symbols.refuse()
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -85,6 +103,8 @@ def _operation(function: Callable[..., Any], is_reflected: bool, is_question: bo
         if is_library(asker):  # to which we may have handed a capacity
             pair = symbols.lifted(pair)
         term = (function, *(each.term if type(each) is Size else each for each in pair))
+        if function in _DIVISIONS and not symbols.envelope.decide((operator.ne, term[2], 0)):
+            symbols.refuse()
         return symbols.envelope.decide(term) if is_question else Size(term, symbols)
 
     return operate
@@ -106,17 +126,21 @@ for _name in _RELATIONS:
     setattr(Size, f"__{_name}__", _operation(getattr(operator, _name), False, True))
 for _name, _function in _CONVERSIONS.items():
     setattr(Size, f"__{_name}__", _conversion(_function))
+for _name, _function in vars(torch.SymInt).items():
+    if callable(_function) and _name not in vars(Size):  # some would answer without a `node`
+        setattr(Size, _name, lambda size, *args: size.symbols.refuse())
 
 
-_NESTED = frozenset((Size, slice, *_SEQUENCES))
+_LOOKED_AT = frozenset((Size, float, slice, *_SEQUENCES))
 
 
 class Symbols(TorchFunctionMode):
     """Turns symbols into capacities on the way into PyTorch, and back on the way out."""
 
-    def __init__(self, envelope: Envelope) -> None:
+    def __init__(self, envelope: Envelope, constants: set[Any]) -> None:
+        """``constants`` gains the floats that are passed by code which sees no capacity."""
         super().__init__()
-        self.envelope, self._depth = envelope, 0
+        self.envelope, self.constants, self._depth = envelope, constants, 0
 
     def refuse(self) -> NoReturn:
         reason = reasons.PLAIN_SIZE.format(where=location(sys._getframe()))
@@ -146,7 +170,7 @@ class Symbols(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not _NESTED.isdisjoint(map(type, (*args, *kwargs.values()))):
+        if not _LOOKED_AT.isdisjoint(map(type, (*args, *kwargs.values()))):
             args, kwargs = unwatched(partial(self._arguments, func, types, args, kwargs), [])
         self._depth += 1
         try:
@@ -155,25 +179,52 @@ class Symbols(TorchFunctionMode):
             self._depth -= 1
         if type(result) is not int and type(result) not in _SEQUENCES:
             return result
-        return unwatched(lambda: result if package(_asker()) in OURS else self.lifted(result), [])
+        return unwatched(partial(self._result, func, result), [])
 
     def _arguments(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        given = args, [*kwargs.values()]
-        lowered = self.lowered(given)
-        if lowered is not given and Lazy in types and func.__name__ not in _SHAPING:
+        given, name = (args, [*kwargs.values()]), _name_of(func)
+        if package(_asker()) not in OURS:
+            self.constants.update(x for x in trees.operands(given) if type(x) is float)
+        if (lowered := self.lowered(given)) is given:
+            return args, kwargs
+        pairs = zip(trees.operands(given), trees.operands(lowered), strict=True)
+        padded = [new for old, new in pairs if new is not old and self._holds_capacity(new)]
+        if padded and name not in (_SHAPING if Lazy in types else _TAKE_SIZES):
+            self.refuse()
+        if name.endswith("item__") and any(type(each) is not slice for each in padded):
             self.refuse()
         return lowered[0], dict(zip(kwargs, lowered[1], strict=True))
 
-    def note_users_values(self, values: Any) -> None:
+    def _result(self, func: Any, result: Any) -> Any:
+        if package(_asker()) in OURS:
+            return result
+        if _name_of(func) in _GIVE_PLACES:
+            self.refuse()
+        return self.lifted(result) if _name_of(func) in _GIVE_SIZES else result
+
+    def note_users_values(self, values: Any, frame: FrameType) -> None:
         """The user's code gets these. Inside PyTorch, as in a hook, it would read sizes unseen."""
-        if self._depth or self._holds_capacity(values):
+        is_unmasked = Size in map(type, trees.operands(values)) and _calls_type(frame.f_code)
+        if self._depth or is_unmasked or self._holds_capacity(values):
             reason = reasons.INSIDE_PYTORCH if self._depth else reasons.PLAIN_SIZE
             _note(reason.format(where=location(sys._getframe())))
 
     def _holds_capacity(self, value: Any) -> bool:
+        if type(value) is slice:
+            value = value.start, value.stop, value.step
         if type(value) in _SEQUENCES:
             return any(map(self._holds_capacity, value))
         return type(value) is int and self.envelope.is_padded(value)
+
+
+def _calls_type(code: CodeType) -> bool:
+    """That alone tells a symbol from an ``int``."""
+    return ("LOAD_GLOBAL", "type") in ((i.opname, i.argval) for i in dis.get_instructions(code))
+
+
+def _name_of(func: Any) -> str:
+    name = getattr(func, "__name__", "")
+    return str(func.__self__.__name__ if name == "__get__" else name)
 
 
 def _note(obstacle: str) -> None:
