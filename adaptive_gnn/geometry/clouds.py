@@ -108,13 +108,8 @@ def check_finite(points: Tensor, name: str) -> None:
 
 def runs_of(batch: Tensor, label: str) -> tuple[Array, Array]:
     """The clouds that a batch vector names, and their sizes."""
-    if len(batch) <= policy.DIVIDED_ON_HOST:
-        ids = as_array(batch)
-        starts = np.flatnonzero(np.concatenate([[len(ids) > 0], ids[1:] != ids[:-1]]))
-        numbers, sizes = ids[starts], np.diff(starts, append=len(ids))
-    else:
-        runs = torch.unique_consecutive(batch, return_counts=True)
-        numbers, sizes = as_array(torch.stack(runs))
+    runs = torch.unique_consecutive(batch, return_counts=True)
+    numbers, sizes = as_array(torch.stack(runs))
     if len(falls := np.flatnonzero(numbers[1:] < numbers[:-1])):
         earlier, later = numbers[falls[0] : falls[0] + 2]
         raise BadClouds(f"{label} must be sorted, but {later} follows {earlier}")

@@ -150,7 +150,7 @@ def farthest(points: Tensor, tasks: Array, count: int) -> Tensor:
     (size, dims), largest = points.shape, int(tasks[:, 1].max())
     held = kernels.held_points(largest, dims, points.itemsize)
     gaps, picks = points.new_empty(size), points.new_empty(count, dtype=torch.int64)
-    arrays = points, torch.from_numpy(tasks).to(points.device, non_blocking=True), gaps, picks
+    arrays = points, torch.from_numpy(tasks).to(points.device), gaps, picks
     settings = points.dtype, dims, False, 1, 1, held
     _launch("pick_farthest", points, len(tasks) * BLOCK_THREADS, addresses_of(arrays), *settings)
     operator_calls["fps", "a block for each cloud"] += 1
