@@ -65,8 +65,12 @@ class Scope:
         self.dispatch_modes = 0
         self.thread = threading.get_ident()
 
-    def obstruct(self, reason: str) -> None:
+    def note(self, reason: str) -> None:
+        """Of an obstacle, without raising. The first one stands."""
         self.obstacle = self.obstacle or reason
+
+    def obstruct(self, reason: str) -> None:
+        self.note(reason)
         if self.is_capture:
             raise Obstructed(reason)
 

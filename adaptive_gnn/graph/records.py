@@ -179,7 +179,7 @@ def _keys(index: Tensor) -> tuple[Any, ...]:
     return (address, *form), (address + strides[0] * index.itemsize, *form)
 
 
-def _version(index: Tensor) -> int | None:
+def version_of(index: Tensor) -> int | None:
     return None if index.is_inference() else index._version
 
 
@@ -195,7 +195,7 @@ def _expected(index: Tensor, record: Record) -> list[Any]:
     found = [*map(record.views.get, _keys(index))]
     if (written := record.written) is None or all(found):
         return found
-    if record.version != _version(index):
+    if record.version != version_of(index):
         record.written = None
     elif prefix := written.prefix(index):
         with building(written.copies):
@@ -216,7 +216,7 @@ def _recognised(index: Tensor, reading: Reading) -> list[Known]:
     found = _expected(index, record)
     for known in filter(None, found):
         known.visit()
-    record.version = _version(index)
+    record.version = version_of(index)
     if all(found) and [known.digest for known in found] == reading.digests():
         record.doubts -= record.doubts > 0
         return found
@@ -268,7 +268,7 @@ def _frozen(index: Tensor) -> list[Known]:
     """Nothing may be built or waited for, so the index has to be known as it is."""
     record = record_of(index)
     found: list[Any] = [*map(record.views.get, _keys(index))]
-    if not all(found) or record.version != _version(index):
+    if not all(found) or record.version != version_of(index):
         raise Unsupported(
             "an index that is new or edited cannot be prepared while a CUDA graph is being "
             "captured: run the same step once before the capture, or use adaptive_gnn.replay"
@@ -330,12 +330,12 @@ def as_captured(index: Tensor) -> Known:
 def glanced(index: Tensor) -> Record | None:
     """The record of an index whose ``bounds`` are known."""
     record = _records.get(id(index.untyped_storage()))
-    return record if record and record.bounds and record.glanced == _version(index) else None
+    return record if record and record.bounds and record.glanced == version_of(index) else None
 
 
 def glance(index: Tensor) -> Record:
     """Finds the bounds of an index as it is now, and nothing else. On a GPU that costs one wait."""
-    record, rows, version = record_of(index), _rows_in_storage(index), _version(index)
+    record, rows, version = record_of(index), _rows_in_storage(index), version_of(index)
     if record.bounds and record.glanced != version:
         record.usage, record.written = Usage(), None
     if not rows:
@@ -359,7 +359,7 @@ def vouch(edge_index: Tensor, bounds: Sequence[float], loops: float) -> None:
     """Spares a new ``edge_index`` the glance: it has edges within ``bounds``, and so many loops."""
     record = record_of(edge_index)
     record.bounds = (max(bounds[0], loops), max(bounds[-1], loops))
-    record.glanced = _version(edge_index)
+    record.glanced = version_of(edge_index)
 
 
 def rows_of_offsets(offsets: Known, count: int, name: str) -> Known:
@@ -382,7 +382,7 @@ def presume(index: Tensor) -> tuple[Sequence[Known], Reading] | None:
         record = record_of(index)
         if (
             not record.doubts
-            and record.version == _version(index)
+            and record.version == version_of(index)
             and not mode.is_capturing(index.get_device())
             and all(found := _expected(index, record))
         ):
@@ -405,7 +405,7 @@ def confirm(index: Tensor, presumed: Sequence[Known], reading: Reading) -> Seque
 def remember_pair(edge_index: Tensor, pair: Sequence[Known]) -> None:
     """Declares what a new ``edge_index`` holds, which spares it a survey."""
     record = record_of(edge_index)
-    record.version, record.usage = _version(edge_index), pair[1].ids.usage
+    record.version, record.usage = version_of(edge_index), pair[1].ids.usage
     record.views.update(zip(_keys(edge_index), pair, strict=True))
     _hold_ids(edge_index, record)
 
@@ -421,7 +421,7 @@ def promise(edge_index: Tensor, written: Written) -> None:
     """As :func:`announce_pair`, also for its prefixes, but with no work until one is looked up."""
     record, (_, sources, destinations) = record_of(edge_index), written.prefixes[-1]
     record.written, record.bounds = written, (sources + 1, destinations + 1)
-    record.version = record.glanced = _version(edge_index)
+    record.version = record.glanced = version_of(edge_index)
 
 
 def invalidate() -> None:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.backends.plain import primitive
-from adaptive_gnn.device import devices, mode
+from adaptive_gnn.device import devices, mode, scope
 from adaptive_gnn.ir.expression import ONE, derivative, leaky_relu, load, variants
 from adaptive_gnn.ir.operator import FLOATS, accumulator
 from adaptive_gnn.ops import asking
@@ -54,8 +54,7 @@ def remembered(subject: Hashable, setting: Setting, question: Callable[[], T | N
     """The answer, which is asked for once. None also while there is no way to ask."""
     key = (subject, setting)
     if key not in _answers:
-        step = mode.replayed_step()
-        if (step and step.padding) or (setting.device.type == "cuda" and mode.is_capturing()):
+        if scope.padded() or (setting.device.type == "cuda" and mode.is_capturing()):
             return None
         try:
             _answers[key] = asking.apart(question)

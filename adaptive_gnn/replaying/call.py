@@ -122,9 +122,6 @@ class Run:
             then.edited.keys(),
         )
 
-    def note(self, reason: str) -> None:
-        self.scope.obstacle = self.scope.obstacle or reason
-
     def perform(self, state: State) -> Any:
         """``state`` holds before the call. An obstacle is left in the scope."""
         call, self._call = self._call, None
@@ -133,7 +130,7 @@ class Run:
         self.watch.streams = cuda_graphs.backend.current_streams()
         symbols = self.scope.padding and self.scope.padding.symbols
         recording = self.reach.recording(
-            self.note, self.watch.returned, self.tail, symbols and symbols.note_users_values
+            self.scope.note, self.watch.returned, self.tail, symbols and symbols.note_users_values
         )
         with (
             self._conditions(),
@@ -151,18 +148,18 @@ class Run:
         ]
         self.has_met_no_obstacle = self.scope.obstacle is None
         if numpy_draws != _numpy_position():
-            self.note(reasons.NUMPY_RANDOM)
+            self.scope.note(reasons.NUMPY_RANDOM)
         try:
             self._check_effects(call, state)
             self._check_result(result, state)
         except trees.Circular:
-            self.note(reasons.CIRCULAR)
+            self.scope.note(reasons.CIRCULAR)
         if len(self.watch.devices) != 1:
-            self.note(reasons.SEVERAL_DEVICES if self.watch.devices else reasons.NO_WORK)
+            self.scope.note(reasons.SEVERAL_DEVICES if self.watch.devices else reasons.NO_WORK)
         if any(pin.storage in self.watch.written for pin in self.scope.pins.values()):
-            self.note(scope.VOLATILE_INDEX)
+            self.scope.note(scope.VOLATILE_INDEX)
         if self.reach.doubt:
-            self.note(self.reach.doubt)
+            self.scope.note(self.reach.doubt)
         return result
 
     @contextmanager
@@ -192,7 +189,7 @@ class Run:
                 show(message, *details)
             elif scope.current() and not (self.watch.is_checking or self.tail.is_running):
                 where = location(sys._getframe())
-                self.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
+                self.scope.note(reasons.HOST_READ.format(what="a wait or a copy", where=where))
 
         warnings.filterwarnings("always", f".*{cuda_graphs.WAIT_WARNING}")
         warnings.showwarning = on_warning  # type: ignore[assignment]
@@ -202,28 +199,28 @@ class Run:
         if after.signature[0] != call.signature[0] or not all(
             map(is_, after.tensors, call.tensors)
         ):
-            self.note(reasons.CHANGES_ARGUMENTS)
+            self.scope.note(reasons.CHANGES_ARGUMENTS)
         elif after.signature != call.signature:
-            self.note(reasons.CHANGES_MODES)
+            self.scope.note(reasons.CHANGES_MODES)
         assignments = state.assignments()
         if isinstance(assignments, str):
-            self.note(reasons.SIDE_EFFECT.format(name=assignments))
+            self.scope.note(reasons.SIDE_EFFECT.format(name=assignments))
         else:
             self.assignments = assignments
             self._ending += [assignment.outline() for assignment in assignments]
         if not self.scope.is_capture and (name := state.spaces.difference()):
-            self.note(reasons.SIDE_EFFECT.format(name=name))
+            self.scope.note(reasons.SIDE_EFFECT.format(name=name))
 
     def _check_result(self, result: Any, state: State) -> None:
         flat = trees.Flat(result)
         for tensor in flat.tensors:
             if tensor.requires_grad and not (state.reaches(tensor) or results.is_spent(tensor)):
-                self.note(reasons.LIVE_RESULT)
+                self.scope.note(reasons.LIVE_RESULT)
             if not (state.reaches(tensor) or state.names.isdisjoint(vars(tensor))):
-                self.note(reasons.ATTRIBUTES)
+                self.scope.note(reasons.ATTRIBUTES)
         for value in flat.objects:
             if not isinstance(value, type | torch.SymInt) and not state.reaches(value):
-                self.note(reasons.ODD_RESULT.format(name=type(value).__name__))
+                self.scope.note(reasons.ODD_RESULT.format(name=type(value).__name__))
         varies = self.watch.returned.has_read or self.watch.numbers is not None
         outline = len(flat.outline) if varies else flat.outline
         self._ending += [outline, *map(self.watch.note, flat.tensors)]

@@ -85,9 +85,9 @@ class Capture:
                 raise Obstructed(run.scope.obstacle or reasons.UNSTEADY)
             self._adopt_gradients(old_grads, run)
             filled = [*self._filled, *(leaf for leaf, _ in self._long_gradients)]
-            self._outputs = Outputs(outcome.pop(), staged, refreshed, filled, state, run.watch)
-            if padded:
-                self._outputs.unpad(padded, call)
+            self._outputs = Outputs(
+                outcome.pop(), staged, refreshed, filled, state, run.watch, padded
+            )
             self._adopt_effects(run, old_counts)
         except Obstructed as last:  # which the step may have met in handling an earlier one
             raise Obstructed(run.scope.obstacle or str(last)) from None

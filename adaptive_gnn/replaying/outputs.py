@@ -49,6 +49,14 @@ class _View:
         return view.detach() if self._is_detached or view.requires_grad else view
 
 
+def _check_padded_views(padded: Padded, views: list[Tensor], buffers: list[Tensor]) -> None:
+    """Those of one storage have to lie where they do without padding."""
+    storage, dims = views[0].untyped_storage(), padded.rows.dims
+    viewed = [buffer for buffer in buffers if buffer.untyped_storage() is storage]
+    if any(map(dims, views)) or any(not b.is_contiguous() or any(dims(b)) for b in viewed):
+        raise Obstructed(reasons.ODD_VIEW)
+
+
 class Outputs:
     """Makes each replay's result. ``staged`` was captured, and ``filled`` got a new gradient."""
 
@@ -60,6 +68,7 @@ class Outputs:
         filled: Sequence[Tensor],
         state: State,
         watch: Watch,
+        padded: Padded | None,
     ) -> None:
         flat = trees.Flat(result)
         parts = [*flat.tensors, *flat.containers]
@@ -70,10 +79,8 @@ class Outputs:
         self._copies: list[tuple[int, Tensor, bool]] = []
         self._views: list[tuple[_Source, _Views]] = []
         self._numbers = watch.returned.marks_in(result)
-        self._viewed: list[Tensor] = []
-        self._viewed_arguments: list[tuple[int, Tensor]] = []
         self._sizes = [size for size in flat.objects if type(size) is Size]
-        self._padded: Padded | None = None
+        self._padded = padded
 
         owners: dict[int, list[tuple[Tensor, _Source]]] = defaultdict(list)
         for i in refreshed:
@@ -100,12 +107,9 @@ class Outputs:
         """By the id of each part of the result, that of its place holder in ``_result``."""
         self._arguments = [(self._keys[k], i) for k, i in self._arguments if k in self._keys]
         self._gradients = [(self._keys[key], leaf) for key, leaf in self._gradients]
-        for i in refreshed:
-            if staged.tensors[i].untyped_storage() in groups:
-                self._viewed_arguments.append((i, staged.tensors[i]))
         for storage, group in groups.items():
-            if id(storage) in owners or len(group) > 1 or not watch.has_made(storage):
-                self._viewed += [twins[id(tensor)] for tensor in group]
+            if padded and (id(storage) in owners or len(group) > 1 or not watch.has_made(storage)):
+                _check_padded_views(padded, group, [staged.tensors[i] for i in refreshed])
             if id(storage) in owners:
                 self._add_owned(group, owners[id(storage)])
             elif storage.nbytes() and not watch.has_made(storage):
@@ -114,15 +118,6 @@ class Outputs:
                 self._add_shared(group)
             else:
                 self._copies += [(id(twins[id(t)]), twins[id(t)], t.requires_grad) for t in group]
-
-    def unpad(self, padded: Padded, call: Call) -> None:
-        """Copies are cut to their real rows. A view has to lie where it does without padding."""
-        self._padded = padded
-        if any(map(padded.rows.dims, self._viewed)) or any(
-            not call.tensors[i].is_contiguous() or any(padded.rows.dims(buffer))
-            for i, buffer in self._viewed_arguments
-        ):
-            raise Obstructed(reasons.ODD_VIEW)
 
     def _add_views(self, group: list[Tensor], whole: Tensor, source: _Source) -> None:
         views: _Views = [(self._keys[id(t)], _View(t, whole).of, t.requires_grad) for t in group]

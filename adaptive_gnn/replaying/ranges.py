@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import check_range
 from adaptive_gnn.replaying import cuda_graphs, reasons
 
 _aten = torch.ops.aten
@@ -27,12 +26,6 @@ def unexpanded(tensor: Tensor) -> tuple[int, ...]:
     """Its shape without the repeats that ``expand`` adds."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return tuple([length if stride else min(length, 1) for length, stride in steps])
-
-
-def check(index: Tensor, size: int) -> None:
-    if index.numel():
-        lowest, highest = map(int, index.aminmax())
-        check_range(lowest, highest, size, "an index")
 
 
 class Ranges:

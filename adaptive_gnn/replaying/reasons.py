@@ -60,10 +60,6 @@ CHANGING_ARGUMENTS = (
     "the arguments keep changing in shape, value or identity; "
     "pass tensors and PyG's data objects, and numbers as tensors"
 )
-UNPADDED = (
-    "the sizes keep changing, and {what} at {where} cannot run on padded rows; "
-    "move it out of the step"
-)
 PLAIN_SIZE = (
     "the sizes keep changing, and one is needed as a plain number at {where}; "
     "give it only to PyTorch, as x.size(0) and not len(x)"

@@ -20,7 +20,7 @@ from torch.amp import GradScaler
 from torch.optim import SGD, Optimizer, lr_scheduler
 from torch.optim import optimizer as optimizers
 
-from adaptive_gnn.device.scope import Obstructed, Scope
+from adaptive_gnn.device.scope import Scope
 from adaptive_gnn.replaying import adam, reasons, trees
 from adaptive_gnn.replaying.origins import package
 from adaptive_gnn.replaying.unwatched import unwatched
@@ -191,8 +191,7 @@ class Tail:
         self.is_refused = True
         self._switch(False)
         if self._scope.is_capture:
-            self._scope.obstacle = self._scope.obstacle or reasons.UNSTEADY
-            raise Obstructed(reasons.UNSTEADY)
+            self._scope.obstruct(reasons.UNSTEADY)
 
     def note_entry(self, frame: FrameType, is_launch: bool) -> None:
         """Of any function that the step enters. Our kernels may read the weights unseen."""

@@ -97,7 +97,7 @@ class Trial:
         volatile = [*self._refills.storages, *(last.watch.written if last else ())]
         run = Run(call, self.refreshed, volatile, state.reach, padded=self.pattern is not None)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
-            run.note(reasons.NEW_LEAF)
+            run.scope.note(reasons.NEW_LEAF)
         result = run.perform(state)
 
         self._last, self._rehearsals = run, self._rehearsals + 1

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
 from adaptive_gnn.replaying.masks import Masks, is_among
@@ -226,7 +227,7 @@ class Watch(TorchDispatchMode):
         with self._own_work():
             self._admit(index, size)
             if not self._scope.is_capture:
-                unwatched(partial(ranges.check, index, size), [])
+                unwatched(partial(checked_extent, index, size, "an index"), [])
 
     def _is_given(self, ids: Tensor) -> bool:
         """Whether they are as they were before the call."""

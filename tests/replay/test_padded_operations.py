@@ -327,6 +327,23 @@ def test_an_argument_keeps_its_layout(place, view):
     assert_padded(lambda wrap: map(wrap(step), [VIEWS[view](b.x) for b in stream(place)]))
 
 
+@pytest.mark.parametrize(
+    ("lay_out", "view"),
+    [
+        (lambda x: x, lambda x: x.view(-1)),
+        (lambda x: x.t().contiguous(), lambda x: x[:, :2]),
+        (lambda x: x[:, :2], lambda x: x[:2]),
+    ],
+    ids=["of all rows", "of padded columns", "of an argument with gaps"],
+)
+def test_a_view_that_padding_would_move_keeps_the_step_eager(place, lay_out, view):
+    def scenario(wrap):
+        step = wrap(lambda x: (x.sum(), view(x)))
+        return [step(lay_out(batch.x)) for batch in stream(place)]
+
+    assert_eager(scenario, "cannot be made again")
+
+
 def test_few_shapes_are_captured_as_they_are(place):
     def scenario(wrap):
         step, batches = wrap(lambda x: x.cumsum(0)), [molecules(place) for _ in range(3)]

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.replaying.padding.rows import Rows
-from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
+from adaptive_gnn.replaying.padding.table import Operation, need, rule
 
 
 def _matrix(rows: Rows, op: Operation) -> tuple[Tensor, Tensor]:
@@ -17,7 +18,7 @@ def _matrix(rows: Rows, op: Operation) -> tuple[Tensor, Tensor]:
     x = op["input"]
     need(x.dim() == 2 and rows.dims(x) == [0])
     rows.require(operator.gt, x.shape[0], 1)  # or stock code raises
-    return x.to(wide(x.dtype)), rows.count(x.shape[0], wide(x.dtype))
+    return x.to(accumulator(x.dtype)), rows.count(x.shape[0], accumulator(x.dtype))
 
 
 @rule("native_batch_norm")

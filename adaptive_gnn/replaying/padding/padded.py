@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device.scope import Obstructed, Scope
+from adaptive_gnn.device.scope import UNPADDED, Obstructed, Scope
 from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
 from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, evaluate, slot
@@ -52,6 +52,10 @@ def _is_graph_code() -> bool:
     while (name := str(frame.f_globals.get("__name__"))).startswith(_RELAYS):
         frame = frame.f_back
     return name.startswith(_GRAPH_CODE)
+
+
+def _refuse(scope: Scope, what: str) -> None:
+    scope.obstruct(UNPADDED.format(f"{what} at {location(sys._getframe())}"))
 
 
 def _buffer_for(like: Tensor, sizes: list[int]) -> Tensor:
@@ -140,8 +144,7 @@ class Padded:
             need(op.name in RULES or _is_pointwise(func))
             return RULES.get(op.name, rowwise.as_it_is)(self.rows, op)
         except Unpadded:
-            where = location(sys._getframe())
-            scope.obstruct(reasons.UNPADDED.format(what=f"{op.name}()", where=where))
+            _refuse(scope, f"{op.name}()")
 
     def _is_padded(self, op: Operation) -> bool:
         """Any number that is neither a constant nor a known size follows from a capacity in some
@@ -161,14 +164,14 @@ class Padded:
     def confine(self, values: Tensor, index: Tensor, size: int, scope: Scope) -> None:
         """Sets ``values`` to the ids, as our kernels may read them."""
         if self.is_padded(len(index)) and not self.is_padded(size):
-            scope.obstruct(reasons.UNPADDED.format(what="a layer", where=location(sys._getframe())))
+            _refuse(scope, "a layer")
         with self.own_work():
             unwatched(lambda: values.copy_(self.rows.confined(index, size)), [])
 
     def require_rows(self, length: int, scope: Scope) -> None:
         """Of code that reads the first."""
         if not self.envelope.decide((operator.gt, self.envelope.term_of(length), 0)):
-            scope.obstruct(reasons.UNPADDED.format(what="a layer", where=location(sys._getframe())))
+            _refuse(scope, "a layer")
 
     def cleared(self, tensor: Tensor) -> Tensor:
         """With zeros in its padding. Only a kernel may read the result."""

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.replaying.padding.rows import Rows
 from adaptive_gnn.replaying.padding.rowwise import named_dims
-from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
+from adaptive_gnn.replaying.padding.table import Operation, need, rule
 
 _NONE, _MEAN, _SUM = range(3)
 """PyTorch's numbers for the reduction of a loss."""
@@ -26,7 +27,7 @@ def _real_count(rows: Rows, x: Tensor, dims: Any, dtype: torch.dtype) -> Any:
 
 
 def _mean(rows: Rows, x: Tensor, dims: Any = None, keeps: bool = False) -> Tensor:
-    real = wide(x.dtype)
+    real = accumulator(x.dtype)
     total = rows.filled(x, 0, dims).sum(dims, keeps, dtype=real)
     mean: Tensor = total / _real_count(rows, x, dims, real)
     return mean.to(x.dtype)
@@ -117,5 +118,5 @@ def _loss_backward(rows: Rows, op: Operation) -> Any:
     if op["reduction"] != _MEAN:
         return op.run(**_operands(rows, op))
     each = op.run(reduction=_SUM, **_operands(rows, op))
-    real = wide(each.dtype)
+    real = accumulator(each.dtype)
     return (each.to(real) / _real_count(rows, each, None, real)).to(each.dtype)

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.replaying.padding.rows import Rows
-from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
+from adaptive_gnn.replaying.padding.table import Operation, need, rule
 
 
 @rule(
@@ -23,23 +24,16 @@ from adaptive_gnn.replaying.padding.table import Operation, need, rule, wide
     *("mish_backward", "hardtanh", "hardtanh_backward", "hardswish", "hardswish_backward"),
     *("hardsigmoid", "hardsigmoid_backward", "log_sigmoid_forward", "log_sigmoid_backward"),
     *("__iand__", "__ior__", "_thnn_fused_gru_cell", "_thnn_fused_lstm_cell"),
+    *("stack", "native_layer_norm", "_fused_rms_norm"),
 )
-def as_it_is(rows: Rows, op: Operation) -> Any:
-    """So does any that PyTorch calls pointwise."""
-    return op.run()
-
-
 @rule(
     *("empty", "zeros", "ones", "full", "rand", "randn", "expand"),
     *("new_empty", "new_zeros", "new_ones", "new_full"),
     sized=("size",),
 )
-def _of_size(rows: Rows, op: Operation) -> Any:
-    return op.run()
-
-
 @rule("empty_strided", "new_empty_strided", sized=("size", "stride"))
-def _strided(rows: Rows, op: Operation) -> Any:
+def as_it_is(rows: Rows, op: Operation) -> Any:
+    """So does any that PyTorch calls pointwise. No ``normalized_shape`` holds a capacity."""
     return op.run()
 
 
@@ -66,7 +60,7 @@ def _arithmetic(rows: Rows, op: Operation) -> Any:
     name, options = op.name.rstrip("_"), {"alpha": op["alpha"]} if op["alpha"] else {}
     need(op["rounding_mode"] is None and op["alpha"] != 0)
     dtype = torch.result_type(x, 1.0 if name == "div" else 1)
-    exact = wide(dtype) if dtype.is_floating_point else dtype
+    exact = accumulator(dtype) if dtype.is_floating_point else dtype
     result = getattr(torch, name)(x.to(exact), rows.count(other, exact), **options).to(dtype)
     return result if name == op.name else x.copy_(result)
 
@@ -189,19 +183,8 @@ def _bucketize(rows: Rows, op: Operation) -> Any:
     return op.run()
 
 
-@rule("stack")
-def _stack(rows: Rows, op: Operation) -> Any:
-    return op.run()
-
-
 @rule("constant_pad_nd")
 def _pad(rows: Rows, op: Operation) -> Any:
     widened = [-1 - place // 2 for place, amount in enumerate(op["pad"]) if amount]
     need(not rows.dims(op["self"], widened))
-    return op.run()
-
-
-@rule("native_layer_norm", "_fused_rms_norm")
-def _layer_norm(rows: Rows, op: Operation) -> Any:
-    """A capacity in ``normalized_shape`` never gets here."""
     return op.run()

@@ -6,12 +6,11 @@ PyTorch's operations and our own code get the capacity.
 
 from __future__ import annotations
 
-import dis
 import operator
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -21,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from adaptive_gnn.capture.lazy.tensor import Lazy
 from adaptive_gnn.device import scope
 from adaptive_gnn.device.scope import Obstructed
-from adaptive_gnn.replaying import reasons, trees
+from adaptive_gnn.replaying import mentions, reasons, trees
 from adaptive_gnn.replaying.origins import HELPERS, OURS, is_library, package
 from adaptive_gnn.replaying.padding.envelope import Envelope, Term, Unpadded
 from adaptive_gnn.replaying.reach import location
@@ -204,7 +203,11 @@ class Symbols(TorchFunctionMode):
 
     def note_users_values(self, values: Any, frame: FrameType) -> None:
         """The user's code gets these. Inside PyTorch, as in a hook, it would read sizes unseen."""
-        is_unmasked = Size in map(type, trees.operands(values)) and _calls_type(frame.f_code)
+        # Only `type` tells a symbol from an `int`.
+        is_unmasked = (
+            Size in map(type, trees.operands(values))
+            and "type" in mentions.of(frame.f_code).globals
+        )
         if self._depth or is_unmasked or self._holds_capacity(values):
             reason = reasons.INSIDE_PYTORCH if self._depth else reasons.PLAIN_SIZE
             _note(reason.format(where=location(sys._getframe())))
@@ -217,11 +220,6 @@ class Symbols(TorchFunctionMode):
         return type(value) is int and self.envelope.is_padded(value)
 
 
-def _calls_type(code: CodeType) -> bool:
-    """That alone tells a symbol from an ``int``."""
-    return ("LOAD_GLOBAL", "type") in ((i.opname, i.argval) for i in dis.get_instructions(code))
-
-
 def _name_of(func: Any) -> str:
     name = getattr(func, "__name__", "")
     return str(func.__self__.__name__ if name == "__get__" else name)
@@ -229,7 +227,7 @@ def _name_of(func: Any) -> str:
 
 def _note(obstacle: str) -> None:
     if step := scope.current():
-        step.obstacle = step.obstacle or obstacle
+        step.note(obstacle)
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:

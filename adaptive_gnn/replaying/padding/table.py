@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from adaptive_gnn.replaying.padding.envelope import Unpadded
@@ -57,8 +56,3 @@ def rule(*names: str, sized: tuple[str, ...] = ()) -> Callable[[_F], _F]:
 def need(condition: Any) -> None:
     if not condition:
         raise Unpadded
-
-
-def wide(dtype: torch.dtype) -> torch.dtype:
-    """In which a count, or a sum over rows, is exact enough."""
-    return torch.promote_types(dtype, torch.float32)

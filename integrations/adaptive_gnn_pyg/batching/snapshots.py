@@ -15,6 +15,7 @@ from torch_geometric.data.separate import separate
 
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.device.parcel import is_plain
+from adaptive_gnn.graph.records import version_of
 from adaptive_gnn_pyg.batching.classes import GRAPHS
 
 
@@ -38,10 +39,6 @@ def _attributes(data: Any, slices: Any) -> Iterator[tuple[Any, str, Any]]:
                 yield store, name, bounds
             elif key is not None:
                 raise Declined
-
-
-def _version(tensor: Tensor) -> int | None:
-    return None if tensor.is_inference() else tensor._version
 
 
 def _form(stores: list[Any]) -> list[Any]:
@@ -80,7 +77,7 @@ class Snapshot:
             alike = (each for each in self.spans.values() if each.bounds.equal(bounds))
             spans = self.spans[key, name] = next(alike, None) or Spans(bounds)
             (self.slices if key is None else self.slices[key])[name] = spans.bounds
-            self._bounds.append((bounds, _version(bounds)))
+            self._bounds.append((bounds, version_of(bounds)))
         self.stores = {store._key: store for store in self.data.stores}
         self.model = self.separated(0) if self._is_whole() else None
         """The first graph; None if the dataset's tensors and slices do not fit each other."""
@@ -139,7 +136,7 @@ class Snapshot:
         ]
         for (store, name, bounds), (known, version) in zip(attributes, self._bounds, strict=True):
             now, then = store._mapping[name], self.stores[store._key]._mapping[name]
-            if bounds is not known or _version(bounds) != version:
+            if bounds is not known or version_of(bounds) != version:
                 return False
             if type(then) is list:
                 lists.append((now, then))

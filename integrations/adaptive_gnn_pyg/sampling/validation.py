@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn_pyg.indices import unwrap
 
 
@@ -21,8 +21,7 @@ def check_ids(ids: Tensor, size: int | None, name: str) -> None:
         return
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"{name} must hold integer ids, got {ids.dtype}")
-    lowest, highest = torch.stack(unwrap(ids).aminmax()).tolist()
-    check_range(lowest, highest, max(highest + 1, 0) if size is None else size, name)
+    checked_extent(unwrap(ids), size, name)
 
 
 def checked_seeds(seeds: Tensor, size: int, name: str) -> Tensor:
