@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -54,10 +54,13 @@ class Scope:
         """Those of indices that were left to stock code without a range check."""
         self.refillable: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         """What the step has derived from a volatile storage since it last wrote to it."""
-        self.range_checker: Callable[[], Any]
-        """A weak reference, since what watches the step holds the scope."""
+        self.valid: set[tuple[int, int]] = set()
+        """The addresses of indices, each with a size that its ids are known to stay below."""
+        self.watch: Any
+        """A weak proxy, since what watches the step holds the scope."""
         self.padding: Any = None
         """Of a capture whose tensors have more rows than are real."""
+        self.keeps_padding_apart = False
         self.pins: dict[Any, Pin] = {}
         self.structure: dict[int, Any] = {}
         """Objects that hold arrays which kernels were given."""
@@ -90,7 +93,28 @@ class Scope:
 
     def check_range(self, index: Tensor, size: int) -> None:
         """Has each replay check an index against a size first, unless the step computes it."""
-        self.range_checker()(index, size)
+        self.watch.check_range(index, size)
+
+    def assumes(self, condition: Callable[[], Tensor], tensors: Sequence[Tensor]) -> bool:
+        """Whether a condition on these tensors holds, which each replay then checks as it does a
+        range. It gets whole buffers, so it needs :meth:`filled` or :meth:`real_lengths`."""
+        return bool(self.watch.assumes(condition, tensors))
+
+    def filled(self, ids: Tensor, value: int) -> Tensor:
+        """With that value in any padding."""
+        filled: Tensor = self.padding.rows.filled(ids, value) if self.padding else ids
+        return filled
+
+    def sent(self, numbers: Sequence[int], device: torch.device) -> Tensor:
+        """A constant, which a capture finds as zeros and its replays as these numbers."""
+        table: Tensor = self.watch.sent(numbers, device)
+        return table
+
+    def real_lengths(self, lengths: Sequence[int], device: torch.device) -> Tensor:
+        if not self.padding:
+            return self.sent(lengths, device)
+        real: Tensor = self.padding.rows.real_lengths(lengths, self.watch.sent)
+        return real
 
     def declare_static(self, index: Tensor) -> None:
         """For a new tensor whose content follows from static indices alone."""
@@ -121,6 +145,20 @@ active: Scope | None = None
 def current() -> Scope | None:
     scope = active
     return scope if scope is not None and scope.thread == threading.get_ident() else None
+
+
+@contextmanager
+def whole_buffers() -> Iterator[None]:
+    """Around code that keeps any padding apart by itself, and so takes it for rows like others."""
+    step = padded()
+    if step is None or step.keeps_padding_apart:
+        yield
+        return
+    step.keeps_padding_apart = True
+    try:
+        yield
+    finally:
+        step.keeps_padding_apart = False
 
 
 def padded() -> Scope | None:

@@ -46,7 +46,7 @@ class Graph:
     device_index: int
     index_dtype: torch.dtype
     is_refillable: bool
-    dropped: Tensor | None = None
+    dropped: Tensor | None
     """In a refillable graph, true for the edges that only keep their places."""
     third: Ids | None = None
     num_third = 0
@@ -132,6 +132,7 @@ class Graph:
         graph.device, graph.device_index = dst.values.device, dst.values.get_device()
         graph.src, graph.dst, graph.index_dtype = src, dst, dst.values.dtype
         graph.usage, graph.is_refillable = dst.usage, dst.is_refillable
+        graph.dropped = src.dropped if src and dst.dropped is None else dst.dropped
         graph.plans, graph.checked_calls, graph.buckets, graph.derived = {}, {}, {}, {}
         graph.of_thirds = {}
         return graph
@@ -164,7 +165,7 @@ class Graph:
             assert self.dropped is None  # widening would lose the padding
             src, dst, third = src and src.widened(), dst.widened(), third.widened()
         graph = Graph.of_ids(src, dst, self.num_src, self.num_dst)
-        graph.third, graph.num_third, graph.dropped = third, size, self.dropped
+        graph.third, graph.num_third = third, size
         if dst is self.dst:
             graph.derived, graph.buckets = self.derived, self.buckets
         return graph
@@ -178,7 +179,7 @@ class Graph:
                 rows = rows.without(self.dropped, self.num_third)
             graph = Graph.of_ids(self.src, rows, self.num_src, self.num_third)
             graph.third, graph.num_third = self.dst, self.num_dst
-            graph.usage, graph.dropped = self.usage, self.dropped
+            graph.usage = self.usage
             self.of_thirds["turned"] = graph
         return graph
 

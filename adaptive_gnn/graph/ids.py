@@ -71,6 +71,7 @@ class Ids:
     """Nobody else holds ``values``, so a kernel may trust ``lowest`` and ``highest``."""
 
     is_refillable, has_kernels = False, True
+    dropped: Tensor | None = None
     padded: Tensor | None = None
     """The values, with the padding id for each edge that is dropped, if any is."""
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -15,10 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import devices
+from adaptive_gnn.device import devices, scope
 from adaptive_gnn.graph import records
 from adaptive_gnn.graph.graph import Graph
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.refillable import Refillable
 
 _T = TypeVar("_T")
 
@@ -26,6 +28,10 @@ Layout = tuple[int, ...]
 """Of one type: how many edges it has, and then pairs of a number for the sources and one for the
 destinations: how many there are, a step, and a start in each numbering. An id becomes
 ``start + step * id``."""
+
+SPARE_ROWS = 64
+"""In a padded capture, ends have a third row. It is 0 for a real edge. For any other it is one of
+so many rows, counted from 1, that have to take its message in the place of either end."""
 
 
 class _Latest:
@@ -58,11 +64,45 @@ def _ends(ids: Tensor, layouts: Sequence[Layout]) -> Tensor | None:
     return torch.addcmul(spread[2:], ids, spread[1])
 
 
+def _refilled_ends(
+    step: scope.Scope, indices: Sequence[Tensor | None], layouts: Sequence[Layout]
+) -> Tensor | None:
+    """As :func:`_ends`, without a wait in the replays. See :data:`SPARE_ROWS` for padding."""
+    given = [index for index in indices if index is not None]
+    columns, device = [*zip(*layouts, strict=True)], given[0].device
+    limits = [*accumulate(columns[0])]
+    numbers = [*chain(limits, [0, *limits[:-1]], *columns[3:])]
+    table = step.sent(numbers, device).view(-1, len(layouts))
+
+    def located() -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each edge's ids, whether it is real, its real numbers of nodes, and its numberings."""
+        edges = torch.arange(limits[-1], device=device)
+        types = torch.searchsorted(table[0, :-1], edges, right=True)
+        real = step.real_lengths([*chain(*columns[:3])], device).view(3, -1)
+        spread = torch.cat([real, table[1:]]).index_select(1, types)
+        ids = _with_loops(indices, layouts, given[0])
+        return ids, edges.sub_(spread[3]) < spread[0], spread[1:3], spread[4:]
+
+    def are_valid() -> Tensor:
+        ids, is_real, sizes, _ = located()
+        return ~(((ids < 0) | (ids >= sizes)) & is_real).any()
+
+    if not step.assumes(are_valid, given):
+        return None
+    ids, is_real, _, spread = located()
+    spread = spread.view(len(spread) // 2, 2, limits[-1])
+    ends = torch.addcmul(spread[1:], ids * is_real, spread[0])
+    if not step.padding:
+        return ends
+    spare = torch.arange(limits[-1], device=device).remainder_(SPARE_ROWS).add_(1)
+    return torch.cat([ends, spare.masked_fill_(is_real, 0).expand(len(ends), 1, -1)], 1)
+
+
 def _with_loops(
     indices: Sequence[Tensor | None], layouts: Sequence[Layout], like: Tensor
 ) -> Tensor:
     pairs = [*zip(indices, layouts, strict=True)]
-    longest = max([layout[0] for index, layout in pairs if index is None])
+    longest = max([layout[0] for index, layout in pairs if index is None], default=0)
     loops = torch.arange(longest, device=like.device).expand(2, longest)
     return torch.cat([loops.narrow(1, 0, n) if ids is None else ids for ids, (n, *_) in pairs], 1)
 
@@ -83,6 +123,9 @@ def join(
     if any(layout[0] and not (layout[1] and layout[2]) for layout in layouts):
         return None
     given = [index for index in indices if index is not None]
+    if step := scope.current():
+        ends = _refilled_ends(step, indices, layouts)
+        return None if ends is None else derive(ends)
     with building(given[0]):
         ids, storage = torch.cat(given, 1), given[0].untyped_storage()
         if key is not None:
@@ -107,6 +150,10 @@ def join(
 def graph_of(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Graph:
     """Of ends that :func:`join` has made."""
     dtype = torch.int32 if max(num_src, num_dst, src.shape[0]) < NARROW_LIMIT else torch.int64
+    if scope.current():
+        sides = [Refillable(ids.to(dtype), True, is_ours=True) for ids in (src, dst)]
+        sides[0].highest, sides[1].highest = num_src - 1, num_dst - 1
+        return Graph.of_ids(sides[0], sides[1], num_src, num_dst)
     with building(src):
         sources = Ids(src.to(dtype), 0, num_src - 1, False)
         return Graph.of_ids(sources, sources.like(dst.to(dtype), num_dst - 1), num_src, num_dst)

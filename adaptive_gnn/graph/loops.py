@@ -22,9 +22,7 @@ def _padded(graph: Graph, count: int) -> Graph:
     dropped = src.values == dst.values
     dropped[count:].zero_()
     ends = src.without(dropped, graph.num_src), dst.without(dropped, graph.num_dst)
-    padded = Graph.of_ids(*ends, graph.num_src, graph.num_dst)
-    padded.dropped = dropped
-    return padded
+    return Graph.of_ids(*ends, graph.num_src, graph.num_dst)
 
 
 def _drop_loops(graph: Graph) -> Graph | None:

@@ -24,6 +24,8 @@ class Refillable(Ids):
     beyond the end of the last row, and which the row kernels skip as they do in buckets."""
 
     is_refillable = True
+    may_drop = False
+    """Whether whoever reads them heeds ``dropped``, so that a table needs no padding for theirs."""
 
     def __init__(self, index: Tensor, has_kernels: bool, is_ours: bool = False) -> None:
         """``has_kernels`` is false in the user's own capture, which loading one would end."""
@@ -65,12 +67,19 @@ class Refillable(Ids):
     def _confine(self, step: scope.Scope, size: int) -> None:
         """The padding of the ids comes to point into that of the one table which they index."""
         if self._bound == math.inf and not self._is_ours:
-            step.padding.confine(self.values, self._index, size, step)
+            if (strays := step.padding.confine(self.values, self._index, size)) is not None:
+                if not self.may_drop:
+                    step.obstruct(scope.UNPADDED.format("an index into a table of fixed size"))
+                self._drop(strays, size)
             self._index, self._bound, self.highest = self.values, size, size - 1
         elif size != self._bound:
             step.obstruct(scope.UNPADDED.format("an index into tables of two sizes"))
 
     def without(self, dropped: Tensor, size: int) -> Refillable:
         ids = self.like(self.values, self.highest)
-        ids.padded = self.made(lambda: self.values.masked_fill(dropped, size + 1))
+        ids._drop(dropped, size)
         return ids
+
+    def _drop(self, dropped: Tensor, size: int) -> None:
+        self.dropped = dropped
+        self.padded = self.made(lambda: self.values.masked_fill(dropped, size + 1))

@@ -13,6 +13,7 @@ from torch import Tensor
 from adaptive_gnn.backends.plan import Constants, Result
 from adaptive_gnn.device import devices, launcher
 from adaptive_gnn.graph import Graph
+from adaptive_gnn.ir.lowering import align
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.ir.rewrites import passing_over_nan
 from adaptive_gnn.ops import autograd
@@ -51,9 +52,11 @@ def _forward(
         drop_infinite(graph, out, ties)
         return out, ties
     # On the CPU, looking for an infinity takes far less time than masking.
-    if ties is not None and not (out.is_cpu and math.isfinite(out.sum())):
+    if ties is not None and not (devices.is_on_host(out) and math.isfinite(out.sum())):
         ties.masked_fill_(out == identity, _NO_EDGE)
-    if empty.shape[0]:
+    if empty.dtype is torch.bool:
+        out.masked_fill_(align(empty, out.dim() - 1), identity)
+    elif empty.shape[0]:
         out.index_fill_(0, empty, identity)
     return out, ties
 
@@ -93,7 +96,7 @@ def extreme(
 ) -> Tensor:
     """DGL's result of ``op``, which has ``first`` ties if a gradient is wanted.
 
-    The ``empty_rows`` are infinite. With None, they and all other infinities are zeros.
+    The ``empty_rows``, by ids or a mask, are infinite. With None, they and all other infinities are zeros.
     ``through_losers`` is as for :meth:`Operator.gradients`.
     """
     if op.ties == "none":

@@ -570,6 +570,8 @@ GROUPED_TYPES = 4
 GROUPED_CPU_WORK, GROUPED_GPU_WORK, MOST_GROUPED_WORK = 2**19, 2**24, 2**28
 """For each type, and in all, in numbers that the sources, the messages and their sums hold. With
 more, the copies take longer than the calls that they save, or too much memory."""
+REPLAYED_CALLS_IN_ONE = 8
+"""A call that is saved is worth so much less in a replay, where it costs the host nothing."""
 JOINED_EDGE_WORK = 64
 """Joining an edge's ids takes about the time and memory of a message of so many numbers."""
 
@@ -585,6 +587,7 @@ def has_many_types(types: int, widths: int = 1) -> bool:
 def repays_grouping(x: Tensor, types: int, widths: int, work: int) -> bool:
     """It depends on no history, since a checkpoint must take the same route when it runs again."""
     each = GROUPED_CPU_WORK if devices.is_on_host(x) else GROUPED_GPU_WORK
+    each //= REPLAYED_CALLS_IN_ONE if mode.replayed_step() else 1
     return has_many_types(types, widths) and work <= min(types * each, MOST_GROUPED_WORK)
 
 

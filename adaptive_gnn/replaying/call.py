@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from operator import is_
 from typing import Any
 
@@ -16,9 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import scope
+from adaptive_gnn.device import mode, scope
 from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.graph import frameworks
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, stores, trees
+from adaptive_gnn.replaying.assignments import Assigned, Place, Table
+from adaptive_gnn.replaying.constants import Constants
 from adaptive_gnn.replaying.masks import Masks
 from adaptive_gnn.replaying.padding.padded import Padded
 from adaptive_gnn.replaying.padding.patterns import Sizes
@@ -32,13 +35,25 @@ from adaptive_gnn.replaying.watch import Watch
 _OUR_DOING = "This instance was constructed with capturable=True|Synchronization debug mode"
 
 
+def _parts_of(is_new: Callable[[Any], bool], graph: Any) -> Any:
+    is_opened = mode.is_patched and is_new(graph)
+    return frameworks.integration("dgl", "opening").parts_of(graph) if is_opened else None
+
+
 class Call:
-    def __init__(self, step: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        is_new: Callable[[Any], bool],
+    ) -> None:
+        """The DGL graphs for which ``is_new`` holds are taken apart."""
         self.step, self.args, self.kwargs = step, args, kwargs
-        flat = trees.Flat((args, kwargs) if kwargs else args)
+        flat = trees.Flat((args, kwargs) if kwargs else args, partial(_parts_of, is_new))
         enclosing = modes.function_modes()
         self.tensors, self.objects = flat.tensors, flat.objects + enclosing
-        self.containers = flat.containers
+        self.containers, self.opened = flat.containers, flat.opened
         self.signature = (
             flat.outline,
             bool(kwargs),
@@ -51,6 +66,16 @@ class Call:
     def sizes(self) -> Sizes:
         return Sizes(self.signature, self.tensors)
 
+    @cached_property
+    def tables(self) -> list[Table]:
+        tables: list[Table] = []
+        for container in self.containers:
+            if (kind := trees.kind_of(container.__class__)) == "stores":
+                tables += container.stores
+            elif kind == "mapping":
+                tables.append(container)
+        return tables + [table for parts in self.opened.values() for table in parts.tables()]
+
     def run(self) -> Any:
         return self.step(*self.args, **self.kwargs)
 
@@ -58,8 +83,14 @@ class Call:
         """``twins`` replace the tensors that have their keys as ids."""
         if not twins:
             return self
-        args, kwargs = trees.rebuilt((self.args, self.kwargs), dict(twins), numbers)
-        return Call(self.step, args, kwargs)
+        twins = dict(twins)
+        args, kwargs = trees.rebuilt((self.args, self.kwargs), twins, numbers, self.opened)
+        graphs = {id(twins[key]) for key in self.opened}
+        return Call(self.step, args, kwargs, lambda graph: id(graph) in graphs)
+
+    def again(self) -> Call:
+        """With the arguments as they are now."""
+        return Call(self.step, self.args, self.kwargs, lambda graph: id(graph) in self.opened)
 
     def state(self, refreshed: Sequence[int], reach: Reach) -> State:
         fixed = [tensor for i, tensor in enumerate(self.tensors) if i not in refreshed]
@@ -97,11 +128,14 @@ class Run:
         tensors = [call.tensors[i] for i in refreshed]
         self.tail = Tail(self.scope, expected.finishers.values())
         ranges = Ranges(rehearsal.watch.ranges if rehearsal else None)
+        constants = Constants(rehearsal.watch.constants if rehearsal else None)
         self.watch: Watch = Watch(
-            self.scope, self.reach, tensors, masks, ranges, returned, self.tail, padded
+            self.scope, self.reach, tensors, masks, ranges, constants, returned, self.tail, padded
         )
         self._ending: list[Any] = []
         self.assignments: list[Assignment] = []
+        self.places: list[Place] = []
+        """Those in its arguments at which it has put tensors."""
         self.has_met_no_obstacle = False
         """While it ran. What it has changed or returned may still be one."""
         self._call: Call | None = call
@@ -122,11 +156,14 @@ class Run:
             then.edited.keys(),
         )
 
-    def perform(self, state: State) -> Any:
-        """``state`` holds before the call. An obstacle is left in the scope."""
+    def perform(self, state: State) -> tuple[Any, list[Tensor]]:
+        """The result, and what it has put at ``places``.
+
+        ``state`` holds before the call. An obstacle is left in the scope.
+        """
         call, self._call = self._call, None
         assert call is not None
-        numpy_draws = _numpy_position()
+        numpy_draws, assigned = _numpy_position(), Assigned(call, state)
         self.watch.streams = cuda_graphs.backend.current_streams()
         symbols = self.scope.padding and self.scope.padding.symbols
         recording = self.reach.recording(
@@ -150,8 +187,11 @@ class Run:
         if numpy_draws != _numpy_position():
             self.scope.note(reasons.NUMPY_RANDOM)
         try:
-            self._check_effects(call, state)
-            self._check_result(result, state)
+            with assigned.taken_back():
+                self._check_effects(call, state)
+            self.places = assigned.places
+            self._ending += self.places
+            self._check_result((result, assigned.values), state)
         except trees.Circular:
             self.scope.note(reasons.CIRCULAR)
         if len(self.watch.devices) != 1:
@@ -160,7 +200,7 @@ class Run:
             self.scope.note(scope.VOLATILE_INDEX)
         if self.reach.doubt:
             self.scope.note(self.reach.doubt)
-        return result
+        return result, assigned.values
 
     @contextmanager
     def _conditions(self) -> Iterator[None]:
@@ -195,7 +235,7 @@ class Run:
         warnings.showwarning = on_warning  # type: ignore[assignment]
 
     def _check_effects(self, call: Call, state: State) -> None:
-        after = Call(call.step, call.args, call.kwargs)
+        after = call.again()
         if after.signature[0] != call.signature[0] or not all(
             map(is_, after.tensors, call.tensors)
         ):

@@ -12,7 +12,7 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.graph.frozen import arrays_in
-from adaptive_gnn.replaying import bystanders, cuda_graphs, foreach, ranges, reasons, results
+from adaptive_gnn.replaying import assignments, bystanders, cuda_graphs, foreach, ranges, reasons, results
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.padding.padded import Padded
@@ -75,6 +75,7 @@ class Capture:
                     lambda: outcome.append(run.perform(state)), device
                 )
                 self._check = None if run.scope.obstacle else self._record_check(run, device)
+            run.watch.constants.fill()
             for key, used in [*run.reach.objects.items()] if padded else ():
                 if state.reaches(used):  # at other sizes, a layer may take another route
                     del run.reach.objects[key]
@@ -85,9 +86,12 @@ class Capture:
                 raise Obstructed(run.scope.obstacle or reasons.UNSTEADY)
             self._adopt_gradients(old_grads, run)
             filled = [*self._filled, *(leaf for leaf, _ in self._long_gradients)]
-            self._outputs = Outputs(
-                outcome.pop(), staged, refreshed, filled, state, run.watch, padded
-            )
+            result, assigned = outcome.pop()
+            self._places = run.places
+            if self._places != rehearsal.places:
+                raise Obstructed(reasons.UNSTEADY)
+            result = (result, assigned) if assigned else result
+            self._outputs = Outputs(result, staged, refreshed, filled, state, run.watch, padded)
             self._adopt_effects(run, old_counts)
         except Obstructed as last:  # which the step may have met in handling an earlier one
             raise Obstructed(run.scope.obstacle or str(last)) from None
@@ -119,7 +123,7 @@ class Capture:
             if padded:
                 padded.rows.forget()  # the check runs first
             real = padded.rows.filled if padded else Tensor.detach
-            return ranges.Check(assumed, device, real) if assumed.uses else None
+            return ranges.Check(assumed, device, real) if assumed.uses or assumed.conditions else None
         finally:
             if padded:
                 padded.end(self._buffers)
@@ -160,6 +164,7 @@ class Capture:
         structure = (*run.scope.structure.values(), *self.state.structure)
         buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
         buffers += [self._padded.rows.counts.untyped_storage()] if self._padded else []
+        buffers += [] if (constants := watch.constants.memory) is None else [constants.untyped_storage()]
         self._recording.storages = [*watch.external.values(), *arrays_in(structure), *buffers]
         gradients = [*self._gradients, *(gradient for _, gradient in self._long_gradients)]
         self.nbytes = sum(t.numel() * t.itemsize for t in (*gradients, *self._buffers.values()))
@@ -194,6 +199,8 @@ class Capture:
             return reasons.OVERLAP
         if not all(self.state.names.isdisjoint(vars(call.tensors[i])) for i in self._buffers):
             return reasons.ATTRIBUTES
+        if self._places and assignments.are_shared(call.tables, self._places, self.state):
+            return reasons.CHANGES_ARGUMENTS
         self._recording.take_turn()
         if padded := self._padded:
             padded.load(call.tensors)
@@ -226,7 +233,11 @@ class Capture:
                 postponed.run()
         finally:
             self._repeat_effects(call.tensors)
-        return self._outputs.of(call)
+        result = self._outputs.of(call)
+        if self._places:
+            result, assigned = result
+            assignments.put(call.tables, self._places, assigned)
+        return result
 
     def _repeat_effects(self, tensors: list[Tensor]) -> None:
         for i in self._edited_arguments:

@@ -36,6 +36,7 @@ class Ranges:
         self.largest: list[int] = []
         self.uses: dict[Any, tuple[Tensor, int, bool]] = {}
         """Ids, the size that they stay below, and whether they reach its last row."""
+        self.conditions: list[Callable[[], Tensor]] = []
         self.maxima: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
         """By the storage of each result of ``max()``, the given ids that it was taken of."""
 
@@ -55,7 +56,7 @@ class Ranges:
 
 
 class Check:
-    """A graph of its own, which finds the bounds of all ids for one wait."""
+    """A graph of its own, which finds the bounds of all ids, and tests all conditions, for one wait."""
 
     def __init__(
         self, ranges: Ranges, device: torch.device, real: Callable[[Tensor], Tensor]
@@ -66,17 +67,17 @@ class Check:
 
         def find_bounds() -> None:
             bounds = [bound.long() for ids, _, _ in uses for bound in real(ids).aminmax()]
-            self._bounds = torch.stack(bounds).view(-1, 2)
+            self._found = torch.stack([*bounds, *(holds().long() for holds in ranges.conditions)])
 
         self._recording = cuda_graphs.backend.record(find_bounds, device)
 
     def objection(self, length: Callable[[int], int]) -> str | None:
         """``length`` gives the real value of a captured size."""
         self._recording.replay()
-        bounds = self._bounds.tolist()
-        for (lowest, highest), (size, is_reached) in zip(bounds, self._sizes, strict=True):
+        found = iter(self._found.tolist())
+        for (size, is_reached), lowest, highest in zip(self._sizes, found, found, strict=False):
             if is_reached and (lowest < 0 or highest + 1 != size):
                 return reasons.OTHER_LARGEST
             if not is_reached and (lowest < 0 or highest >= length(size)):
                 return reasons.BAD_ID
-        return None
+        return None if all(found) else reasons.BAD_GRAPH

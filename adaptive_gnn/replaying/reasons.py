@@ -58,7 +58,7 @@ CHANGING_STATE = (
 )
 CHANGING_ARGUMENTS = (
     "the arguments keep changing in shape, value or identity; "
-    "pass tensors and PyG's data objects, and numbers as tensors"
+    "pass tensors, PyG's data objects or DGL's graphs, and numbers as tensors"
 )
 PLAIN_SIZE = (
     "the sizes keep changing, and one is needed as a plain number at {where}; "
@@ -96,5 +96,6 @@ ODD_VIEW = "a result is a view that cannot be made again; return a clone of it"
 ATTRIBUTES = "a new tensor carries attributes into or out of the step; pass them beside it"
 OVERLAP = "an argument shares memory with another tensor and the step edits one; pass a copy"
 BAD_ID = "an index argument holds an id that is out of range; correct it"
+BAD_GRAPH = "a layer refuses the graph that it is given; correct it"
 OTHER_LARGEST = "the step reads the largest of some ids, which has changed; pass that size"
 FAILED = "the capture failed ({error}); move that part out of the step"

@@ -20,7 +20,7 @@ from adaptive_gnn.graph import records
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
-from adaptive_gnn.replaying.ledger import Ledger
+from adaptive_gnn.replaying.ledger import FREQUENT, Ledger
 from adaptive_gnn.replaying.padding.patterns import History, Pattern
 from adaptive_gnn.replaying.pins import Refills
 from adaptive_gnn.replaying.race import Race
@@ -64,6 +64,8 @@ class Replayer:
         self._trials: list[Trial] = []
         """Both with the most recently used first."""
         self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._graphs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        """Of each DGL graph, the last call that was given it."""
         self._reach, self._refills = Reach(), Refills()
         self._ledger, self._history = Ledger(), History()
         self._races: weakref.WeakKeyDictionary[Capture, tuple[Race, Trial]] = (
@@ -89,7 +91,7 @@ class Replayer:
             self._count(reasons.ENCLOSED)
             return self._step(*args, **kwargs)
         try:
-            call = Call(self._step, args, kwargs)
+            call = Call(self._step, args, kwargs, self._is_new)
         except trees.Circular:
             self._count(reasons.CIRCULAR)
             return self._step(*args, **kwargs)
@@ -105,6 +107,11 @@ class Replayer:
         finally:
             _lock.release()
         return self._run_eagerly(call, reason)
+
+    def _is_new(self, graph: Any) -> bool:
+        """One that keeps coming back is captured on its cached structure."""
+        seen, self._graphs[graph] = self._graphs.get(graph), self._calls
+        return seen is None or not 0 < self._calls - seen <= FREQUENT
 
     def _take_turn(self, call: Call) -> tuple[Any, str | None]:
         """The result, or why the call is still to run eagerly. No reason means a warm-up."""

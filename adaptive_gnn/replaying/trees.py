@@ -12,10 +12,10 @@ import enum
 import numbers
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import PurePath
-from types import MethodType
+from types import MappingProxyType, MethodType
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from torch.nn import UninitializedBuffer, UninitializedParameter
 
 _VALUES = (str, bytes, numbers.Number, enum.Enum, range, PurePath, torch.dtype, torch.device)
 _STORE_PLUMBING = frozenset(("_mapping", "_parent", "_cached_attr", "_slice_dict", "_inc_dict"))
+_DGL = "dgl.heterograph"
 MISSING: Any = object()
 """Stands for an item or an attribute that is not there."""
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
@@ -87,9 +88,12 @@ class Circular(ValueError):
 class Flat:
     """Two trees with equal outlines differ at most in the identity and content of ``tensors``."""
 
-    __slots__ = ("containers", "objects", "outline", "tensors")
+    __slots__ = ("_open", "containers", "objects", "opened", "outline", "tensors")
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, open_graph: Callable[[Any], Any] | None = None) -> None:
+        """``open_graph`` gives the parts of a DGL graph, or None if it is to stay an object."""
+        self._open, self.opened = open_graph, dict[int, Any]()
+        """By the id of each graph."""
         self.outline: list[Any] = []
         self.tensors: list[Tensor] = []
         """Each once, however often it occurs."""
@@ -140,6 +144,13 @@ class Flat:
                 for name, item in fields.items():
                     if name not in _STORE_PLUMBING:
                         self._add(item, places)
+        elif id(value) in self.opened:
+            note((cls, [*self.opened].index(id(value))))
+        elif self._open and cls.__module__ == _DGL and (parts := self._open(value)):
+            self.opened[id(value)] = parts
+            self.objects.append(cls)
+            note((cls,))
+            self._add(parts.tree, places)
         else:
             self.objects.append(value)
             note((cls, id(value)))
@@ -155,7 +166,12 @@ def _fields(value: Any, kind: str) -> list[dict[str, Any]]:
     return fields
 
 
-def rebuilt(value: Any, twins: dict[int, Any], numbers: Iterator[Any] | None = None) -> Any:
+def rebuilt(
+    value: Any,
+    twins: dict[int, Any],
+    numbers: Iterator[Any] | None = None,
+    opened: Mapping[int, Any] = MappingProxyType({}),
+) -> Any:
     """The same tree, with ``twins`` for the parts that have their keys as ids. Other containers
     are made anew, once each, and added to ``twins``. ``numbers`` replace each ``int`` in turn."""
     if id(value) in twins:
@@ -165,7 +181,7 @@ def rebuilt(value: Any, twins: dict[int, Any], numbers: Iterator[Any] | None = N
         return next(numbers)
     kind = kind_of(cls)  # type: ignore[arg-type]
     if kind == "sequence":
-        items = [rebuilt(item, twins, numbers) for item in value]
+        items = [rebuilt(item, twins, numbers, opened) for item in value]
         twin = cls._make(items) if hasattr(cls, "_make") else cls(items)
     elif kind in ("mapping", "stores", "record"):
         twin = copy.copy(value)
@@ -176,7 +192,10 @@ def rebuilt(value: Any, twins: dict[int, Any], numbers: Iterator[Any] | None = N
         for part in parts:
             for name, item in list(part.items()):
                 if kind == "mapping" or name not in _STORE_PLUMBING:
-                    part[name] = rebuilt(item, twins, numbers)
+                    part[name] = rebuilt(item, twins, numbers, opened)
+    elif id(value) in opened:
+        graph = opened[id(value)]
+        twin = graph.assembled(rebuilt(graph.tree, twins, numbers, opened))
     else:
         return value
     twins[id(value)] = twin

@@ -98,7 +98,7 @@ class Trial:
         run = Run(call, self.refreshed, volatile, state.reach, padded=self.pattern is not None)
         if any(call.tensors[i].requires_grad for i in self.refreshed):
             run.scope.note(reasons.NEW_LEAF)
-        result = run.perform(state)
+        result, _ = run.perform(state)
 
         self._last, self._rehearsals = run, self._rehearsals + 1
         self._seen = [*self._seen[-1:], run.watch.numbers]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from types import FrameType
@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adaptive_gnn.device.scope import Scope
+from adaptive_gnn.device.scope import Scope, whole_buffers
 from adaptive_gnn.graph.ids import checked_extent
 from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.replaying import cuda_graphs, foreach, ranges, reasons, trees
+from adaptive_gnn.replaying.constants import Constants
 from adaptive_gnn.replaying.masks import Masks, is_among
 from adaptive_gnn.replaying.padding.padded import Padded, numbers_in
 from adaptive_gnn.replaying.reach import Reach, location
@@ -92,13 +93,14 @@ class Watch(TorchDispatchMode):
         refreshed: Iterable[Tensor],
         masks: Masks,
         assumed: ranges.Ranges,
+        constants: Constants,
         returned: Returned,
         tail: Tail,
         padded: Padded | bool,
     ) -> None:
         super().__init__()
         self._scope, self._reach, self._tail = scope, reach, tail
-        self.masks, self.returned = masks, returned
+        self.masks, self.returned, self.constants = masks, returned, constants
         self.trace: list[Any] = []
         """Equal for two calls that launch the same work on the same lasting memory."""
         self.devices: set[torch.device] = set()
@@ -110,14 +112,14 @@ class Watch(TorchDispatchMode):
         self.written: weakref.WeakSet[Any] = weakref.WeakSet()
         self._made = weakref.WeakSet(tensor.untyped_storage() for tensor in refreshed)
         self._refreshed = weakref.WeakSet(self._made)
-        self._constants: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._host_numbers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.ranges, self.is_checking = assumed, False
         self.numbers: set[Any] | None = set() if padded else None
         """All lengths and plain operands, if the capture is to be padded."""
         self.streams: Any = None
         """Those that were current when the call began."""
         scope.volatile.update(self._made)
-        scope.range_checker = weakref.WeakMethod(self._check_range)
+        scope.watch = weakref.proxy(self)
         if isinstance(padded, Padded):
             scope.padding, padded.own_work, padded.rows.admit = padded, self._own_work, self._admit
 
@@ -213,17 +215,39 @@ class Watch(TorchDispatchMode):
             and args[0].dim()
             and args[2].untyped_storage() in self._scope.unchecked
         ):
-            self._check_range(args[2], args[0].shape[args[1]])
+            self.check_range(args[2], args[0].shape[args[1]])
 
     @contextmanager
     def _own_work(self) -> Iterator[None]:
-        self.is_checking = True
+        before, self.is_checking = self.is_checking, True
         try:
             yield
         finally:
-            self.is_checking = False
+            self.is_checking = before
 
-    def _check_range(self, index: Tensor, size: int) -> None:
+    def assumes(self, condition: Callable[[], Tensor], tensors: Sequence[Tensor]) -> bool:
+        if not self._scope.is_capture:
+            with self._own_work():
+                return bool(unwatched(condition, []))
+        if all(map(self._is_given, tensors)):
+            self.ranges.conditions.append(condition)
+            for tensor in tensors:
+                self.note(tensor)
+                if padding := self._scope.padding:
+                    padding.note_operands([tensor], {})
+        else:
+            with whole_buffers():
+                torch._assert_async(condition(), "an index is out of bounds")
+        return True
+
+    def sent(self, numbers: Sequence[int], device: torch.device) -> Tensor:
+        with self._own_work():
+            table = unwatched(partial(self.constants.sent, numbers, device), [])
+        self._made.add(table.untyped_storage())
+        self._scope.volatile.add(table.untyped_storage())
+        return table
+
+    def check_range(self, index: Tensor, size: int) -> None:
         with self._own_work():
             self._admit(index, size)
             if not self._scope.is_capture:
@@ -238,7 +262,8 @@ class Watch(TorchDispatchMode):
     def _admit(self, ids: Tensor, size: int) -> bool:
         if is_given := self._is_given(ids):
             self.note(ids)
-            self.ranges.add(ids, size)
+            if (ids.data_ptr(), size) not in self._scope.valid:
+                self.ranges.add(ids, size)
         return is_given
 
     def _lift(self, tensor: Tensor) -> None:
@@ -247,14 +272,14 @@ class Watch(TorchDispatchMode):
         self._made.add(storage)
         self._scope.volatile.add(storage)
         if tensor.is_cpu and tensor.dim() == 0 and storage.resizable():
-            self._constants.add(storage)
+            self._host_numbers.add(storage)
             self.trace.append(repr(tensor.item()))
 
     def _place(self, func: Any, tensor: Tensor) -> None:
         if cuda_graphs.backend.holds(tensor):
             self.devices.add(tensor.device)
         elif tensor.numel() and not tensor.is_meta:
-            is_constant = all(storage in self._constants for storage in _storages(tensor))
+            is_constant = all(storage in self._host_numbers for storage in _storages(tensor))
             if not is_constant or func.overloadpacket in (_aten._to_copy, _aten.to):
                 self._obstruct(reasons.HOST_TENSOR, func)
 
@@ -284,7 +309,7 @@ class Watch(TorchDispatchMode):
     def _write(self, tensor: Tensor) -> None:
         for storage in _storages(tensor):
             self.written.add(storage)
-            self._constants.discard(storage)
+            self._host_numbers.discard(storage)
             self.ranges.maxima.pop(storage, None)
             self._scope.refillable.pop(storage, None)
             self._scope.volatile.add(storage)

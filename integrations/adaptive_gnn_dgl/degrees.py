@@ -16,7 +16,7 @@ from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn_dgl import bypass
 from adaptive_gnn_dgl.guards import check_ids
-from adaptive_gnn_dgl.relations import Relation, relation_of
+from adaptive_gnn_dgl.relations import Refilled, Relation, relation_of
 from adaptive_gnn_dgl.replacing import opaque
 
 _CHECKING_LAYERS = (
@@ -46,6 +46,8 @@ def _all_degrees(original: Callable[..., Tensor], g: Any, side: str, etype: Any)
             counts = original(g, ALL, etype)
         else:
             counts = relation.graph.ids(side).degrees(relation.rows[side])
+        if isinstance(relation, Refilled):
+            return counts.to(g.idtype, copy=True)
         with building(counts):
             relation.degrees[side] = publish(counts.to(g.idtype))
     return relation.degrees[side].clone()
@@ -66,7 +68,9 @@ def reaches_every_node(g: Any) -> bool:
     if not isinstance(g, DGLGraph) or len(g.etypes) != 1:
         return False
     relation = relation_of(g._graph)
-    if relation.reaches_every_node is None:
+    if relation.reaches_every_node is None and isinstance(relation, Refilled):
+        relation.reaches_every_node = relation.is_taken_to_reach_every_node()
+    elif relation.reaches_every_node is None:
         relation.reaches_every_node = bool(g.in_degrees().all())
     return relation.reaches_every_node
 

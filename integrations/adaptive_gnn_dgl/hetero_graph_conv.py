@@ -13,7 +13,7 @@ from torch import Tensor
 from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.ownership import has_module_hooks, runs_own
 from adaptive_gnn.capture.seams import Declined, Seam
-from adaptive_gnn.device import mode
+from adaptive_gnn.device import mode, scope
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import building
 from adaptive_gnn.ir.reducers import MEAN, NORMALISED_BY_SIDE, SUM, Reducer
@@ -23,7 +23,7 @@ from adaptive_gnn.layers.typed.sage import sage
 from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import core, graph_conv, internals
 from adaptive_gnn_dgl.operands import is_dense
-from adaptive_gnn_dgl.relations import Relation, kept, relation_of
+from adaptive_gnn_dgl.relations import Refilled, Relation, kept, relation_of
 
 _NORMS = {"none": SUM, "right": MEAN, "both": NORMALISED_BY_SIDE}
 _EXACT = (torch.float32, torch.float64)
@@ -101,10 +101,16 @@ def _sides(g: Any, inputs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 def _indices(relations: list[Relation]) -> tuple[Tensor, ...]:
     """An ``edge_index`` for each type."""
     ends = [relation.unchecked_ends() for relation in relations]
-    with building(ends[0].src):
-        ids = torch.cat([each.src for each in ends] + [each.dst for each in ends]).long()
-        counts = [len(each.src) for each in ends]
-        return publish(ids).view(2, sum(counts)).split_with_sizes(counts, 1)
+    ids = torch.cat([each.src for each in ends] + [each.dst for each in ends]).long()
+    counts = [len(each.src) for each in ends]
+    return ids.view(2, sum(counts)).split_with_sizes(counts, 1)
+
+
+def _lasting_indices(relations: list[Relation]) -> tuple[Tensor, ...]:
+    with building(relations[0].unchecked_ends().src):
+        indices = _indices(relations)
+    publish(indices[0])
+    return indices
 
 
 def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
@@ -112,11 +118,12 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
     sources, destinations = _sides(g, inputs)
     relations = [relation_of(g._graph, number) for number in range(len(g.canonical_etypes))]
     device, calls, width = relations[0].device, dict[int, tuple[Any, Tensor, Tensor]](), 0
+    is_refilled = isinstance(relations[0], Refilled)
     if (
         device_obstacle(device)
         or torch.is_autocast_enabled(device.type)
         or mode.is_intercepted()
-        or mode.is_capturing(relations[0].device_index)
+        or (not is_refilled and (mode.replayed_step() or mode.is_capturing(relations[0].device_index)))
     ):
         raise Declined
     for number, etype in enumerate(g.canonical_etypes):
@@ -141,7 +148,12 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
     work = policy.grouped_work(0, sum([relation.rows["e"] for relation in relations]), width)
     if not (calls and policy.repays_grouping(x, len(calls), 1, work)):  # before the ids are copied
         raise Declined
-    indices, found = kept(g._graph, "typed edges", partial(_indices, relations)), {}
+    found = {}
+    if is_refilled:
+        with scope.whole_buffers():
+            indices = _indices(relations)
+    else:
+        indices = kept(g._graph, "typed edges", partial(_lasting_indices, relations))
     for number, (module, x, x_dst) in calls.items():
         if (read := _READERS[type(module)](module, indices[number], x, x_dst)) is None:
             raise Declined
@@ -167,7 +179,7 @@ def _forward(
 ) -> dict[str, Tensor]:
     if not (
         runs_own(layer, hetero.HeteroGraphConv, "_get_module")
-        and not (mod_args or mod_kwargs or mode.replayed_step())
+        and not (mod_args or mod_kwargs)
         and type(g) in core.GRAPHS
         and policy.has_many_types(len(g.canonical_etypes))
         and internals.are_own()

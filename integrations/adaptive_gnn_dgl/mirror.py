@@ -18,7 +18,7 @@ from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.seams import Override
 from adaptive_gnn_dgl import boundary, matmul, pinning
 from adaptive_gnn_dgl.build import HAS_CUDA
-from adaptive_gnn_dgl.relations import GraphIndex, relation_of
+from adaptive_gnn_dgl.relations import GraphIndex, listed_edges, relation_of
 from adaptive_gnn_dgl.replacing import module, opaque
 
 
@@ -47,6 +47,8 @@ def _edges(
     original: Callable[..., Any], gidx: GraphIndex, etype: int, order: str | None = None
 ) -> tuple[Tensor, ...]:
     """User-defined functions ask on every call, so the ids come from the device, not the host."""
+    if listed := listed_edges(gidx, etype, order):
+        return listed
     device = boundary.label_of(gidx)
     if device is None or order != "eid" or device_obstacle(device):
         return tuple(original(gidx, etype, order))
@@ -87,5 +89,4 @@ _ONLY_IN_CUDA_BUILDS = [
     opaque(Filter, "find_excluded_indices", partial(_find, invert=True)),
     *pinning.OVERRIDES,
 ]
-_WITHOUT_CUDA = [_Lasting(), opaque(indices.HeteroGraphIndex, "edges", _edges)]
-SEAMS = [_COPY_TO] if HAS_CUDA else _WITHOUT_CUDA
+SEAMS = [_COPY_TO if HAS_CUDA else _Lasting(), opaque(indices.HeteroGraphIndex, "edges", _edges)]

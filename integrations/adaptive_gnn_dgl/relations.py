@@ -17,6 +17,7 @@ from dgl import backend as F
 from dgl import heterograph_index as indices
 from torch import Tensor
 
+from adaptive_gnn.capture.eligibility import device_obstacle
 from adaptive_gnn.capture.lazy.message import End
 from adaptive_gnn.capture.seams import Override
 from adaptive_gnn.device import devices, scope
@@ -25,9 +26,11 @@ from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.graph.records import Known
+from adaptive_gnn.graph.refillable import Refillable
 from adaptive_gnn.graph.survey import survey
 from adaptive_gnn.graph.usage import Usage
 from adaptive_gnn.ops.edges import Edges
+from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.replacing import opaque
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ GraphIndex = Any
 """DGL's ``HeteroGraphIndex``."""
 
 _KEY, _NUM_ETYPES = "adaptive_gnn", "adaptive_gnn_etypes"
+_IS_PART, _GIVEN = "adaptive_gnn_view", "given"
 
 
 class _Store:
@@ -64,6 +68,18 @@ class Ends(NamedTuple):
         return Ends(self.dst, self.src, {"u": "v", "v": "u", "": ""}[self.ascending])
 
 
+class Given(NamedTuple):
+    """The edges of each type, in the order of their ids, for a step that is given a new graph."""
+
+    edges: Sequence[Ends]
+    are_valid: bool
+    dtype: str
+
+    @property
+    def form(self) -> tuple[bool, str]:
+        return self.are_valid, self.dtype
+
+
 _stores: weakref.WeakSet[_Store] = weakref.WeakSet()
 
 
@@ -77,15 +93,14 @@ class Relation:
     def __init__(
         self, gidx: GraphIndex, etype: int, reverse: Relation | None, ends: Ends | None
     ) -> None:
-        # A view that has no store, since one that had would form a cycle with this object.
-        self._index = _RELATION_GRAPH.original(gidx, etype)
+        self._index = self._view_of(gidx, etype)
         self._reverse, self._ends = reverse, ends
         self._flipped: Graph | None = None
         src_type, dst_type = gidx.metagraph.find_edge(etype)
         self.rows: dict[str, int] = {
-            "u": gidx.num_nodes(src_type),
-            "v": gidx.num_nodes(dst_type),
-            "e": gidx.num_edges(etype),
+            "u": int(gidx.num_nodes(src_type)),
+            "v": int(gidx.num_nodes(dst_type)),
+            "e": int(gidx.num_edges(etype)),
         }
         self.device: torch.device = F.to_backend_ctx(gidx.ctx)
         self.device_index: int = self.device.index if self.device.type == "cuda" else -1
@@ -97,6 +112,10 @@ class Relation:
         self.normalised_for: Site | None = None
         """The same from then on, until a sum follows."""
         self.usage: Usage = reverse.usage if reverse else Usage()
+
+    def _view_of(self, gidx: GraphIndex, etype: int) -> GraphIndex:
+        """One that has no store, since one that had would form a cycle with this object."""
+        return _RELATION_GRAPH.original(gidx, etype)
 
     @property
     def is_converted(self) -> bool:
@@ -204,6 +223,52 @@ class Relation:
         return Graph.of_ids(sources, destinations, graph.num_src, graph.num_dst), publish(theirs)
 
 
+class Refilled(Relation):
+    """Of a graph that is new on each call of a replayed step. It belongs to that call."""
+
+    is_converted = True
+
+    def __init__(self, gidx: GraphIndex, etype: int, ends: Ends, are_valid: bool) -> None:
+        super().__init__(gidx, etype, None, ends)
+        self._are_valid = are_valid
+
+    def _view_of(self, gidx: GraphIndex, etype: int) -> None:
+        return None
+
+    @cached_property
+    def graph(self) -> Graph:
+        step, ends = scope.current(), []
+        assert step is not None
+        if step.padding:  # DGL has other results for a graph without edges
+            step.padding.require_rows(self.rows["e"], step)
+        for side, index in zip("uv", self.ends[:2], strict=True):
+            if self._are_valid:
+                step.valid.add((index.data_ptr(), self.rows[side]))
+            ends.append(ids := Refillable(index, True))
+            ids.may_drop = True
+            check_range(ids, self.rows[side], "the graph")
+        return Graph.of_ids(ends[0], ends[1], self.rows["u"], self.rows["v"])
+
+    @cached_property
+    def empty_rows(self) -> Tensor:
+        return self.graph.dst.degrees(self.rows["v"]) == 0
+
+    @cached_property
+    def in_tie_order(self) -> tuple[Graph, Tensor | None]:
+        return self.graph, None
+
+    def is_taken_to_reach_every_node(self) -> bool:
+        dst, count, step = self.ends.dst, self.rows["v"], scope.current()
+        assert step is not None
+
+        def reaches() -> Tensor:
+            rows = step.filled(dst, count).long().clamp(0, count)
+            is_missed = dst.new_ones(count + 1).index_fill_(0, rows, 0)[:count]
+            return ~step.filled(is_missed, 0).any()
+
+        return step.assumes(reaches, [dst])
+
+
 def _home(gidx: GraphIndex) -> _Home:
     home: _Home | None = gidx._cache.get(_KEY)
     if home is None:
@@ -212,6 +277,8 @@ def _home(gidx: GraphIndex) -> _Home:
 
 
 def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
+    if scope.active is not None and (refilled := _refilled(gidx, etype)):
+        return refilled
     store, first, reverse = _home(gidx)
     relation: Relation | None = store.entries.get((first + etype, reverse))
     if relation is None:
@@ -224,6 +291,64 @@ def relation_of(gidx: GraphIndex, etype: int = 0) -> Relation:
         step.keep(store)
         relation.usage.is_familiar = True
     return relation
+
+
+def _refilled(gidx: GraphIndex, etype: int) -> Refilled | None:
+    (store, first, reverse), step = _home(gidx), scope.current()
+    found: Given | None = store.entries.get(_GIVEN)
+    if step is None or found is None:
+        return None
+    ends = found.edges[first + etype].reversed() if reverse else found.edges[first + etype]
+    if step.is_static(ends.src):
+        return None
+    relations = step.refillable.setdefault(ends.src.untyped_storage(), {})
+    key = store, first + etype, reverse
+    if key not in relations:
+        relations[key] = Refilled(gidx, etype, ends, found.are_valid)
+    relation: Refilled = relations[key]
+    return relation
+
+
+def _find_given(gidx: GraphIndex) -> Given | None:
+    """Without a wait or a copy, where DGL has the edges on the device."""
+    types, entries = range(gidx.number_of_etypes()), _home(gidx).store.entries
+    device = F.to_backend_ctx(gidx.ctx)
+    if device.type != devices.KERNEL_DEVICE or device_obstacle(device):
+        return None
+    if all(etype in entries for etype in types):
+        return Given([entries[etype] for etype in types], True, gidx.dtype)
+    if gidx.formats()["created"] != ["coo"]:  # any other form may have its own order of ties
+        return None
+    if device.type == "cuda" and not HAS_CUDA:
+        return Given([relation_of(gidx, etype).ends for etype in types], True, gidx.dtype)
+    listed = [indices._CAPI_DGLHeteroEdges(gidx, etype, "eid") for etype in types]
+    edges = [Ends(F.from_dgl_nd(ends(0)), F.from_dgl_nd(ends(1))) for ends in listed]
+    return Given(edges, False, gidx.dtype)
+
+
+def given(gidx: GraphIndex) -> Given | None:
+    """None for a graph that cannot be refilled, and for a view of another."""
+    store = _home(gidx).store
+    if not _RELATION_GRAPH.active or _IS_PART in gidx._cache:
+        return None
+    if _GIVEN not in store.entries:
+        store.entries[_GIVEN] = _find_given(gidx)
+    found: Given | None = store.entries[_GIVEN]
+    return found
+
+
+def give(gidx: GraphIndex, edges: Given) -> None:
+    _home(gidx).store.entries[_GIVEN] = edges
+
+
+def listed_edges(gidx: GraphIndex, etype: int, order: str | None) -> tuple[Tensor, ...] | None:
+    """DGL's ``edges``, if the graph is refilled."""
+    if scope.active is None or order not in (None, "eid"):
+        return None
+    if (relation := _refilled(gidx, int(etype))) is None:
+        return None
+    dtype, (src, dst, _) = getattr(torch, gidx.dtype), relation.ends
+    return src.to(dtype), dst.to(dtype), torch.arange(len(src), dtype=dtype, device=src.device)
 
 
 def vouch_for(gidx: GraphIndex, edges: Sequence[Ends]) -> None:
@@ -241,6 +366,9 @@ def kept(gidx: GraphIndex, name: str, make: Callable[[], T]) -> T:
     key = (name, gidx.number_of_etypes(), *view)
     value: T | None = store.entries.get(key)
     step = scope.current()
+    if step and _refilled(gidx, 0):
+        step.obstruct(scope.NEW_STRUCTURE)
+        return make()
     if step:
         step.keep(store)
     if value is None:
@@ -267,16 +395,17 @@ def invalidate() -> None:
         store.entries.clear()
 
 
-def _relation_graph(original: Callable[..., Any], gidx: GraphIndex, etype: int) -> GraphIndex:
+def relation_graph(original: Callable[..., Any], gidx: GraphIndex, etype: int) -> GraphIndex:
     view, (store, first, reverse) = original(gidx, etype), _home(gidx)
     view._cache[_KEY] = _Home(store, first + int(etype), reverse)
-    view._cache[_NUM_ETYPES] = 1
+    view._cache[_NUM_ETYPES] = view._cache[_IS_PART] = 1
     return view
 
 
 def _reverse(original: Callable[..., Any], gidx: GraphIndex) -> GraphIndex:
     view, (store, first, reverse) = original(gidx), _home(gidx)
     view._cache[_KEY] = _Home(store, first, not reverse)
+    view._cache[_IS_PART] = 1
     return view
 
 
@@ -288,7 +417,7 @@ def _number_of_etypes(gidx: GraphIndex) -> int:
     return count
 
 
-_RELATION_GRAPH = opaque(indices.HeteroGraphIndex, "get_relation_graph", _relation_graph)
+_RELATION_GRAPH = opaque(indices.HeteroGraphIndex, "get_relation_graph", relation_graph)
 SEAMS = [
     _RELATION_GRAPH,
     opaque(indices.HeteroGraphIndex, "reverse", _reverse),

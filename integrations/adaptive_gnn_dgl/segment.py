@@ -11,8 +11,10 @@ from dgl import backend as F
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device import devices, scope
 from adaptive_gnn.graph import Graph, records
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids, building
+from adaptive_gnn.graph.refillable import Refillable
 from adaptive_gnn.ir.reducers import SUM, Reducer
 from adaptive_gnn.ops.api import captured_segments, reduce_rows
 from adaptive_gnn.ops.autograd import apply, wants_gradient
@@ -90,6 +92,28 @@ def _for_any_lengths(lengths: Tensor, value: Tensor, reducer: Reducer) -> Tensor
     return out.masked_fill(out.isinf(), 0) if reducer.is_extreme else out
 
 
+def _refilled_segments(lengths: Tensor, rows: int) -> Graph | None:
+    """For lengths that change between the replays of a step, unless they are invalid."""
+    step, count = scope.current(), len(lengths)
+    if step is None or step.is_static(lengths) or devices.is_on_host(lengths) or not count:
+        return None
+
+    def are_valid() -> Tensor:
+        real = step.filled(lengths, 0)
+        return (real >= 0).all() & (real.sum() <= step.filled(real.new_ones(rows), 0).sum())
+
+    if rows >= NARROW_LIMIT or not step.assumes(are_valid, [lengths]):
+        return None
+    with scope.whole_buffers():
+        ends = step.filled(lengths, 0).cumsum(0)
+        items = torch.arange(rows, device=ends.device)
+        owners = torch.searchsorted(ends, items, right=True, out_int32=True)
+        ids = Refillable(owners.clamp(max=count - 1), True, is_ours=True)
+        ids = ids.without(owners == count, count)
+    ids.highest, ids.ascending = count - 1, True
+    return Graph.of_ids(None, ids, 0, count)
+
+
 def _segment_reduce(
     original: Callable[..., Tensor], seglen: Any, value: Any, reducer: str = "sum"
 ) -> Tensor:
@@ -113,7 +137,7 @@ def _reduce_segments(seglen: Any, value: Any, reducer: Reducer) -> Tensor:
         check_lengths(shortest, total, rows, "seglen")
         if total == rows:
             return _by_dgls_kernel(lengths, value, reducer, shortest)
-    graph = _segments(lengths, rows)
+    graph = _refilled_segments(lengths, rows) or _segments(lengths, rows)
     message = Message(
         "copy", (value if graph.num_edges == rows else value[: graph.num_edges],), "e"
     )

@@ -109,7 +109,7 @@ def test_arguments_that_share_memory_with_what_is_edited(place):
     assert_twins(scenario, reason="shares memory")
 
 
-@pytest.mark.parametrize("edit", [lambda d: d.update(x=d["x"] + 1), lambda d: d["x"].t_()])
+@pytest.mark.parametrize("edit", [lambda d: d.pop("x") + 1, lambda d: d["x"].t_()])
 def test_a_step_that_rearranges_its_arguments(place, edit):
     def scenario(wrap):
         step = wrap(edit)
@@ -118,6 +118,38 @@ def test_a_step_that_rearranges_its_arguments(place, edit):
             yield given
 
     assert_twins(scenario, 0, "rearranges its arguments")
+
+
+@pytest.mark.parametrize("kind", [dict, Data])
+@pytest.mark.parametrize("rows", [lambda i: 2, lambda i: 20 + i * 7 % 11])
+def test_the_arguments_get_the_tensors_that_the_step_assigns(place, kind, rows):
+    def edit(given):
+        given["old"], given["x"] = given["x"], given["x"] + 1
+        given["twin"] = given["x"]
+        return given["x"]
+
+    def scenario(wrap):
+        step = wrap(edit)
+        for i in range(3 * CALLS):
+            out = step(given := kind(x=(x := randn(place, rows(i), 3))))
+            assert given["old"] is x and given["x"] is out is given["twin"]
+            yield out
+
+    assert_twins(scenario)
+
+
+def test_an_assignment_shows_in_an_argument_that_is_passed_twice(place):
+    def edit(first, second):
+        first["x"] = first["x"] + 1
+        return second["x"] * 2
+
+    def scenario(wrap):
+        step = wrap(edit)
+        for _ in range(CALLS):
+            yield step(given := {"x": randn(place, 3)}, given.copy())
+        yield step(given, given)
+
+    assert_twins(scenario, reason="rearranges its arguments")
 
 
 def test_arguments_that_contain_themselves(place):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adaptive_gnn.device import scope
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.layers.typed.blocks import Block, Relation, Sheet
 from adaptive_gnn.layers.typed.sums import cat, weighted_sum
@@ -80,8 +81,9 @@ def _for_sources(shape: _Shape, for_sums: Tensor, ends: Tensor, factors: Tensor 
     rows = for_sums.reshape(for_sums.shape[0] * len(shape.matrices), shape.width)
     if rows.itemsize == 2:
         rows = rows.to(accumulator(rows.dtype))
-    (src, dst), counts = ends.unbind(), shape.source_rows
-    return weighted_sum(rows, dst, src, sum(counts), factors).split_with_sizes(counts)
+    counts = shape.source_rows
+    with scope.whole_buffers():
+        return weighted_sum(rows, ends, sum(counts), factors, True).split_with_sizes(counts)
 
 
 def _differentiable(shape: _Shape, matrix: Tensor, terms: Sequence[Any]) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn import reporting
+from adaptive_gnn.device import scope
 from adaptive_gnn.ir.reducers import Reducer
 from adaptive_gnn.layers.typed.blocks import Relation, arrange
 from adaptive_gnn.layers.typed.products import gather_weights, product, tracked_product
@@ -46,7 +47,7 @@ def sage(targets: Sequence[Sequence[Relation]], reduce: Reducer) -> list[Tensor]
     if not policy.repays_grouping(relations[0].x, len(relations), len(sheets), work):
         return None
     biases = [[each.bias for each in target if each.bias is not None] for target in targets]
-    with torch.no_grad():
+    with torch.no_grad(), scope.whole_buffers():
         if not fill(sheets, reduce, dtype):
             return None
         totals = gather_weights(sheets, biases, dtype)

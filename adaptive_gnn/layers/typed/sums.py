@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import scope
 from adaptive_gnn.graph import joined
 from adaptive_gnn.ir.operator import accumulator
 from adaptive_gnn.ir.reducers import SUM, Reducer
@@ -26,9 +27,20 @@ class _Numbered(NamedTuple):
 
 
 def weighted_sum(
-    x: Tensor, src: Tensor, dst: Tensor, num_dst: int, factors: Tensor | None
+    x: Tensor, ends: Tensor, num_dst: int, factors: Tensor | None, is_reversed: bool = False
 ) -> Tensor:
     """Over edges that have been joined. ``x`` may be a batch of gradients."""
+    src, dst, *spare = ends.unbind()
+    src, dst = (dst, src) if is_reversed else (src, dst)
+    if not spare:
+        return _sum(x, src, dst, num_dst, factors)
+    if needs_general_route(x) and (step := scope.padded()):
+        step.obstruct(scope.UNPADDED.format("the second derivative of a typed layer"))
+    dst = torch.where(spare[0] > 0, spare[0] + (num_dst - 1), dst)
+    return _sum(x, src, dst, num_dst + joined.SPARE_ROWS, factors)[:num_dst]
+
+
+def _sum(x: Tensor, src: Tensor, dst: Tensor, num_dst: int, factors: Tensor | None) -> Tensor:
     count, (num_src, width) = src.shape[0], x.shape
     if needs_general_route(x):
         messages = x.index_select(0, src)
@@ -77,6 +89,7 @@ def _factors(
     if any(weight is not None for weight in weights):
         pairs = zip(weights, ones.split_with_sizes([slot.num_edges for slot in slots]), strict=True)
         factors = torch.cat([one if weight is None else weight.to(real) for weight, one in pairs])
+    ones = ones if len(ends) == 2 else ones.masked_fill(ends[2] > 0, 0)
     for side, _, power in reduce.factors:
         ids, degrees = ends["uv".index(side)], ones.new_zeros(size)
         factor = torch.scatter_add(degrees, 0, ids, ones, out=degrees).take(ids).pow_(power)
@@ -114,8 +127,8 @@ def fill(sheets: Sequence[Sheet], reduce: Reducer, dtype: torch.dtype) -> bool:
         return False
     parts = iter(numbered.blocks)
     for sheet, (ends, factors) in zip(sheets, numbered.sheets, strict=True):
-        (src, dst), x = ends.unbind(), cat(sheet.sources).to(real)
-        sums = weighted_sum(x, src, dst, sheet.num_rows, factors).to(dtype).contiguous()
+        x = cat(sheet.sources).to(real)
+        sums = weighted_sum(x, ends, sheet.num_rows, factors).to(dtype).contiguous()
         start = int(sums.storage_offset())
         for block in sheet.blocks:
             width = len(block.slots) * sheet.width

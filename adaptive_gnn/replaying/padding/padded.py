@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device.scope import UNPADDED, Obstructed, Scope
+from adaptive_gnn.device.scope import UNPADDED, Obstructed, Scope, whole_buffers
 from adaptive_gnn.replaying import reasons, trees
 from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
 from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, evaluate, slot
@@ -129,7 +129,7 @@ class Padded:
 
     def run(self, func: Any, args: Any, kwargs: Any, written: list[Tensor], scope: Scope) -> Any:
         """NotImplemented for an operation that has nothing to do with padding."""
-        if _is_graph_code():
+        if scope.keeps_padding_apart or _is_graph_code():
             return NotImplemented
         op = Operation(func, args, kwargs)
         try:
@@ -161,12 +161,14 @@ class Padded:
                         need(type(number) is int and abs(number) <= _SMALL)
         return is_padded
 
-    def confine(self, values: Tensor, index: Tensor, size: int, scope: Scope) -> None:
-        """Sets ``values`` to the ids, as our kernels may read them."""
-        if self.is_padded(len(index)) and not self.is_padded(size):
-            _refuse(scope, "a layer")
+    def confine(self, values: Tensor, index: Tensor, size: int) -> Tensor | None:
+        """Sets ``values`` to the ids, as our kernels may read them. If the table has no padding to
+        take theirs, the result is true for those that have to be dropped."""
         with self.own_work():
             unwatched(lambda: values.copy_(self.rows.confined(index, size)), [])
+        is_stray = self.is_padded(len(index)) and not self.is_padded(size)
+        with whole_buffers():
+            return self.rows.mask(index, 0) if is_stray else None
 
     def require_rows(self, length: int, scope: Scope) -> None:
         """Of code that reads the first."""

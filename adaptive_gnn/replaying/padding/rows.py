@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +22,8 @@ class Rows:
 
     def __init__(self, envelope: Envelope, device: torch.device) -> None:
         self.envelope, self.is_padded, self.require = envelope, envelope.is_padded, envelope.require
-        self.counts = torch.zeros(MOST_EXTENTS, dtype=torch.int64, device=device)
+        self.counts = torch.zeros(MOST_EXTENTS + 1, dtype=torch.int64, device=device)
+        """The last stays zero."""
         self._cuts: _ByStorage[Any, set[int]] = _ByStorage()
         """The padded lengths to which each storage was sliced. Their padding holds real rows."""
         self.forget()
@@ -54,10 +55,18 @@ class Rows:
         place = self._extent(length).place
         return self._once((length, dtype), lambda: self.counts[place].to(dtype))
 
+    def real_lengths(self, lengths: Sequence[int], send: Callable[..., Tensor]) -> Tensor:
+        """Of many lengths at once, padded or not."""
+        places = [self._extent(n).place if self.is_padded(n) else MOST_EXTENTS for n in lengths]
+        fixed = [0 if self.is_padded(n) else n for n in lengths]
+        device = self.counts.device
+        return self.counts.index_select(0, send(places, device)).add_(send(fixed, device))
+
     def _positions(self, length: int) -> Tensor:
         return self._once(length, lambda: torch.arange(length, device=self.counts.device))
 
-    def _mask(self, tensor: Tensor, dim: int) -> Tensor:
+    def mask(self, tensor: Tensor, dim: int) -> Tensor:
+        """True in the padding of that dimension."""
         length = tensor.shape[dim]
         mask = self._once((length, "mask"), lambda: self._positions(length) >= self.count(length))
         return _along(mask, tensor, dim)
@@ -66,7 +75,7 @@ class Rows:
         """With ``value`` in the padding of these dimensions. It is the tensor itself where that can
         be, so a second value would replace the first."""
         for dim in self.dims(tensor, among):
-            mask, length = self._mask(tensor, dim), tensor.shape[dim]
+            mask, length = self.mask(tensor, dim), tensor.shape[dim]
             if tensor.is_floating_point() and not (0 in tensor.stride() or self._is_cut(tensor)):
                 low = self._extent(length).low
                 tail = tensor.narrow(dim, low, length - low)
@@ -107,7 +116,7 @@ class Rows:
             is_bad = self.filled((ids < 0) | (ids >= limit), False)
             torch._assert_async(~is_bad.any(), "an index is out of bounds")
         for dim in self.dims(ids):
-            ids = torch.where(self._mask(ids, dim), self._spare_rows(ids, dim, size), ids)
+            ids = torch.where(self.mask(ids, dim), self._spare_rows(ids, dim, size), ids)
         return ids
 
     def _spare_rows(self, ids: Tensor, dim: int, size: int) -> Any:

@@ -28,6 +28,8 @@ from adaptive_gnn.replaying.unwatched import unwatched
 
 _RELAYS: tuple[str, ...] = (__name__, "adaptive_gnn.replaying.reach", unwatched.__module__)
 _RELAYS += ("torch.overrides", "torch._tensor", "adaptive_gnn.capture.lazy.tensor")
+_COMPARES = "dgl.frame"
+"""It takes the ``len`` of its columns only to compare them with each other."""
 _SHAPING = {"view", "reshape", "expand", "new_empty", "new_zeros", "new_ones", "new_full"}
 """Any other function of a lazy message could make a capacity one of its kernel's constants."""
 _TAKE_SIZES = {*_SHAPING, "narrow", "repeat", "broadcast_to", "unflatten", "arange", "empty"}
@@ -111,7 +113,7 @@ def _operation(function: Callable[..., Any], is_reflected: bool, is_question: bo
 
 def _conversion(function: Callable[..., Any]) -> Any:
     def convert(size: Size, *args: Any) -> Any:
-        if package(_asker()) not in OURS or function is float:
+        if not (package(asker := _asker()) in OURS or asker == _COMPARES) or function is float:
             size.symbols.refuse()
         return function(size.symbols.lowered(size), *args)
 

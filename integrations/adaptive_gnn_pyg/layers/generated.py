@@ -19,7 +19,7 @@ from torch_geometric.nn import MessagePassing
 
 from adaptive_gnn.capture.ownership import has_module_hooks
 from adaptive_gnn.capture.seams import Declined, Seam
-from adaptive_gnn.device import availability, mode
+from adaptive_gnn.device import availability
 from adaptive_gnn_pyg.layers.typed import Call, together
 from cupy_kernels.errors import KernelError
 
@@ -113,7 +113,6 @@ def _call(_: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         or not _is_generated(generated)
         or "forward" in model.__dict__
         or has_module_hooks(model)
-        or mode.replayed_step()
     ):
         raise Declined
     if generated not in _rewritten:

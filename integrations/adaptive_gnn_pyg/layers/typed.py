@@ -43,9 +43,12 @@ def is_typed_index(edge_index: Any, device: torch.device) -> bool:
     )
 
 
-def may_join(edge_index: Any) -> bool:
-    """Joining waits for the ids' check, which a replayed step cannot do."""
-    return not (mode.replayed_step() or index_obstacle(edge_index, 2))
+def may_join(edge_index: Any, only_sums: bool = False) -> bool:
+    """A replayed step joins only sums, and only edges that have no cached structure."""
+    if index_obstacle(edge_index, 2, only_sums):
+        return False
+    step = mode.replayed_step()
+    return step is None or (only_sums and not step.is_static(edge_index))
 
 
 def _relation(
@@ -155,7 +158,7 @@ def _read(calls: Sequence[Call]) -> tuple[list[Any], Reducer] | None:
             return None
         (x, edge_index, *rest), reduce = args, reducer_of(layer, type(layer))
         if device is None:
-            if not may_join(edge_index):
+            if not may_join(edge_index, kind.read is not _gat):
                 return None
             shared, device = reduce, edge_index.device
         if not (reduce is shared and reduce in kind.reducers and _is_called_plainly(layer)):
