@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from adaptive_gnn.device import scope
 from adaptive_gnn.graph.graph import Graph
 from adaptive_gnn.graph.ids import NARROW_LIMIT, Ids
 from adaptive_gnn.graph.refillable import Refillable
@@ -15,19 +16,28 @@ def _others(graph: Graph) -> Tensor:
     return (graph.ids("u").values != graph.dst.values).nonzero().squeeze(1)
 
 
-def _padded(graph: Graph, count: int) -> Graph:
-    """A refillable graph, in which the loops among the first ``count`` edges are dropped."""
+def _dropping(graph: Graph, dropped: Tensor) -> Graph:
     src, dst = graph.ids("u"), graph.dst
     assert isinstance(src, Refillable) and isinstance(dst, Refillable)
-    dropped = src.values == dst.values
-    dropped[count:].zero_()
     ends = src.without(dropped, graph.num_src), dst.without(dropped, graph.num_dst)
     return Graph.of_ids(*ends, graph.num_src, graph.num_dst)
 
 
+def _are_loops(graph: Graph) -> Tensor:
+    return graph.ids("u").values == graph.dst.values
+
+
+def _joined(first: Tensor, second: Tensor, size: int | None = None) -> Tensor:
+    step = scope.padded()
+    if step and any(step.padding.is_padded(len(part)) for part in (first, second)):
+        joined: Tensor = step.padding.joined([first, second], size, step)
+        return joined
+    return torch.cat([first, second])
+
+
 def _drop_loops(graph: Graph) -> Graph | None:
     if graph.is_refillable:
-        return _padded(graph, graph.num_edges)
+        return _dropping(graph, _are_loops(graph))
     others = _others(graph)
     if others.shape[0] == graph.num_edges:
         return None
@@ -42,16 +52,19 @@ def without_loops(graph: Graph) -> Graph:
 
 
 def _add_loops(graph: Graph) -> Graph:
-    count = min(graph.num_src, graph.num_dst)
+    count = (step.padding.least if (step := scope.padded()) else min)(graph.num_src, graph.num_dst)
     kept = graph if graph.is_refillable else _drop_loops(graph) or graph
     dtype = graph.index_dtype if graph.num_edges + count < NARROW_LIMIT else torch.int64
     loops = torch.arange(count, dtype=dtype, device=graph.device)
 
-    def extended(ids: Ids) -> Ids:
-        return ids.like(torch.cat([ids.values, loops]), max(ids.highest, count - 1))
+    def extended(side: str) -> Ids:
+        ids = kept.ids(side)
+        return ids.like(_joined(ids.values, loops, graph.rows(side)), max(ids.highest, count - 1))
 
-    looped = Graph.of_ids(extended(kept.ids("u")), extended(kept.dst), graph.num_src, graph.num_dst)
-    return _padded(looped, graph.num_edges) if graph.is_refillable else looped
+    looped = Graph.of_ids(extended("u"), extended("v"), graph.num_src, graph.num_dst)
+    if not graph.is_refillable:
+        return looped
+    return _dropping(looped, _joined(_are_loops(graph), torch.zeros_like(loops, dtype=torch.bool)))
 
 
 def with_fresh_loops(graph: Graph) -> Graph:
@@ -61,7 +74,7 @@ def with_fresh_loops(graph: Graph) -> Graph:
 
 def _find_slots(graph: Graph) -> Tensor | None:
     end = graph.num_edges + min(graph.num_src, graph.num_dst)
-    if with_fresh_loops(graph).num_edges == end:
+    if graph.is_refillable or with_fresh_loops(graph).num_edges == end:
         return None
     return torch.cat([_others(graph), torch.arange(graph.num_edges, end, device=graph.device)])
 
@@ -73,7 +86,7 @@ def slots_of_fresh_loops(graph: Graph) -> Tensor | None:
 
 
 def _find_loops(graph: Graph) -> Tensor:
-    positions = (graph.ids("u").values == graph.dst.values).nonzero().squeeze(1)
+    positions = _are_loops(graph).nonzero().squeeze(1)
     return torch.stack([positions, graph.dst.values.index_select(0, positions)])
 
 

@@ -96,8 +96,8 @@ def extreme(
 ) -> Tensor:
     """DGL's result of ``op``, which has ``first`` ties if a gradient is wanted.
 
-    The ``empty_rows``, by ids or a mask, are infinite. With None, they and all other infinities are zeros.
-    ``through_losers`` is as for :meth:`Operator.gradients`.
+    The ``empty_rows``, by ids or a mask, are infinite. With None, they and all other infinities
+    are zeros. ``through_losers`` is as for :meth:`Operator.gradients`.
     """
     if op.ties == "none":
         return _forward(op, graph, empty_rows, constants, tensors)[0]

@@ -178,7 +178,7 @@ class Run:
             recording,
         ):
             result = call.run()
-        self.reach.settle_finishers(self.tail)
+        self.reach.settle_finishers(self.tail, state.reach.is_guess)
         self._ending += [
             *self.tail.outline(),
             *map(self.watch.note, self.tail.take_gradients()),

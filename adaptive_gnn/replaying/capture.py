@@ -12,7 +12,15 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device.scope import Obstructed
 from adaptive_gnn.graph.frozen import arrays_in
-from adaptive_gnn.replaying import assignments, bystanders, cuda_graphs, foreach, ranges, reasons, results
+from adaptive_gnn.replaying import (
+    assignments,
+    bystanders,
+    cuda_graphs,
+    foreach,
+    ranges,
+    reasons,
+    results,
+)
 from adaptive_gnn.replaying.call import Call, Run
 from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.padding.padded import Padded
@@ -123,7 +131,9 @@ class Capture:
             if padded:
                 padded.rows.forget()  # the check runs first
             real = padded.rows.filled if padded else Tensor.detach
-            return ranges.Check(assumed, device, real) if assumed.uses or assumed.conditions else None
+            return (
+                ranges.Check(assumed, device, real) if assumed.uses or assumed.conditions else None
+            )
         finally:
             if padded:
                 padded.end(self._buffers)
@@ -164,7 +174,9 @@ class Capture:
         structure = (*run.scope.structure.values(), *self.state.structure)
         buffers = [buffer.untyped_storage() for buffer in self._buffers.values()]
         buffers += [self._padded.rows.counts.untyped_storage()] if self._padded else []
-        buffers += [] if (constants := watch.constants.memory) is None else [constants.untyped_storage()]
+        buffers += (
+            [] if (constants := watch.constants.memory) is None else [constants.untyped_storage()]
+        )
         self._recording.storages = [*watch.external.values(), *arrays_in(structure), *buffers]
         gradients = [*self._gradients, *(gradient for _, gradient in self._long_gradients)]
         self.nbytes = sum(t.numel() * t.itemsize for t in (*gradients, *self._buffers.values()))

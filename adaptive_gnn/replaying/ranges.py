@@ -56,7 +56,7 @@ class Ranges:
 
 
 class Check:
-    """A graph of its own, which finds the bounds of all ids, and tests all conditions, for one wait."""
+    """A graph of its own, which checks all ids and conditions for one wait."""
 
     def __init__(
         self, ranges: Ranges, device: torch.device, real: Callable[[Tensor], Tensor]

@@ -116,9 +116,14 @@ class Reach:
         self.library_code.update(other.library_code)
         self.readings.update(other.readings)
 
-    def settle_finishers(self, ending: Tail) -> None:
+    @property
+    def is_guess(self) -> bool:
+        """Before any rehearsal. Its finishers may then lack the scheduler that uses them."""
+        return not (self.code or self.library_code)
+
+    def settle_finishers(self, ending: Tail, were_guessed: bool) -> None:
         """After the call, from those that it has used."""
-        self.may_postpone &= not ending.is_refused
+        self.may_postpone &= were_guessed or not ending.is_refused
         used = ending.used.values() if self.may_postpone else ()
         self.finishers = weakref.WeakValueDictionary({id(f): f for f in tail.finishers_among(used)})
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar
@@ -17,7 +17,7 @@ from torch import Tensor
 from adaptive_gnn import reporting
 from adaptive_gnn.device import mode, scope
 from adaptive_gnn.graph import records
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, trees
+from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, tail, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
 from adaptive_gnn.replaying.ledger import FREQUENT, Ledger
@@ -175,11 +175,20 @@ class Replayer:
 
     def _run_eagerly(self, call: Call, reason: str | None) -> Any:
         self._count(reason)
-        with nullcontext() if reason else warming_up():
+        with nullcontext() if reason else self._warming_up():
             start = perf_counter()
             result = call.run()
             self._ledger.note_eager(perf_counter() - start)
         return result if reason == reasons.LIVE_RESULT else results.released(result)
+
+    @contextmanager
+    def _warming_up(self) -> Iterator[None]:
+        """To know the optimisers before the first rehearsal spares one."""
+        stepped: list[Any] = []
+        noting = tail.noting_optimizers(stepped) if self._reach.is_guess else nullcontext()
+        with warming_up(), noting:
+            yield
+        self._reach.finishers.update((id(f), f) for f in tail.finishers_among(stepped))
 
     def _count(self, reason: str | None) -> None:
         reporting.step_calls[self._name, "eager" if reason else "warm-up"] += 1

@@ -65,6 +65,19 @@ def finishers_among(used: Iterable[Any]) -> list[Any]:
     return needy if all(map(_is_known, needy)) else []
 
 
+@contextmanager
+def noting_optimizers(stepped: list[Any]) -> Iterator[None]:
+    """Of this thread, in a call that is not watched."""
+    thread = threading.get_ident()
+
+    def note(optimizer: Optimizer, *_: Any) -> None:
+        if threading.get_ident() == thread:
+            stepped.append(optimizer)
+
+    with optimizers.register_optimizer_step_pre_hook(note):
+        yield
+
+
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 

@@ -78,7 +78,7 @@ class Trial:
     def state_before(self, call: Call) -> State:
         if self.state is None:
             self.state = call.state(self.refreshed, self.reach)
-            if self.state.reads_finishers:
+            if self.state.reads_finishers and not self.reach.is_guess:
                 self.reach.may_postpone = False
                 self.reach.finishers.clear()
                 self.state = call.state(self.refreshed, self.reach)

@@ -123,7 +123,10 @@ def _read(layer: Any, g: Any, inputs: Any) -> dict[int, _Read]:
         device_obstacle(device)
         or torch.is_autocast_enabled(device.type)
         or mode.is_intercepted()
-        or (not is_refilled and (mode.replayed_step() or mode.is_capturing(relations[0].device_index)))
+        or (
+            not is_refilled
+            and (mode.replayed_step() or mode.is_capturing(relations[0].device_index))
+        )
     ):
         raise Declined
     for number, etype in enumerate(g.canonical_etypes):

@@ -54,7 +54,7 @@ def test_a_default_optimiser(place, name):
         assert type(run.optimizer) is getattr(optim, type(run.optimizer).__name__)
 
     assert_twins(scenario, tolerance=EXACT)
-    assert counts() == {"warm-up": 4, "captured": 1, "replayed": 5, "eager": 0}
+    assert counts() == {"warm-up": 3, "captured": 1, "replayed": 6, "eager": 0}
 
 
 def test_its_state_is_saved_loaded_and_edited_between_replays(place):
@@ -78,7 +78,7 @@ def test_its_state_is_saved_loaded_and_edited_between_replays(place):
         yield repeat(step, times=2), everything(run)
 
     assert_twins(scenario, tolerance=EXACT)
-    assert counts()["replayed"] == 9
+    assert counts()["replayed"] == 10
 
 
 @pytest.mark.parametrize("optimizer", [optim.AdamW, partial(optim.SGD, lr=0.1, momentum=0.9)])

@@ -1,5 +1,7 @@
 """Models on batches of changing sizes replay from a few captures, and train as they do eagerly."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ import torch_geometric.nn as gnn
 from torch import nn
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import NeighborLoader
+from torch_geometric.utils import add_self_loops, degree
 
 import adaptive_gnn as ag
 from adaptive_gnn.replaying import cuda_graphs
@@ -44,6 +47,31 @@ class Own(gnn.MessagePassing):
         return x_j.view(x_j.size(0), -1) * softmax(scores, index, num_nodes=size_i)
 
 
+class WithLoops(gnn.MessagePassing):
+    def __init__(self):
+        super().__init__()
+        self.loop = nn.Parameter(torch.randn(1, WIDTH))
+
+    def forward(self, x, edge_index, edge_attr):
+        edge_index, _ = add_self_loops(edge_index, num_nodes=x.size(0))
+        edge_attr = torch.cat([edge_attr, self.loop.expand(x.size(0), -1)])
+        norm = degree(edge_index[1], x.size(0), x.dtype).rsqrt()[edge_index[0]]
+        return self.propagate(edge_index, x=x, edge_attr=edge_attr, norm=norm)
+
+    def message(self, x_j, edge_attr, norm):
+        return norm.view(-1, 1) * (x_j + edge_attr)
+
+
+class Weighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = gnn.GCNConv(WIDTH, WIDTH)
+
+    def forward(self, x, edge_index, edge_attr):
+        is_loop = edge_index[0] == edge_index[1]  # of which any one may count
+        return self.conv(x, edge_index, edge_attr[:, 0].exp().masked_fill(is_loop, 2))
+
+
 LAYERS = {
     "gin": lambda: gnn.GINConv(mlp(), train_eps=True),
     "gine": lambda: gnn.GINEConv(mlp()),
@@ -59,8 +87,11 @@ LAYERS = {
     "pna": lambda: gnn.PNAConv(WIDTH, WIDTH, ["mean", "max", "std"], ["identity"], torch.ones(3)),
     "gru": lambda: gnn.GatedGraphConv(WIDTH, 2),
     "own": Own,
+    "own-loops": WithLoops,
+    "gcn-weighted": Weighted,
+    "gat-edges": lambda: gnn.GATv2Conv(WIDTH, WIDTH // 2, heads=2, edge_dim=WIDTH),
 }
-READ_EDGES = (gnn.GINEConv, gnn.TransformerConv, gnn.CGConv)
+READ_EDGES = ("gine", "transformer", "cgconv", "own-loops", "gcn-weighted", "gat-edges")
 
 
 class Net(nn.Module):
@@ -68,12 +99,12 @@ class Net(nn.Module):
         super().__init__()
         self.atoms, self.head = nn.Embedding(5, WIDTH), nn.Linear(WIDTH, CLASSES)
         self.convs = nn.ModuleList(LAYERS[layer]() for _ in range(2))
-        self.pool, self.is_sized = pool, is_sized
+        self.pool, self.is_sized, self.reads_edges = pool, is_sized, layer in READ_EDGES
 
     def forward(self, data):
         x = data.x + self.atoms(data.kind)
         for conv in self.convs:
-            edges = (data.edge_attr,) if isinstance(conv, READ_EDGES) else ()
+            edges = (data.edge_attr,) if self.reads_edges else ()
             x = conv(x, data.edge_index, *edges).tanh()
         return self.head(self.pool(x, data.batch, data.num_graphs if self.is_sized else None))
 
@@ -212,15 +243,26 @@ def test_sampled_neighbourhoods(kernels, trims, patched):
     assert ran_our_kernels() or not patched
 
 
-TYPES = ["a", "b"], [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a")]
+def test_loops_on_the_first_rows_of_a_neighbourhood(kernels):
+    def forward(model, batch):
+        seeds = batch.x[: batch.num_sampled_nodes[0] + batch.num_sampled_nodes[1]]
+        return model["conv"]((model["lin"](batch.x), seeds), batch.edge_index).sin().mean()
+
+    def make():
+        return nn.ModuleDict({"conv": LAYERS["gat"](), "lin": nn.Linear(WIDTH, WIDTH)})
+
+    assert_padded(training(kernels, make, forward, neighbourhoods), patched=True)
 
 
-def typed(device):
+TYPES = ["a", "b"], [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a"), ("b", "to", "b")]
+
+
+def typed(device, least=0):
     data = HeteroData()
     for name in TYPES[0]:
         data[name].x = torch.randn(int(torch.randint(20, 40, ())), WIDTH, dtype=torch.float64)
     for src, name, dst in TYPES[1]:
-        count = int(torch.randint(*((0, 4) if src == "b" else (30, 90)), ()))
+        count = int(torch.randint(*((least, least + 4) if src == "b" else (30, 90)), ()))
         ends = [torch.randint(data[end].num_nodes, (count,)) for end in (src, dst)]
         data[src, name, dst].edge_index = torch.stack(ends)
     data["a"].y, data["a"].batch_size = torch.randint(CLASSES, (data["a"].num_nodes,)), 8
@@ -242,7 +284,34 @@ def test_typed_batches_with_a_type_that_is_often_empty(kernels, are_reused):
         return F.cross_entropy(out[:size], batch["a"].y[:size])
 
     assert_padded(training(kernels, make, forward, batches), patched=True, least=18)
-    assert ran_our_kernels()
+    assert "typed sage" in str(ag.report().to_dict()["operators"])
+
+
+@pytest.mark.parametrize("bad", ["the first id past the real rows", "negative"])
+def test_a_bad_id_of_one_type_raises_as_it_does_eagerly(kernels, bad):
+    ag.patch()
+    model = gnn.HeteroConv({each: LAYERS["sage"]() for each in TYPES[1]}).double().to(kernels)
+    step = ag.replay(torch.no_grad()(lambda data: model(data.x_dict, data.edge_index_dict)))
+    for _ in range(STEPS):
+        step(last := typed(kernels))
+    assert counts()["replayed"]
+    last[TYPES[1][1]].edge_index[1, -1] = -1 if bad == "negative" else last["b"].num_nodes
+    with pytest.raises(IndexError, match=r"indices in 'edge_index'|out of bounds"):
+        step(last)
+
+
+def test_attention_on_typed_batches(kernels):
+    def forward(model, batch):
+        return sum(x.sin().mean() for x in model(batch.x_dict, batch.edge_index_dict).values())
+
+    def batches(device):
+        return [typed(device, least=5) for _ in range(STEPS)]
+
+    def make():
+        conv = partial(gnn.GATConv, WIDTH, WIDTH // 2, heads=2, add_self_loops=False)
+        return gnn.HeteroConv({each: conv() for each in TYPES[1]})
+
+    assert_padded(training(kernels, make, forward, batches), patched=True)
 
 
 @pytest.mark.parametrize("bad", ["the first id past the real rows", "negative"])

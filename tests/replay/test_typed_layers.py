@@ -1,9 +1,10 @@
-"""A step whose edge types run together when it is eager is captured type by type."""
+"""Edge types are captured together if their edges change, and else on their cached structure."""
 
 import pytest
 import torch
 from torch_geometric import nn
 
+import adaptive_gnn as ag
 from tests.replay.twins import assert_twins, sgd
 
 TYPES = [("a", "r", "b"), ("b", "r", "a"), ("a", "s", "b"), ("b", "s", "b")]
@@ -47,7 +48,29 @@ def test_replayed(kernels, name, is_refilled):
 
         for _ in range(12):
             yield step(new_edges() if is_refilled else fixed)
-            with torch.no_grad():
-                yield model(xs, new_edges())
+        if wrap is ag.replay:
+            before = grouped_calls()
+            step(new_edges() if is_refilled else fixed)
+            assert (grouped_calls() > before) == is_refilled
 
     assert_twins(scenario, patched=True)
+
+
+def grouped_calls():
+    rows = ag.report().to_dict()["operators"]
+    return sum(row["calls"] for row in rows if row["operator"] == "typed sage")
+
+
+def test_an_edit_of_a_generated_model_is_noticed(kernels):
+    def scenario(wrap):
+        model = MODELS["to_hetero"]().to(kernels).requires_grad_(False)
+        xs = {each: torch.randn(6, 4).to(kernels) for each in "ab"}
+        step = wrap(lambda edges: model(xs, edges))
+        for i in range(20):
+            if i == 10:
+                node = next(node for node in model.graph.nodes if node.target is torch.add)
+                node.target = torch.sub
+                model.recompile()
+            yield step({each: torch.randint(6, (2, 9)).to(kernels) for each in TYPES})
+
+    assert_twins(scenario, captures=2, patched=True)

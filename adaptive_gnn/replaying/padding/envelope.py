@@ -103,8 +103,8 @@ class Envelope:
             raise Unpadded
         self._extents[capacity] = Extent(term, low, high, capacity, len(self._extents))
 
-    def capacity_of(self, term: Term) -> int:
-        """The number that stands for a term in the capture."""
+    def capacity_of(self, term: Term, least: int = 0) -> int:
+        """The number that stands for a term in the capture. A new one is ``least`` or more."""
         try:
             values = tuple(evaluate(term, numbers) for numbers in self._calls)
         except ArithmeticError:
@@ -123,17 +123,17 @@ class Envelope:
                 return times * prime
         mean, spread = statistics.fmean(values), _DEVIATIONS * statistics.pstdev(values) + _SLACK
         low, high = min(*values, int(mean - spread)), max(*values, int(mean + spread))
-        capacity = self._new_prime(values, high)
+        capacity = self._new_prime(values, high, least)
         self._add(term, max(low, 0), _room(capacity), capacity)
         self._primes[capacity] = values
         return capacity
 
-    def _new_prime(self, values: Numbers, high: int) -> int:
+    def _new_prime(self, values: Numbers, high: int, least: int) -> int:
         """If it can, it stays below that of any length which was never shorter, as a part must."""
         wholes = [p for p, known in self._primes.items() if all(map(operator.ge, known, values))]
-        start = max(high + high // (_SPARE_SHARE - 1) + 1, _LEAST_CAPACITY)
+        start = max(high + high // (_SPARE_SHARE - 1) + 1, _LEAST_CAPACITY, least)
         ceiling = min(wholes, default=start)
-        lower = range(min(start, ceiling) - 1, max(max(values), _LEAST_CAPACITY - 1), -1)
+        lower = range(min(start, ceiling) - 1, max(max(values), _LEAST_CAPACITY - 1, least - 1), -1)
         return next(
             number
             for number in chain(range(start, ceiling), lower if wholes else (), count(start))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from adaptive_gnn.device.scope import UNPADDED, Obstructed, Scope, whole_buffers
 from adaptive_gnn.replaying import reasons, trees
-from adaptive_gnn.replaying.padding import batch_norm, indexing, reductions, rowwise  # noqa: F401
+from adaptive_gnn.replaying.padding import batch_norm, indexing, joining, reductions, rowwise  # noqa: F401
 from adaptive_gnn.replaying.padding.envelope import Envelope, Unpadded, evaluate, slot
 from adaptive_gnn.replaying.padding.patterns import Numbers, Pattern, layout_of
 from adaptive_gnn.replaying.padding.rows import Rows
@@ -137,6 +137,8 @@ class Padded:
                 need(self._constants.issuperset(numbers_in(args[0].flatten().tolist())))
             for tensor in written:
                 self.rows.note_write(tensor)
+            if (part := joining.gradient_of_part(self.rows, op)) is not None:
+                return part
             if not self._is_padded(op):
                 return NotImplemented
             need(func.namespace == "aten")
@@ -169,6 +171,21 @@ class Padded:
         is_stray = self.is_padded(len(index)) and not self.is_padded(size)
         with whole_buffers():
             return self.rows.mask(index, 0) if is_stray else None
+
+    def joined(self, parts: Sequence[Tensor], size: int | None, scope: Scope) -> Tensor:
+        """``cat``, for code that builds structure. With a ``size``, of ids for such a table."""
+        try:
+            with whole_buffers():
+                whole = joining.joined(self.rows, parts, 0)
+                return whole if size is None else self.rows.pointed_away(whole, size)
+        except Unpadded:
+            _refuse(scope, "a layer")
+            raise
+
+    def least(self, first: int, second: int) -> int:
+        """The length that is the shorter one in every call that is replayed."""
+        terms = map(self.envelope.term_of, (first, second))
+        return first if self.envelope.decide((operator.le, *terms)) else second
 
     def require_rows(self, length: int, scope: Scope) -> None:
         """Of code that reads the first."""

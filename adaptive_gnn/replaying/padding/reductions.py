@@ -48,6 +48,21 @@ def _mean_of(rows: Rows, op: Operation) -> Any:
     return _mean(rows, x.to(op["dtype"] or x.dtype), dims, bool(op["keepdim"]))
 
 
+@rule("var", "std", "var_mean", "std_mean")
+def _spread(rows: Rows, op: Operation) -> Any:
+    x, dims, keeps = op["self"], named_dims(op), bool(op["keepdim"])
+    if not rows.dims(x, dims):
+        return op.run()
+    need(op["out"] is None and x.is_floating_point() and op.func._overloadname == "correction")
+    need(not x.requires_grad)  # its gradient divides by a number that follows from the capacity
+    real, correction = x.to(accumulator(x.dtype)), op["correction"]
+    mean = _mean(rows, real, dims, True)
+    count = _real_count(rows, x, dims, real.dtype) - (1 if correction is None else correction)
+    spread = rows.filled((real - mean).square_(), 0, dims).sum(dims, keeps) / count.clamp(min=0)
+    spread = (spread.sqrt_() if op.name.startswith("std") else spread).to(x.dtype)
+    return (spread, mean.view_as(spread).to(x.dtype)) if "mean" in op.name else spread
+
+
 @rule("amax", "amin", "max", "min", "argmax", "argmin", "logsumexp")
 def _extreme(rows: Rows, op: Operation) -> Any:
     """Of equal values the first wins, which is a real one."""

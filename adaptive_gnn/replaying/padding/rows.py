@@ -26,6 +26,8 @@ class Rows:
         """The last stays zero."""
         self._cuts: _ByStorage[Any, set[int]] = _ByStorage()
         """The padded lengths to which each storage was sliced. Their padding holds real rows."""
+        self.parts: dict[tuple[int, int, int], Sequence[int]] = {}
+        """By the length of a ``cat`` and the bounds of one of its parts, the lengths before it."""
         self.forget()
 
     def forget(self) -> None:
@@ -33,7 +35,7 @@ class Rows:
         self._shared: dict[Any, Tensor] = {}
         self._ids: _ByStorage[Any, dict[Any, Tensor]] = _ByStorage()
 
-    def _once(self, key: Any, make: Callable[[], Tensor]) -> Tensor:
+    def once(self, key: Any, make: Callable[[], Tensor]) -> Tensor:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
@@ -53,7 +55,7 @@ class Rows:
     def count(self, length: int, dtype: torch.dtype = torch.int64) -> Tensor:
         """The real length."""
         place = self._extent(length).place
-        return self._once((length, dtype), lambda: self.counts[place].to(dtype))
+        return self.once((length, dtype), lambda: self.counts[place].to(dtype))
 
     def real_lengths(self, lengths: Sequence[int], send: Callable[..., Tensor]) -> Tensor:
         """Of many lengths at once, padded or not."""
@@ -62,13 +64,13 @@ class Rows:
         device = self.counts.device
         return self.counts.index_select(0, send(places, device)).add_(send(fixed, device))
 
-    def _positions(self, length: int) -> Tensor:
-        return self._once(length, lambda: torch.arange(length, device=self.counts.device))
+    def positions(self, length: int) -> Tensor:
+        return self.once(length, lambda: torch.arange(length, device=self.counts.device))
 
     def mask(self, tensor: Tensor, dim: int) -> Tensor:
         """True in the padding of that dimension."""
         length = tensor.shape[dim]
-        mask = self._once((length, "mask"), lambda: self._positions(length) >= self.count(length))
+        mask = self.once((length, "mask"), lambda: self.positions(length) >= self.count(length))
         return _along(mask, tensor, dim)
 
     def filled(self, tensor: Tensor, value: Any = 0, among: Iterable[int] | None = None) -> Tensor:
@@ -115,6 +117,10 @@ class Rows:
         if wraps or not self.admit(ids, size):
             is_bad = self.filled((ids < 0) | (ids >= limit), False)
             torch._assert_async(~is_bad.any(), "an index is out of bounds")
+        return self.pointed_away(ids, size)
+
+    def pointed_away(self, ids: Tensor, size: int) -> Tensor:
+        """As :meth:`confined`, for ids that need no check."""
         for dim in self.dims(ids):
             ids = torch.where(self.mask(ids, dim), self._spare_rows(ids, dim, size), ids)
         return ids
@@ -123,9 +129,9 @@ class Rows:
         if not self.is_padded(size):
             return 0
         length, spare = ids.shape[dim], size - self._extent(size).high
-        rows = self._once(
+        rows = self.once(
             (length, size, ids.dtype),
-            lambda: (self._positions(length) % spare).add_(size - spare).to(ids.dtype),
+            lambda: (self.positions(length) % spare).add_(size - spare).to(ids.dtype),
         )
         return _along(rows, ids, dim)
 

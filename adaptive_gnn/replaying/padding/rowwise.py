@@ -163,17 +163,9 @@ def named_dims(op: Operation) -> list[int] | None:
 @rule(
     *("split", "split_with_sizes", "unsafe_split", "unbind", "flip", "roll", "glu"),
     *("glu_backward", "cumsum", "cumprod", "sort", "topk", "linalg_cross", "prod"),
-    *("var", "std", "var_mean", "std_mean"),
 )
 def _along_others(rows: Rows, op: Operation) -> Any:
     need(not any(rows.dims(tensor, named_dims(op)) for tensor in op.tensors().values()))
-    return op.run()
-
-
-@rule("cat")
-def _cat(rows: Rows, op: Operation) -> Any:
-    parts = [part for part in op["tensors"] if part.numel()]
-    need(len(parts) == 1 or not any(rows.dims(part, [op["dim"]]) for part in parts))
     return op.run()
 
 
