@@ -198,8 +198,8 @@ def _expected(index: Tensor, record: Record) -> list[Any]:
     if record.version != version_of(index):
         record.written = None
     elif prefix := written.prefix(index):
-        with building(written.copies):
-            pair, rows = written.rows(prefix, record.usage)
+        with building(index):
+            pair, rows = written.rows(prefix, record.usage, index.device)
         reading, address = Reading(pair), index.untyped_storage().data_ptr()
         for row, ids in enumerate(rows):
             start = address + row * written.prefixes[-1][0] * index.itemsize

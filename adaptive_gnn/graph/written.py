@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
 from adaptive_gnn.graph.ids import Ids
@@ -18,7 +19,8 @@ class Written(NamedTuple):
     """Of a contiguous ``edge_index`` with no negative id."""
 
     copies: Tensor
-    """int32, with these edges from the column ``start`` on. Nobody writes to it."""
+    """int32, with these edges from the column ``start`` on. Nobody writes to it. One on the
+    host is sent when a layer asks."""
     start: int
     prefixes: Sequence[Prefix]
     """The last is the whole."""
@@ -34,9 +36,11 @@ class Written(NamedTuple):
             fits = index.stride() == (1,) and index.storage_offset() in (0, total)
         return next((p for p in self.prefixes if p[0] == count), None) if fits and count else None
 
-    def rows(self, prefix: Prefix, usage: Usage) -> tuple[Tensor, list[Ids]]:
+    def rows(self, prefix: Prefix, usage: Usage, device: torch.device) -> tuple[Tensor, list[Ids]]:
         count, *highest = prefix
         pair = self.copies.narrow(1, self.start, count)
+        if pair.device != device:
+            pair = pair.to(device, non_blocking=True)
         rows = enumerate(pair.unbind())
         return pair, [
             Ids(values, 0, highest[row], self.ascending[row], usage) for row, values in rows

@@ -531,8 +531,10 @@ COLLATED_GRAPHS, INDEXED_ROWS = 2, 2**11
 """Fewer graphs are collated sooner one by one, and so is an attribute with more rows in each."""
 COMPARED_SHARE = 1 / 16
 """Comparing more of a batch's graphs with their dataset takes longer than joining them all."""
-STAGED_BYTES = 2**20
-"""A larger tensor gains nothing by sharing a transfer, and would be copied twice more."""
+SERIAL_BYTES = 2**21
+"""One thread copies so many in about the time that it takes to wake the others."""
+CHECKED_BYTES = 2**20
+"""The host checks an index of up to this size sooner than a GPU would."""
 
 
 def repays_collating(graphs: int) -> bool:
@@ -554,13 +556,17 @@ def is_read_too_often(comparisons: int, graphs: int) -> bool:
     return comparisons > 2 * graphs
 
 
-def shares_transfer(tensor: Tensor) -> bool:
-    return 0 < tensor.nbytes <= STAGED_BYTES
+def gathers_on_one_thread(out: Tensor) -> bool:
+    return 0 < out.nbytes <= SERIAL_BYTES
+
+
+def checks_on_host(index: Tensor) -> bool:
+    return 0 < index.nbytes <= CHECKED_BYTES
 
 
 def ships_edges(num_edges: int, num_nodes: int) -> bool:
     """Whether the host checks a batch's edges sooner than a GPU would, and sends them narrowed."""
-    return 0 < 8 * num_edges <= STAGED_BYTES and num_nodes < 2**31
+    return 0 < 8 * num_edges <= CHECKED_BYTES and num_nodes < 2**31
 
 
 # The edge types of a layer, together or one by one

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, Subset, random_split
+from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
 import adaptive_gnn as ag
+from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching.snapshots import Snapshot
 from tests.support.batches import assert_identical, in_memory, molecule, molecules, ran, typed
 
@@ -119,6 +121,39 @@ def test_kinds_of_graphs(name, is_stored):
         return batches, batches[0].to_data_list(), batches[-1].get_example(2)
 
     assert_as_stock(program, {route if is_stored else LISTED})
+
+
+@pytest.mark.parametrize("make", [molecule, typed])
+def test_attributes_that_are_gathered_by_many_threads(make, monkeypatch):
+    monkeypatch.setattr(policy, "SERIAL_BYTES", 0)
+    assert_as_stock(lambda: epochs(in_memory([make(i) for i in range(19)])), {STORED})
+
+
+def test_loading_leaves_every_tensor_resizable():
+    dataset = molecules()
+    with ag.patch():
+        batch = epochs(dataset, 1)[0]
+    assert ran("collate") == {STORED}
+    for table in (dataset._data.to_dict(), batch.to_dict(), batch._slice_dict, batch._inc_dict):
+        assert all(tensor.untyped_storage().resizable() for tensor in table.values())
+
+
+def test_a_dataset_whose_memory_has_moved():
+    def program():
+        dataset = molecules()
+        before = epochs(dataset, 1)
+        dataset._data.x.share_memory_().add_(1)
+        return before, epochs(dataset, 1)
+
+    assert_as_stock(program, {STORED})
+
+
+def test_a_dispatch_mode_sees_stock_code():
+    def program():
+        with FlopCounterMode(display=False):
+            return epochs(molecules())
+
+    assert_as_stock(program, set())
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
-"""A batch goes to a GPU in one transfer, and its edges are not surveyed there."""
+"""A batch goes to a GPU with one wait, and its edges are not surveyed there."""
 
 import io
 import pickle
 from contextlib import nullcontext
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from torch_geometric import nn
 from torch_geometric.data import Batch
 
 import adaptive_gnn as ag
-from adaptive_gnn.device import launcher, streams
+from adaptive_gnn.device import launcher
 from adaptive_gnn.graph import records
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import transfer
@@ -63,7 +62,7 @@ def test_a_batch_arrives_as_in_stock(gpu, make, non_blocking):
     expected = batch.clone().to(gpu)
     with ag.patch(strict=True):
         assert batch.to(gpu, non_blocking=non_blocking) is batch
-        assert ran("move a batch") == {"one transfer"}
+        assert ran("move a batch") == {"checked on the host"}
         assert_identical(batch, expected)
     assert batch.again.data_ptr() != batch.y.data_ptr()
 
@@ -196,25 +195,43 @@ def test_a_bad_id_is_named(gpu, kind, bad, is_edit):
     assert torch.ones(1, device=gpu).item() == 1
 
 
-def test_the_ids_may_be_read_on_any_stream(gpu, one_stream, monkeypatch):
-    monkeypatch.setattr(streams, "share", share := Mock(wraps=streams.share))
-    with ag.patch():
-        index = batch_of().to(gpu).edge_index
-        assert records.record_of(index).written is not None
-    share.assert_called_once_with(index.get_device())
-
-
-def test_a_stream_that_fetches_ahead_keeps_no_ids(gpu, monkeypatch):
+def test_a_batch_that_is_fetched_ahead_on_another_stream(gpu, checks):
+    """That stream could reuse memory of ours while the layers' stream still reads it."""
     model, batch = Model("GCN").to(gpu), batch_of()
-    expected, bounds = model(batch.clone().to(gpu)), (batch.edge_index.amax(1) + 1).tolist()
-    if gpu == "cpu":
-        monkeypatch.setattr(transfer, "_stream", lambda _: Mock(cuda_stream=1))
+    expected, bounds = model.embed(batch.clone().to(gpu)), (batch.edge_index.amax(1) + 1).tolist()
     with ag.patch(strict=True):
         with nullcontext() if gpu == "cpu" else torch.cuda.stream(torch.cuda.Stream()):
             batch.to(gpu)
         record = records.glanced(batch.edge_index)
-        assert list(record.bounds) == bounds and record.written is None
+        assert list(record.bounds) == bounds and record.written.copies.is_cpu
+        torch.testing.assert_close(model.embed(batch), expected, atol=1e-4, rtol=1e-4)
+    assert checks == []
+
+
+def test_an_edit_on_the_host_comes_too_late(gpu):
+    model, batch = Model("GCN").to(gpu), batch_of()
+    expected, on_host = model(batch.clone().to(gpu)), batch.edge_index
+    with ag.patch(strict=True):
+        batch.to(gpu)
+        on_host.fill_(2**30)
         torch.testing.assert_close(model(batch), expected, atol=1e-4, rtol=1e-4)
+        assert records.record_of(batch.edge_index).written is not None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_pinned_batch_that_is_still_being_filled(non_blocking):
+    batch = batch_of().pin_memory()
+    edges = batch.edge_index.cuda()
+    batch.edge_index.zero_()
+    with ag.patch():
+        torch.cuda._sleep(2**28)
+        batch.edge_index.copy_(edges, non_blocking=True)
+        batch.cuda(non_blocking=non_blocking)
+        assert torch.cuda.current_stream().query() != non_blocking
+        record = records.glanced(batch.edge_index)
+    assert torch.equal(batch.edge_index, edges)
+    assert record is None if non_blocking else list(record.bounds) == (edges.amax(1) + 1).tolist()
 
 
 @pytest.mark.gpu

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.device import mode
+from adaptive_gnn_pyg.batching.arrays import bits_of, is_array, tensor_of
 from adaptive_gnn_pyg.batching.classes import GRAPHS
 
 stock: Any = importlib.import_module("torch_geometric.data.collate")
@@ -25,23 +25,14 @@ Collated = tuple[Any, Any, Any]
 """An attribute's value, where each graph's part starts, and what was added to each part."""
 
 
-def tensor_of(array: Any) -> Tensor:
-    """With memory of PyTorch's own, which can be resized."""
-    return torch.from_numpy(array).clone()
-
-
 class Sizes:
-    """How many rows each graph has of something. NumPy takes a fraction of PyTorch's time here."""
+    """How many rows each graph has of something."""
 
     def __init__(self, each: Any) -> None:
         self.each = np.asarray(each, dtype=np.int64)
-
-    @cached_property
-    def starts(self) -> Any:
+        self.starts = np.zeros(len(self.each) + 1, dtype=np.int64)
         """Of each graph's rows in the batch, and the end of the last."""
-        starts = np.zeros(len(self.each) + 1, dtype=np.int64)
-        np.add.accumulate(self.each, out=starts[1:])
-        return starts
+        np.add.accumulate(self.each, out=self.starts[1:])
 
     def batch_and_ptr(self, device: torch.device | None) -> tuple[Tensor, Tensor]:
         graphs = np.arange(len(self.each), dtype=np.int64).repeat(self.each)
@@ -68,14 +59,20 @@ def shift(joined: Tensor, dim: int, sizes: Sizes, incs: Any) -> None:
     dims = joined.dim()
     offsets = incs.reshape((len(incs),) + (1,) * (dims + 1 - incs.ndim) + incs.shape[1:])
     offsets = offsets.swapaxes(0, dim % dims + 1).squeeze(0).repeat(sizes.each, dim)
-    joined.add_(torch.from_numpy(offsets).to(joined.device))
+    if is_array(joined):
+        ids = bits_of(joined)
+        ids += offsets
+    else:
+        joined.add_(torch.from_numpy(offsets).to(joined.device))
 
 
 class Graphs(ABC):
     """Those of one batch. They have the class, stores and keys of ``first``."""
 
     def __init__(self, first: Any, count: int) -> None:
-        if mode.is_transformed() or not torch.empty(0).is_cpu:  # another default device
+        if mode.is_transformed() or torch._C._len_torch_dispatch_stack():
+            raise Declined
+        if not torch.empty(0).is_cpu:  # another default device
             raise Declined
         self.first, self.count = first, count
 

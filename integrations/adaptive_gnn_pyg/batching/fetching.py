@@ -42,49 +42,50 @@ def _picked(ids: Any, positions: list[Any]) -> list[Any]:
     raise Declined
 
 
-def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[int]]:
-    """The ``InMemoryDataset`` under any subsets, and the places of these graphs in it."""
+def _are_below(places: list[Any], count: int) -> bool:
+    return _INTEGERS.issuperset(map(type, places)) and min(places) >= 0 and max(places) < count
+
+
+def _located(dataset: Any, positions: list[Any]) -> tuple[Any, list[Any], list[int]]:
+    """The ``InMemoryDataset`` under any subsets, its cache or a new one, and the places of these
+    graphs in it."""
     while isinstance(dataset, Subset) and _SUBSET.serve(dataset):
         dataset, positions = dataset.dataset, _picked(dataset.indices, positions)
     if not _DATASET.serve(dataset) or dataset.transform is not None:
         raise Declined
-    places, count = _picked(dataset.indices(), positions), dataset.len()
-    if count <= 1 or not _INTEGERS.issuperset(map(type, places)):
-        raise Declined
-    if min(places) < 0 or max(places) >= count:
+    count, chosen = dataset.len(), dataset._indices
+    places = _picked(range(count) if chosen is None else chosen, positions)
+    if count <= 1 or (chosen is not None and not _are_below(places, count)):
         raise Declined
     cache = getattr(dataset, "_data_list", None)
     if cache is not None and (type(cache) is not list or len(cache) != count):
         raise Declined
-    return dataset, places
+    return dataset, cache or [None] * count, places
 
 
-def _snapshot_of(dataset: Any, places: list[int], cached: list[Any]) -> Snapshot:
-    """The only one that can have all these graphs, whether they are cached or not."""
-    origins = list(filter(None, pending.origins(cached)))
-    missing = [place for place, graph in zip(places, cached, strict=True) if graph is None]
-    seen = len(places) - len(origins) - len(missing)
+def _snapshot_of(dataset: Any, cache: list[Any], places: list[int]) -> tuple[Snapshot, list[int]]:
+    """The one that has all these graphs unedited, whether they are cached or not; and the places
+    whose entries are not pending."""
+    found, others = pending.sort_out(cache, places)
+    missing = [place for place, graph in others.items() if graph is None]
+    seen = len(others) - len(missing)
     if not policy.repays_comparing(seen, len(places)) and snapshots.has_failed(dataset):
         raise Declined
-    return snapshots.current(dataset, missing) if missing or not origins else origins[0][0]
+    snapshot = snapshots.current(dataset, missing) if missing or found is None else found
+    if snapshot.count != len(cache) or found not in (None, snapshot):
+        raise Declined
+    if not all(graph is None or snapshot.has(graph, place) for place, graph in others.items()):
+        raise Declined
+    return snapshot, list(others)
 
 
-def _gathered(dataset: Any, places: list[int], collater: Any) -> Any:
-    cache = getattr(dataset, "_data_list", None) or [None] * dataset.len()
-    cached = list(map(cache.__getitem__, places))
-    snapshot = _snapshot_of(dataset, places, cached)
-    try:
-        if snapshot.count != len(cache) or not pending.are_in(snapshot, cached, places):
-            raise Declined
-        options = (collater.follow_batch, collater.exclude_keys)
-        out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
-    except Declined:
-        snapshots.note_failure(dataset)
-        raise
+def _gathered(dataset: Any, cache: list[Any], places: list[int], collater: Any) -> Any:
+    snapshot, others = _snapshot_of(dataset, cache, places)
+    options = (collater.follow_batch, collater.exclude_keys)
+    out, slices, incs = Stored(snapshot, places).assembled(Batch, True, *options)
     out._num_graphs, out._slice_dict, out._inc_dict = len(places), slices, incs
     dataset._data_list = cache
-    del cached  # or it would count as a holder
-    held = pending.fill(cache, snapshot, places)
+    held = pending.fill(cache, snapshot, others)
     is_read = policy.is_read_too_often(snapshot.comparisons, snapshot.count)
     if is_read or not policy.repays_comparing(held, len(places)):
         snapshots.note_failure(dataset)
@@ -105,14 +106,14 @@ def fetch(_: Any, fetcher: Any, possibly_batched_index: Any) -> Any:
         raise Declined
     if not (_COLLATER.are_in(Collater) and _BATCH.are_in(Batch)):
         raise Declined
-    dataset, places = _located(fetcher.dataset, positions)
+    dataset, cache, places = _located(fetcher.dataset, positions)
     if not _has_stock_class(dataset._data):
         raise Declined
     try:
-        return _gathered(dataset, places, collater)
+        return _gathered(dataset, cache, places, collater)
     except Declined:
-        cache = getattr(dataset, "_data_list", None)
-    graphs = [None] if cache is None else list(map(cache.__getitem__, places))
+        snapshots.note_failure(dataset)
+    graphs = list(map(cache.__getitem__, places))
     if not are_all(graphs, type(dataset._data)):
         raise Declined
     return collater(graphs)  # it only reads them, so they need not be copies

@@ -20,7 +20,8 @@ from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Declined, Seam
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import assembly
-from adaptive_gnn_pyg.batching.assembly import Collated, Graphs, Sizes, stock, tensor_of
+from adaptive_gnn_pyg.batching.arrays import tensor_of
+from adaptive_gnn_pyg.batching.assembly import Collated, Graphs, Sizes, stock
 from adaptive_gnn_pyg.batching.classes import GRAPHS, JOINING, RULES, STORE_TYPES, STORES, are_all
 
 _MISFIT = (IndexError, TypeError, ValueError, RuntimeError)

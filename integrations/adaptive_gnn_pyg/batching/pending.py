@@ -16,6 +16,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn_pyg.batching.classes import GRAPHS, STORE_TYPES
 from adaptive_gnn_pyg.batching.snapshots import Snapshot
 
@@ -50,21 +51,21 @@ Origin = tuple[Snapshot, int, Any]
 """A snapshot, a place in it, and the graph that was there, if it had been separated already."""
 
 
-def origins(cached: list[Any]) -> list[Origin | None]:
-    """None for each entry that is not pending."""
-    kinds = _PENDING.values()
-    return [_attribute(g, "__dict__").get(_ORIGIN) if type(g) in kinds else None for g in cached]
+def sort_out(cache: list[Any], places: list[int]) -> tuple[Snapshot | None, dict[int, Any]]:
+    """The snapshot of the entries that are pending, and the other entries by their places.
 
-
-def are_in(snapshot: Snapshot, cached: list[Any], places: list[int]) -> bool:
-    """Whether these entries, but for the empty ones, are the snapshot's graphs, unedited."""
-    for graph, origin, place in zip(cached, origins(cached), places, strict=True):
-        if origin:
-            if origin[0] is not snapshot or origin[1] != place:
-                return False
-        elif graph is not None and not snapshot.has(graph, place):
-            return False
-    return True
+    It declines unless the pending ones are that one snapshot's graphs at these places.
+    """
+    kinds, snapshot, others = tuple(_PENDING.values()), None, {}
+    for graph, place in zip(list(map(cache.__getitem__, places)), places, strict=True):
+        origin = _attribute(graph, "__dict__").get(_ORIGIN) if type(graph) in kinds else None
+        if origin is None:
+            others[place] = graph
+        elif origin[1] != place or (snapshot is not None and origin[0] is not snapshot):
+            raise Declined
+        else:
+            snapshot = origin[0]
+    return snapshot, others
 
 
 def _holders(table: dict[Any, Any], kinds: Any) -> int:

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch_geometric.data.separate import separate
 
 from adaptive_gnn.capture.seams import Declined
-from adaptive_gnn.device.parcel import is_plain
 from adaptive_gnn.graph.records import version_of
+from adaptive_gnn_pyg.batching.arrays import is_plain
 from adaptive_gnn_pyg.batching.classes import GRAPHS
 
 

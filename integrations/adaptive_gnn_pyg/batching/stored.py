@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from torch_geometric.data.storage import N_KEYS
 from adaptive_gnn.capture.seams import Declined
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.batching import assembly
-from adaptive_gnn_pyg.batching.assembly import Collated, Graphs, Sizes, tensor_of
+from adaptive_gnn_pyg.batching.arrays import bits_of, is_array, tensor_of
+from adaptive_gnn_pyg.batching.assembly import Collated, Graphs, Sizes
 from adaptive_gnn_pyg.batching.snapshots import Snapshot, Spans
 
 
@@ -21,21 +22,25 @@ class _Rows(Sizes):
     def __init__(self, spans: Spans, places: Any) -> None:
         super().__init__(spans.sizes[places])
         self._firsts = spans.starts[places]
+        self._index: Any = None
 
-    @cached_property
-    def index(self) -> Tensor:
+    def index(self) -> Any:
         """For each row of the batch, that of the dataset."""
-        index = (self._firsts - self.starts[:-1]).repeat(self.each)
-        index += np.arange(len(index))
-        return torch.from_numpy(index)
+        if self._index is None:
+            self._index = (self._firsts - self.starts[:-1]).repeat(self.each)
+            self._index += np.arange(len(self._index))
+        return self._index
 
 
-def _gathered(whole: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The patch leaves a gather with ``out=`` to PyTorch."""
+def _gathered(whole: Tensor, dim: int, rows: Any) -> Tensor:
     shape = list(whole.shape)
-    shape[dim] = index.shape[0]
-    out = assembly.shared_memory(whole, torch.Size(shape).numel)
-    out, index = whole.new_empty(shape) if out is None else out, index.to(whole.device)
+    shape[dim] = len(rows)
+    out = assembly.shared_memory(whole, lambda: math.prod(shape))
+    out = whole.new_empty(shape) if out is None else out.resize_(shape)
+    if is_array(whole) and policy.gathers_on_one_thread(out):
+        bits_of(whole).take(rows, dim, bits_of(out), "clip")  # "raise" would fill a buffer first
+        return out
+    index = torch.from_numpy(rows).to(whole.device)  # with `out=`, the patch leaves these alone
     if dim == -1:  # along which `index_select` is many times slower
         return torch.gather(whole, dim, index.expand(shape), out=out)
     return torch.index_select(whole, dim, index, out=out)
@@ -94,7 +99,7 @@ class Stored(Graphs):
             raise Declined
         if incs.ndim > 1 and whole.shape[-2] != incs.shape[1]:
             raise Declined
-        value = _gathered(whole, dim, rows.index)
+        value = _gathered(whole, dim, rows.index())
         if is_shifted:
             assembly.shift(value, dim, rows, incs)
         return value, tensor_of(rows.starts), tensor_of(incs)

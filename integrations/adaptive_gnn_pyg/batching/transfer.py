@@ -1,10 +1,11 @@
-"""``Batch.to`` and ``Batch.cuda``: one transfer, with what the host finds in each index."""
+"""``Batch.to`` and ``Batch.cuda``: one wait, with what the host finds in each index."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch
@@ -12,13 +13,13 @@ from torch_geometric.data.data import BaseData
 
 from adaptive_gnn import reporting
 from adaptive_gnn.capture.seams import Declined, Seam
-from adaptive_gnn.device import mode, streams
-from adaptive_gnn.device.parcel import Parcel, is_packable
+from adaptive_gnn.device import mode
 from adaptive_gnn.graph import records
-from adaptive_gnn.graph.ids import NARROW_LIMIT, building
+from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.graph.written import Written
 from adaptive_gnn.ir.operator import INDEX_DTYPES
 from adaptive_gnn.planning import policy
+from adaptive_gnn_pyg.batching.arrays import bits_of, is_array, is_plain
 from adaptive_gnn_pyg.batching.classes import GRAPHS, Methods
 
 _APPLYING = Methods(GRAPHS, "apply", "stores")
@@ -37,10 +38,6 @@ def _gpu(device: Any) -> torch.device:
     return device
 
 
-def _stream(device: torch.device) -> Any:
-    return torch.cuda.current_stream(device) if device.type == "cuda" else None
-
-
 def _is_index(name: Any, value: Tensor) -> bool:
     if value.dtype not in INDEX_DTYPES or type(name) is not str:
         return False
@@ -49,36 +46,41 @@ def _is_index(name: Any, value: Tensor) -> bool:
     return "index" in name and value.dim() == 2 and value.shape[0] == 2
 
 
-def _hand_over(index: Tensor, ids: Any, is_aside: bool) -> None:
-    """``index`` is a new copy of the NumPy array. A negative or huge id is left to the checks.
+def _may_be_unfilled(source: Tensor, device: torch.device) -> bool:
+    """Whether queued work may have yet to write to this memory of the host's."""
+    return source.is_pinned() and not torch.cuda.current_stream(device).query()
 
-    A stream that ``is_aside`` usually fetches ahead for another. It keeps no ids of ours, whose
-    memory it could reuse while that one still reads them.
-    """
+
+def _hand_over(index: Tensor, ids: Any) -> None:
+    """``index`` is a new copy of the NumPy array. A negative or huge id is left to the checks."""
     rows = ids.reshape(-1, ids.shape[-1])
     highest = rows.view(f"u{rows.itemsize}").max(1).tolist()
     if max(highest) >= NARROW_LIMIT:
         return
-    if index.dim() == 1 or is_aside:
-        records.vouch(index, [each + 1 for each in highest], 0)
+    if ids.ndim == 1:
+        records.vouch(index, [highest[0] + 1], 0)
     else:
-        streams.share(index.get_device())  # the layers may run on any stream
-        ascending = (rows[:, :-1] <= rows[:, 1:]).all(1).tolist()
-        with building(index):
-            copies = index.to(torch.int32, copy=True)
-        records.promise(index, Written(copies, 0, [(rows.shape[1], *highest)], ascending))
+        copies = rows.astype(np.int32)
+        ascending = (copies[:, :-1] <= copies[:, 1:]).all(1).tolist()
+        whole = (rows.shape[1], *highest)
+        records.promise(index, Written(torch.from_numpy(copies), 0, [whole], ascending))
 
 
 def _sent(
-    named: list[tuple[Any, Tensor]], device: torch.device, is_aside: bool
+    named: list[tuple[Any, Tensor]], device: torch.device, non_blocking: bool
 ) -> dict[int, Tensor]:
-    """The copy of each tensor, by the tensor's ``id``."""
-    parcel = Parcel([value for _, value in named], device)
-    copies = parcel.send()
-    for place, (name, value) in enumerate(named):
-        if _is_index(name, value):
-            _hand_over(copies[place], parcel.ids(place), is_aside)
-    return {id(value): copy for (_, value), copy in zip(named, copies, strict=True)}
+    """The copy of each tensor, by the tensor's ``id``. Waiting for the last waits for all."""
+    copies = [
+        value.to(device, non_blocking=non_blocking or place < len(named), copy=True)
+        for place, (_, value) in enumerate(named, 1)
+    ]
+    moved = {}
+    for (name, value), copy in zip(named, copies, strict=True):
+        moved[id(value)] = copy
+        is_checked = _is_index(name, value) and policy.checks_on_host(value)
+        if is_checked and not (non_blocking and _may_be_unfilled(value, device)):
+            _hand_over(copy, bits_of(value))
+    return moved
 
 
 def _moved(
@@ -96,19 +98,12 @@ def _moved(
         (name, value)
         for store in data.stores
         for name, value in store._mapping.items()
-        if (not names or name in names) and is_packable(value) and policy.shares_transfer(value)
+        if (not names or name in names) and is_plain(value) and is_array(value) and value.nbytes
     ]
     if not named:
         raise Declined
-    stream = _stream(device)
-    if stream is not None and not stream.query() and any(value.is_pinned() for _, value in named):
-        if non_blocking:  # queued work may have yet to fill that memory
-            raise Declined
-        stream.synchronize()
-    copies = _sent(named, device, stream is not None and stream.cuda_stream != 0)
-    if stream is not None and not non_blocking:  # any stream may then read the batch
-        stream.synchronize()
-    reporting.operator_calls["move a batch", "one transfer"] += 1
+    copies = _sent(named, device, non_blocking)
+    reporting.operator_calls["move a batch", "checked on the host"] += 1
     return data.apply(lambda x: copies.pop(id(x)) if id(x) in copies else move(x), *names)
 
 
