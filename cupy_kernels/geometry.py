@@ -87,6 +87,12 @@ def columns_geometry(rows: int, width: int, itemsize: int) -> tuple[int, int, in
     return vector, lanes, tiles, min(_ceil(rows, batch), _ceil(_SUMMING_BLOCKS, tiles))
 
 
+def unprepared_geometry(teams: int, width: int) -> tuple[int, int]:
+    """For ``sum_unprepared``: the logarithm of a team's lanes, and the blocks."""
+    lane_bits = 5 if width > 16 else (width - 1).bit_length()
+    return lane_bits, -(-(teams << lane_bits) // BLOCK_THREADS)
+
+
 def survey_blocks(count: int) -> int:
     """Blocks per row of ids."""
     return min(_ceil(count, BLOCK_THREADS * 8), 1024)

@@ -110,6 +110,12 @@ constexpr int BLOCK = {BLOCK_THREADS}, VEC = {vector}, LANES = {lanes};
     return Source("sum_columns", "\n".join(parts))
 
 
+def unprepared_source(dtype: str) -> Source:
+    settings = f"using Value = {TYPES[dtype]};\nconstexpr int BLOCK = {BLOCK_THREADS};"
+    parts = [read("intrinsics.cuh"), read("types.cuh"), settings, read("sum_unprepared.cu")]
+    return Source("sum_unprepared", "\n".join(parts))
+
+
 class SamplingSettings(NamedTuple):
     """What a sampling kernel is specialised on."""
 

@@ -83,10 +83,14 @@ def scatter(messages: Tensor, ids: Tensor, size: int, reduce: Reducer) -> Tensor
     """Reduces each row of ``messages`` onto the row of its int64 id, under PyTorch's autograd."""
     out = messages.new_full((size, *messages.shape[1:]), reduce.empty)
     scatter_onto(out, messages, ids, reduce)
-    if not reduce.is_average:
-        return out
-    count = torch.zeros(size, dtype=out.dtype, device=out.device).scatter_(0, ids, 1, reduce="add")
-    return out / count.clamp_(min=1).view(size, *[1] * (out.dim() - 1))
+    return averaged(out, ids) if reduce.is_average else out
+
+
+def averaged(sums: Tensor, ids: Tensor) -> Tensor:
+    """Divides each row by the number of times that its id occurs."""
+    count = torch.zeros(sums.shape[0], dtype=sums.dtype, device=sums.device)
+    count.scatter_(0, ids, 1, reduce="add")
+    return sums / count.clamp_(min=1).view(sums.shape[0], *[1] * (sums.dim() - 1))
 
 
 def can_replace_kernel(op: Operator) -> bool:

@@ -1,4 +1,4 @@
-"""GIN: ``net(reduce(x) + (1 + eps) * x_dst)``."""
+"""GIN: ``net(reduce(x) + (1 + eps) * x_dst)``. GINE reduces ``relu(x + edge features)``."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from adaptive_gnn.ir.rewrites import may_reorder
 from adaptive_gnn.layers.linear import affine_of, stages_of, through
 from adaptive_gnn.ops.autograd import for_saving
 from adaptive_gnn.ops.columns import linear
-from adaptive_gnn.ops.edges import AnyEdges, Unprepared
+from adaptive_gnn.ops.edges import AnyEdges
+from adaptive_gnn.ops.unprepared import Unprepared
 from adaptive_gnn.planning import policy
 
 
@@ -49,3 +50,18 @@ def gin(
         if projected is not None:
             return through(stages[1:], projected)
     return through(stages, edges.convolve(reduce, x, eps=eps))
+
+
+def gine(
+    edges: Unprepared,
+    reduce: Reducer,
+    x: Tensor,
+    x_dst: Tensor | None,
+    per_edge: Tensor,
+    eps: Tensor,
+    net: Any,
+) -> Any:
+    out = edges.convolve(reduce, x, eps=eps if x_dst is x else None, addend=per_edge)
+    if x_dst is not x and x_dst is not None:
+        out = out + (1 + eps) * x_dst
+    return through(stages_of(net), out)

@@ -93,5 +93,6 @@ def stages_of(net: Any) -> list[Any]:
 
 def through(stages: Sequence[Any], x: Any) -> Any:
     for stage in stages:
-        x = product(stage, x) if type(x) is Tensor and not x.is_nested else stage(x)
+        is_product = is_linear(stage) and type(x) is Tensor and not x.is_nested
+        x = product(stage, x) if is_product else stage(x)
     return x

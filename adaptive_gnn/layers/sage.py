@@ -12,7 +12,8 @@ from adaptive_gnn.ir.rewrites import may_reorder
 from adaptive_gnn.layers.linear import Affine, affine_of
 from adaptive_gnn.ops.autograd import for_saving, wants_gradient
 from adaptive_gnn.ops.columns import linear
-from adaptive_gnn.ops.edges import AnyEdges, Unprepared
+from adaptive_gnn.ops.edges import AnyEdges
+from adaptive_gnn.ops.unprepared import Unprepared
 from adaptive_gnn.planning import policy
 
 _CALLS_TO_WATCH = 2

@@ -1,6 +1,6 @@
 """The edges of a layer's call, with all that a layer can do on them.
 
-There are three kinds with the same methods: these two, and those that ``torch.compile`` records.
+Those that ``torch.compile`` records have the same methods, and ``Unprepared`` ones only convolve.
 """
 
 from __future__ import annotations
@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from adaptive_gnn import reporting
-from adaptive_gnn.backends import plain
 from adaptive_gnn.device import mode
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.loops import (
@@ -25,7 +23,7 @@ from adaptive_gnn.graph.loops import (
 from adaptive_gnn.graph.presumed import Presumed
 from adaptive_gnn.ir.attention import Form, shaped
 from adaptive_gnn.ir.operator import Shape, describe, operands_of
-from adaptive_gnn.ir.reducers import NONE, SUM, Reducer
+from adaptive_gnn.ir.reducers import NONE, Reducer
 from adaptive_gnn.ops import autograd, convolution
 from adaptive_gnn.ops.attention import Operands, attend, draw_keep, separate
 from cupy_kernels.formulas import formula
@@ -166,25 +164,3 @@ class Edges(NamedTuple):
 
 def _silent_nodes(graph: Graph) -> Tensor:
     return (graph.ids("u").degrees(graph.num_src) == 0).nonzero().squeeze(1)
-
-
-class Unprepared(NamedTuple):
-    """A small new graph on a GPU, whose ids are in range. Preparing it would take the host longer
-    than PyTorch's own gather and scatter, so those run, with none of a framework's Python."""
-
-    src: Tensor
-    dst: Tensor
-    num_dst: int
-
-    def convolve(
-        self, reduce: Reducer, x: Tensor, weight: Tensor | None = None, eps: Tensor | None = None
-    ) -> Tensor:
-        reporting.fallback_calls["whole layer", "small input"] += 1
-        src, dst, num_dst = self
-        messages = x.index_select(0, src)
-        if weight is not None:
-            messages = weight.unsqueeze(1) * messages
-        if eps is not None and reduce is SUM and eps.dtype is x.dtype and x.is_contiguous():
-            return plain.scatter_onto(x * eps.add(1), messages, dst, SUM)
-        out = plain.scatter(messages, dst, num_dst, reduce)
-        return out if eps is None else out.addcmul(x, eps.add(1))

@@ -232,7 +232,7 @@ CPU_WORK, CPU_WIDTH = 2**18, 8
 """On the CPU, our kernels or a lazy tensor take a call that reaches both."""
 CPU_CACHED_EDGES = 2**13
 UNPREPARED_WORK = 2**25
-"""Below it, PyTorch's gather and scatter take a GPU's host less time than a new graph's buckets."""
+"""Below it, sums over the ids as given take a GPU's host less time than a new graph's buckets."""
 MANY_RELATIONS = 8
 """From here on, stock R-GCN's loop costs more than our preparation on any graph."""
 COORDINATES = 3
@@ -325,6 +325,14 @@ def serves_wide_messages(x: Tensor, num_edges: Any, width: int, usage: Usage | N
 def may_stay_unprepared(x: Tensor, num_edges: int) -> bool:
     work = num_edges * x.shape[1]
     return work < UNPREPARED_WORK and x.itemsize > 2 and not is_large(x, num_edges, work)
+
+
+def stays_unprepared(usage: Usage, x: Tensor, num_edges: int, has_kernel: bool) -> bool:
+    """For a graph that may. A layer's own kernel repays any that comes back, and a lazy message
+    only a sizeable one."""
+    if not is_familiar(usage):
+        return True
+    return not (has_kernel or repays_reuse(usage, x, num_edges, num_edges * x.shape[1]))
 
 
 # Under torch.compile

@@ -71,6 +71,7 @@ DEVICE unsigned ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
 DEVICE void sync_lanes(unsigned mask) { __syncwarp(mask); }
 DEVICE void sync_block() { __syncthreads(); }
 DEVICE void fence() { __threadfence(); }
+DEVICE void fail_for_bad_id() { assert(!"edge_index holds an id that is out of bounds"); }
 
 // Publishes earlier writes and counts an arrival. Unlike a fence, it leaves L1 as it is.
 DEVICE int arrive(int* counter) {

@@ -14,6 +14,7 @@ from cupy_kernels.source import (
     ids_source,
     operator_source,
     sampling_source,
+    unprepared_source,
 )
 
 if reason := runtime.missing_requirement():
@@ -109,6 +110,11 @@ def test_drop_infinite_kernel(capability, types):
 )
 def test_columns_kernel(capability, dtype, vector):
     assert compile_source(columns_source(dtype, vector, 8), capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [(80, "float64"), (90, "float32")])
+def test_unprepared_kernel(capability, dtype):
+    assert b"out of bounds" in compile_source(unprepared_source(dtype), capability)
 
 
 def sampling_variants(name):

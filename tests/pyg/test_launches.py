@@ -50,3 +50,19 @@ def test_a_training_step(cuda_backend, launches, name):
         launches.clear()
         layer(x, edges).sum().backward()
     assert launches == expected
+
+
+@pytest.mark.parametrize("kind", [nn.GINConv, nn.GINEConv])
+def test_a_training_step_on_a_small_new_graph(cuda_backend, launches, kind):
+    layer, edges = kind(torch.nn.Identity()).to(cuda_backend), edge_index(cuda_backend)
+    x, *per_edge = (
+        torch.randn(rows, 8, device=cuda_backend, requires_grad=True)
+        for rows in (NUM_NODES, edges.shape[1])[: 1 + (kind is nn.GINEConv)]
+    )
+    ag.patch()
+    out = layer(x, edges, *per_edge)
+    out.sum().backward()
+    assert launches == {"bound_ids": 1, "sum_unprepared": 2}
+    assert {node.name() for node, _ in out.grad_fn.next_functions if node} == {
+        "torch::autograd::AccumulateGrad"
+    }

@@ -110,19 +110,23 @@ def test_a_small_new_graph_is_not_prepared(cuda_backend, assert_whole, name):
     def run():
         return [layer(given, edges.clone(), *weights) for given in (x, (x, roots))]
 
-    assert_whole(run, layer, x, roots, weight, strict=False, accelerated=False)
+    has_kernel = not weights and layer.aggr not in ("max", "min")
+    assert_whole(run, layer, x, roots, weight, strict=False, accelerated=has_kernel)
+    assert set(schedules()) <= {"unprepared"}
     with ag.patch(), pytest.raises(IndexError, match="-1"):
         layer(x, edges - 1)
 
 
 @pytest.mark.gpu
-def test_a_small_graph_takes_the_kernels_once_it_is_familiar(gathers):
+def test_a_small_graph_is_prepared_once_it_is_familiar(gathers):
     layer, x, edges = setting("sage", "cuda")
     expected = layer(x, edges)
     with ag.patch():
         for _ in range(20):
             torch.testing.assert_close(layer(x, edges), expected)
-    assert (ag.report().fallbacks, ag.report().accelerated, gathers) == (12, 8, [])
+    rows = ag.report().to_dict()["operators"]
+    assert [row["calls"] for row in rows if row["schedule"] == "unprepared"] == [12]
+    assert (ag.report().fallbacks, ag.report().accelerated, gathers) == (0, 20, [])
 
 
 def test_the_end_of_a_list_that_dropped_loops_leave_unused(cuda_backend, assert_whole):

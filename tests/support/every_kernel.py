@@ -7,9 +7,10 @@ from adaptive_gnn.graph import clusters
 from adaptive_gnn.graph.bounds import row_bounds
 from adaptive_gnn.graph.content import Reading
 from adaptive_gnn.ir.operator import classic, operands_of
-from adaptive_gnn.ir.reducers import MEAN, MEMBERS, NORMALISED_WITH_LOOPS, together
+from adaptive_gnn.ir.reducers import MEAN, MEMBERS, NORMALISED_WITH_LOOPS, SUM, together
 from adaptive_gnn.ops import attention, columns, extremes, norms
 from adaptive_gnn.ops.convolution import convolve
+from adaptive_gnn.ops.unprepared import Unprepared
 from adaptive_gnn.planning import policy
 from adaptive_gnn.planning.planner import execute
 from adaptive_gnn.sampling import methods
@@ -82,6 +83,8 @@ if __name__ == "__main__":
     square = ag.Graph.from_edges(src.cuda(), dst.cuda(), 23)
     for kind, weight in ((NORMALISED_WITH_LOOPS, None), (MEAN, w.detach()[:, 0, 0])):
         convolve(square, kind, x.flatten(1), weight, bias=x[0].flatten()).sum().backward()
+    x, addend = (torch.randn(n, 37, device="cuda", requires_grad=True) for n in (23, len(src)))
+    Unprepared(edges, 23).convolve(SUM, x, eps=x.new_ones(1), addend=addend).sum().backward()
     policy.TALL_SUM_WORK = policy.NORMALISED_ROWS = 1
     for dtype, width in ((torch.float32, 36), (torch.bfloat16, 520)):
         shapes = ((701, width), (width,), (width,))

@@ -75,6 +75,7 @@ inline bool any_lane(unsigned mask, bool vote) {
 extern "C" unsigned ballot(bool vote);
 inline void sync_lanes(unsigned mask) { exchange(mask, 0); }
 inline void fence() {}
+inline void fail_for_bad_id() { __builtin_trap(); }
 inline int arrive(int* counter) { return (*counter)++; }
 
 template <class T> T load_shared_by_blocks(const T* address) { return *address; }

@@ -15,7 +15,8 @@ from adaptive_gnn.capture.eligibility import (
 )
 from adaptive_gnn.device import devices, mode, scope
 from adaptive_gnn.graph.presumed import Presumed
-from adaptive_gnn.ops.edges import AnyEdges, Edges, Unprepared
+from adaptive_gnn.ops.edges import AnyEdges, Edges
+from adaptive_gnn.ops.unprepared import Unprepared
 from adaptive_gnn.planning import policy
 
 
@@ -85,27 +86,33 @@ def edges_of(layer: Any, edge_index: Tensor, num_src: Any, num_dst: Any) -> AnyE
     return Recorded(edge_index, [num_src, num_dst, edge_index.shape[1]], form)
 
 
-def _unprepared(layer: Any, sides: Sides, edge_index: Tensor) -> Unprepared | None:
-    """None for a graph that is for our kernels, or whose ids may be out of range."""
+def unprepared(
+    layer: Any, sides: Sides, edge_index: Tensor, has_kernel: bool = True
+) -> Unprepared | None:
+    """None for a graph that is for our kernels, or whose ids may be out of range. A layer that
+    ``has_kernel`` needs no lazy message to reach them."""
+    x, count = sides.src, edge_index.shape[1]
     if (
         devices.is_on_host(edge_index)
         or edge_index.dtype is not torch.int64
         or layer.flow != "source_to_target"
-        or not policy.may_stay_unprepared(sides.src, edge_index.shape[1])
+        or not policy.may_stay_unprepared(x, count)
         or (record := glance(edge_index, 2)) is None
     ):
         return None
     policy.note_use(usage := record.own_usage, id(layer))
-    if policy.is_familiar(usage):
+    if not policy.stays_unprepared(usage, x, count, has_kernel):
         return None
-    src, dst = edge_index.unbind()
-    is_valid = record.bound(src) <= sides.src.shape[0] and record.bound(dst) <= sides.num_dst
-    return Unprepared(src, dst, sides.num_dst) if is_valid else None
+    if max(record.bounds) > min(x.shape[0], sides.num_dst):
+        src, dst = edge_index.unbind()
+        if record.bound(src) > x.shape[0] or record.bound(dst) > sides.num_dst:
+            return None
+    return Unprepared(edge_index, sides.num_dst)
 
 
 def cheapest_edges(layer: Any, sides: Sides, edge_index: Tensor) -> AnyEdges | Unprepared | None:
     """For a layer that adds no loops, and so can do without a prepared graph."""
-    if not mode.is_compiling() and (edges := _unprepared(layer, sides, edge_index)):
+    if not mode.is_compiling() and (edges := unprepared(layer, sides, edge_index)):
         return edges
     if not policy.serves_whole(sides.src, edge_index.shape[1], sides.src.shape[1]):
         return None

@@ -49,6 +49,7 @@ _LAYERS = (
     seam(nn.SAGEConv, simple.sage),
     seam(nn.GraphConv, simple.graph_conv),
     seam(nn.GINConv, simple.gin),
+    seam(nn.GINEConv, simple.gine, compiles=False),
     seam(nn.RGCNConv, relational.rgcn, compiles=False),
     seam(nn.FastRGCNConv, relational.rgcn, compiles=False),
     seam(nn.GATConv, attention.gat),

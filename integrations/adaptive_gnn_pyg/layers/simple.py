@@ -1,4 +1,4 @@
-"""``GCNConv``, ``SAGEConv``, ``GraphConv`` and ``GINConv``."""
+"""``GCNConv``, ``SAGEConv``, ``GraphConv``, ``GINConv`` and ``GINEConv``."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from adaptive_gnn.layers import gcn as gcn_layer
 from adaptive_gnn.layers import gin as gin_layer
 from adaptive_gnn.layers import sage as sage_layer
 from adaptive_gnn.layers.linear import affine_of, product
+from adaptive_gnn.ops.columns import linear
 from adaptive_gnn.planning import policy
 from adaptive_gnn_pyg.indices import repays_caching
 from adaptive_gnn_pyg.layers import inputs
@@ -121,3 +122,25 @@ def gin(layer: Any, reduce: Reducer, x: Any, edge_index: Any, size: Any = None) 
     if edges is None:
         return None
     return gin_layer.gin(edges, reduce, sides.src, sides.dst, eps, layer.initial_eps, layer.nn)
+
+
+def gine(
+    layer: Any, reduce: Reducer, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None
+) -> Any:
+    """Only where the graph stays unprepared. Elsewhere its lazy message is fused."""
+    sides, eps, lin = inputs.sides_of(layer, x, edge_index, size), layer.eps, layer.lin
+    if sides is None or eps is None or not inputs.is_none_or_vector(eps, 1, edge_index):
+        return None
+    if not (inputs.is_matrix(edge_attr, edge_index) and has_our_ties(reduce, edge_index)):
+        return None
+    edges = inputs.unprepared(layer, sides, edge_index, has_kernel=False)
+    if edges is None:
+        return None
+    affine = None if lin is None else affine_of(lin, edge_attr)
+    if lin is not None and affine is None:
+        return None
+    width = edge_attr.shape[1] if affine is None else affine[0].shape[0]
+    if edge_attr.shape[0] != edge_index.shape[1] or width != sides.src.shape[1]:
+        return None
+    per_edge = edge_attr if affine is None else linear(edge_attr, *affine)
+    return gin_layer.gine(edges, reduce, sides.src, sides.dst, per_edge, eps, layer.nn)
