@@ -2,7 +2,7 @@
 # Takes the GPU figures, step by step. benchmarks/README.md describes the steps.
 set -uo pipefail
 
-all="large operators small minibatch models loops census accuracy dgl dgl-accuracy sampling samplers collect tests"
+all="large operators small minibatch models loops loops-accuracy census accuracy dgl dgl-accuracy sampling samplers collect tests"
 usage() {
     echo "usage: [BUDGET=SECONDS] $0 ACTIVATE FOLDER STEP... [-- options of benchmarks.run]" >&2
     echo "ACTIVATE is a script that, once sourced, makes Python find DGL's CUDA build." >&2
@@ -75,6 +75,7 @@ step_small() { suites results small --effort 0.5 --with replay; }
 step_minibatch() { suites results minibatch --effort 0.5; }
 step_models() { with_cuda_build suites results models --with replay "${sides[@]}"; }
 step_loops() { with_cuda_build suites results loops; }
+step_loops-accuracy() { suites results loops-accuracy; }
 step_accuracy() { suites results accuracy; }
 step_census() { "$python" -m benchmarks.census --out "$folder/results.jsonl" "${commit[@]}"; }
 step_dgl() { with_cuda_build suites results-dgl dgl-large dgl-small dgl-minibatch --effort 0.5; }

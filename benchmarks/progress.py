@@ -26,7 +26,11 @@ def _figures(record: Record) -> str:
     if "loop" in record:
         return ", ".join(f"{name} {_loop(side)}" for name, side in record["loop"].items())
     if "stock_accuracy" in record:
-        return f"{fmean(record['stock_accuracy']):.1%} > {fmean(record['patched_accuracy']):.1%}"
+        means = [f"{fmean(runs):.1%}" for key, runs in record.items() if key.endswith("_accuracy")]
+        replayed = (
+            f", {record['replayed']} of {record['steps']} replayed" if "replayed" in record else ""
+        )
+        return " > ".join(means) + replayed
     sides = [f"{name} {_side(side)}" for name, side in record.get("sides", {}).items()]
     if record["suite"] == "models":
         return ", ".join([_step(record["train"]), *_model(record), *sides])

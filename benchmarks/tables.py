@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import fmean, pstdev
+from statistics import fmean, pstdev, stdev
 
 from benchmarks import results
 from benchmarks.case import Record
@@ -197,10 +197,27 @@ def _accuracy_figures(record: Record) -> Row:
     }
 
 
+def loop_accuracy_figures(record: Record) -> Row:
+    """Means with their standard errors. A difference is taken seed by seed."""
+
+    def percent(values: list[float], sign: str = "") -> str:
+        return f"{100 * fmean(values):{sign}.2f} ±{100 * stdev(values) / len(values) ** 0.5:.2f}"
+
+    stock = record["stock_accuracy"]
+    row = {"Seeds": str(len(stock)), "Stock, %": percent(stock)}
+    for side in ("patched", "replay"):
+        ours = record[f"{side}_accuracy"]
+        row[f"{side.capitalize()}, %"] = percent(ours)
+        gaps = [a - b for a, b in zip(ours, stock, strict=True)]
+        row[f"{side.capitalize()} less stock"] = percent(gaps, "+")
+    return row | {"Steps replayed": f"{record['replayed']:,} of {record['steps']:,}"}
+
+
 _FIGURES = {
     "operators": _operator_figures,
     "models": _model_figures,
     "loops": loop_figures,
+    "loops-accuracy": loop_accuracy_figures,
     "accuracy": _accuracy_figures,
     "dgl-operators": _dgl_operator_figures,
     "dgl-accuracy": _accuracy_figures,

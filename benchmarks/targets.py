@@ -63,7 +63,16 @@ class Outcome:
 
 def outcomes(records: list[Record]) -> Iterator[Outcome]:
     """One outcome for each target that the records bear on."""
-    groups = (speed, safety, written_models, loops, against_dgl, on_the_cpu, sampling)
+    groups = (
+        speed,
+        safety,
+        written_models,
+        loops,
+        loops_accuracy,
+        against_dgl,
+        on_the_cpu,
+        sampling,
+    )
     return (outcome for group in groups for outcome in group(records) if outcome.cases)
 
 
@@ -181,6 +190,12 @@ def loops(records: list[Record]) -> Iterator[Outcome]:
     for side, peer, least in (("patched", "stock", 0.9), ("replay", "patched", 0.8)):
         what = f"Loops: the first 100 steps, {side}"
         yield mean(what, records, gain(side, peer, "first"), peer, least=least)
+
+
+def loops_accuracy(records: list[Record]) -> Iterator[Outcome]:
+    records = _on_gpu(select(records, "loops-accuracy"))
+    for side in ("patched", "replay"):
+        yield _accuracy(f"Loops: accuracy, {side}", records, side)
 
 
 def _own_attention(records: list[Record]) -> Outcome:
@@ -309,9 +324,9 @@ def _share(what: str, records: list[Record], holds: Ratio, fewest: int | None = 
     return _outcome(what, summary, f"{count} of {total}", target, count >= (fewest or total))
 
 
-def _accuracy(what: str, records: list[Record]) -> Outcome:
+def _accuracy(what: str, records: list[Record], side: str = "patched") -> Outcome:
     summary = Summary.of(
-        records, lambda r: 100 * (fmean(r["patched_accuracy"]) - fmean(r["stock_accuracy"]))
+        records, lambda r: 100 * (fmean(r[f"{side}_accuracy"]) - fmean(r["stock_accuracy"]))
     )
     gap = max(summary.values, key=abs, default=0)
     measured = f"largest gap {gap:+.2f} points" if summary.cases else ""

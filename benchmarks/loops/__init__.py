@@ -19,6 +19,20 @@ class Loop(NamedTuple):
     """Trains on them, and gives the loss."""
 
 
+class Task(NamedTuple):
+    """A loop on real labels."""
+
+    loop: Loop
+    optimizer: torch.optim.Optimizer
+    accuracy: Callable[[], float]
+    """That of the model as it is now, on the test split."""
+
+
+def _builder(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
+
+
 @dataclass(frozen=True)
 class Kind:
     """`builder` names a function of a graph and a width. Its module is imported on first use."""
@@ -30,12 +44,27 @@ class Kind:
     """The loop whose stock run this is held to, where it has none of its own."""
 
     def on(self, graph: GraphData, width: int) -> Loop:
-        module, function = self.builder.split(".")
+        build = _builder(self.builder)
         torch.manual_seed(0)
-        loop: Loop = getattr(importlib.import_module(f"{__name__}.{module}"), function)(
-            graph, width
-        )
+        loop: Loop = build(graph, width)
         return loop
+
+
+@dataclass(frozen=True)
+class Course:
+    """As a `Kind`, but `builder` gives a function that starts a `Task` with a new model."""
+
+    builder: str
+    graph: str
+    width: int
+    epochs: int
+    seeds: int
+
+    def on(self, graph: GraphData, width: int) -> Callable[[], Task]:
+        if graph.x is None or graph.y is None:
+            raise ValueError(f"{graph.name} needs features and labels")
+        start: Callable[[], Task] = _builder(self.builder)(graph, width)
+        return start
 
 
 _PRODUCTS = "synthetic-products"
@@ -50,4 +79,8 @@ LOOPS = {
     "sampled-trimmed": Kind("sampled.trimmed", _PRODUCTS, 256, peer="sampled-blocks"),
     "sampled-on-gpu": Kind("sampled.host_data_on_gpu", _PRODUCTS, 256, peer="sampled-blocks"),
     "sampled-on-host": Kind("sampled.host_data", _PRODUCTS, 256, peer="sampled-blocks"),
+}
+COURSES = {
+    "molecules-gin": Course("molecules.gin_tasks", "NCI1-labelled", 64, epochs=10, seeds=6),
+    "pubmed-gcn": Course("whole_graph.gcn_tasks", "pubmed", 64, epochs=100, seeds=8),
 }

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv
 
 from adaptive_gnn.tools.datasets import GraphData
-from benchmarks.loops import Loop
+from benchmarks.loops import Loop, Task
 
 
 class Net(nn.Module):
@@ -22,7 +25,7 @@ class Net(nn.Module):
         return self.conv2(F.dropout(x, 0.5, self.training), edge_index)
 
 
-def _loop(graph: GraphData, model: nn.Module) -> Loop:
+def _task(graph: GraphData, model: nn.Module) -> Task:
     data = Data(graph.x, graph.edge_index, y=graph.y, train_mask=graph.train_mask)
     optimizer = torch.optim.Adam(model.to(graph.device).parameters(), lr=0.01, weight_decay=5e-4)
 
@@ -35,7 +38,13 @@ def _loop(graph: GraphData, model: nn.Module) -> Loop:
         optimizer.step()
         return loss.item()
 
-    return Loop(lambda: [()], train)
+    @torch.no_grad()
+    def accuracy() -> float:
+        assert graph.test_mask is not None
+        is_right = model.eval()(data.x, data.edge_index).argmax(1) == data.y
+        return float(is_right[graph.test_mask].float().mean())
+
+    return Task(Loop(lambda: [()], train), optimizer, accuracy)
 
 
 def _sizes(graph: GraphData) -> tuple[int, int]:
@@ -43,11 +52,19 @@ def _sizes(graph: GraphData) -> tuple[int, int]:
     return graph.x.size(1), int(graph.y.max()) + 1
 
 
-def gcn(graph: GraphData, width: int) -> Loop:
+def _gcn(graph: GraphData, width: int) -> Task:
     inputs, classes = _sizes(graph)
-    return _loop(graph, Net(GCNConv(inputs, width), GCNConv(width, classes)))
+    return _task(graph, Net(GCNConv(inputs, width), GCNConv(width, classes)))
+
+
+def gcn(graph: GraphData, width: int) -> Loop:
+    return _gcn(graph, width).loop
+
+
+def gcn_tasks(graph: GraphData, width: int) -> Callable[[], Task]:
+    return partial(_gcn, graph, width)
 
 
 def gat(graph: GraphData, width: int) -> Loop:
     inputs, classes = _sizes(graph)
-    return _loop(graph, Net(GATConv(inputs, width // 8, heads=8), GATConv(width, classes)))
+    return _task(graph, Net(GATConv(inputs, width // 8, heads=8), GATConv(width, classes))).loop

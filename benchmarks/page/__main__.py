@@ -48,6 +48,9 @@ _REGIONS: dict[str, Callable[[Sources], str]] = {
     "written-models": models.written_models,
     "loop-targets": lambda sources: _verdicts(targets.loops(sources.gpu)),
     "loops": models.loops,
+    "loops-accuracy": lambda sources: "\n\n".join(
+        [_verdicts(targets.loops_accuracy(sources.gpu)), models.loops_accuracy(sources)]
+    ),
     "revisions": lambda sources: revisions.table(sources.revisions),
     "operators": jobs.operators,
     "costs": models.costs,

@@ -12,7 +12,7 @@ from benchmarks.case import Record
 from benchmarks.markdown import Row, number, table
 from benchmarks.ratios import PEERS, Figure, Gap, Ratio, Summary, over
 from benchmarks.suites import SUITES
-from benchmarks.tables import loop_figures
+from benchmarks.tables import loop_accuracy_figures, loop_figures
 from benchmarks.targets import STEPS, SUMS, select
 
 from . import cells
@@ -198,3 +198,8 @@ def written_models(sources: Sources) -> str:
 def loops(sources: Sources) -> str:
     records = passed(select(sources.gpu, "loops"))
     return table([{"Loop": f"`{r['subject']}`"} | loop_figures(r) for r in records])
+
+
+def loops_accuracy(sources: Sources) -> str:
+    records = passed(select(sources.gpu, "loops-accuracy"))
+    return table([{"Loop": f"`{r['subject']}`"} | loop_accuracy_figures(r) for r in records])

@@ -7,11 +7,11 @@ from adaptive_gnn.tools.datasets import SYNTHETIC_GRAPHS
 from adaptive_gnn.tools.workloads.framework import MODELS
 from adaptive_gnn_pyg.workloads import FRAMEWORK as PYG
 from benchmarks.case import Suite
-from benchmarks.loops import LOOPS
+from benchmarks.loops import COURSES, LOOPS
 from benchmarks.models import MODELS as WRITTEN
 from benchmarks.models import graphs
 
-from . import accuracy, dgl_peer, loops, models, operators, sampling, steps
+from . import accuracy, dgl_peer, loops, loops_accuracy, models, operators, sampling, steps
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _SMALL = (*_CITATIONS, "amazon-photo", "PROTEINS_full", "as-caida")
@@ -59,6 +59,15 @@ SUITES = {
         seconds_per_case=10,
         fixed_widths=tuple((name, kind.width) for name, kind in LOOPS.items()),
         fixed_graphs=tuple((name, kind.graph) for name, kind in LOOPS.items()),
+    ),
+    "loops-accuracy": Suite(
+        tuple(course.graph for course in COURSES.values()),
+        tuple(COURSES),
+        (),
+        loops_accuracy.measure,
+        seconds_per_case=30,
+        fixed_widths=tuple((name, course.width) for name, course in COURSES.items()),
+        fixed_graphs=tuple((name, course.graph) for name, course in COURSES.items()),
     ),
     "accuracy": Suite(
         _CITATIONS,
