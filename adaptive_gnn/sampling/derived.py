@@ -71,17 +71,18 @@ class Derived(Generic[Value]):
         An array is read if it is one of a few small ones, suspect, or changed as PyTorch shows.
         """
         earlier, values = self._kept
-        known = earlier if len(earlier) == len(arrays) else [None] * len(arrays)
-        marks: list[Any] = [*known]
+        is_same = len(earlier) == len(arrays)
+        marks: list[Any] = [*earlier] if is_same else [None] * len(arrays)
         small = [array.numel() if is_quickly_read(array) else 0 for array in arrays]
         reads_small, queued = policy.are_quickly_read(sum(small)), []
-        for number, (array, mark) in enumerate(zip(arrays, known, strict=True)):
+        for number, (array, mark) in enumerate(zip(arrays, marks, strict=True)):
             identity, is_read = _identity(array), reads_small and small[number]
             if not mark or mark.identity != identity or is_read or is_suspect(array):
                 queued.append((number, identity, _queued(array)))  # all before the first wait
         for number, identity, content in queued:
             marks[number] = _Mark(identity, content())
-        if [mark.content for mark in marks] != [mark.content for mark in earlier]:
+            is_same = is_same and marks[number].content == earlier[number].content
+        if not is_same:
             values = {}
         self._kept = marks, values
         return values

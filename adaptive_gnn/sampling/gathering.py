@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -54,17 +55,20 @@ def _is_plain(values: Tensor) -> bool:
 
 
 def gather(values: Tensor, dim: int, index: Tensor) -> Tensor:
-    """``values.index_select(dim, index)``."""
-    if not values.is_cpu or not _is_plain(values) or not values.numel():
-        return values.index_select(dim, index)
-    shape = [*values.shape]
-    shape[dim] = index.shape[0]
-    if not policy.repays_own_memory(prod(shape) * values.itemsize):
-        return values.index_select(dim, index)
-    out = room(tuple(shape), values.dtype)
-    if values.dim() == 1 and values.dtype in _COMMON and index.dtype is torch.int64:
-        return torch.gather(values, 0, index, out=out)  # `index_select` would take one core
-    return torch.index_select(values, dim, index, out=out)
+    """``values.index_select(dim, index)``, for ids that are in range."""
+    is_vector = values.dim() == 1 and values.dtype in _COMMON and index.dtype is torch.int64
+    if values.is_cpu and values.numel():
+        size = values.numel() // values.size(dim) * index.shape[0] * values.itemsize
+        if policy.repays_own_memory(size) and _is_plain(values):
+            shape = [*values.shape]
+            shape[dim] = index.shape[0]
+            out = room(tuple(shape), values.dtype)
+            if is_vector:
+                return torch.gather(values, 0, index, out=out)  # `index_select` takes one core
+            return torch.index_select(values, dim, index, out=out)
+    if is_vector and _is_plain(values):
+        return values.take(index)  # under the patch, `index_select` passes through Python
+    return values.index_select(dim, index)
 
 
 def copied(values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -74,12 +78,22 @@ def copied(values: Tensor, dtype: torch.dtype) -> Tensor:
     return values.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
+def as_dtype(ids: Tensor, dtype: torch.dtype) -> Tensor:
+    return ids if ids.dtype is dtype else ids.to(dtype)
+
+
+def owned(views: Sequence[Tensor], firsts: Sequence[int] | None = None) -> list[Tensor]:
+    """Copies of vectors of ids, each less its ``firsts``. With one dtype, they share a launch."""
+    if not views:
+        return []
+    return [*(torch._foreach_sub(views, firsts) if firsts else torch._foreach_mul(views, 1))]
+
+
 def parted(values: Tensor, sizes: list[int], dtype: torch.dtype) -> list[Tensor]:
     """Ids cut along their last dimension into parts that own their memory, in few calls."""
     if len(sizes) == 1:
         return [copied(values, dtype)]
-    if values.dtype is not dtype:
-        values = values.to(dtype)
+    values = as_dtype(values, dtype)
     if values.dim() > 1:
         return [*torch.split_with_sizes_copy(values, sizes, -1)]  # type: ignore[func-returns-value, misc]
-    return [*torch._foreach_mul(values.split_with_sizes(sizes), 1)] if sizes else []
+    return owned(values.split_with_sizes(sizes))

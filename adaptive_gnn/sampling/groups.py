@@ -124,13 +124,13 @@ class GroupSampler:
             lasts = (ledger[hops + 3 : -2].t() - 1).clamp_(min=0)
             ledger = torch.cat([ledger, edges[1].gather(1, lasts).t()])
 
-        group, index = [], edges[:2]
-        for b, row in enumerate(ledger.t().tolist()):
+        group, rooms = [], (nodes.unbind(), edges[:2].unbind(1), edges[2].unbind())
+        for row, own_nodes, index, ids in zip(ledger.t().tolist(), *rooms, strict=True):
             (*ends, lowest, highest), owners = row[: 2 * hops + 5], row[2 * hops + 5 :]
             if width:
                 check_range(lowest, highest, lists.num_rows, "seeds")
             counts = [after - before for before, after in pairwise(ends)]
-            views = nodes[b, : ends[hops + 1]], index[:, b, : ends[-1]], edges[2, b, : ends[-1]]
+            views = own_nodes[: ends[hops + 1]], index.narrow(1, 0, ends[-1]), ids[: ends[-1]]
             group.append((MiniBatch(*views, counts[: hops + 1], counts[hops + 2 :]), owners))
         return group
 

@@ -31,6 +31,10 @@ class Parts(NamedTuple):
     edges: Mapping[Any, Sequence[Tensor]]
 
 
+def _cut(values: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+    return [values] if len(sizes) == 1 else values.split_with_sizes(sizes)
+
+
 @dataclass
 class Neighbourhood:
     """A ``Sample`` whose types follow each other in each tensor, in the order of the counts."""
@@ -56,7 +60,7 @@ class Neighbourhood:
         return [*map(sum, self.edge_counts.values())]
 
     def by_type(self, per_node: Tensor) -> dict[Any, Tensor]:
-        return dict(zip(self.node_counts, per_node.split_with_sizes(self.num_nodes), strict=True))
+        return dict(zip(self.node_counts, _cut(per_node, self.num_nodes), strict=True))
 
     @cached_property
     def nodes(self) -> dict[Any, Tensor]:
@@ -64,7 +68,7 @@ class Neighbourhood:
 
     @cached_property
     def edges(self) -> dict[Any, Sequence[Tensor]]:
-        rows = (row.split_with_sizes(self.num_edges) for row in (*self.edge_index, self.edge_ids))
+        rows = (_cut(row, self.num_edges) for row in (*self.edge_index.unbind(), self.edge_ids))
         return {
             name: (sources, targets, ids - first if first else ids)
             for (name, first), sources, targets, ids in zip(

@@ -28,6 +28,8 @@ _DNA = tuple(f"nn.conv.dna_conv:{kind}.forward" for kind in ("MultiHead", "Linea
 _LOADING = (
     *(f"loader:{kind}Loader.collate_fn" for kind in ("Node", "Link")),
     *(f"sampler:NeighborSampler.sample_from_{seeds}" for seeds in ("nodes", "edges")),
+    "data:HeteroData.__copy__",
+    "data.storage:BaseStorage.__copy__",
 )
 _SAINT = tuple(f"loader:GraphSAINT{kind}Sampler._sample_nodes" for kind in ("Node", "RandomWalk"))
 _GRAPH_METHODS = ("__inc__", "__cat_dim__", "stores", "stores_as")

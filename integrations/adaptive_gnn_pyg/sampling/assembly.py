@@ -6,6 +6,7 @@ It stands for ``filter_data`` and ``filter_hetero_data``. The loader's own code 
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import BaseStorage, EdgeStorage, NodeStorage
 from torch_geometric.loader import utils
 
 from adaptive_gnn.device import devices
@@ -22,9 +24,12 @@ from adaptive_gnn.graph.ids import NARROW_LIMIT, building
 from adaptive_gnn.graph.written import Written
 from adaptive_gnn.sampling.gathering import gather, parted
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood
-from adaptive_gnn_pyg.sampling.topology import Topology
+from adaptive_gnn_pyg.batching.classes import Methods
+from adaptive_gnn_pyg.sampling.topology import Ids, Topology
 
 _FILTERS = ("filter_data", "filter_hetero_data")
+_COPYING, _STORE_COPYING = Methods((HeteroData,), "__copy__"), Methods((BaseStorage,), "__copy__")
+_STORES = (BaseStorage, NodeStorage, EdgeStorage)
 
 
 def _as_given(data: Any, *_: Any) -> Any:
@@ -58,6 +63,35 @@ def can_assemble(data: Any, topology: Topology) -> bool:
     )
 
 
+def _copy_of(data: Any) -> Any:
+    """``copy.copy``, without its half a dozen calls for each store of a ``HeteroData``."""
+    if type(data) is not HeteroData or not (
+        _COPYING.are_in(HeteroData) and all(map(_STORE_COPYING.are_in, _STORES))
+    ):
+        return copy.copy(data)
+    batch = object.__new__(HeteroData)
+    parent = weakref.ref(batch)
+
+    def adopted(store: Any) -> Any:
+        if type(store) in _STORES:
+            out = object.__new__(type(store))
+            fields = out.__dict__
+            fields.update(store.__dict__, _mapping=store._mapping.copy(), _parent=parent)
+            fields.pop("_cached_attr", None)
+        else:
+            out = copy.copy(store)
+            out._parent = batch
+        return out
+
+    batch.__dict__.update(
+        data.__dict__,
+        _global_store=adopted(data._global_store),
+        _node_store_dict={key: adopted(store) for key, store in data._node_store_dict.items()},
+        _edge_store_dict={key: adopted(store) for key, store in data._edge_store_dict.items()},
+    )
+    return batch
+
+
 def _rows(data: Any, store: Any, key: str, index: Tensor) -> Any:
     value = store._mapping[key]
     dim = data.__cat_dim__(key, value, store)
@@ -82,12 +116,11 @@ def _hand_over(sample: Neighbourhood, indices: list[Tensor]) -> None:
             start += count
 
 
-def assemble(data: Any, sample: Neighbourhood, topology: Topology) -> Any:
-    """The mini-batch, with its ids. With several types it has its roots and counts too."""
-    batch, dtype = copy.copy(data), topology.dtype
+def assemble(data: Any, sample: Neighbourhood, own: Ids, dtype: torch.dtype) -> Any:
+    """The mini-batch, with its ids."""
+    batch = _copy_of(data)
     (node_stores, edge_stores), (new_nodes, new_edges) = _stores(data), _stores(batch)
-    node_ids = parted(sample.node_ids, sample.num_nodes, dtype)
-    for kind, ids in zip(sample.node_counts, node_ids, strict=True):
+    for kind, ids in zip(sample.node_counts, own.nodes, strict=True):
         store, values = node_stores[kind], new_nodes[kind]._mapping
         for key in store._mapping:
             if key == "num_nodes":
@@ -98,9 +131,7 @@ def assemble(data: Any, sample: Neighbourhood, topology: Topology) -> Any:
 
     indices = parted(sample.edge_index, sample.num_edges, dtype)
     _hand_over(sample, indices)
-    for name, edge_index, ids in zip(
-        sample.edge_counts, indices, topology.edge_ids(sample), strict=True
-    ):
+    for name, edge_index, ids in zip(sample.edge_counts, indices, own.edges, strict=True):
         store, values = edge_stores[name], new_edges[name]._mapping
         for key, value in store._mapping.items():
             if key == "edge_index":
@@ -112,11 +143,11 @@ def assemble(data: Any, sample: Neighbourhood, topology: Topology) -> Any:
     return batch
 
 
-def describe(batch: HeteroData, sample: Neighbourhood, roots: list[Tensor] | None) -> None:
+def describe(batch: HeteroData, sample: Neighbourhood, roots: list[Tensor]) -> None:
     """What a ``HeteroSamplerOutput`` would have set, type by type."""
     nodes, edges = _stores(batch)
     for number, (kind, counts) in enumerate(sample.node_counts.items()):
-        if roots is not None:
+        if roots:
             nodes[kind]._mapping["batch"] = roots[number]
         nodes[kind]._mapping["num_sampled_nodes"] = counts
     for name, counts in sample.edge_counts.items():

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data as torch_data
@@ -25,7 +26,6 @@ from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import ahead
 from adaptive_gnn.sampling.derived import fingerprint
 from adaptive_gnn.sampling.epochs import drawing
-from adaptive_gnn.sampling.gathering import parted
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn.sampling.randomness import Key, foreseen_key, make_key
 from adaptive_gnn.sampling.relational import Seeds
@@ -74,6 +74,12 @@ def _fingerprints(inputs: Any) -> list[Hashable]:
     return [fingerprint(field) for field in vars(inputs).values() if isinstance(field, Tensor)]
 
 
+def _places(index: Any) -> Tensor:
+    if type(index) is list and index and type(index[0]) is int:  # which NumPy reads much sooner
+        return torch.from_numpy(np.array(index, np.int64)).clone()
+    return index if isinstance(index, Tensor) else torch.tensor(index, dtype=torch.long)
+
+
 class Request(NamedTuple):
     places: Tensor
     inputs: list[Hashable]
@@ -110,7 +116,7 @@ class Stages:
 
     def request(self, index: Any) -> Request:
         """PyG forms the seeds and labels around a sampler that only notes what it is asked."""
-        index = index if isinstance(index, Tensor) else torch.tensor(index, dtype=torch.long)
+        index = _places(index)
         inputs, asked = self.loader.input_data[index], []
         known = _fingerprints(inputs)
 
@@ -149,17 +155,19 @@ class Stages:
         return batch if loader.transform is None else loader.transform(batch)
 
     def _assembled(self, request: Request, sample: Neighbourhood, label: Any) -> Any:
-        topology, roots = self.neighborhoods.topology, None
-        batch = assembly.assemble(self._features.of(self.loader.data), sample, topology)
-        if (ids := sample.root_ids) is not None:
-            ids = ids % request.links if request.links else ids
-            roots = parted(ids, sample.num_nodes, topology.dtype)
+        topology, roots = self.neighborhoods.topology, sample.root_ids
+        if roots is not None and request.links:
+            roots = roots % request.links
+        ids = topology.ids(sample, roots)
+        batch = assembly.assemble(self._features.of(self.loader.data), sample, ids, topology.dtype)
         if topology.hetero:
-            assembly.describe(batch, sample, roots)
+            assembly.describe(batch, sample, ids.roots)
             out = HeteroSamplerOutput({}, {}, {}, {})
         else:
             counts = sample.node_counts[None], sample.edge_counts[None]
-            out = SamplerOutput(None, None, None, None, roots and roots[0], *counts)
+            out = SamplerOutput(
+                None, None, None, None, ids.roots[0] if ids.roots else None, *counts
+            )
         out.metadata = request.metadata
         loader = object.__new__(type(self._gatherer))  # threads share the gatherer
         vars(loader).update(vars(self._gatherer), data=batch)

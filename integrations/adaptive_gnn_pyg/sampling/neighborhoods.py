@@ -148,7 +148,7 @@ class Neighborhoods(Draws[Neighbourhood]):
                 self._largest = max(self._largest, sum(sample.num_nodes) + sum(sample.num_edges))
             return found
         rows, device = [seeds.nodes[None] for seeds in group], self.topology.device
-        sizes = moved(torch.tensor([len(row) for row in rows], device="cpu"), device)
+        sizes = moved(torch.tensor([row.shape[0] for row in rows], device="cpu"), device)
         seeds = moved(pad_sequence(rows, batch_first=True), device)
         return [
             Neighbourhood(

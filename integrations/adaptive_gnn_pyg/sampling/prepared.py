@@ -22,14 +22,12 @@ _ARRAYS = (*_LISTS, "node_time", "edge_time", "edge_weight")
 
 
 def _plain(array: Any) -> Tensor:
-    if type(array) is Tensor:
-        return array
     return unwrap(array) if isinstance(array, Tensor) else torch.as_tensor(array)
 
 
 def _arrays(sampler: Any, names: tuple[str, ...] = _ARRAYS) -> list[Tensor]:
-    found = (by_type(getattr(sampler, name, None)).values() for name in names)
-    return [_plain(array) for arrays in found for array in arrays]
+    found = [by_type(getattr(sampler, name, None)).values() for name in names]
+    return [a if type(a) is Tensor else _plain(a) for arrays in found for a in arrays]
 
 
 def _memory(value: Any) -> int | None:
@@ -86,14 +84,12 @@ class Prepared:
 
     def topology(self, sampler: Any, device: torch.device) -> Topology:
         """The current lists on a device. What is drawn from them must also pass `confirms`."""
-        spared = {(row.data_ptr(), len(row)) for row in self._spot_checked(sampler).values()}
+        spared = {(row.data_ptr(), row.numel()) for row in self._spot_checked(sampler).values()}
         own = self._own_addresses()
 
         def is_suspect(array: Tensor) -> bool:
-            return (address := array.data_ptr()) not in own and (
-                address,
-                array.numel(),
-            ) not in spared
+            address = array.data_ptr()
+            return address not in own and (address, array.numel()) not in spared
 
         kept = self._topologies.current(_arrays(sampler), is_suspect)
         if (key := (device, bool(sampler.replace))) not in kept:
@@ -105,9 +101,10 @@ class Prepared:
         """Whether the sample's edges still have their sources. If not, the topology is dropped."""
         for name, row in self._spot_checked(sampler).items():
             places, _, positions = sample.edges[name]
-            sources = sample.nodes[name and name[0]].index_select(0, places)
-            positions, sources = torch.stack([positions, sources]).to(row.device)
-            if not torch.equal(row.index_select(0, positions).long(), sources):
+            sources = sample.nodes[name and name[0]].take(places)
+            if sources.device != row.device:
+                positions, sources = torch.stack([positions, sources]).to(row.device)
+            if not torch.equal(row.take(positions).long(), sources):
                 self._topologies = Derived[Topology]()
                 return False
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch import Tensor
 from adaptive_gnn.device.streams import publish
 from adaptive_gnn.graph.ids import NARROW_LIMIT
 from adaptive_gnn.sampling.adjacency import Adjacency
-from adaptive_gnn.sampling.gathering import copied, gather, parted
+from adaptive_gnn.sampling.gathering import as_dtype, copied, gather, owned
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn.sampling.programs.given_graphs import GivenGraph, TypedEdges, join
 from adaptive_gnn.sampling.stacked import Relation, Stacked
@@ -49,6 +49,15 @@ def _weights(lists: Adjacency, given: Tensor, replace: bool) -> Weights:
     if replace or not (weights.values == 0).any():
         return weights
     return Weights(lists, without_zeros(weights.values.double()), uses=lists.num_rows)
+
+
+class Ids(NamedTuple):
+    """Of a mini-batch, by type. Each tensor owns its memory."""
+
+    nodes: list[Tensor]
+    roots: list[Tensor]
+    """Empty unless it is disjoint."""
+    edges: list[Tensor]
 
 
 class Topology:
@@ -121,12 +130,28 @@ class Topology:
             whole = self._permutation = publish(torch.cat(parts) if len(parts) > 1 else parts[0])
             self.perm = dict(zip(sizes, whole.split_with_sizes([*map(len, parts)]), strict=True))
 
-    def edge_ids(self, sample: Neighbourhood) -> list[Tensor]:
-        """The data's ids of each relation's edges, which own their memory."""
-        if self._permutation is None:
-            return [copied(ids, torch.int64) for _, _, ids in sample.edges.values()]
-        ids = gather(self._permutation, 0, sample.edge_ids)
-        return parted(ids, sample.num_edges, torch.int64) if self.hetero else [ids.long()]
+    def ids(self, sample: Neighbourhood, roots: Tensor | None) -> Ids:
+        """The edges' are those of the data. With several types, all share one copying launch."""
+        edges, firsts = sample.edge_ids, []
+        if self._permutation is not None:
+            edges = as_dtype(gather(self._permutation, 0, edges), torch.int64)
+        elif self.hetero:
+            firsts = [*sample.first_edges.values()]
+        else:
+            edges = copied(edges, torch.int64)
+        per_node = [sample.node_ids] if roots is None else [sample.node_ids, roots]
+        if not self.hetero:
+            parts = [*(copied(ids, self.dtype) for ids in per_node), edges]
+        else:
+            sizes = sample.num_nodes
+            views = [
+                v for ids in per_node for v in as_dtype(ids, self.dtype).split_with_sizes(sizes)
+            ]
+            firsts = firsts and [0] * len(views) + firsts
+            parts = owned([*views, *edges.split_with_sizes(sample.num_edges)], firsts)
+        kinds = len(sample.node_counts)
+        end = kinds * len(per_node)
+        return Ids(parts[:kinds], parts[kinds:end], parts[end:])
 
     @cached_property
     def stacked(self) -> Stacked:
@@ -177,7 +202,7 @@ class Topology:
             if given is not None:
                 found = _widened(by_type(given)[kind], "the seeds' time").cpu()
             elif kind in self.node_time:
-                found = self.node_time[kind][ids]
+                found = self.node_time[kind].take(ids)
             else:
                 raise BadArgument("the seeds have no time of their own: give input_time")
             if found.shape != ids.shape:

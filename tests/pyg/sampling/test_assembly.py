@@ -55,6 +55,28 @@ def test_it_equals_that_of_the_filters(site, graph, kind, monkeypatch):
     assert len(assembled) == 3
 
 
+def test_sorted_edges_keep_their_ids(site):
+    data = heterogeneous().sort(sort_by_row=False).to(site.home)
+    options = {"batch_size": 4, "is_sorted": True, "disjoint": True}
+    for batch in NeighborLoader(data, [2, 2], "a", **options):
+        assert contents(batch)
+        for (source, name, target), store in batch.edge_items():
+            ends = batch[source].n_id[store.edge_index[0]], batch[target].n_id[store.edge_index[1]]
+            given = data[source, name, target].edge_index
+            assert torch.equal(torch.stack(ends), given[:, store.e_id])
+    assert site.calls("sample neighbors")
+
+
+def test_a_mini_batch_has_stores_of_its_own(host):
+    data = heterogeneous()
+    before, batch = contents(data), next(iter(NeighborLoader(data, [2], "a")))
+    for store in batch.stores:
+        assert store._parent() is batch and "_cached_attr" not in vars(store)
+        store.mark = 1
+    assert contents(data) == before and all(store._parent() is data for store in data.stores)
+    assert host.calls("sample neighbors") == 1
+
+
 def test_a_sampler_may_be_given_fewer_edges(host):
     loader = NeighborLoader(heterogeneous(), [-1], "a", batch_size=30)
     before, sampler = next(iter(loader)), loader.node_sampler
