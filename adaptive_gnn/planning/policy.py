@@ -405,6 +405,12 @@ TINY_MATRIX, TINY_ROWS = 64, 2**20
 """Up to these sizes, a matrix is copied for each row of its type and all are multiplied at once."""
 COPIED_IDS = 2**13
 """So many ids are checked sooner in a copy on the host than by a kernel."""
+MOVED_BYTES = 2**24
+
+
+def moves_ahead(column: Tensor) -> bool:
+    """Whether a replayed step's graph may take it to the GPU, though the step might not read it."""
+    return column.nbytes <= MOVED_BYTES and not column.requires_grad
 
 
 def is_small_for_dgl(num_edges: int, kind: str) -> bool:

@@ -6,9 +6,9 @@ import gc
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -16,10 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adaptive_gnn.device import mode, scope
+from adaptive_gnn.device import scope
 from adaptive_gnn.device.scope import Scope
-from adaptive_gnn.graph import frameworks
-from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, stores, trees
+from adaptive_gnn.replaying import cuda_graphs, graphs, modes, reasons, results, stores, trees
 from adaptive_gnn.replaying.assignments import Assigned, Place, Table
 from adaptive_gnn.replaying.constants import Constants
 from adaptive_gnn.replaying.masks import Masks
@@ -35,9 +34,8 @@ from adaptive_gnn.replaying.watch import Watch
 _OUR_DOING = "This instance was constructed with capturable=True|Synchronization debug mode"
 
 
-def _parts_of(is_new: Callable[[Any], bool], graph: Any) -> Any:
-    is_opened = mode.is_patched and is_new(graph)
-    return frameworks.integration("dgl", "opening").parts_of(graph) if is_opened else None
+def _opening(ids: Container[int]) -> Callable[[Any, int], Any]:
+    return lambda graph, _: graphs.parts_of(graph) if id(graph) in ids else None
 
 
 class Call:
@@ -46,11 +44,10 @@ class Call:
         step: Callable[..., Any],
         args: Any,
         kwargs: dict[str, Any],
-        is_new: Callable[[Any], bool],
+        open_graph: Callable[[Any, int], Any],
     ) -> None:
-        """The DGL graphs for which ``is_new`` holds are taken apart."""
         self.step, self.args, self.kwargs = step, args, kwargs
-        flat = trees.Flat((args, kwargs) if kwargs else args, partial(_parts_of, is_new))
+        flat = trees.Flat((args, kwargs) if kwargs else args, open_graph)
         enclosing = modes.function_modes()
         self.tensors, self.objects = flat.tensors, flat.objects + enclosing
         self.containers, self.opened = flat.containers, flat.opened
@@ -85,12 +82,11 @@ class Call:
             return self
         twins = dict(twins)
         args, kwargs = trees.rebuilt((self.args, self.kwargs), twins, numbers, self.opened)
-        graphs = {id(twins[key]) for key in self.opened}
-        return Call(self.step, args, kwargs, lambda graph: id(graph) in graphs)
+        return Call(self.step, args, kwargs, _opening({id(twins[key]) for key in self.opened}))
 
     def again(self) -> Call:
         """With the arguments as they are now."""
-        return Call(self.step, self.args, self.kwargs, lambda graph: id(graph) in self.opened)
+        return Call(self.step, self.args, self.kwargs, _opening(self.opened))
 
     def state(self, refreshed: Sequence[int], reach: Reach) -> State:
         fixed = [tensor for i, tensor in enumerate(self.tensors) if i not in refreshed]

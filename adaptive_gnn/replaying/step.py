@@ -20,7 +20,8 @@ from adaptive_gnn.graph import records
 from adaptive_gnn.replaying import cuda_graphs, modes, reasons, results, tail, trees
 from adaptive_gnn.replaying.call import Call, warming_up
 from adaptive_gnn.replaying.capture import Capture
-from adaptive_gnn.replaying.ledger import FREQUENT, Ledger
+from adaptive_gnn.replaying.graphs import Graphs
+from adaptive_gnn.replaying.ledger import Ledger
 from adaptive_gnn.replaying.padding.patterns import History, Pattern
 from adaptive_gnn.replaying.pins import Refills
 from adaptive_gnn.replaying.race import Race
@@ -64,8 +65,7 @@ class Replayer:
         self._trials: list[Trial] = []
         """Both with the most recently used first."""
         self._familiar: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._graphs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        """Of each DGL graph, the last call that was given it."""
+        self._graphs = Graphs()
         self._reach, self._refills = Reach(), Refills()
         self._ledger, self._history = Ledger(), History()
         self._races: weakref.WeakKeyDictionary[Capture, tuple[Race, Trial]] = (
@@ -90,8 +90,9 @@ class Replayer:
         if modes.is_enclosed() or backend.is_capturing():
             self._count(reasons.ENCLOSED)
             return self._step(*args, **kwargs)
+        self._graphs.begin_call()
         try:
-            call = Call(self._step, args, kwargs, self._is_new)
+            call = Call(self._step, args, kwargs, self._graphs.open)
         except trees.Circular:
             self._count(reasons.CIRCULAR)
             return self._step(*args, **kwargs)
@@ -107,11 +108,6 @@ class Replayer:
         finally:
             _lock.release()
         return self._run_eagerly(call, reason)
-
-    def _is_new(self, graph: Any) -> bool:
-        """One that keeps coming back is captured on its cached structure."""
-        seen, self._graphs[graph] = self._graphs.get(graph), self._calls
-        return seen is None or not 0 < self._calls - seen <= FREQUENT
 
     def _take_turn(self, call: Call) -> tuple[Any, str | None]:
         """The result, or why the call is still to run eagerly. No reason means a warm-up."""
@@ -179,6 +175,7 @@ class Replayer:
             start = perf_counter()
             result = call.run()
             self._ledger.note_eager(perf_counter() - start)
+        self._graphs.note_fetched(call)
         return result if reason == reasons.LIVE_RESULT else results.released(result)
 
     @contextmanager

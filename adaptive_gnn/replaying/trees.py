@@ -90,8 +90,8 @@ class Flat:
 
     __slots__ = ("_open", "containers", "objects", "opened", "outline", "tensors")
 
-    def __init__(self, tree: Any, open_graph: Callable[[Any], Any] | None = None) -> None:
-        """``open_graph`` gives the parts of a DGL graph, or None if it is to stay an object."""
+    def __init__(self, tree: Any, open_graph: Callable[[Any, int], Any] | None = None) -> None:
+        """``open_graph`` gets a DGL graph and how many came before, and gives its parts or None."""
         self._open, self.opened = open_graph, dict[int, Any]()
         """By the id of each graph."""
         self.outline: list[Any] = []
@@ -146,7 +146,9 @@ class Flat:
                         self._add(item, places)
         elif id(value) in self.opened:
             note((cls, [*self.opened].index(id(value))))
-        elif self._open and cls.__module__ == _DGL and (parts := self._open(value)):
+        elif (
+            self._open and cls.__module__ == _DGL and (parts := self._open(value, len(self.opened)))
+        ):
             self.opened[id(value)] = parts
             self.objects.append(cls)
             note((cls,))

@@ -52,6 +52,8 @@ def takes(relation: Relation, *operands: Any, kind: str = "other") -> bool:
     if not (is_new or saved_tensor_hooks(False)):
         return False
     is_cpu = relation.device == _CPU
+    if kind == "sum of copies" and relation.is_vouched_for and not is_cpu:
+        return False  # we have nothing to prepare, and DGL has a format to build
     return (
         (is_cpu or HAS_CUDA)
         and policy.is_small_for_dgl(relation.rows["e"], kind if is_cpu else "gpu")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Container, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
 from dgl.frame import Column, Frame, Scheme, _LazyIndex
 from torch import Tensor
 
+from adaptive_gnn.planning import policy
 from adaptive_gnn_dgl import core, relations
 from adaptive_gnn_dgl.refilled_index import RefilledIndex
 from adaptive_gnn_dgl.relations import Ends
@@ -94,6 +95,19 @@ class Parts:
     def tables(self) -> list[Columns]:
         return [*map(Columns, _frames(self._graph))]
 
+    def fetched(self) -> set[tuple[int, Any]]:
+        """The columns that have left the host since, each with the number of its frame."""
+        found = set()
+        for number, (named, frame) in enumerate(
+            zip(self.tree[3], _frames(self._graph), strict=False)
+        ):
+            for name, before in named:
+                if isinstance(before, Unread) and before.storage.is_cpu and name in frame:
+                    now = frame._columns[name]
+                    if type(now) is Column and isinstance(_described(now), Tensor):
+                        found.add((number, name))
+        return found
+
     def assembled(self, tree: Any) -> Any:
         """A graph with the tensors and sizes of another tree."""
         _, sizes, pairs, columns, _, attributes = tree
@@ -113,11 +127,22 @@ class Parts:
         return graph
 
 
-def parts_of(graph: Any) -> Parts | None:
+def _is_cheap_to_move(column: Any) -> bool:
+    """DGL moves a batch's features only when they are read, which may be in a local scope."""
+    return column.index is None and policy.moves_ahead(column.storage)
+
+
+def parts_of(graph: Any, wanted: Container[tuple[int, Any]]) -> Parts | None:
     """None for one that can only be known by its identity."""
     if type(graph) not in core.GRAPHS or (given := relations.given(graph._graph)) is None:
         return None
-    for frame in _frames(graph):
-        if type(frame) is not Frame or not {Column}.issuperset(map(type, frame._columns.values())):
+    for number, frame in enumerate(_frames(graph)):
+        if type(frame) is not Frame:
             return None
+        for name, column in frame._columns.items():
+            if type(column) is not Column:
+                return None
+            is_moving = column.device is not None and _is_cheap_to_move(column)
+            if is_moving or (number, name) in wanted:
+                frame[name]  # which reads it
     return Parts(graph, given)

@@ -118,6 +118,10 @@ class Relation:
         return _RELATION_GRAPH.original(gidx, etype)
 
     @property
+    def is_vouched_for(self) -> bool:
+        return self._ends is not None
+
+    @property
     def is_converted(self) -> bool:
         return "graph" in vars(self)
 

@@ -65,6 +65,10 @@ class Envelope:
         self._primes: dict[int, Numbers] = {}
         """The capacities that are no multiple of another, each with its lengths in the calls."""
 
+    @property
+    def num_extents(self) -> int:
+        return len(self._extents)
+
     def value_of(self, term: Term) -> Any:
         """In the call that is captured."""
         return evaluate(term, self._calls[-1])

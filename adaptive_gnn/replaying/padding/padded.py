@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -203,6 +204,8 @@ class Padded:
             start, end = buffer.data_ptr(), buffer.data_ptr() + buffer.untyped_storage().nbytes()
             if any(start <= address < end for address in self.addresses):
                 self._loaded.append((i, buffer, buffer.stride()))
+        array = np.zeros(self.envelope.num_extents, np.int64)
+        self._counts = array, torch.from_numpy(array), self.rows.counts[: len(array)]
         self.rows.forget()
         del self.own_work, self.rows.admit
 
@@ -223,8 +226,9 @@ class Padded:
         return tensor.as_strided([*map(self.length, tensor.shape)], tensor.stride())
 
     def load(self, tensors: list[Tensor]) -> None:
-        counts = torch.tensor([*self._lengths.values()], dtype=torch.int64, device="cpu")
-        self.rows.counts[: len(counts)].copy_(counts, non_blocking=True)
+        array, on_host, on_device = self._counts
+        array[:] = [*self._lengths.values()]
+        on_device.copy_(on_host, non_blocking=True)  # pageable memory is read at once
         if self._loaded:
             parts = [buffer.as_strided(tensors[i].shape, step) for i, buffer, step in self._loaded]
             torch._foreach_copy_(parts, [tensors[i] for i, _, _ in self._loaded])

@@ -46,11 +46,6 @@ def _is_index(name: Any, value: Tensor) -> bool:
     return "index" in name and value.dim() == 2 and value.shape[0] == 2
 
 
-def _may_be_unfilled(source: Tensor, device: torch.device) -> bool:
-    """Whether queued work may have yet to write to this memory of the host's."""
-    return source.is_pinned() and not torch.cuda.current_stream(device).query()
-
-
 def _hand_over(index: Tensor, ids: Any) -> None:
     """``index`` is a new copy of the NumPy array. A negative or huge id is left to the checks."""
     rows = ids.reshape(-1, ids.shape[-1])
@@ -70,6 +65,9 @@ def _sent(
     named: list[tuple[Any, Tensor]], device: torch.device, non_blocking: bool
 ) -> dict[int, Tensor]:
     """The copy of each tensor, by the tensor's ``id``. Waiting for the last waits for all."""
+    # Queued work may have yet to fill pinned memory.
+    is_pinned = non_blocking and any(value.is_pinned() for _, value in named)
+    is_busy = is_pinned and not torch.cuda.current_stream(device).query()
     copies = [
         value.to(device, non_blocking=non_blocking or place < len(named), copy=True)
         for place, (_, value) in enumerate(named, 1)
@@ -77,8 +75,7 @@ def _sent(
     moved = {}
     for (name, value), copy in zip(named, copies, strict=True):
         moved[id(value)] = copy
-        is_checked = _is_index(name, value) and policy.checks_on_host(value)
-        if is_checked and not (non_blocking and _may_be_unfilled(value, device)):
+        if not is_busy and _is_index(name, value) and policy.checks_on_host(value):
             _hand_over(copy, bits_of(value))
     return moved
 
