@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from adaptive_gnn import checks
 from adaptive_gnn.device import devices
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import arguments
@@ -42,7 +43,8 @@ class Seeds(NamedTuple):
 
 
 class RelationalSampler:
-    """Each hop samples from the nodes that the one before reached first.
+    """Each hop samples from the nodes that the one before reached first or, if ``expand`` is
+    ``"all"``, from every node so far.
 
     ``last`` draws only among the latest edges that are allowed, as many as the fan-out.
     """
@@ -55,7 +57,9 @@ class RelationalSampler:
         replace: bool = False,
         disjoint: bool = False,
         last: bool = False,
+        expand: str = "new",
     ) -> None:
+        checks.choice(expand, "expand", ("new", "all"))
         lengths = {len(fanouts[name]) for name in graph.relations}
         if len(lengths) > 1 or max(lengths, default=0) > MAX_HOPS:
             raise ValueError(f"relations need one number of hops, up to {MAX_HOPS}, got {lengths}")
@@ -67,6 +71,7 @@ class RelationalSampler:
             raise ValueError("temporal sampling must be disjoint and unweighted")
         self.graph, self.hops = graph, max(lengths, default=0)
         self.replace, self.disjoint, self.last = replace, disjoint, last
+        self.expands_all = expand == "all"
 
     def sample(self, group: Sequence[Seeds], key: Key) -> list[Neighbourhood]:
         """One for each of ``group``, with one wait. Loose bounds and weights add some."""
@@ -182,7 +187,8 @@ class _Search:
         )
 
     def _entries(self, hop: int, settings: Mapping[Any, _Settings]) -> _Entries | None:
-        graph, (begin, end) = self._graph, self._ends[hop : hop + 2]
+        graph, end = self._graph, self._ends[hop + 1]
+        begin = self._ends[0 if self._sampler.expands_all else hop]
         targets = [graph.relations[name].target for name in settings]
         columns = zip(targets, settings.values(), strict=True)
         table = self._upload([[self._kinds[kind], *own] for kind, own in columns]).t()
@@ -279,7 +285,8 @@ class _Search:
             if self._frontier[target] and fanouts[name][hop] and lists.num_edges
         }
         if not settings or (entries := self._entries(hop, settings)) is None:
-            self._frontier.clear()
+            if not self._sampler.expands_all:
+                self._frontier.clear()
             reached.copy_(known)
             return
         most = {name: self._most_edges(name, hop, len(entries.rows)) for name in settings}
@@ -302,10 +309,12 @@ class _Search:
             keys.masked_fill_(is_padding, 0)
         self._edges.append((keys, entries.owners.index_select(0, owners), ids, segments))
 
-        self._frontier.clear()
-        self._width = min(room, key_range)
         if self._is_on_host:
-            self._width, self._keys = int(reached - known), self._keys[: int(reached)]
+            self._keys = self._keys[: int(reached)]
+        self._width = len(self._keys)
+        if not self._sampler.expands_all:
+            self._frontier.clear()
+            self._width -= before.bound
         for name, bound in most.items():
             source = graph.relations[name].source
             self._frontier[source] = min(self._frontier[source] + bound, self._width)
@@ -350,7 +359,7 @@ class _Search:
         for row, out in zip(numbers, ends.unbind(), strict=True):
             torch.index_select(places, 0, row.index_select(0, order), out=out)
         counts = starts.diff()
-        if self._is_on_host or not len(order):
+        if self._is_on_host or self._sampler.expands_all or not len(order):
             found = counts[None]
         else:
             lasts = (starts[1:] - 1).clamp_(min=0)

@@ -22,6 +22,7 @@ FANOUTS = {"aa": [2, 3], "ba": [3, -1], "bb": [2, 2], "ab": [0, 2]}
 CASES = {
     "plain": {},
     "replace": {"replace": True, "disjoint": True},
+    "all": {"expand": "all"},
     "weights": {},
     "times": {"disjoint": True},
     "last times": {"disjoint": True, "last": True},
@@ -42,7 +43,9 @@ def typed_graph(case, device):
     return Stacked(relations, SIZES, timelines, lists.device), timelines
 
 
-def one_by_one(graph, timelines, group, key, replace=False, disjoint=False, last=False):
+def one_by_one(
+    graph, timelines, group, key, replace=False, disjoint=False, last=False, expand="new"
+):
     """By type: the (batch, set, id) of the nodes, and the (source, target, id) of the edges."""
     nodes, edges, until = {k: [] for k in SIZES}, {k: [] for k in EDGES}, {}
     for b, seeds in enumerate(group):
@@ -65,7 +68,7 @@ def one_by_one(graph, timelines, group, key, replace=False, disjoint=False, last
                 if (reached := (*frontier[owner][:2], node)) not in nodes[source]:
                     nodes[source].append(reached)
                 edges[name].append((nodes[source].index(reached), done[target] + owner, edge))
-        done = known
+        done = known if expand == "new" else done
     return nodes, edges
 
 
@@ -90,7 +93,7 @@ def test_a_group_equals_its_relations_drawn_one_by_one(backend, case, counts, mo
             sources, targets = own[name[0]], own[name[1]]
             wanted = [(sources.index(u), targets.index(v), e) for u, v, e in found if v in targets]
             assert [*zip(*(row.tolist() for row in sample.edges[name]), strict=True)] == wanted
-            if not devices.is_on_host(sample.node_ids):
+            if case != "all" and not devices.is_on_host(sample.node_ids):
                 assert sample.prefixes[number] == [
                     [end, *(max((e[row] for e in wanted[:end]), default=-1) for row in (0, 1))]
                     for end in accumulate(sample.edge_counts[name])
