@@ -1,6 +1,5 @@
 import gc
 import os
-import shutil
 from collections import defaultdict
 
 import pytest
@@ -10,7 +9,7 @@ import adaptive_gnn as ag
 from adaptive_gnn import import_hook
 from adaptive_gnn.backends.cpu import compile_budget
 from adaptive_gnn.capture import bindings
-from adaptive_gnn.device import devices, launcher, streams
+from adaptive_gnn.device import launcher, streams
 from adaptive_gnn.planning import attention_rule
 from cupy_kernels import runtime
 from tests.support import emulator
@@ -85,15 +84,7 @@ def forget_kernels():
 @pytest.fixture
 def backend(request, monkeypatch):
     """The device to put tensors on. With ``emulator``, CPU tensors go to the CUDA sources."""
-    if request.param != "emulator":
-        yield request.param
-        return
-    if shutil.which("g++") is None:
-        pytest.skip("the host emulator needs g++")
-    monkeypatch.setattr(devices, "KERNEL_DEVICE", "cpu")
-    monkeypatch.setattr(runtime, "load", emulator.load)
-    yield "cpu"
-    forget_kernels()
+    yield from emulator.emulated(monkeypatch) if request.param == "emulator" else [request.param]
 
 
 def pytest_generate_tests(metafunc):

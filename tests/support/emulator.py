@@ -4,12 +4,17 @@ import ctypes
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from array import array
 from functools import cache
 from pathlib import Path
 
+import pytest
+
+from adaptive_gnn.device import devices, launcher
+from cupy_kernels import runtime
 from cupy_kernels.schedule import BLOCK_THREADS
 
 HERE = Path(__file__).parent
@@ -67,3 +72,13 @@ def load(source, device):
         assert finished, "some lanes wait for others that have left"
 
     return launch
+
+
+def emulated(monkeypatch):
+    """The body of a fixture under which CPU tensors go to the CUDA sources."""
+    if shutil.which("g++") is None:
+        pytest.skip("the host emulator needs g++")
+    monkeypatch.setattr(devices, "KERNEL_DEVICE", "cpu")
+    monkeypatch.setattr(runtime, "load", load)
+    yield "cpu"
+    launcher.load.cache_clear()
