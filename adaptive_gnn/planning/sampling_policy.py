@@ -48,6 +48,11 @@ def is_too_loose(edges: int) -> bool:
     return _BYTES_PER_EDGE * edges > _GROUP_BYTES
 
 
+def may_stack(rows: int, edges: int) -> bool:
+    """Whether a second copy of all relations' lists takes no more than two groups may."""
+    return 4 * rows + 8 * edges <= 2 * _GROUP_BYTES
+
+
 def numbers_directly(key_range: int, capacity: int) -> bool:
     """Whether a slot for every possible key is about as small as a hash table."""
     return key_range <= 4 * capacity

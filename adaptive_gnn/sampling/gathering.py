@@ -82,7 +82,7 @@ def as_dtype(ids: Tensor, dtype: torch.dtype) -> Tensor:
     return ids if ids.dtype is dtype else ids.to(dtype)
 
 
-def owned(views: Sequence[Tensor], firsts: Sequence[int] | None = None) -> list[Tensor]:
+def owned(views: list[Tensor], firsts: Sequence[int] | None = None) -> list[Tensor]:
     """Copies of vectors of ids, each less its ``firsts``. With one dtype, they share a launch."""
     if not views:
         return []
@@ -96,4 +96,4 @@ def parted(values: Tensor, sizes: list[int], dtype: torch.dtype) -> list[Tensor]
     values = as_dtype(values, dtype)
     if values.dim() > 1:
         return [*torch.split_with_sizes_copy(values, sizes, -1)]  # type: ignore[func-returns-value, misc]
-    return owned(values.split_with_sizes(sizes))
+    return owned([*values.split_with_sizes(sizes)])

@@ -13,12 +13,14 @@ from torch import Tensor
 from adaptive_gnn import checks
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.graph.ids import check_range
+from adaptive_gnn.graph.written import Prefix
 from adaptive_gnn.planning import sampling_policy as policy
 from adaptive_gnn.sampling import ahead, arguments
 from adaptive_gnn.sampling.adjacency import Adjacency
 from adaptive_gnn.sampling.backends import backend_for
 from adaptive_gnn.sampling.epochs import SeedEpochs, drawing
 from adaptive_gnn.sampling.methods import Method, choose_method, describe
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn.sampling.numbering import Numbering
 from adaptive_gnn.sampling.randomness import Key
 from adaptive_gnn.sampling.sharing import admit_stream, publish_all
@@ -46,6 +48,13 @@ class MiniBatch(NamedTuple):
     @property
     def dst(self) -> Tensor:
         return self.edge_index[1]
+
+
+def as_neighbourhood(batch: MiniBatch, prefixes: Sequence[Prefix] | None = None) -> Neighbourhood:
+    """With one node type and one relation, both named None."""
+    nodes, edge_index, edge_ids, num_nodes, num_edges = batch
+    counts, known = ({None: num_nodes}, {None: num_edges}), None if prefixes is None else [prefixes]
+    return Neighbourhood(nodes, None, edge_index, edge_ids, {None: 0}, *counts, known)
 
 
 class GroupSampler:

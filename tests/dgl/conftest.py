@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tests.support.emulator import emulated
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.simulated_sampling import simulated_sampling
 
@@ -29,6 +30,12 @@ def place(request):
 @pytest.fixture(params=["simulated", GPU])
 def gpu(request):
     yield from _device(request.param)
+
+
+@pytest.fixture(params=["simulated", "emulator", GPU])
+def site(request, monkeypatch):
+    """As ``gpu``, and also the host, with the CUDA sources on the emulator."""
+    yield from emulated(monkeypatch) if request.param == "emulator" else _device(request.param)
 
 
 @pytest.fixture(params=["all weights", "an excerpt"])

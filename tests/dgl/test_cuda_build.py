@@ -276,8 +276,15 @@ def test_a_hop_and_its_block_read_the_seeds_once(cuda, monkeypatch):
     assert simulation.waits == ["download"]
 
 
-@pytest.mark.parametrize("kind", [L.NeighborSampler, L.LaborSampler, L.ShaDowKHopSampler])
-def test_a_loader_copes_with_types_and_seeds_that_have_no_edges(cuda, kind):
+@pytest.mark.parametrize(
+    ("kind", "may_group"),
+    [
+        (L.NeighborSampler, True),
+        *((kind, False) for kind in (L.NeighborSampler, L.LaborSampler, L.ShaDowKHopSampler)),
+    ],
+)
+def test_a_loader_copes_with_types_and_seeds_that_have_no_edges(cuda, kind, may_group, monkeypatch):
+    monkeypatch.setattr("adaptive_gnn.planning.sampling_policy.may_stack", lambda *_: may_group)
     with ag.patch():
         g = featured(hetero(first_edges=0)).to(cuda)
         nodes = {ntype: g.nodes(ntype)[:3] for ntype in g.ntypes}
@@ -287,4 +294,5 @@ def test_a_loader_copes_with_types_and_seeds_that_have_no_edges(cuda, kind):
                 assert edges_of(parts) == edges_of(g.subgraph(parts.ndata[dgl.NID]))
             else:
                 assert_blocks(g, seeds, parts, [-1, 9] if kind is L.NeighborSampler else None)
-    assert routing.CUDA_FASTER in reasons()
+    assert (routing.CUDA_FASTER in reasons()) != may_group
+    assert ag.report().accelerated or not may_group

@@ -5,7 +5,7 @@ The tensors are not copied and not checked: they must be in range, and nobody el
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from dgl.frame import Column, Frame, Scheme
 from torch import Tensor
 
 from adaptive_gnn.device import devices
+from adaptive_gnn.sampling.gathering import as_dtype
 from adaptive_gnn_dgl import boundary
 from adaptive_gnn_dgl.build import HAS_CUDA
 from adaptive_gnn_dgl.relations import Ends, GraphIndex, vouch_for
@@ -34,8 +35,10 @@ def is_mirrored(layout: Layout) -> bool:
     return not HAS_CUDA and not layout.is_on_host
 
 
-def _typed(ids: Tensor, dtype: torch.dtype) -> Tensor:
-    return ids if ids.dtype is dtype else ids.to(dtype)
+def _blanks(edges: Sequence[Ends], dtype: torch.dtype) -> Iterator[Tensor]:
+    """Room on the host for the sources and then the destinations of each edge type."""
+    sizes = [ends.src.shape[0] for ends in edges for _ in "uv"]
+    return iter(torch.empty(sum(sizes), dtype=dtype, device="cpu").split_with_sizes(sizes))
 
 
 def index(
@@ -43,12 +46,13 @@ def index(
 ) -> GraphIndex:
     """DGL's structure for the edges of each type, among ``sizes`` nodes of each."""
     units, handed, owed, dtype = [], [], [], layout.dtype
+    blanks = _blanks(edges, dtype) if is_mirrored(layout) else None
     for (u, v), ends in zip(layout.block_types if is_block else layout.types, edges, strict=True):
-        if is_mirrored(layout):
-            src, dst = torch.empty((2, ends.src.shape[0]), dtype=dtype, device="cpu").unbind()
+        if blanks is not None:
+            src, dst = next(blanks), next(blanks)
             owed += [(src, ends.src), (dst, ends.dst)]
         else:
-            src, dst = _typed(ends.src, dtype), _typed(ends.dst, dtype)
+            src, dst = as_dtype(ends.src, dtype), as_dtype(ends.dst, dtype)
             ends = Ends(src, dst, ends.ascending)
         if turned:
             u, v = u + len(layout.num_nodes), v - len(layout.num_nodes)
@@ -75,7 +79,7 @@ def _frames(layout: Layout, parents: list[Any], rows: Sequence[Tensor], name: st
     """
     frames, scheme = [], Scheme((), layout.dtype)
     for parent, ids in zip(parents, rows, strict=True):
-        ids = _typed(ids, layout.dtype)
+        ids = as_dtype(ids, layout.dtype)
         frame = Frame(num_rows=ids.shape[0])
         frame._columns = {key: column.subcolumn(ids) for key, column in parent._columns.items()}
         frame._columns[name] = Column(ids, scheme)

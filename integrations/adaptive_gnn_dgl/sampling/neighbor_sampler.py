@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ from torch import Tensor
 
 from adaptive_gnn.capture.seams import Declined, count
 from adaptive_gnn.graph.ids import NARROW_LIMIT
-from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
+from adaptive_gnn.sampling.gathering import as_dtype, owned
+from adaptive_gnn.sampling.groups import GroupSampler, as_neighbourhood
+from adaptive_gnn.sampling.neighbourhood import Neighbourhood
 from adaptive_gnn_dgl import pinning
 from adaptive_gnn_dgl.relations import Ends
 from adaptive_gnn_dgl.replacing import opaque
@@ -37,26 +40,44 @@ def group_sampler(g: Any, request: Request, uses: int = 1) -> GroupSampler:
     return GroupSampler(lists, counts, weights=weights, replace=request.replace, expand="all")
 
 
-def blocks_of(g: Any, batch: MiniBatch) -> tuple[Tensor, Tensor, list[Any]]:
-    """The input nodes, the output nodes and the blocks, which keep none of the group's memory."""
-    layout, blocks, begin = layout_of(g), [], 0
+def _copies(
+    ids: Tensor,
+    cut: Callable[[Tensor], list[Tensor]],
+    dtype: torch.dtype,
+    firsts: list[int] | None = None,
+) -> list[Tensor]:
+    """Each has its own allocation, by whose address DGL's ``record_stream`` looks an array up."""
+    if ids.is_cpu and not firsts:  # one pass counts for more than few launches
+        return [part.to(dtype, copy=True) for part in cut(ids)]
+    return owned(cut(as_dtype(ids, dtype)), firsts)
+
+
+def blocks_of(g: Any, sample: Neighbourhood) -> list[Any]:
+    """From the input to the seeds. They keep none of the group's memory."""
+    layout, depth = layout_of(g), len(next(iter(sample.edge_counts.values())))
     dtype = ends_dtype = layout.dtype
-    if graphs.is_mirrored(layout) and batch.node_ids.shape[0] < NARROW_LIMIT:
+    if graphs.is_mirrored(layout) and sample.node_ids.shape[0] < NARROW_LIMIT:
         ends_dtype = torch.int32  # which message passing then uses as it is
-    num_nodes, *new_nodes = batch.num_sampled_nodes
-    seeds = nodes = batch.node_ids[:num_nodes].to(dtype, copy=True)
-    for new, num_edges in zip(new_nodes, batch.num_sampled_edges, strict=True):
-        num_nodes, end, destinations = num_nodes + new, begin + num_edges, nodes
-        nodes = batch.node_ids[:num_nodes].to(dtype, copy=True)
-        ends = batch.edge_index[:, begin:end]
-        if graphs.is_mirrored(layout):
-            src, dst = ends.to(ends_dtype, copy=True).unbind()
-        else:  # DGL's record_stream looks an array up by the address of its allocation
-            src, dst = (side.to(dtype, copy=True) for side in ends.unbind())
-        edge_ids = batch.edge_ids[begin:end].to(dtype, copy=True)
-        blocks.append(graphs.block(g, [nodes], [destinations], [Ends(src, dst, "v")], [edge_ids]))
-        begin = end
-    return nodes, seeds, blocks[::-1]
+    sizes = [count for counts in sample.edge_counts.values() for count in counts]
+    firsts = [first for first in sample.first_edges.values() for _ in range(depth)]
+
+    def stages(ids: Tensor) -> list[Tensor]:
+        types = zip(sample.by_type(ids).values(), sample.node_counts.values(), strict=True)
+        return [own[:end] for own, counts in types for end in accumulate(counts)]
+
+    def parts(ids: Tensor) -> list[Tensor]:
+        rows = ids.unbind() if ids.dim() == 2 else [ids]
+        return [part for row in rows for part in row.split_with_sizes(sizes)]
+
+    nodes = _copies(sample.node_ids, stages, dtype)
+    edge_ids = _copies(sample.edge_ids, parts, dtype, firsts if any(firsts) else None)
+    sides = _copies(sample.edge_index, parts, ends_dtype)
+    edges = [Ends(src, dst, "v") for src, dst in zip(sides, sides[len(sizes) :], strict=False)]
+    layers = [nodes[stage :: depth + 1] for stage in range(depth + 1)]
+    return [
+        graphs.block(g, layers[hop + 1], layers[hop], edges[hop::depth], edge_ids[hop::depth])
+        for hop in reversed(range(depth))
+    ]
 
 
 def _may_fuse(sampler: Any, g: Any, request: Request) -> bool:
@@ -92,7 +113,7 @@ def _sample_blocks(
         groups = group_sampler(g, request)
         with arguments.dgl_errors():
             (batch,) = groups.sample(seeds[0][None], draw_key())
-        blocks = blocks_of(g, batch)[2]
+        blocks = blocks_of(g, as_neighbourhood(batch))
     else:
         arguments.check_seeds(g, seed_nodes)
         if is_ours:

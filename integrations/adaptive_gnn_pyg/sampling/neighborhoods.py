@@ -15,7 +15,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 from adaptive_gnn.device import devices
 from adaptive_gnn.graph.written import Prefix
 from adaptive_gnn.planning import sampling_policy as policy
-from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch
+from adaptive_gnn.sampling.groups import GroupSampler, MiniBatch, as_neighbourhood
 from adaptive_gnn.sampling.neighbourhood import Neighbourhood, Sample
 from adaptive_gnn.sampling.randomness import Key, make_key
 from adaptive_gnn.sampling.relational import RelationalSampler, Seeds
@@ -151,16 +151,7 @@ class Neighborhoods(Draws[Neighbourhood]):
         sizes = moved(torch.tensor([row.shape[0] for row in rows], device="cpu"), device)
         seeds = moved(pad_sequence(rows, batch_first=True), device)
         return [
-            Neighbourhood(
-                batch.node_ids,
-                None,
-                batch.edge_index,
-                batch.edge_ids,
-                {None: 0},
-                {None: batch.num_sampled_nodes},
-                {None: batch.num_sampled_edges},
-                [_prefixes(batch, owners)] if owners else None,
-            )
+            as_neighbourhood(batch, _prefixes(batch, owners) if owners else None)
             for batch, owners in self._plain.draw(seeds, key, sizes, not devices.is_on_host(seeds))
         ]
 
