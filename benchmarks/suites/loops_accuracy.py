@@ -14,11 +14,12 @@ from benchmarks.suites.loops import SIDES
 
 
 def measure(case: Case, bench: Workbench, effort: float) -> Record:
+    """The replayed side is not strict, or pooling by a new index would keep its step eager."""
     course = COURSES[case.subject]
     start, seeds = course.on(bench.graph, case.width), range(max(2, round(course.seeds * effort)))
     record: Record = {"epochs": course.epochs}
     for side in SIDES:
-        with nullcontext() if side == "stock" else ag.patch(strict=True):
+        with nullcontext() if side == "stock" else ag.patch(strict=side == "patched"):
             ag.reset_report()
             runs = [_fit(start, seed, course.epochs, side == "replay") for seed in seeds]
             report = ag.report()
@@ -46,7 +47,6 @@ def _fit(start: Callable[[], Task], seed: int, epochs: int, replays: bool) -> tu
 
 
 def _status(record: Record, device: torch.device) -> str:
-    if not (record["patched_accelerated"] and record["replay_accelerated"]):
-        return "not accelerated"
-    is_mostly_eager = device.type == "cuda" and 2 * record["replayed"] < record["steps"]
-    return "not replayed" if is_mostly_eager else "ok"
+    if device.type == "cuda" and 2 * record["replayed"] < record["steps"]:
+        return "not replayed"
+    return "ok" if record["patched_accelerated"] else "not accelerated"
