@@ -52,7 +52,8 @@ def without_loops(graph: Graph) -> Graph:
 
 
 def _add_loops(graph: Graph) -> Graph:
-    count = (step.padding.least if (step := scope.padded()) else min)(graph.num_src, graph.num_dst)
+    step = scope.padded()
+    count = (step.padding.least if step else min)(graph.num_src, graph.num_dst)
     kept = graph if graph.is_refillable else _drop_loops(graph) or graph
     dtype = graph.index_dtype if graph.num_edges + count < NARROW_LIMIT else torch.int64
     loops = torch.arange(count, dtype=dtype, device=graph.device)
@@ -64,7 +65,8 @@ def _add_loops(graph: Graph) -> Graph:
     looped = Graph.of_ids(extended("u"), extended("v"), graph.num_src, graph.num_dst)
     if not graph.is_refillable:
         return looped
-    return _dropping(looped, _joined(_are_loops(graph), torch.zeros_like(loops, dtype=torch.bool)))
+    dropped = _joined(_are_loops(graph), torch.zeros_like(loops, dtype=torch.bool))
+    return _dropping(looped, step.filled(dropped, True) if step else dropped)
 
 
 def with_fresh_loops(graph: Graph) -> Graph:

@@ -52,6 +52,15 @@ class Assigned:
         self.places: list[Place] = []
         self.values: list[Tensor] = []
 
+    def undo(self) -> None:
+        """After a capture, whose tensors hold no values. It may have ended at any point."""
+        for table, before in zip(self._tables, self._before, strict=True):
+            for key in [key for key in table if key not in before]:
+                del table[key]
+            for key, value in before.items():
+                if key not in table or table[key] is not value:
+                    table[key] = value
+
     @contextmanager
     def taken_back(self) -> Iterator[None]:
         """After the call. Within it, the arguments show only what else has changed."""

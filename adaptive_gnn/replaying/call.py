@@ -159,7 +159,15 @@ class Run:
         """
         call, self._call = self._call, None
         assert call is not None
-        numpy_draws, assigned = _numpy_position(), Assigned(call, state)
+        assigned = Assigned(call, state)
+        try:
+            return self._perform(call, state, assigned), assigned.values
+        finally:
+            if self.scope.is_capture:
+                assigned.undo()
+
+    def _perform(self, call: Call, state: State, assigned: Assigned) -> Any:
+        numpy_draws = _numpy_position()
         self.watch.streams = cuda_graphs.backend.current_streams()
         symbols = self.scope.padding and self.scope.padding.symbols
         recording = self.reach.recording(
@@ -196,7 +204,7 @@ class Run:
             self.scope.note(scope.VOLATILE_INDEX)
         if self.reach.doubt:
             self.scope.note(self.reach.doubt)
-        return result, assigned.values
+        return result
 
     @contextmanager
     def _conditions(self) -> Iterator[None]:

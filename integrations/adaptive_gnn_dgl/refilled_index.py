@@ -57,6 +57,9 @@ class RefilledIndex:
     def edges(self, etype: int, order: str | None = None) -> Any:
         return relations.listed_edges(self, etype, order) or _refuse("edges")
 
+    def copy_to(self, ctx: Any) -> RefilledIndex:
+        return self if ctx == self.ctx else _refuse("to")
+
     def get_relation_graph(self, etype: int) -> Any:
         return relations.relation_graph(RefilledIndex._of_one_type, self, etype)
 

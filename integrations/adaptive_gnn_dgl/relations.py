@@ -352,7 +352,8 @@ def listed_edges(gidx: GraphIndex, etype: int, order: str | None) -> tuple[Tenso
     if (relation := _refilled(gidx, int(etype))) is None:
         return None
     dtype, (src, dst, _) = getattr(torch, gidx.dtype), relation.ends
-    return src.to(dtype), dst.to(dtype), torch.arange(len(src), dtype=dtype, device=src.device)
+    ids = torch.arange(len(src), dtype=dtype, device=src.device)
+    return src.to(dtype, copy=True), dst.to(dtype, copy=True), ids
 
 
 def vouch_for(gidx: GraphIndex, edges: Sequence[Ends]) -> None:

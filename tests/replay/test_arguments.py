@@ -138,6 +138,19 @@ def test_the_arguments_get_the_tensors_that_the_step_assigns(place, kind, rows):
     assert_twins(scenario)
 
 
+def test_a_refused_capture_leaves_nothing_in_the_arguments(place):
+    def edit(given):
+        given["x"] = given["x"] + 1
+        return given["x"], given["x"].view(torch.int32)
+
+    def scenario(wrap):
+        step, x = wrap(edit), randn(place, 3)
+        for _ in range(CALLS):
+            yield step(given := {"x": x}), given
+
+    assert_twins(scenario, 0, "a view")
+
+
 def test_an_assignment_shows_in_an_argument_that_is_passed_twice(place):
     def edit(first, second):
         first["x"] = first["x"] + 1

@@ -110,7 +110,7 @@ class Net(nn.Module):
 
 
 def classify_graphs(model, batch, readout="mean"):
-    g, labels = batch
+    g, labels = batch[0].to(str(batch[1].device)), batch[1]
     g.ndata["out"] = model([g, g], g.ndata["x"])
     return F.cross_entropy(dgl.readout_nodes(g, "out", op=readout), labels)
 
@@ -194,6 +194,16 @@ def test_what_needs_dgls_library_runs_eagerly(kernels, ask):
         return classify_graphs(model, batch) / ask(batch[0])
 
     assert_as_stock(kernels, lambda: Net("sage"), forward, molecules, captures=0)
+
+
+def test_a_lasting_graph_that_is_passed_twice(kernels):
+    def batches(device):
+        return [[molecule(30).to(device)] * 2] * 12
+
+    def forward(model, graphs):
+        return model(graphs, graphs[0].ndata["x"]).sin().sum()
+
+    assert_as_stock(kernels, lambda: Net("sage"), forward, batches)
 
 
 TYPES = [("a", "aa", "a"), ("a", "ab", "b"), ("b", "ba", "a"), ("b", "bb", "b")]

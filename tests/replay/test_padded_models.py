@@ -254,6 +254,19 @@ def test_loops_on_the_first_rows_of_a_neighbourhood(kernels):
     assert_padded(training(kernels, make, forward, neighbourhoods), patched=True)
 
 
+def test_loops_of_changing_sources_miss_fixed_destinations(kernels):
+    def batches(device):
+        for _ in range(STEPS):
+            sources = graph(int(torch.randint(10, 30, ())), 0).x
+            edge_index = torch.stack([torch.randint(10, (50,)), torch.randint(90, (50,))])
+            yield [each.to(device) for each in (sources, graph(90, 0).x, edge_index)]
+
+    def forward(model, batch):
+        return model(tuple(batch[:2]), batch[2]).sin().sum()
+
+    assert_padded(training(kernels, LAYERS["gat"], forward, batches), patched=True)
+
+
 TYPES = ["a", "b"], [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a"), ("b", "to", "b")]
 
 

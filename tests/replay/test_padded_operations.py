@@ -35,6 +35,13 @@ def in_columns(h, b, v):
     return h.relu_()
 
 
+def zeroes_infinities(h, b, v):
+    norm, h = degree(b.edge_index[1], h.size(0), h.dtype).pow(-0.5), h.clone()
+    norm[norm == float("inf")] = 0
+    h[b.kind == 1] = 2
+    return h * norm[:, None]
+
+
 def reduced(how, includes):
     def function(h, b, v):
         ids = b.kind[:, None].expand_as(h)
@@ -60,6 +67,7 @@ SERVED = {
     "cat of ids": lambda h, b, v: h[torch.cat([b.edge_index[0], b.batch, b.batch[:2]])],
     "cat of cats": lambda h, b, v: torch.cat([v[:2], torch.cat([b.edge_attr, h]), h]).mean(0),
     "spread of the data": lambda h, b, v: h / b.x.std(0) + sum(torch.var_mean(b.x, correction=0)),
+    "an assignment by a mask": zeroes_infinities,
     "flat": lambda h, b, v: h.flatten().exp().mean(),
     "layer norm": lambda h, b, v: F.layer_norm(h, (WIDTH,), v[0], v[1]),
     "batch norm": lambda h, b, v: F.batch_norm(h, None, None, training=True),

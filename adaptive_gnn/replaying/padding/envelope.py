@@ -16,7 +16,8 @@ Term = Any
 
 MOST_EXTENTS = 1024
 _DEVIATIONS, _SLACK = 4, 2
-_LEAST_CAPACITY, _LONGEST = 37, 2**31
+_LEAST_CAPACITY, _LEAST_OF_A_WHOLE, _LONGEST = 37, 61, 2**31
+"""The second leaves primes below it for the parts of a short length."""
 _SPARE_SHARE = 32
 """One row in so many is always padding, so that the padding's edges spread over enough nodes."""
 
@@ -135,7 +136,8 @@ class Envelope:
     def _new_prime(self, values: Numbers, high: int, least: int) -> int:
         """If it can, it stays below that of any length which was never shorter, as a part must."""
         wholes = [p for p, known in self._primes.items() if all(map(operator.ge, known, values))]
-        start = max(high + high // (_SPARE_SHARE - 1) + 1, _LEAST_CAPACITY, least)
+        start = max(high + high // (_SPARE_SHARE - 1) + 1, least)
+        start = max(start, _LEAST_CAPACITY if wholes else _LEAST_OF_A_WHOLE)
         ceiling = min(wholes, default=start)
         lower = range(min(start, ceiling) - 1, max(max(values), _LEAST_CAPACITY - 1, least - 1), -1)
         return next(

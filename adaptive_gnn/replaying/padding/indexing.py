@@ -67,6 +67,17 @@ def _scatter(rows: Rows, op: Operation) -> Any:
     return _scattered(rows, op, dim, ids, lambda whole, ids: op.run(self=whole, index=ids))
 
 
+def _fill(op: Operation, dim: int, mask: Tensor) -> Tensor:
+    """``x[mask] = number``"""
+    whole, value = op["self"], op["values"]
+    need(value.dim() == 0 and not op["accumulate"])
+    need(mask.shape == whole.shape[dim : dim + mask.dim()])
+    result = torch.where(
+        mask.view(*mask.shape, *[1] * (whole.dim() - dim - mask.dim())), value, whole
+    )
+    return whole.copy_(result) if op.name.endswith("_") else result
+
+
 @rule("index", "index_put", "_index_put_impl")
 def _subscript(rows: Rows, op: Operation) -> Any:
     """With one tensor among the subscripts."""
@@ -74,7 +85,10 @@ def _subscript(rows: Rows, op: Operation) -> Any:
     dims = [dim for dim, index in enumerate(indices) if index is not None]
     need(len(dims) == 1 and whole.numel())
     dim, index = dims[0], indices[dims[0]]
-    need(index.dtype in (torch.int32, torch.int64) and index.device == whole.device)
+    need(index.device == whole.device)
+    if index.dtype is torch.bool and op.name != "index":
+        return _fill(op, dim, index)
+    need(index.dtype in (torch.int32, torch.int64))
 
     def run(whole: Tensor, ids: Tensor) -> Any:
         return op.run(self=whole, indices=[*indices[:dim], ids, *indices[dim + 1 :]])
