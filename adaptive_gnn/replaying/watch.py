@@ -177,6 +177,8 @@ class Watch(TorchDispatchMode):
                 made = [storage for storage in _storages(tensor) if id(storage) not in given]
                 self._made.update(made)
                 self._scope.volatile.update(made)
+                if made and func is _aten.zeros.default and tensor.is_cpu and not tensor.dim():
+                    self._host_numbers.update(made)  # autograd's, after ``x[mask] = number``
                 if made:
                     self._place(func, tensor)
         return result

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -32,6 +33,8 @@ class Net(nn.Module):
 
 
 def sage(graph: GraphData, width: int) -> Loop:
+    dgl.seed(0)
+    np.random.seed(0)  # by which DGL shuffles
     edge_index, x, y, seeds = task(graph)
     g = dgl.graph(tuple(edge_index.int()), num_nodes=graph.num_nodes)
     g.create_formats_()

@@ -133,7 +133,9 @@ def sampled(device):
     g = molecule(3000)
     g.ndata["y"] = torch.randint(CLASSES, (3000,))
     sampler, seeds = dgl.dataloading.NeighborSampler([-1, -1]), torch.arange(SEEDS * STEPS)
-    loader = dgl.dataloading.DataLoader(g.to(device), seeds.to(device), sampler, batch_size=SEEDS)
+    g = g.to(device)
+    assert g.edata["e"].device.type == device  # which a local scope would fetch unseen
+    loader = dgl.dataloading.DataLoader(g, seeds.to(device), sampler, batch_size=SEEDS)
     return (blocks for _, _, blocks in loader)
 
 
