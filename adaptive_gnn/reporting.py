@@ -80,8 +80,13 @@ class Report:
             "accelerated": self.accelerated,
             "fallbacks": self.fallbacks,
             "operators": [
-                {"operator": operator, "schedule": schedule, "calls": calls}
-                for (operator, schedule), calls in self._operators.items()
+                {
+                    "operator": operator,
+                    "schedule": schedule,
+                    "calls": calls,
+                    "chosen_by": [*_, "rule"][0],
+                }
+                for (operator, schedule, *_), calls in self._operators.items()
             ],
             "fallback_reasons": [
                 {"where": where, "reason": reason, "calls": calls}
@@ -93,7 +98,7 @@ class Report:
 
     def __str__(self) -> str:
         tables = [
-            [{what: a, how: b, "Calls": str(calls)} for (a, b), calls in counts.items()]
+            [{what: a, how: b, "Calls": str(calls)} for (a, b, *_), calls in counts.items()]
             for what, how, counts in (
                 ("Accelerated", "Schedule", self._operators),
                 ("Fell back", "Reason", self._fallbacks),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cupy_kernels.computation import ITEM_BYTES, Expr, Input
 from cupy_kernels.geometry import MAX_BLOCKS, row_tasks
-from cupy_kernels.schedule import BLOCK_THREADS
+from cupy_kernels.schedule import BLOCK_THREADS, Schedule
 from cupy_kernels.source import TYPES, Source, read
 from cupy_kernels.spelling import statements
 
@@ -40,6 +40,14 @@ class Layout(NamedTuple):
     @property
     def tiles(self) -> int:
         return -(-self.heads // self.abreast)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule("row", self.lanes * self.abreast, self.split, self.packs, 16, *self[7:])
+
+    def under(self, schedule: Schedule) -> Layout:
+        """With that schedule's way through the edges. Its cover of a row stays."""
+        return Layout(*self[:6], schedule.split, *schedule[5:])
 
     def blocks_per_tile(self, tasks: int, limit: int = MAX_BLOCKS) -> int:
         teams = BLOCK_THREADS // (self.lanes * self.abreast * self.split)

@@ -79,6 +79,13 @@ def try_compiling(source: Source, device: int, capability: int) -> None:
         compile_source(source, capability)
 
 
+def compile_ahead(source: Source, capability: int) -> None:
+    """Onto the disk. It keeps no other thread from loading, and a failure is noted nowhere."""
+    from cupy_kernels.compiler import compile_source
+
+    compile_source(source, capability)
+
+
 def load(source: Source, device: int) -> Launch:
     """Compiles a kernel for ``device``, which must be current whenever the result is called.
 

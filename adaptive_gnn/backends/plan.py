@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from adaptive_gnn.device import devices
+from adaptive_gnn.device.timing import Timing
 from adaptive_gnn.ir.lowering import align
 from adaptive_gnn.ir.operator import Operator, Shape
 from cupy_kernels.computation import LEAVES, TOTAL, Expr
+from cupy_kernels.schedule import Schedule
+from cupy_kernels.source import Source
 
 Constants = tuple[float, ...]
 Result = tuple[Tensor, Tensor | None]
@@ -26,12 +29,25 @@ def result_shapes(op: Operator, rows: int) -> tuple[Shape, Shape]:
 class Plan:
     """Holds the graph's arrays but not the graph, so that dropping a graph frees it at once."""
 
-    label: tuple[str, str]
-    """The operator and the schedule, for the report."""
+    label: Any
+    """For the report: the operator, the schedule and, unless a rule did, who chose that."""
+    contest: Any = None
+    """While other schedules are still to be timed against this one."""
+    timing: Timing | None = None
+    """For a plan that serves one call."""
     is_provisional = False
     """Whether it spares a new graph some preparation, and is to be replaced if that comes back."""
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
+        raise NotImplementedError
+
+    @property
+    def launching(self) -> Plan:
+        """The part of it that launches the kernel."""
+        return self
+
+    def sources(self) -> Callable[[Schedule], Source]:
+        """The kernel that its last call would have needed under another schedule."""
         raise NotImplementedError
 
 
@@ -42,6 +58,11 @@ class Fed(Plan):
         """A read is a position or a factor. ``scale`` multiplies the rows of the first tensor."""
         self._inner, self._reads, self.label = inner, reads, inner.label
         self._scale = None if scale is None else scale.unsqueeze(1)
+        self.contest = inner.contest
+
+    @property
+    def launching(self) -> Plan:
+        return self._inner.launching
 
     def run(self, tensors: Sequence[Tensor], constants: Constants) -> Result:
         if self._scale is not None:

@@ -35,8 +35,12 @@ class Workspace(NamedTuple):
 @lru_cache(maxsize=8192)
 def load(write: Callable[..., Source], device: int, *settings: Any) -> Kernel:
     """The kernel whose text is ``write(*settings)``. That gets each dtype by its name."""
+    return Kernel(runtime.load(source_of(write, *settings), device), device)
+
+
+def source_of(write: Callable[..., Source], *settings: Any) -> Source:
     named = [str(s).removeprefix("torch.") if isinstance(s, torch.dtype) else s for s in settings]
-    return Kernel(runtime.load(write(*named), device), device)
+    return write(*named)
 
 
 def launch(

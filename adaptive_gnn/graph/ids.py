@@ -158,6 +158,12 @@ class Ids:
         key = ("tasks", size, chunk, window, id(visits))
         return self._kept(key, lambda: list_tasks(self.offsets(size), chunk, window, visits))
 
+    def forget_tasks(self) -> None:
+        """Plans keep the lists that they use."""
+        for key in self._per_row.copy():
+            if isinstance(key, tuple) and key[0] == "tasks":
+                self._per_row.pop(key, None)
+
     def degrees(self, size: int) -> Tensor:
         def count() -> Tensor:
             if self.is_sorted:

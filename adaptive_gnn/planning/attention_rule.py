@@ -8,7 +8,7 @@ import torch
 
 from adaptive_gnn.ir.operator import Operator
 from cupy_kernels.attention import Layout
-from cupy_kernels.schedule import power_of_two, widest_vector
+from cupy_kernels.schedule import Schedule, power_of_two, widest_vector
 
 MAX_DEPTH = 1024
 """A warp holds a head in registers."""
@@ -71,6 +71,22 @@ def prefers_tangents(num_rows: int, num_edges: int) -> bool:
     With few rows, the latency of a walk sets its time.
     """
     return num_edges >= TANGENT_DEGREE * num_rows or num_rows < TANGENT_ROWS
+
+
+def alternatives(layout: Layout) -> list[Schedule]:
+    """A step from the rule's choice along each field that is free to change."""
+    own, widest = layout.schedule, 32 // (layout.lanes * layout.abreast)
+    halved = own._replace(chunk=max(own.chunk // 2, 16))
+    steps = [
+        own._replace(split=min(2 * own.split, widest)),
+        own._replace(split=max(own.split // 2, 1)),
+        own._replace(unroll=2 if own.unroll == 4 else 4),
+        own._replace(group=3 - own.group),
+        halved,
+        own._replace(chunk=2 * own.chunk),
+        own._replace(window=2**12 if own.window > 2**12 else 2**30),
+    ]
+    return [*dict.fromkeys(steps)]
 
 
 def choose(op: Operator, num_rows: int, num_cols: int, num_edges: int, reused: bool) -> Layout:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 from adaptive_gnn.backends.cuda.attention import PassPlan
 from adaptive_gnn.backends.cuda.operators import AtomicPlan, DirectPlan, has_atomic_form, row_side
@@ -16,9 +17,13 @@ from adaptive_gnn.graph.layouts import Layout, given_order, sorted_order
 from adaptive_gnn.ir.lowering import Lowered, lowered
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.planning import attention_rule, policy, selector
+from adaptive_gnn.planning.contest import Contest
 from adaptive_gnn.planning.selector import Problem, rule
+from adaptive_gnn.planning.selector.problem import digest
 from cupy_kernels.attention import Pass
 from cupy_kernels.schedule import Schedule
+
+_P = TypeVar("_P", bound=Plan)
 
 observers: list[Callable[[Operator, Graph, Problem], None]] = []
 """Told of every problem that is put to the selector, and that it can learn from."""
@@ -64,28 +69,67 @@ def state_problem(op: Operator, graph: Graph, reused: bool, with_profile: bool) 
     )
 
 
+class _Choice(NamedTuple):
+    schedule: Schedule
+    by: str
+    contest: Contest | None = None
+
+    def made(self, plan: _P) -> _P:
+        plan.label, plan.contest = (*plan.label, self.by), self.contest
+        return plan
+
+
+def _contested(
+    first: _Choice, about: tuple[Any, ...], graph: Graph, propose: Callable[[], list[Schedule]]
+) -> _Choice:
+    """A winner stands for graphs of just these sizes, since its lead may be small."""
+    chooser = selector.for_device(graph.device_index)
+    key = digest((*about, graph.num_src, graph.num_dst, graph.num_edges))
+    if winner := chooser.winners.get(key):
+        return _Choice(winner, "measured")
+    return first._replace(contest=Contest(chooser, key, first.schedule, propose))
+
+
+def _fitted(op: Operator, schedule: Schedule) -> Schedule:
+    """The totals of several reductions take the registers of further vectors."""
+    if not op.reduce.members:
+        return schedule
+    return schedule._replace(
+        lanes=min(schedule.lanes * schedule.packs, 32 // schedule.split), packs=1
+    )
+
+
 @lru_cache(maxsize=4096)
-def _schedule_for_buckets(op: Operator, edge_bits: int, degree_bits: int) -> Schedule:
-    """For the middle of the sizes whose edges and fourfold mean degree have these bit lengths."""
-    edges = 2**edge_bits * 3 // 4
+def _for_buckets(
+    chooser: Any, op: Operator, edge_bits: int, degree_bits: int, col_bits: int
+) -> _Choice:
+    """For the middle of the sizes whose edges, fourfold mean degree and columns have these bits."""
+    edges, cols = 2**edge_bits * 3 // 4, 2**col_bits * 3 // 4
     rows = max(edges * 16 // (3 << degree_bits), 1)
-    problem = Problem(*lowered(op), rows, rows, edges, False, False, True, False)
-    return rule.choose(problem)._replace(window=0)
+    problem = Problem(*lowered(op), rows, cols, edges, False, False, True, False).as_grouped()
+    return _Choice(chooser.choose(problem), "model" if problem.kind in chooser.kinds else "rule")
 
 
-def _choose(op: Operator, graph: Graph, is_prepared: bool, needs_rows: bool) -> Schedule:
+def _choose(op: Operator, graph: Graph, is_prepared: bool, needs_rows: bool) -> _Choice:
     if mode.is_deterministic() or graph.is_refillable:
         # Identical bits, and a capture, need one schedule from the first call on, whatever the disk
         # holds. A list of tasks would wait for the device, and changes no bit.
-        chosen = rule.choose(state_problem(op, graph, needs_rows, False))
-        return chosen._replace(window=0) if graph.is_refillable else chosen
+        chosen = _fitted(op, rule.choose(state_problem(op, graph, needs_rows, False)))
+        return _Choice(chosen._replace(window=0) if graph.is_refillable else chosen, "rule")
     chooser = selector.for_device(graph.device_index)
     problem = state_problem(op, graph, is_prepared or needs_rows, "reused" in chooser.kinds)
-    schedule = chooser.choose(problem)
+    schedule = _fitted(op, chooser.choose(problem))
+    choice = _Choice(schedule, "model" if problem.kind in chooser.kinds else "rule")
     if not op.reduce.members:  # whose times would pass for a maximum's
         for observer in observers:
             observer(op, graph, problem)
-    return schedule
+    if problem.kind == "once" or not policy.repays_contest(op, graph):
+        return choice
+
+    def propose() -> list[Schedule]:
+        return [_fitted(op, each) for each in chooser.proposals(problem)]
+
+    return _contested(choice, (*problem.likeness(), lowered(op).computation.reduce), graph, propose)
 
 
 def plan(
@@ -98,34 +142,40 @@ def plan(
     """``is_prepared`` says that the graph repays sorting it and listing its tasks."""
     side, bare = row_side(op), op.bare.operator if op.in_layer else op
     if buckets is not None:
-        count = graph.num_edges
-        sizes = count.bit_length(), (4 * count // graph.rows(side)).bit_length()
-        layout = Layout(buckets.addresses[side], buckets.arrays)
-        return DirectPlan(op, graph, _schedule_for_buckets(bare, *sizes), layout)
+        count, layout = graph.num_edges, Layout(buckets.addresses[side], buckets.arrays)
+        sizes = count, 4 * count // graph.rows(side), graph.rows(other_side(side))
+        choice = _for_buckets(
+            selector.for_device(graph.device_index), bare, *map(int.bit_length, sizes)
+        )
+        return choice.made(DirectPlan(op, graph, choice.schedule, layout))
     needs_rows = op.in_layer or mode.is_deterministic() or graph.dropped is not None
     needs_rows = needs_rows or not has_atomic_form(op) or policy.is_crowded(graph, side)
-    if schedule is None:
-        schedule = _choose(bare, graph, is_prepared, needs_rows)
-        if op.reduce.members:  # their totals take the registers of further vectors
-            lanes = min(schedule.lanes * schedule.packs, 32 // schedule.split)
-            schedule = schedule._replace(lanes=lanes, packs=1)
-    has_columns = lowered(op).computation.reads("col")
+    choice = (
+        _Choice(schedule, "given") if schedule else _choose(bare, graph, is_prepared, needs_rows)
+    )
+    schedule, has_columns = choice.schedule, lowered(op).computation.reads("col")
     if op.target == "e":
-        return DirectPlan(op, graph, schedule, given_order(graph, side, has_columns))
+        return choice.made(DirectPlan(op, graph, schedule, given_order(graph, side, has_columns)))
     if schedule.form == "edge" and not needs_rows:
-        return AtomicPlan(op, graph, schedule, given_order(graph, side, has_columns))
+        return choice.made(AtomicPlan(op, graph, schedule, given_order(graph, side, has_columns)))
     _consider_clusters(graph, side)
     layout = sorted_order(graph, side, has_columns, (schedule.chunk, schedule.window))
-    return DirectPlan(op, graph, schedule._replace(form="row"), layout)
+    return choice.made(DirectPlan(op, graph, schedule._replace(form="row"), layout))
 
 
-def plan_pass(op: Operator, walk: Pass, graph: Graph, is_prepared: bool) -> PassPlan:
+def plan_pass(
+    op: Operator, walk: Pass, graph: Graph, is_prepared: bool, schedule: Schedule | None = None
+) -> PassPlan:
     side = "u" if walk.kind == "source" else "v"
     sizes = (graph.rows(side), graph.rows(other_side(side)), graph.num_edges)
     threads = attention_rule.choose(op, *sizes, is_prepared)
     devices.current_stream(graph.device_index)
-    if walk.walks_edges:
-        _consider_clusters(graph, side)
-    else:
-        threads = threads._replace(split=1, chunk=0, window=0)
-    return PassPlan(op, walk, graph, side, threads)
+    if not walk.walks_edges:
+        return PassPlan(op, walk, graph, side, threads._replace(split=1, chunk=0, window=0))
+    _consider_clusters(graph, side)
+    choice = _Choice(schedule, "given") if schedule else _Choice(threads.schedule, "rule")
+    is_free = is_prepared and not (schedule or mode.is_deterministic())
+    if is_free and policy.repays_contest(op, graph):
+        about = (walk, *threads[:6], graph.ids(side).ascending)
+        choice = _contested(choice, about, graph, partial(attention_rule.alternatives, threads))
+    return choice.made(PassPlan(op, walk, graph, side, threads.under(choice.schedule)))

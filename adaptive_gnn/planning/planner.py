@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -28,6 +29,8 @@ from adaptive_gnn.reporting import operator_calls
 from cupy_kernels.computation import TOTAL
 from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
+
+_P = TypeVar("_P", bound=Plan)
 
 _MAX_PLANS = 512
 _is_deterministic = mode.is_deterministic
@@ -59,6 +62,8 @@ def execute(
                 raise
             availability.give_way(op.name, error)
             return execute_plain(op, graph, tensors, constants)
+    elif plan.contest is not None:
+        plan = _in_contest(plan, graph, key, partial(_plan, op, graph, is_first_use=False))
     operator_calls[plan.label] += 1
     result = plan.run(tensors, constants)
     if graph.dropped is not None and op.target == "e":
@@ -87,7 +92,33 @@ def plan_pass(
         plan = gpu.plan_pass(op, passes.lower(*key), graph, is_prepared)
         plan.is_provisional = not (is_prepared or graph.is_refillable)
         _keep(graph, key, plan)
+    elif plan.contest is not None:
+        plan = _in_contest(
+            plan, graph, key, partial(gpu.plan_pass, op, passes.lower(*key), graph, True)
+        )
     return plan
+
+
+def _in_contest(plan: _P, graph: Graph, key: Hashable, make: Callable[[Schedule], _P]) -> _P:
+    """The plan for this call. That of a trial is not kept, so no capture or thread can meet it."""
+    contest = plan.contest
+    if mode.replayed_step() or mode.is_capturing(graph.device_index):
+        graph.derived["captured", plan] = None
+        return plan
+    if contest is None or _is_deterministic() or not (entry := contest.entry(plan, graph.usage)):
+        return plan
+    try:
+        made = make(entry.schedule)
+    except torch.cuda.OutOfMemoryError:  # for another list of tasks
+        plan.contest = None
+        return plan
+    made.launching.timing = entry.timing
+    made.label = (plan.label[0], "being timed" if entry.timing else made.label[1], "measured")
+    if entry.timing is None:
+        _keep(graph, key, made)
+        for ids in filter(None, (graph.src, graph.dst)):
+            ids.forget_tasks()
+    return made
 
 
 def _is_prepared(op: Operator, graph: Graph, is_first_use: bool) -> bool:
@@ -113,7 +144,7 @@ def _keep(graph: Graph, key: Hashable, plan: Plan) -> Plan:
     if len(graph.plans) >= _MAX_PLANS:
         graph.plans.clear()
     graph.plans[key] = plan
-    if plan.is_provisional and mode.is_capturing(graph.device_index):
+    if (plan.is_provisional or plan.contest) and mode.is_capturing(graph.device_index):
         graph.derived["captured", plan] = None
     return plan
 
@@ -122,7 +153,7 @@ def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: b
     """Picks the layout, rewrites the operator for it, and has a back end plan that."""
     if op.target == "w":
         plan = _plan(op.turned, graph.turned(), schedule, is_first_use)
-        plan.label = (op.name, plan.label[1])
+        plan.label = (op.name, *plan.label[1:])
         return plan
     on_gpu, buckets, edges = graph.device.type == devices.KERNEL_DEVICE, None, graph
     is_prepared = not on_gpu or schedule is not None or _is_prepared(op, graph, is_first_use)
@@ -140,7 +171,7 @@ def _plan(op: Operator, graph: Graph, schedule: Schedule | None, is_first_use: b
     elif on_gpu:
         plan = gpu.plan(folded.operator, edges, schedule, is_prepared, buckets)
         if op.in_layer and op.reduce.is_linear and op.ties == "none":
-            plan.label = (_name_in_layer(op), plan.label[1])
+            plan.label = (_name_in_layer(op), *plan.label[1:])
     else:
         from adaptive_gnn.backends.cpu.plan import CpuPlan
 

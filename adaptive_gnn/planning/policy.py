@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import torch
@@ -107,6 +108,23 @@ def repays_clustering(graph: Graph) -> bool:
         and graph.src is not None
         and not graph.is_refillable
     )
+
+
+# Contests between schedules
+
+CONTESTED_WORK = 2**21
+"""In edges x width. Below it, every schedule takes about as long as a launch."""
+CALLS_BEFORE_CONTEST = 2
+SECONDS_FOR_EACH_CONTEST = 0.5
+"""Of the process's life. One takes the host about a fiftieth of that, and only once a machine."""
+
+
+def repays_contest(op: Operator, graph: Graph) -> bool:
+    return graph.device_index >= 0 and graph.num_edges * prod(op.shape) >= CONTESTED_WORK
+
+
+def affords_contest(begun: int, seconds: float) -> bool:
+    return begun * SECONDS_FOR_EACH_CONTEST <= seconds
 
 
 # Rewrites

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import random
 import sys
@@ -27,7 +28,7 @@ from adaptive_gnn.tools.tuning.stopwatch import Stopwatch
 from adaptive_gnn.tools.tuning.subjects import Subject, draw_subject
 from adaptive_gnn.tools.tuning.timings import Measurement
 from benchmarks.gpu import gpu_stopwatch, real_graphs
-from benchmarks.selector import contenders, folds, latency, picture, report
+from benchmarks.selector import contenders, folds, latency, picture, report, unseen
 from benchmarks.selector.pantry import Pantry
 from cupy_kernels.schedule import Schedule
 
@@ -50,7 +51,10 @@ def _read(path: Path, may_be_new: bool = False) -> list[Measurement]:
 def _recipes(options: argparse.Namespace, seeds: int = 1) -> list[corpus.Recipe]:
     """Each seed adds other members of the generated families, and another turn of the real ones."""
     real = real_graphs(options.generated_only)
-    return [recipe for seed in range(seeds) for recipe in corpus.generated(seed) + real]
+    recipes = [recipe for seed in range(seeds) for recipe in corpus.generated(seed) + real]
+    return [
+        recipe for recipe in recipes if options.edges[0] <= recipe.num_edges <= options.edges[1]
+    ]
 
 
 def _run(
@@ -70,7 +74,7 @@ def _run(
         laboratory = Laboratory(stopwatch, subjects=pantry.take, histories=options.histories)
 
         def undisturbed(case: Case) -> Measurement | None:
-            with nullcontext() if case.history == "reused" else pantry.paused():
+            with nullcontext() if case.is_prepared else pantry.paused():
                 return measure(laboratory, case)
 
         return _fill(options, laboratory, recipes, undisturbed)
@@ -166,6 +170,17 @@ def evaluate(options: argparse.Namespace) -> int:
     return status
 
 
+def judge(options: argparse.Namespace) -> int:
+    """Race the shipped model and its contests against the best on GRAPHS, into OUT."""
+    if options.graphs:
+        laboratory = Laboratory(gpu_stopwatch(), seed=0)
+        for case in unseen.cases(options.graphs, laboratory.stopwatch.device):
+            with options.out.open("a") as file:
+                print(json.dumps(unseen.measure(case, laboratory)), file=file)
+    print(unseen.summary([*map(json.loads, options.out.read_text().splitlines())]))
+    return 0
+
+
 def show(options: argparse.Namespace) -> int:
     """Print the table of an evaluation."""
     print(report.summary(_read(options.evaluation)))
@@ -194,6 +209,7 @@ _COMMANDS = {
     train: ("timings",),
     hold_out: ("timings", "models"),
     evaluate: ("timings", "models", "out"),
+    judge: ("out",),
     show: ("evaluation",),
     draw: ("timings", "out"),
     decide: ("timings", "model"),
@@ -214,6 +230,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
             command.add_argument("--generated-only", action="store_true")
             command.add_argument(
+                "--edges", nargs=2, type=float, default=(0, 2**63), metavar=("LEAST", "MOST")
+            )
+            command.add_argument(
                 "--histories",
                 nargs="+",
                 choices=HISTORIES,
@@ -226,6 +245,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 default=max((os.cpu_count() or 1) - _CORES_LEFT_FOR_TIMING, 0),
                 help="processes that compile ahead; with 0, timing waits for the compiler",
             )
+        if function is judge:
+            command.add_argument("graphs", nargs="*", type=Path, metavar="GRAPHS")
         if function is train:
             command.add_argument("--folder", type=Path, default=locations.SHIPPED_FOLDER)
     options = parser.parse_args(argv)

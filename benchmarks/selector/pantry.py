@@ -16,8 +16,9 @@ import torch
 
 from adaptive_gnn.graph import Graph
 from adaptive_gnn.tools.tuning.case import Case
-from adaptive_gnn.tools.tuning.kernels import compile_to_disk, searched_schedules
+from adaptive_gnn.tools.tuning.kernels import searched_schedules
 from adaptive_gnn.tools.tuning.subjects import Subject
+from cupy_kernels.runtime import compile_ahead
 from cupy_kernels.schedule import Schedule
 from cupy_kernels.source import Source
 
@@ -44,7 +45,7 @@ class Pantry:
         others: Sequence[Schedule] = (),
     ) -> None:
         self._draw, self._others = draw, others
-        self._compile = partial(compile_to_disk, capability=capability)
+        self._compile = partial(compile_ahead, capability=capability)
         strangers = multiprocessing.active_children()
         self._pool = multiprocessing.get_context("fork").Pool(processes, os.nice, (10,))
         self._workers = [p for p in multiprocessing.active_children() if p not in strangers]

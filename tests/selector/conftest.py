@@ -45,7 +45,7 @@ def own_folders(tmp_path, monkeypatch, new_process):
     monkeypatch.setattr(locations, "SHIPPED_FOLDER", tmp_path / "shipped")
     monkeypatch.setattr(locations, "SHIPPED_CAPABILITIES", ())
     monkeypatch.setattr(devices, "describe", lambda index: planted.GPU)
-    monkeypatch.setattr(kernels, "compile_to_disk", lambda source, capability: None)
+    monkeypatch.setattr(kernels, "compile_ahead", lambda source, capability: None)
 
 
 @pytest.fixture

@@ -160,7 +160,7 @@ def test_what_does_not_fit_in_memory_is_left_out(monkeypatch):
 def test_each_kernel_is_compiled_once_and_ahead(monkeypatch):
     compiled, subject, store = [], case("cpu", "new"), kernels.Kernels(90)
     monkeypatch.setattr(
-        kernels, "compile_to_disk", lambda source, capability: compiled.append(source)
+        kernels, "compile_ahead", lambda source, capability: compiled.append(source)
     )
     for _ in range(2):
         store.compile(store.missing(subject, kernels.searched_schedules(subject)))

@@ -30,7 +30,7 @@ def note_on_disk(source, capability):
 @pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="reads /proc")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_only_compiled_operators_are_handed_out_and_a_pause_ends(monkeypatch):
-    monkeypatch.setattr(pantry, "compile_to_disk", note_on_disk)
+    monkeypatch.setattr(pantry, "compile_ahead", note_on_disk)
     rng = random.Random(0)
     with closing(pantry.Pantry(draw_subject, 90, 2)) as stock:
         for _ in range(20):

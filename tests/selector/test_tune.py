@@ -115,7 +115,7 @@ def test_a_model_that_does_not_win_is_not_taken(backend, made_up):
 def test_shipped_trees_are_not_copied_into_the_tuned_model(backend, made_up, shipped):
     assert run_tune("--seconds", 5) == 0
     assert read_model(locations.tuned_model(GPU))[1].trees == {}
-    assert len(Selector(GPU).kinds) == 4
+    assert len(Selector(GPU).kinds) == 5
 
 
 @on_emulator
@@ -161,7 +161,7 @@ def test_mistakes(backend, made_up, script, capsys, monkeypatch):
 
 def test_a_new_graph_is_timed_in_both_forms(made_up):
     lab = laboratory.Laboratory(planted.Stopwatch("cpu"))
-    cases = (c for c in lab.cases(corpus.generated()) if c.history != "reused")
+    cases = (c for c in lab.cases(corpus.generated()) if not c.is_prepared)
     for case in itertools.islice(cases, 10):
         measurement = lab.measure(case, laboratory.Effort(probes=0, schedules=1, seconds=1e9))
         assert {schedule.form for schedule in measurement.seconds} == {"row", "edge"}

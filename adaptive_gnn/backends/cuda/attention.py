@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from adaptive_gnn.backends.plan import Constants, Plan
@@ -13,6 +14,8 @@ from adaptive_gnn.ir.attention import softmax_of
 from adaptive_gnn.ir.operator import Operator
 from adaptive_gnn.reporting import operator_calls
 from cupy_kernels.attention import Layout, Pass, pass_geometry, pass_source
+from cupy_kernels.schedule import Schedule
+from cupy_kernels.source import Source
 
 _LABELS = {"forward": "{} -> v", "destination": "{} gradient -> v", "source": "{} gradient -> u"}
 
@@ -30,7 +33,7 @@ class PassPlan(Plan):
         edges = sorted_order(graph, side, graph.src is not None, cuts)
         addresses = [*edges.addresses]
         addresses[2] = addresses[2] or addresses[1]  # the kernels load a column in any case
-        settings = (walk, threads, graph.index_dtype, edges.is_permuted)
+        settings = self._settings = (walk, threads, graph.index_dtype, edges.is_permuted)
         self._kernel = launcher.load(pass_source, graph.device_index, *settings)
         sizes = (graph.rows(side), graph.num_edges, edges.num_tasks)
         self.geometry = pass_geometry(walk, threads, *sizes)
@@ -41,8 +44,15 @@ class PassPlan(Plan):
         self._num_constants, self._arrays = walk.num_constants, edges.arrays
         self.label = _label(op, walk.kind, threads)
 
+    def sources(self) -> Callable[[Schedule], Source]:
+        walk, threads, *rest = self._settings
+        return lambda schedule: launcher.source_of(
+            pass_source, walk, threads.under(schedule), *rest
+        )
+
     def launch(self, operands: list[int], constants: Constants) -> None:
         """``operands`` fill ``Args`` of attention.cuh, from ``result`` to the inputs."""
         words = [*self._words, *operands, *(as_words(constants[: self._num_constants]) or (0,))]
         operator_calls[self.label] += 1
-        launcher.launch(self._kernel, self.geometry.blocks, words, self._space, takes_padding=True)
+        kernel = self._kernel if self.timing is None else self.timing.around(self._kernel)
+        launcher.launch(kernel, self.geometry.blocks, words, self._space, takes_padding=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -24,7 +24,7 @@ from cupy_kernels.computation import Computation
 from cupy_kernels.errors import KernelError
 from cupy_kernels.geometry import operator_geometry
 from cupy_kernels.schedule import Schedule, vector_length
-from cupy_kernels.source import operator_source
+from cupy_kernels.source import Source, operator_source
 
 
 def row_side(op: Operator) -> str:
@@ -48,6 +48,8 @@ def _kind_and_label(
 
 class DirectPlan(Plan):
     """One launch that writes every element of the result."""
+
+    _is_pitched = False
 
     def __init__(self, op: Operator, graph: Graph, schedule: Schedule, layout: Layout) -> None:
         computation, heads, depth = lowered(op)
@@ -91,7 +93,14 @@ class DirectPlan(Plan):
             words.append(0)
         if sliced:
             words += sliced.pitches
+            self._is_pitched = True
+        if self.timing is not None:
+            kernel = self.timing.around(kernel)
         launcher.launch(kernel, self._blocks, words, self._space, takes_padding=True)
+
+    def sources(self) -> Callable[[Schedule], Source]:
+        computation, rest = self._settings[1], (*self._settings[3:], self._is_pitched)
+        return lambda schedule: launcher.source_of(operator_source, computation, schedule, *rest)
 
     def _for_slices(self, tensors: Sequence[Tensor]) -> tuple[launcher.Kernel, InPlace | None]:
         if not runtime.failures and (sliced := in_place(self._op, tensors, self._vector, 16)):

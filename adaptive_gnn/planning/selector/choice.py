@@ -6,14 +6,15 @@ import os
 import threading
 import warnings
 from collections.abc import Hashable
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from pathlib import Path
 
 from adaptive_gnn.device import devices
-from adaptive_gnn.planning.selector import locations, rule
+from adaptive_gnn.planning.selector import locations, rule, shortlist
 from adaptive_gnn.planning.selector.break_even import BreakEven
 from adaptive_gnn.planning.selector.compile_budget import CompileBudget
 from adaptive_gnn.planning.selector.decisions import Decisions
+from adaptive_gnn.planning.selector.menu import menu_for
 from adaptive_gnn.planning.selector.model import (
     VERSION,
     Header,
@@ -79,6 +80,32 @@ class Selector:
         if self.headers:
             self._stored().store(key, schedule)
         return schedule
+
+    def proposals(self, problem: Problem) -> list[Schedule]:
+        """To be timed against each other, from the choice and the rule's on."""
+        given, key = [self.choose(problem), rule.choose(problem)], digest(problem.likeness())
+        with self._lock:
+            keys = [f"{key}/{place}" for place in range(shortlist.LENGTH)]
+            if stored := [*filter(None, map(self._stored().get, keys))]:
+                return stored
+            self.models()
+        if problem.kind not in self._model.trees:
+            return given
+        offered = [*menu_for(problem).cells]
+        found = shortlist.shortlist(given, offered, self._model.scores(problem, self.gpu, offered))
+        with self._lock:
+            for name, schedule in zip(keys, found, strict=False):
+                self._stored().store(name, schedule)
+        return found
+
+    @cached_property
+    def winners(self) -> Decisions:
+        """What contests have measured. It outlasts any model."""
+        return Decisions(locations.winners(self.gpu, VERSION))
+
+    def note_winner(self, key: str, schedule: Schedule) -> None:
+        self.winners[key] = schedule
+        self.winners.store(key, schedule)
 
     def _stored(self) -> Decisions:
         if self._decisions is None:

@@ -25,7 +25,7 @@ class CompileBudget:
         self._shapes: defaultdict[Hashable, set[Shape]] = defaultdict(set)
 
     def _in_use(self, problem: Problem) -> set[Shape]:
-        return self._shapes[problem[:3], problem.in_order, problem.reused]
+        return self._shapes[problem[:3], problem.in_order, problem.kind]
 
     def note(self, problem: Problem, schedule: Schedule) -> None:
         if len(self._shapes) > _MOST_OPERATORS:

@@ -1,4 +1,4 @@
-"""One model's past decisions, on disk. One that cannot be read or written is only a miss."""
+"""Schedules by key, on disk. One that cannot be read or written is only a miss."""
 
 from __future__ import annotations
 

@@ -37,5 +37,9 @@ def tuned_timings(gpu: Gpu) -> Path:
     return _own(gpu, ".timings")
 
 
+def winners(gpu: Gpu, version: int) -> Path:
+    return _own(gpu, f".{version}.winners")
+
+
 def decisions(gpu: Gpu, version: int, model: str) -> Path:
     return _own(gpu, f".{version}.{model}.decisions")

@@ -65,13 +65,15 @@ class Menu:
         ]
         unrolls = (1, 2, 4) if self.kind == "map" else (2, 4)
         edges = [Shape("edge", a, 1, 1, unroll) for a, b in teams if b == 1 for unroll in unrolls]
-        return {"reused": rows, "once": rows + edges, "map": edges}[self.kind]
+        return {"reused": rows, "grouped": rows, "once": rows + edges, "map": edges}[self.kind]
 
     def _settings(self) -> list[Setting]:
         if self.kind == "reused":
             single = product((1,), _CHUNKS, _WINDOWS)
             grouped = product((2, 4), _CHUNKS[:3], (0, 2**12, 2**30))
             return [Setting(*values) for values in (*single, *grouped)]
+        if self.kind == "grouped":
+            return [Setting(*values) for values in product((1, 2, 4), _CHUNKS[:5])]
         cut = product((1, 2, 4), (64, 256, 1024)) if self.kind == "once" else ()
         return [*map(Setting, _GROUPS), *(Setting(*values) for values in cut)]
 

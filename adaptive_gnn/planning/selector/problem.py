@@ -11,8 +11,9 @@ import xxhash
 from adaptive_gnn.graph.profile import Profile
 from cupy_kernels.computation import Computation
 
-KINDS = ("reused", "once", "map", "dot")
-"""Aggregations on a graph that comes back and on one that may not; the two per-edge operators."""
+KINDS = ("reused", "once", "grouped", "map", "dot")
+"""Aggregations on a graph that comes back, on one that may not, and on the buckets of such a one;
+the two per-edge operators."""
 
 
 class Problem(NamedTuple):
@@ -33,19 +34,26 @@ class Problem(NamedTuple):
     """The graph repays any preparation, and the answer to an aggregation must be a row form."""
     profile: Profile | None = None
     """Only for an aggregation on a reused graph, and only if a model reads it."""
+    is_grouped: bool = False
+    """A new graph's edges lie by rows, but nothing else is known of them and no task is listed."""
 
     @property
     def kind(self) -> str:
         if self.computation.per_edge:
             return "dot" if self.computation.reduce == "dot" else "map"
-        return "reused" if self.reused else "once"
+        return "reused" if self.reused else "grouped" if self.is_grouped else "once"
+
+    def as_grouped(self) -> Problem:
+        return self._replace(
+            cols_in_order=False, is_sorted=True, reused=False, profile=None, is_grouped=True
+        )
 
     def likeness(self) -> tuple:
         """Equal for similar graphs: sizes count to a factor of 2, or of 1.4 with a profile."""
         rows, cols, edges = self[3:6]
         if (profile := self.profile) is None:
             sizes = edges.bit_length(), (4 * edges // rows).bit_length(), cols.bit_length()
-            return self[:3], self[6:10], sizes
+            return self[:3], self[6:10], (*sizes, True) if self.is_grouped else sizes
         hub, spread, empty, near, far, sectors = profile
         return (
             self[:3],

@@ -52,7 +52,7 @@ def _per_row(problem: Problem, lanes: int, packs_per_row: int) -> Schedule:
     window = 2**16 if degree > 48 else 2**30
     if is_huge or problem.num_cols * packs_per_row * 16 > _LARGE_INPUT_BYTES:
         window = 2**12
-    window *= problem.reused
+    window *= problem.reused and not problem.is_grouped
     return Schedule("row", lanes, split, packs, group=group, chunk=chunk, window=window)
 
 

@@ -33,7 +33,13 @@ from adaptive_gnn.tools.tuning.tune import Outcome, Tuner
 from cupy_kernels import disk_cache
 
 _STOCK_SHARE = 0.15
-_TITLES = ("aggregation", "aggregation, new graph", "value per edge", "dot product per edge")
+_TITLES = (
+    "aggregation",
+    "aggregation, new graph",
+    "layer, new graph",
+    "value per edge",
+    "dot product per edge",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,13 @@ class Case(NamedTuple):
     family: str
     graph: Graph
     history: str
-    """The graph is ``reused``, or ``new``, or new but ``sorted`` by an earlier operator."""
+    """The graph is ``reused``, or ``new``, or new but ``sorted`` by an earlier operator, or new
+    and ``grouped`` by a layer."""
+
+    @property
+    def is_prepared(self) -> bool:
+        """If so, the GPU's time alone counts."""
+        return self.history in ("reused", "grouped")
 
     @property
     def lowered(self) -> Lowered:
@@ -44,7 +50,8 @@ class Case(NamedTuple):
 
     def problem(self, with_profile: bool = True) -> Problem:
         reused = self.history == "reused"
-        return state_problem(self.op, self.as_met(), reused, with_profile)
+        problem = state_problem(self.op, self.as_met(), reused, with_profile)
+        return problem.as_grouped() if self.history == "grouped" else problem
 
     def memory(self) -> int:
         """Roughly the bytes of the operands, of two results, and of the parts of cut rows."""

@@ -192,16 +192,20 @@ def _catalogued_families() -> dict[str, str]:
     return {}
 
 
-def real() -> list[Recipe]:
-    """Each graph under ``$ADAPTIVE_GNN_DATA``: whole, renumbered, halved and sampled."""
-    families, recipes = _catalogued_families(), []
+def variants_of(loaded: GraphData, family: str) -> list[Recipe]:
+    """The graph whole, renumbered, halved and sampled."""
+    data = GraphData(loaded.name, loaded.num_nodes, loaded.edge_index)  # without its features
     variants = {"": _whole, "-renumbered": _renumbered, "-subgraph": _subgraph, "-block": _sampled}
+    return [
+        Recipe(data.name + suffix, family, data.num_edges, partial(draw, data))
+        for suffix, draw in variants.items()
+    ]
+
+
+def real() -> list[Recipe]:
+    """The variants of each graph under ``$ADAPTIVE_GNN_DATA``."""
+    families, recipes = _catalogued_families(), []
     for name in sorted(named_graphs()):
-        loaded = load_graph(name)
-        data = GraphData(name, loaded.num_nodes, loaded.edge_index)  # without its features
-        if data.num_edges:
-            recipes += [
-                Recipe(name + suffix, families.get(name, name), data.num_edges, partial(draw, data))
-                for suffix, draw in variants.items()
-            ]
+        if (loaded := load_graph(name)).num_edges:
+            recipes += variants_of(loaded, families.get(name, name))
     return recipes

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from adaptive_gnn.planning.selector import rule
 from adaptive_gnn.planning.selector.menu import Shape, menu_for
 from adaptive_gnn.tools.tuning.case import Case
+from cupy_kernels.runtime import compile_ahead
 from cupy_kernels.schedule import Schedule
 from cupy_kernels.source import Source
 
@@ -17,14 +18,8 @@ from cupy_kernels.source import Source
 def searched_schedules(case: Case) -> list[Schedule]:
     """One for each kernel that a search may run, whether or not the graph is reused."""
     problem = case.problem(with_profile=False)
-    menu = menu_for(problem._replace(reused=False))
+    menu = menu_for(problem._replace(reused=False, is_grouped=False))
     return [rule.choose(problem), *(menu.schedule(i, 0) for i in range(len(menu.shapes)))]
-
-
-def compile_to_disk(source: Source, capability: int) -> None:
-    from cupy_kernels.compiler import compile_source
-
-    compile_source(source, capability)
 
 
 class Kernels:
@@ -45,7 +40,7 @@ class Kernels:
         began, sources = time.monotonic(), set(sources)
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            list(pool.map(compile_to_disk, sources, [self._capability] * len(sources)))
+            list(pool.map(compile_ahead, sources, [self._capability] * len(sources)))
         finally:
             pool.shutdown(cancel_futures=True)
         self._compiled.update(map(hash, sources))

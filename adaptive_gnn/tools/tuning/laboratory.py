@@ -42,7 +42,7 @@ _BYTES_WORTH_RETURNING = 2**31
 _DRAWS = 24
 _BYTES_TO_BUILD_AN_EDGE = 160
 _MOST_WORK = 2**35
-HISTORIES = {"reused": 7, "new": 2, "sorted": 1}
+HISTORIES = {"reused": 7, "new": 2, "sorted": 1, "grouped": 2}
 """With how often each is drawn."""
 _FINALISTS, _ROUNDS = 3, 7
 _SECONDS_OF_NOISY_FINALISTS = 6e-3
@@ -51,7 +51,7 @@ _SECONDS_OF_NOISY_FINALISTS = 6e-3
 def _finalists(case: Case, seconds: dict[Schedule, float]) -> list[Schedule]:
     """The leaders to race again. The host's speed drifts, so on a new graph all quick ones run."""
     ranking, count = sorted(seconds, key=seconds.__getitem__), _FINALISTS
-    if case.history != "reused":
+    if not case.is_prepared:
         totals = accumulate(map(seconds.__getitem__, ranking))
         count = max(count, sum(total <= _SECONDS_OF_NOISY_FINALISTS for total in totals))
     return ranking[:count]

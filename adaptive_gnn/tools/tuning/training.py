@@ -13,7 +13,7 @@ from adaptive_gnn.planning.selector.problem import KINDS
 from adaptive_gnn.tools.tuning import boosting
 from adaptive_gnn.tools.tuning.timings import Measurement
 
-_ROUNDS = {"reused": 110, "once": 70, "map": 50, "dot": 120}
+_ROUNDS = {"reused": 110, "once": 70, "grouped": 70, "map": 50, "dot": 120}
 _CORRECTING_ROUNDS = 30
 """A decision takes time in proportion to the trees."""
 _FEWEST_CASES = 12
@@ -37,7 +37,12 @@ def _contest(measurement: Measurement, table: Candidates, base: Model | None) ->
 
 def train(measurements: Iterable[Measurement], base: Model | None = None) -> Model:
     """Fits trees for each kind that has enough cases. With a ``base``, they correct its own."""
-    useful, table = [m for m in measurements if len(m.on_menu()) > 1], Candidates()
+    given = [*measurements]
+    # Without a list of tasks, a kernel does the same on a reused graph as on buckets.
+    given += [
+        m._replace(problem=m.problem.as_grouped()) for m in given if m.problem.kind == "reused"
+    ]
+    useful, table = [m for m in given if len(m.on_menu()) > 1], Candidates()
     trees = dict(base.trees) if base else {}
     for kind in KINDS:
         corrected = base if kind in trees else None

@@ -45,14 +45,14 @@ class Trial:
         self.case, self.problem = case, case.problem()
         self.wrong: list[Schedule] = []
         self._stopwatch = stopwatch
-        self._tensors = [_random_operand(operand, case.graph) for operand in case.op.operands]
-        self._constants = (0.25,) * self.problem.computation.num_constants
-        self._reference = Reference(case.op, case.graph, self._tensors, self._constants)
+        self.tensors = [_random_operand(operand, case.graph) for operand in case.op.operands]
+        self.constants = (0.25,) * self.problem.computation.num_constants
+        self._reference = Reference(case.op, case.graph, self.tensors, self.constants)
         self._burst = 0
 
     def _call(self, schedule: Schedule, graph: Graph) -> Callable[[], Result]:
         plan = gpu.plan(self.case.op, graph, schedule)
-        return lambda: plan.run(self._tensors, self._constants)
+        return lambda: plan.run(self.tensors, self.constants)
 
     def _timer(self, schedule: Schedule) -> Callable[[], float] | None:
         """A function that times the schedule once, or None if it gives a wrong result."""
@@ -70,7 +70,7 @@ class Trial:
             for _ in range(_CALLS_ON_A_NEW_GRAPH):
                 self._call(schedule, graph)()
 
-        if self.case.history != "reused":
+        if not self.case.is_prepared:
             return lambda: stopwatch.end_to_end(on_a_new_graph) / _CALLS_ON_A_NEW_GRAPH
         if not self._burst:
             calls = int(_BURST_SECONDS / stopwatch.on_device(call, 1))
@@ -84,7 +84,7 @@ class Trial:
             return None
         times = [timer()]
         if times[0] < hopeless:
-            most = 2 if self.case.history == "reused" else 4  # the host is noisy
+            most = 2 if self.case.is_prepared else 4  # the host is noisy
             repeats = min(int(_SECONDS_OF_REPEATS / times[0]), most)
             times += [timer() for _ in range(max(repeats, 1))]
         return min(times) if len(times) == 2 else median(times)
@@ -94,7 +94,7 @@ class Trial:
         timers = {s: timer for s in dict.fromkeys(schedules) if (timer := self._timer(s))}
         times = {schedule: [timer()] for schedule, timer in timers.items()}
         close = [s for s in timers if times[s][0] < 8 * min(times.values())[0]]
-        if close and self.case.history != "reused":  # the host's speed varies twofold
+        if close and not self.case.is_prepared:  # the host's speed varies twofold
             affordable = int(_SECONDS_OF_NOISY_RACE / sum(times[s][0] for s in close))
             rounds = max(rounds, min(affordable, _MOST_ROUNDS))
         for turn in range(1, rounds):
