@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -67,16 +68,19 @@ def _start_afresh() -> None:
     selector.for_device(0).winners.clear()
     launcher.load.cache_clear()
     runtime._loaded.clear()
+    contest._last_begun = -math.inf
 
 
 def measure(step: Callable[[], Any]) -> tuple[float, float]:
-    """The kernels' time before over after, and the share of the run that the trials took."""
+    """The kernels' time before all contests over after, and the trials' share of a new run."""
     _start_afresh()
     with mock.patch.object(policy, "CONTESTED_WORK", 2**63):
         _run(step, _SETTLING)
         before = _kernel_seconds(step)
     _start_afresh()
-    _run(step, 3 * _SETTLING, waits=True)
+    with mock.patch.object(policy, "SECONDS_BETWEEN_CONTESTS", 0):
+        _run(step, 3 * _SETTLING, waits=True)
+    after = _kernel_seconds(step)
     _start_afresh()
     spent: list[float] = []
     with (
@@ -88,7 +92,7 @@ def measure(step: Callable[[], Any]) -> tuple[float, float]:
         ),
     ):
         seconds = _run(step, STEPS)
-    return before / _kernel_seconds(step), sum(spent) / seconds
+    return before / after, sum(spent) / seconds
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -98,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--width", type=positive_int, default=256)
     options, device = parser.parse_args(argv), torch.device("cuda", 0)
     environment.prepare(device)
-    policy.SECONDS_FOR_EACH_CONTEST, rows, gains = 0, [], []
+    rows, gains = [], []
     with ag.patch():
         for name, model in product(options.graphs, options.models):
             graph = load_graph(name).to(device)

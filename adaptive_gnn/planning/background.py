@@ -39,7 +39,10 @@ def submit(work: Callable[[], _T]) -> Future[_T]:
     with _lock:
         _queue.append((future, work))
         if len(_queue) == 1:
-            threading.Thread(target=_work, name="adaptive-gnn compiler").start()
+            try:
+                threading.Thread(target=_work, name="adaptive-gnn compiler").start()
+            except RuntimeError:  # the interpreter is ending, or may have no more threads
+                _queue.pop()[0].cancel()
     return future
 
 

@@ -5,6 +5,7 @@ Each takes the place of the first choice for a call or two. Nothing is run twice
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -25,14 +26,7 @@ _SURVIVORS = (4, 3)
 """Of the second round and the third. The first choice is always among them."""
 _LEAST_GAIN = 0.01
 
-_imported, _begun = time.monotonic(), 0
-
-
-def _may_begin() -> bool:
-    global _begun
-    may = policy.affords_contest(_begun, time.monotonic() - _imported)
-    _begun += may
-    return may
+_last_begun = -math.inf
 
 
 def _compiled(
@@ -65,29 +59,36 @@ class Contest:
         self._seconds: dict[Schedule, float] = {}
         self._survivors = [*_SURVIVORS]
 
-    def entry(self, plan: Plan, usage: Usage) -> Entry | None:
-        """For a call. With None, it takes ``plan``, which has the first choice."""
+    def is_due(self, usage: Usage) -> bool:
+        """Asked on every call, and quick to say no. It counts them."""
+        if self._proposed is not None:
+            return self._proposed.done()
+        self._calls += 1
+        is_paid = time.monotonic() - _last_begun >= policy.SECONDS_BETWEEN_CONTESTS
+        return is_paid and usage.is_familiar and self._calls >= policy.CALLS_BEFORE_CONTEST
+
+    def entry(self, plan: Plan) -> Entry | None:
+        """For a call that it is due. With None, that takes ``plan``, which has the first choice."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
-            return self._entry(plan, usage)
+            return self._entry(plan)
         finally:
             self._lock.release()
 
-    def _entry(self, plan: Plan, usage: Usage) -> Entry | None:
+    def _entry(self, plan: Plan) -> Entry | None:
+        global _last_begun
         if winner := self._selector.winners.get(self._key):
             return Entry(winner, None)
         if self._proposed is None:
-            self._calls += 1
-            if usage.is_familiar and self._calls >= policy.CALLS_BEFORE_CONTEST and _may_begin():
-                capability, source = self._selector.gpu.capability, plan.launching.sources()
-                work = partial(_compiled, self._propose, source, capability)
-                self._proposed = background.submit(work)
+            _last_begun, source = time.monotonic(), plan.launching.sources()
+            work = partial(_compiled, self._propose, source, self._selector.gpu.capability)
+            self._proposed = background.submit(work)
             return None
         if not (self._due or self._running):
-            if not self._proposed.done() or self._proposed.cancelled():
+            if not self._proposed.done():
                 return None
-            if self._proposed.exception():  # the first choice has compiled, and will do
+            if self._proposed.cancelled() or self._proposed.exception():  # the first will do
                 plan.contest = None
                 return None
             self._due = [*dict.fromkeys([self._first, *self._proposed.result()])]

@@ -25,6 +25,7 @@ from adaptive_gnn.ir.operator import PRODUCT, Operator, accumulator
 from adaptive_gnn.ir.reducers import Factor
 from adaptive_gnn.ir.rewrites import Folded, fold
 from adaptive_gnn.planning import gpu, policy
+from adaptive_gnn.planning.contest import Contest
 from adaptive_gnn.reporting import operator_calls
 from cupy_kernels.computation import TOTAL
 from cupy_kernels.errors import KernelError
@@ -62,8 +63,8 @@ def execute(
                 raise
             availability.give_way(op.name, error)
             return execute_plain(op, graph, tensors, constants)
-    elif plan.contest is not None:
-        plan = _in_contest(plan, graph, key, partial(_plan, op, graph, is_first_use=False))
+    elif (contest := plan.contest) is not None and contest.is_due(graph.usage):
+        plan = _in_contest(contest, plan, graph, key, partial(_plan, op, graph, is_first_use=False))
     operator_calls[plan.label] += 1
     result = plan.run(tensors, constants)
     if graph.dropped is not None and op.target == "e":
@@ -92,20 +93,20 @@ def plan_pass(
         plan = gpu.plan_pass(op, passes.lower(*key), graph, is_prepared)
         plan.is_provisional = not (is_prepared or graph.is_refillable)
         _keep(graph, key, plan)
-    elif plan.contest is not None:
+    elif (contest := plan.contest) is not None and contest.is_due(graph.usage):
         plan = _in_contest(
-            plan, graph, key, partial(gpu.plan_pass, op, passes.lower(*key), graph, True)
+            contest, plan, graph, key, partial(gpu.plan_pass, op, passes.lower(*key), graph, True)
         )
     return plan
 
 
-def _in_contest(plan: _P, graph: Graph, key: Hashable, make: Callable[[Schedule], _P]) -> _P:
+def _in_contest(
+    contest: Contest, plan: _P, graph: Graph, key: Hashable, make: Callable[[Schedule], _P]
+) -> _P:
     """The plan for this call. That of a trial is not kept, so no capture or thread can meet it."""
-    contest = plan.contest
-    if mode.replayed_step() or mode.is_capturing(graph.device_index):
-        graph.derived["captured", plan] = None
+    if mode.replayed_step() or mode.is_capturing(graph.device_index) or _is_deterministic():
         return plan
-    if contest is None or _is_deterministic() or not (entry := contest.entry(plan, graph.usage)):
+    if (entry := contest.entry(plan)) is None:
         return plan
     try:
         made = make(entry.schedule)
@@ -115,6 +116,7 @@ def _in_contest(plan: _P, graph: Graph, key: Hashable, make: Callable[[Schedule]
     made.launching.timing = entry.timing
     made.label = (plan.label[0], "being timed" if entry.timing else made.label[1], "measured")
     if entry.timing is None:
+        graph.derived["captured", plan] = None  # as it may have been
         _keep(graph, key, made)
         for ids in filter(None, (graph.src, graph.dst)):
             ids.forget_tasks()
@@ -144,7 +146,7 @@ def _keep(graph: Graph, key: Hashable, plan: Plan) -> Plan:
     if len(graph.plans) >= _MAX_PLANS:
         graph.plans.clear()
     graph.plans[key] = plan
-    if (plan.is_provisional or plan.contest) and mode.is_capturing(graph.device_index):
+    if plan.is_provisional and mode.is_capturing(graph.device_index):
         graph.derived["captured", plan] = None
     return plan
 

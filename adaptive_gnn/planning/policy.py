@@ -115,16 +115,12 @@ def repays_clustering(graph: Graph) -> bool:
 CONTESTED_WORK = 2**21
 """In edges x width. Below it, every schedule takes about as long as a launch."""
 CALLS_BEFORE_CONTEST = 2
-SECONDS_FOR_EACH_CONTEST = 0.5
-"""Of the process's life. One takes the host about a fiftieth of that, and only once a machine."""
+SECONDS_BETWEEN_CONTESTS = 1.5
+"""One takes a slow host about 20 ms, most of it to load kernels, and only once on a machine."""
 
 
 def repays_contest(op: Operator, graph: Graph) -> bool:
     return graph.device_index >= 0 and graph.num_edges * prod(op.shape) >= CONTESTED_WORK
-
-
-def affords_contest(begun: int, seconds: float) -> bool:
-    return begun * SECONDS_FOR_EACH_CONTEST <= seconds
 
 
 # Rewrites

@@ -66,7 +66,7 @@ def _after_calls(trial: Trial, selector: Selector) -> Schedule:
     plan = gpu.plan(case.op, case.graph, first)
     contest = Contest(selector, "", first, partial(selector.proposals, problem))
     for _ in range(CALLS):
-        entry = contest.entry(plan, case.graph.usage)
+        entry = contest.entry(plan) if contest.is_due(case.graph.usage) else None
         if entry and entry.timing is None:
             return entry.schedule
         running = gpu.plan(case.op, case.graph, entry.schedule) if entry else plan
@@ -88,7 +88,7 @@ def _cusparse_seconds(trial: Trial, laboratory: Laboratory) -> float:
 
 
 def measure(case: Case, laboratory: Laboratory) -> Record:
-    policy.SECONDS_FOR_EACH_CONTEST = 0
+    policy.SECONDS_BETWEEN_CONTESTS = 0
     trial, own = Trial(case, laboratory.stopwatch), laboratory.gpu
     other, kernels = Gpu("stand-in", own.capability, *OTHER_GPU), laboratory.kernels
     kernels.compile(kernels.missing(case, searched_schedules(case)))

@@ -44,7 +44,7 @@ def trials(cuda_backend, monkeypatch):
         monkeypatch.setattr(shortlist, "_MOST_SHAPES", 2)  # each is a compilation
     monkeypatch.setattr(contest, "Entry", entry)
     monkeypatch.setattr(policy, "repays_contest", lambda op, graph: True)
-    monkeypatch.setattr(policy, "SECONDS_FOR_EACH_CONTEST", 0)
+    monkeypatch.setattr(policy, "SECONDS_BETWEEN_CONTESTS", 0)
     return made
 
 
@@ -217,3 +217,11 @@ def test_the_model_chooses_for_a_layer_on_a_new_graph(cuda_backend, shipped):
         torch.testing.assert_close(conv(x, edges), expected)
     rows = [row for row in ag.report().to_dict()["operators"] if "layer" in row["operator"]]
     assert [row["chosen_by"] for row in rows] == ["model"]
+
+
+def test_contests_begin_far_apart(cuda_backend, shipped, trials, monkeypatch):
+    monkeypatch.setattr(policy, "SECONDS_BETWEEN_CONTESTS", 10**6)
+    monkeypatch.setattr(contest, "_last_begun", -float("inf"))
+    assert last_row(summing(cuda_backend), CALLS)[1] == "measured"
+    selector.for_device(0).winners.clear()
+    assert last_row(summing(cuda_backend), CALLS)[1] == "model"

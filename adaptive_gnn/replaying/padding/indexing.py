@@ -72,9 +72,8 @@ def _fill(op: Operation, dim: int, mask: Tensor) -> Tensor:
     whole, value = op["self"], op["values"]
     need(value.dim() == 0 and not op["accumulate"])
     need(mask.shape == whole.shape[dim : dim + mask.dim()])
-    result = torch.where(
-        mask.view(*mask.shape, *[1] * (whole.dim() - dim - mask.dim())), value, whole
-    )
+    mask = mask.view(*mask.shape, *[1] * (whole.dim() - dim - mask.dim()))
+    result = whole.masked_fill(mask, value) if value.is_cpu else torch.where(mask, value, whole)
     return whole.copy_(result) if op.name.endswith("_") else result
 
 
