@@ -9,13 +9,15 @@ from __future__ import annotations
 import dis
 import os
 import sys
-from inspect import CO_OPTIMIZED, getattr_static
+from inspect import getattr_static
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+
+from adaptive_gnn.frames import local
 
 SUBSCRIPT = "[]"
 
@@ -133,18 +135,6 @@ def _load_of_callee(steps: list[dis.Instruction], call: int) -> int | None:
     return None
 
 
-def _local(frame: FrameType, name: str) -> Any:
-    """Before Python 3.13 a function's frame keeps the copy that ``f_locals`` makes, and with it
-    tensors that the function goes on to delete."""
-    names, code = frame.f_locals, frame.f_code
-    value = names[name] if name in names else _UNKNOWN  # noqa: SIM401
-    is_copy = sys.version_info < (3, 13) and code.co_flags & CO_OPTIMIZED
-    if is_copy and sys.getrefcount(names) <= 3:  # or the user holds it, from `locals()`
-        for variable in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            names.pop(variable, None)
-    return value
-
-
 def _value(frame: FrameType, steps: list[dis.Instruction], place: int) -> Any:
     """What a name, or a chain of attributes, stands for. It runs none of the user's code."""
     step = steps[place]
@@ -158,7 +148,7 @@ def _value(frame: FrameType, steps: list[dis.Instruction], place: int) -> Any:
     if not step.opname.startswith(_VARIABLES):
         return _UNKNOWN
     name = step.argval if isinstance(step.argval, str) else step.argval[-1]
-    value = _UNKNOWN if step.opname == "LOAD_GLOBAL" else _local(frame, name)
+    value = _UNKNOWN if step.opname == "LOAD_GLOBAL" else local(frame, name, _UNKNOWN)
     return frame.f_globals.get(name, _UNKNOWN) if value is _UNKNOWN else value
 
 
