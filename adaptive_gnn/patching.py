@@ -64,6 +64,12 @@ class _Patch:
         else:
             patch(**self._before)
 
+    def __repr__(self) -> str:
+        return "<adaptive-gnn's patch>"
+
+    def _ipython_display_(self) -> None:
+        """A notebook's cell that ends in ``patch()`` shows nothing."""
+
 
 def options() -> dict[str, Any] | None:
     """The arguments of the ``patch()`` that is in force, if one is."""

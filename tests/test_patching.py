@@ -116,16 +116,16 @@ def test_report():
         utils.scatter(x, torch.arange(NUM_NODES))
     report = ag.report()
     ag.reset_report()
-    assert report.to_dict() == {
+    data = report.to_dict()
+    assert [module["class"] for module in data.pop("modules")] == ["SimpleConv", ""]
+    assert data == {
         "accelerated": 1,
         "fallbacks": 1,
-        "operators": [{"operator": "mean u -> v", "schedule": "cpu", "calls": 1}],
+        "operators": [
+            {"operator": "mean u -> v", "schedule": "cpu", "chosen_by": "rule", "calls": 1}
+        ],
         "fallback_reasons": [{"where": "scatter", "reason": "small input", "calls": 1}],
     }
-    assert str(report).splitlines()[-2:] == [
-        "Fell back  Reason       Calls",
-        "scatter    small input      1",
-    ]
     assert ag.report().accelerated == 0
 
 

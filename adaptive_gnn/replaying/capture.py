@@ -26,6 +26,7 @@ from adaptive_gnn.replaying.outputs import Outputs
 from adaptive_gnn.replaying.padding.padded import Padded
 from adaptive_gnn.replaying.pins import Pins
 from adaptive_gnn.replaying.state import State
+from adaptive_gnn.reporting.counts import repeats, set_aside
 
 _COUNTS = (reporting.operator_calls, reporting.fallback_calls)
 
@@ -75,10 +76,9 @@ class Capture:
         run = Run(staged, refreshed, rehearsal.volatile, state.reach, rehearsal, padded or False)
         (device,) = rehearsal.watch.devices
         old_grads = [leaf.grad for leaf in state.leaves]
-        old_counts = [counts.copy() for counts in _COUNTS]
         outcome: list[Any] = []
         try:
-            with bystanders.held_back():
+            with bystanders.held_back(), set_aside(*_COUNTS) as self._counted:
                 self._recording = cuda_graphs.backend.record(
                     lambda: outcome.append(run.perform(state)), device
                 )
@@ -100,7 +100,7 @@ class Capture:
                 raise Obstructed(reasons.UNSTEADY)
             result = (result, assigned) if assigned else result
             self._outputs = Outputs(result, staged, refreshed, filled, state, run.watch, padded)
-            self._adopt_effects(run, old_counts)
+            self._adopt_effects(run)
         except Obstructed as last:  # which the step may have met in handling an earlier one
             raise Obstructed(run.scope.obstacle or str(last)) from None
         except Exception as error:  # whatever it is, the eager call will meet it or do without
@@ -114,9 +114,6 @@ class Capture:
                 state.restore()
             for leaf, grad in zip(state.leaves, old_grads, strict=True):
                 leaf.grad = grad
-            for counts, old in zip(_COUNTS, old_counts, strict=True):
-                counts.clear()
-                counts.update(old)
         rehearsal.reach.include_libraries(run.reach)
         self.state = call.state(refreshed, rehearsal.reach)
         """Free of what libraries ran only on a first call, and with what they ran only now."""
@@ -158,7 +155,7 @@ class Capture:
                     self._filled.append(leaf)
                     self._gradients.append(leaf.grad.detach())
 
-    def _adopt_effects(self, run: Run, old_counts: list[Any]) -> None:
+    def _adopt_effects(self, run: Run) -> None:
         watch = run.watch
         self._assignments = run.assignments
         self._edited = [tensor for tensor in watch.edited.values() if not tensor.is_inference()]
@@ -181,12 +178,6 @@ class Capture:
         gradients = [*self._gradients, *(gradient for _, gradient in self._long_gradients)]
         self.nbytes = sum(t.numel() * t.itemsize for t in (*gradients, *self._buffers.values()))
         """What it holds apart from the pool's temporaries."""
-        self._counts = [
-            (counts, key, calls - old.get(key, 0))
-            for counts, old in zip(_COUNTS, old_counts, strict=True)
-            for key, calls in counts.items()
-            if calls != old.get(key, 0)
-        ]
 
     def accepts(self, call: Call) -> bool:
         if not (self._padded.accepts(call) if self._padded else call.signature == self.signature):
@@ -266,5 +257,4 @@ class Capture:
             copies = torch._foreach_mul(self._gradients, 1)
             for leaf, gradient in zip(self._filled, copies, strict=True):
                 leaf.grad = gradient
-        for counts, key, calls in self._counts:
-            counts[key] += calls
+        repeats[self._counted] += 1

@@ -71,6 +71,23 @@ for calls in (0, 20):
     process.join()
 """
 
+COUNTS_IN_A_CHILD = """import multiprocessing, os
+from adaptive_gnn.reporting import counts, operator_calls
+
+def child():
+    for _ in range(1003):
+        operator_calls["often", "cpu", "measured"] += 1
+    with counts.set_aside(operator_calls) as block:
+        operator_calls["again", "cpu"] += 1
+    counts.repeats[block] += 8
+    os._exit(0)
+
+operator_calls["again", "cpu"] += 1
+process = multiprocessing.get_context("fork").Process(target=child)
+process.start()
+process.join()
+"""
+
 IMPORTS_NO_FRAMEWORK = """
 import importlib.util, sys
 importlib.util.find_spec("torch_geometric")
@@ -116,6 +133,20 @@ def test_every_kind_of_child_is_patched_and_counted(python, tmp_path):
     assert done.stderr.count("calls accelerated") == 1
     assert f"adaptive-gnn: {sum(calls)} calls accelerated" in done.stderr
     assert "Child processes counted too: 4" in done.stderr
+    line = STARTS_WORKERS[: STARTS_WORKERS.index("SAGEConv(4")].count("\n") + 1
+    row = ["SAGEConv", f"train.py:{line}", str(sum(calls)), "aggregation"]
+    assert row in [text.split() for text in done.stderr.splitlines()]
+
+
+def test_a_childs_estimates_replays_and_details_arrive(python, tmp_path):
+    (tmp_path / "train.py").write_text(COUNTS_IN_A_CHILD)
+    done = python(*RUN, "--details", "train.py")
+    rows = [text.split()[2:] for text in done.stderr.splitlines() if text.startswith("(no module)")]
+    assert rows[3:] == [
+        ["train.py:6", "often", "cpu", "measured", "~1000"],
+        ["train.py:8", "again", "cpu", "rule", "8"],
+        ["train.py:12", "again", "cpu", "rule", "1"],
+    ], done.stderr
 
 
 def test_a_child_that_resets_its_report_takes_back_its_own_counts_only(python, tmp_path):

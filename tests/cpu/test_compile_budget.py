@@ -132,7 +132,7 @@ def test_a_stream_of_widths_compiles_a_few_kernels(g, compiled, monkeypatch):
 
 def test_a_stream_of_expressions_compiles_a_few_kernels(g, compiled, monkeypatch):
     monkeypatch.setattr(compile_budget, "KERNELS_ON_TRUST", 2)
-    monkeypatch.setattr(reporting, "MOST_ROWS", 16)
+    monkeypatch.setattr(reporting.counts, "MOST_ROWS", 16)
     x, operands = torch.randn(23, 4), (Operand("u", (4,), torch.float32),)
     for names in product(("sin", "tanh", "neg", "abs"), repeat=3):
         expr, messages = X, x

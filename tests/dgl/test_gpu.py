@@ -220,7 +220,7 @@ def test_a_new_small_graph_is_left_to_a_cuda_build_until_it_keeps_coming_back():
     assert_same(fresh, g, x, device="cuda", strict=False, accelerated=False)
     again = lambda g, x: [small_calls(g, x) for _ in range(4)]  # noqa: E731
     assert_same(again, g, x, device="cuda", strict=False)
-    assert "mean e -> v" in str(ag.report())  # the pooling too
+    assert "mean e -> v" in str(ag.report(details=True))  # the pooling too
 
 
 @without_cuda

@@ -131,7 +131,8 @@ def test_without_kernels_the_results_are_the_same(form, monkeypatch):
     assert_same(a.coalesce(), a.to_dense(), a.val)
     with pytest.raises(IndexError, match="the id 5"):
         sp.from_csr(torch.tensor([0, 1]), torch.tensor([5]), shape=(1, 2))
-    assert ag.report().accelerated == 0 and "dgl.sparse  no CuPy" in str(ag.report())
+    (row,) = ag.report().to_dict()["fallback_reasons"]
+    assert (ag.report().accelerated, row["where"], row["reason"]) == (0, "dgl.sparse", "no CuPy")
 
 
 def test_transforms_the_compiler_and_unpatch():

@@ -199,7 +199,7 @@ def test_workers(is_stored):
 
     def tell(_):
         """A worker's report stays in the worker."""
-        ag.reporting.operator_calls = Relay(int)
+        ag.reporting.operator_calls = Relay()
 
     class Relay(ag.reporting.Counts):
         def __setitem__(self, row, count):

@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import uuid
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -16,9 +17,14 @@ import torch.utils.data
 
 import adaptive_gnn as ag
 from adaptive_gnn import patching, reporting
+from adaptive_gnn.reporting.counts import Block, Counts, Repeats, Row, Tally, repeats
+from adaptive_gnn.reporting.places import Place
 
 _PACKAGES = ("adaptive_gnn", "cupy_kernels", "adaptive_gnn_pyg", "adaptive_gnn_dgl")
 _TABLES = (reporting.operator_calls, reporting.fallback_calls, reporting.step_calls)
+
+_Key = tuple[str, Place | None]
+"""A field of a tally, and a place in it."""
 
 
 def _roots() -> list[str]:
@@ -49,43 +55,82 @@ def join_run(options: str) -> None:
         _write_in_forks(Path(chosen["counts"]))
 
 
-class _WrittenCounts(reporting.Counts):
-    """A child's table, which writes each count as it changes, since pools and launchers end their
-    workers by a signal. A row is a line: a count of fixed width, and then its name in JSON."""
+def _numbers(tally: Tally | None) -> dict[_Key, int]:
+    if tally is None:
+        return {}
+    numbers: dict[_Key, int] = {("calls", None): tally.calls}
+    for field, by_place in (("seen", tally.seen), ("passed", tally.passed)):
+        numbers.update(((field, place), calls) for place, calls in by_place.copy().items())
+    return numbers
+
+
+class _WrittenCounts(Counts):
+    """A child's table, which writes each number as it changes, since pools and launchers end their
+    workers by a signal. A number has a line: itself in a fixed width, and then its name in JSON."""
 
     def begin(self, path: Path) -> None:
         """Makes a table write what it counts from now on. A forked child begins anew."""
-        self._path, self._lock, self._inherited = path, threading.RLock(), dict(self)
+        self._path, self._lock = path, threading.RLock()
+        self._inherited = {row: _numbers(tally) for row, tally in self.items()}
         self._file: int | None = None
-        self._places: dict[reporting.Row, int] = {}
+        self._lines: defaultdict[Row, dict[_Key, tuple[int, int]]] = defaultdict(dict)
+        """Where each number is in the file, and its value there."""
+        self._seen: dict[Row, int] = {}
+        """The calls with a known place, when the places were last written."""
+        for tally in self.values():
+            tally.look_afresh()
         self.__class__ = _WrittenCounts  # in place, as other modules hold the tables
 
-    def __setitem__(self, row: reporting.Row, count: int) -> None:
-        super().__setitem__(row, count)
-        self._write(row)
+    def __setitem__(self, row: Row, tally: Tally) -> None:
+        super().__setitem__(row, tally)
+        seen = sum(tally.seen.values())
+        has_looked, self._seen[row] = seen != self._seen.get(row), seen
+        self._write(row, _numbers(tally) if has_looked else {("calls", None): tally.calls})
 
-    def remove(self, row: reporting.Row) -> int:
-        count = super().remove(row)
+    def add_seen(self, row: Row, place: Place, calls: int) -> None:
+        super().add_seen(row, place, calls)
+        self[row] = self[row]
+
+    def remove(self, row: Row) -> Tally:
+        tally = super().remove(row)
         self._inherited.pop(row, None)
-        self._write(row)
-        return count
+        self._seen.pop(row, None)
+        self._write(row, dict.fromkeys(self._lines.get(row, ()), 0))
+        return tally
 
-    def _write(self, row: reporting.Row) -> None:
+    def _write(self, row: Row, numbers: dict[_Key, int]) -> None:
         if torch.utils.data.get_worker_info():  # the loader counts what arrives from its workers
             return
         with self._lock, suppress(OSError):  # the run may be over
-            text = b"%20d" % (self.get(row, 0) - self._inherited.get(row, 0))
             if self._file is None:
                 self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-            if row in self._places:
-                os.lseek(self._file, self._places[row], os.SEEK_SET)
-            else:
-                self._places[row] = os.lseek(self._file, 0, os.SEEK_END)
-                text += f" {json.dumps(row)}\n".encode()
-            os.write(self._file, text)
+            lines, inherited = self._lines[row], self._inherited.get(row, {})
+            for key, number in numbers.items():
+                own = number - inherited.get(key, 0)
+                start, written = lines.get(key, (None, 0))
+                if own == written:
+                    continue
+                text = b"%20d" % own
+                if start is None:
+                    start = os.lseek(self._file, 0, os.SEEK_END)
+                    text += f" {json.dumps([row, *key])}\n".encode()
+                else:
+                    os.lseek(self._file, start, os.SEEK_SET)
+                os.write(self._file, text)
+                lines[key] = start, own
+
+
+class _SettledRepeats(Repeats):
+    """A child has no later moment at which to count a replay's calls."""
+
+    def __setitem__(self, block: Block, times: int) -> None:
+        super().__setitem__(block, times)
+        self.settle()
 
 
 def _write_from_now_on(folder: Path) -> None:
+    repeats.settle()
+    repeats.__class__ = _SettledRepeats
     process = uuid.uuid4().hex
     for number, table in enumerate(_TABLES):
         _WrittenCounts.begin(cast(_WrittenCounts, table), folder / f"{process}.{number}")
@@ -96,15 +141,28 @@ def _write_in_forks(folder: Path) -> None:
         os.register_at_fork(after_in_child=lambda: _write_from_now_on(folder))
 
 
+def _read(path: Path) -> dict[Row, Tally]:
+    tallies: defaultdict[Row, Tally] = defaultdict(Tally)
+    with suppress(ValueError):  # a child that is still running may have written half a line
+        for line in path.read_bytes().splitlines():
+            number, name = line.split(maxsplit=1)
+            row, field, place = json.loads(name)
+            if (calls := int(number)) <= 0:
+                continue
+            tally = tallies[tuple(row)]
+            if place is None:
+                tally.calls = calls
+            else:
+                getattr(tally, field)[Place(*place)] = calls
+    return tallies
+
+
 def add_up(folder: Path) -> int:
     """Adds the children's counts to this process's. Returns how many of them had any."""
     children = set()
     for number, table in enumerate(_TABLES):
         for path in folder.glob(f"*.{number}"):
-            with suppress(ValueError):  # a child that is still running may have written half a line
-                for line in path.read_bytes().splitlines():
-                    count, row = line.split(maxsplit=1)
-                    if int(count) > 0:
-                        table[tuple(json.loads(row))] += int(count)
-                        children.add(path.stem)
+            for row, tally in _read(path).items():
+                table[row].add(tally)
+                children.add(path.stem)
     return len(children)

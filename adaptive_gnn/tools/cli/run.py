@@ -17,9 +17,10 @@ from adaptive_gnn.tools.cli.program import read_program
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(execute=_execute)
-    parser.usage = "%(prog)s [--report] [--strict] (script.py | -m module) [args ...]"
+    parser.usage = "%(prog)s [--report] [--details] [--strict] (script.py | -m module) [args ...]"
     add = parser.add_argument
     add("--report", action="store_true", help="at exit, print what was accelerated to stderr")
+    add("--details", action="store_true", help="as --report, with formulas and schedules")
     add("--strict", action="store_true", help="raise an error where a call would run as stock")
     add("-m", action="store_true", dest="is_module", help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
@@ -30,18 +31,19 @@ def _execute(options: argparse.Namespace) -> int:
     if program is None:
         raise CommandError("name the script to run: adaptive-gnn run script.py [args ...]")
     ag.patch(strict=options.strict)
-    counts = Path(tempfile.mkdtemp(prefix="adaptive-gnn-")) if options.report else None
+    reports = options.report or options.details
+    counts = Path(tempfile.mkdtemp(prefix="adaptive-gnn-")) if reports else None
     patch_children(strict=options.strict, counts=counts)
     if counts:
         # Run at exit once multiprocessing has waited for its children, and in this process alone.
-        Finalize(None, _print_report, (counts,), exitpriority=-1)
+        Finalize(None, _print_report, (counts, options.details), exitpriority=-1)
     program.run()
     return 0
 
 
-def _print_report(counts: Path) -> None:
+def _print_report(counts: Path, details: bool) -> None:
     children = add_up(counts)
     shutil.rmtree(counts, ignore_errors=True)
-    print(ag.report(), file=sys.stderr)
+    print(ag.report(details=details), file=sys.stderr)
     if children:
         print(f"\nChild processes counted too: {children}", file=sys.stderr)

@@ -56,7 +56,7 @@ def test_trimmed_layers_survey_nothing(cuda_backend, kernels, disjoint, strict):
     kernels.clear()
     outs = [trimmed(conv, batch) for batch in batches]
     assert not SURVEYS.intersection(kernels)
-    unprepared = ag.reporting.operator_calls.get(("sum -> v", "unprepared"))
+    unprepared = ag.reporting.operator_calls["sum -> v", "unprepared"].calls
     assert ag.report().accelerated >= 9 if strict else len(kernels) == unprepared == 9
     ag.unpatch()
     torch.testing.assert_close(outs, [trimmed(conv, batch) for batch in batches])
