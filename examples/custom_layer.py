@@ -35,4 +35,4 @@ with adaptive_gnn.patch(strict=True):  # strict: raise an error rather than run 
 
 torch.testing.assert_close(patched, stock, rtol=1e-4, atol=1e-4)
 print("patched and stock agree")
-print(adaptive_gnn.report())
+print(adaptive_gnn.report(details=True))
