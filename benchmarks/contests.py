@@ -74,7 +74,7 @@ def _start_afresh() -> None:
 def measure(step: Callable[[], Any]) -> tuple[float, float]:
     """The kernels' time before all contests over after, and the trials' share of a new run."""
     _start_afresh()
-    with mock.patch.object(policy, "CONTESTED_WORK", 2**63):
+    with environment.without_contests():
         _run(step, _SETTLING)
         before = _kernel_seconds(step)
     _start_afresh()

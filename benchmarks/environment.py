@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 import gc
+import math
 import platform
 import subprocess
 from importlib import metadata
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
 import torch_geometric
 
+from adaptive_gnn import reporting
+from adaptive_gnn.planning import policy
 from benchmarks.case import Record
 
 
@@ -29,6 +34,18 @@ def describe(device: torch.device) -> Record:
             **_installed(("cupy-cuda12x", "cupy-cuda13x", "cupy") if on_gpu else ("llvmlite",)),
         },
     }
+
+
+def as_after_many_steps() -> None:
+    """Before a steady time. The report looks at the stack only for its first calls."""
+    for table in (reporting.operator_calls, reporting.fallback_calls):
+        for tally in table.values():
+            tally.look_rarely()
+
+
+def without_contests() -> Any:
+    """They would go on for longer than a case is timed."""
+    return mock.patch.object(policy, "CONTESTED_WORK", math.inf)
 
 
 def prepare(device: torch.device) -> None:

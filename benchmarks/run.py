@@ -161,7 +161,8 @@ class _Runner:
                     fatal=too_large.fatal(header, kept),
                     announce=lambda record: append(header | record),
                 )
-                return header | SUITES[case.suite].measure(case, bench, effort)
+                with environment.without_contests():
+                    return header | SUITES[case.suite].measure(case, bench, effort)
             except Exception as error:  # noqa: BLE001 - one case must not end the run
                 return header | results.failure(error)
 

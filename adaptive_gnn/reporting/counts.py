@@ -83,6 +83,10 @@ class Tally:
         """Looks at the next calls as at a new row's."""
         self._due = self._looks = 0
 
+    def look_rarely(self) -> None:
+        """As after many calls."""
+        self._looks = LOOKS_PER_STAGE * len(_STRIDES)
+
     def _room_for(self, place: Place) -> Place:
         return place if place in self.seen or len(self.seen) < MOST_PLACES else places.UNKNOWN
 

@@ -157,6 +157,7 @@ class _Run:
             gc.collect()
             gc.freeze()  # or every later collection would walk the compiler's objects
         self._memory.reset_peak()
+        environment.as_after_many_steps()
         timing, report = Timing.of(repeat_for(seconds, timed)), ag.report()
         record |= {
             "time": asdict(timing),

@@ -68,14 +68,16 @@ def _timing(work: Iterator[Any], device: torch.device, effort: float) -> Record:
 
 
 def _side(loop: Loop, wrap: Callable[[Any], Any], device: torch.device, effort: float) -> Record:
+    ag.reset_report()
     steps, losses = _steps(loop, wrap), list[float]()
     first = min(FIRST_STEPS, max(_COMPARED_STEPS, round(FIRST_STEPS * effort)))
     seconds = time_once(lambda: losses.extend(islice(steps, first)), device)
-    ag.reset_report()
+    before = ag.report()
     record: Record = {"time": _timing(steps, device, effort), "first_ms": 1e3 * seconds / first}
     report = ag.report()
     record |= {"first_steps": first, "losses": losses[:_COMPARED_STEPS]}
-    record |= {"accelerated": report.accelerated, "replayed": report.replayed}
+    record |= {"accelerated": report.accelerated - before.accelerated}
+    record |= {"replayed": report.replayed - before.replayed}
     return record | (
         {} if wrap is ag.replay else {"loader": _timing(_batches(loop), device, effort)}
     )

@@ -158,6 +158,7 @@ class _Race:
         ag.reset_report()
         result, report = _Result.of(workload, step), ag.report()
         memory.reset_peak()
+        environment.as_after_many_steps()
         timing = Timing.of(repeat_for(self._seconds, timed))
         return result, {
             "time": asdict(timing),

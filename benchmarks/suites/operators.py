@@ -13,7 +13,7 @@ import adaptive_gnn as ag
 from adaptive_gnn.tools.datasets import GraphData
 from adaptive_gnn.tools.workloads.agreement import row_error
 from adaptive_gnn.tools.workloads.meters import Timing, repeat_for, time_once
-from benchmarks import cusparse
+from benchmarks import cusparse, environment
 from benchmarks.case import Case, Record, Workbench
 from benchmarks.oracle import SampledRows
 
@@ -64,6 +64,7 @@ def measure(case: Case, bench: Workbench, effort: float) -> Record:
     if device.type == "cuda" and case.subject in ("sum", "weighted-sum"):
         record, peer_error = _measure_cusparse(structure, problem, out, seconds)
         error = max(error, peer_error)
+    environment.as_after_many_steps()
     ours = throughput(problem.run, device, seconds)
     if record:
         record["speedup"] = min(peer["ms"] for peer in record["cusparse"].values()) / ours.ms
