@@ -22,6 +22,8 @@ def arrays_in(structure: Iterable[Any]) -> list[Any]:
         if id(value) in seen or isinstance(value, type | ModuleType):
             continue
         seen.add(id(value))
+        if getattr(type(value), "holds_no_arrays", False):
+            continue
         if issubclass(type(value), Tensor) and value.layout is torch.strided:
             storages.append(value.untyped_storage())
         elif isinstance(value, FunctionType):

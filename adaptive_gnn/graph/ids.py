@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -71,6 +72,8 @@ class Ids:
     """Nobody else holds ``values``, so a kernel may trust ``lowest`` and ``highest``."""
 
     is_refillable, has_kernels = False, True
+    _tasks: WeakValueDictionary[Hashable, Tensor] | None = None
+    """Each list lasts as long as a plan that reads it."""
     dropped: Tensor | None = None
     padded: Tensor | None = None
     """The values, with the padding id for each edge that is dropped, if any is."""
@@ -155,14 +158,12 @@ class Ids:
 
     def tasks(self, size: int, chunk: int, window: int, visits: Tensor | None) -> Tensor:
         """Graphs that share these ids may differ in ``visits``, and each list serves them all."""
-        key = ("tasks", size, chunk, window, id(visits))
-        return self._kept(key, lambda: list_tasks(self.offsets(size), chunk, window, visits))
-
-    def forget_tasks(self) -> None:
-        """Plans keep the lists that they use."""
-        for key in self._per_row.copy():
-            if isinstance(key, tuple) and key[0] == "tasks":
-                self._per_row.pop(key, None)
+        if self._tasks is None:
+            self._tasks = WeakValueDictionary()
+        if (tasks := self._tasks.get(key := (size, chunk, window, id(visits)))) is None:
+            offsets = self.offsets(size)
+            tasks = self._tasks[key] = self.made(lambda: list_tasks(offsets, chunk, window, visits))
+        return tasks
 
     def degrees(self, size: int) -> Tensor:
         def count() -> Tensor:

@@ -58,6 +58,8 @@ class Contest:
         self._running: list[Entry] = []
         self._seconds: dict[Schedule, float] = {}
         self._survivors = [*_SURVIVORS]
+        self.tried: list[Plan] = []
+        """They keep their lists of tasks for the next round."""
 
     def is_due(self, usage: Usage) -> bool:
         """Asked on every call, and quick to say no. It counts them."""

@@ -27,6 +27,7 @@ from adaptive_gnn.ir.rewrites import Folded, fold
 from adaptive_gnn.planning import gpu, policy
 from adaptive_gnn.planning.contest import Contest
 from adaptive_gnn.reporting import operator_calls
+from cupy_kernels import runtime
 from cupy_kernels.computation import TOTAL
 from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
@@ -86,17 +87,16 @@ def plan_pass(
     op: Operator, kind: str, wanted: tuple[bool, ...], tangents: bool, graph: Graph
 ) -> PassPlan:
     """For one of attention's kernels; see :func:`adaptive_gnn.ir.passes.lower`."""
-    key = (op, kind, wanted, tangents)
+    key = (op, kind, wanted, tangents, _is_deterministic())
     plan: PassPlan | None = graph.plans.get(key)
     if plan is None or (plan.is_provisional and _is_outgrown(plan, op, graph)):
         is_prepared = _is_prepared(op, graph, plan is None)
-        plan = gpu.plan_pass(op, passes.lower(*key), graph, is_prepared)
+        plan = gpu.plan_pass(op, passes.lower(*key[:-1]), graph, is_prepared)
         plan.is_provisional = not (is_prepared or graph.is_refillable)
         _keep(graph, key, plan)
     elif (contest := plan.contest) is not None and contest.is_due(graph.usage):
-        plan = _in_contest(
-            contest, plan, graph, key, partial(gpu.plan_pass, op, passes.lower(*key), graph, True)
-        )
+        make = partial(gpu.plan_pass, op, passes.lower(*key[:-1]), graph, True)
+        plan = _in_contest(contest, plan, graph, key, make)
     return plan
 
 
@@ -104,22 +104,25 @@ def _in_contest(
     contest: Contest, plan: _P, graph: Graph, key: Hashable, make: Callable[[Schedule], _P]
 ) -> _P:
     """The plan for this call. That of a trial is not kept, so no capture or thread can meet it."""
-    if mode.replayed_step() or mode.is_capturing(graph.device_index) or _is_deterministic():
+    if mode.replayed_step() or mode.is_capturing(graph.device_index):
         return plan
     if (entry := contest.entry(plan)) is None:
         return plan
+    had_failed = graph.device_index in runtime.failures
     try:
         made = make(entry.schedule)
-    except torch.cuda.OutOfMemoryError:  # for another list of tasks
-        plan.contest = None
+    except (KernelError, torch.cuda.OutOfMemoryError):  # the first choice has all that it needs
+        if not had_failed:
+            runtime.failures.pop(graph.device_index, None)
+        plan.contest = plan.launching.contest = None
         return plan
     made.launching.timing = entry.timing
     made.label = (plan.label[0], "being timed" if entry.timing else made.label[1], "measured")
+    contest.tried.append(made)
     if entry.timing is None:
+        plan.contest = plan.launching.contest = None
         graph.derived["captured", plan] = None  # as it may have been
         _keep(graph, key, made)
-        for ids in filter(None, (graph.src, graph.dst)):
-            ids.forget_tasks()
     return made
 
 

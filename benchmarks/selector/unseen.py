@@ -70,6 +70,7 @@ def _after_calls(trial: Trial, selector: Selector) -> Schedule:
         if entry and entry.timing is None:
             return entry.schedule
         running = gpu.plan(case.op, case.graph, entry.schedule) if entry else plan
+        contest.tried.append(running)
         running.timing = entry.timing if entry else None
         running.run(trial.tensors, trial.constants)
         torch.cuda.synchronize()

@@ -294,3 +294,15 @@ def test_the_compiler_does_not_take_up_a_look_after_a_graph_break(monkeypatch):
         step(torch.ones(2))
     assert (ag.report().accelerated, counter.frame_count) == (300, 1)
     assert {code.co_filename for code in traced} == {__file__}
+
+
+def test_a_dict_from_locals_stays_as_it_is():
+    class Trainer(torch.nn.Module):
+        def fit(self, rate=0.1):
+            settings = locals()
+            del settings["self"]
+            rate /= 2
+            ag.scatter_reduce(torch.ones(2, 1), torch.tensor([0, 1]), "sum", 2)
+            return settings
+
+    assert Trainer().fit() == {"rate": 0.1} and ag.report().accelerated

@@ -1,5 +1,6 @@
 """Schedules are timed on the user's own calls, and the winner is kept."""
 
+import gc
 import threading
 import time
 
@@ -9,10 +10,12 @@ from torch_geometric.nn import GATConv, GCNConv
 
 import adaptive_gnn as ag
 from adaptive_gnn.device import launcher
+from adaptive_gnn.graph.ids import Ids
 from adaptive_gnn.planning import background, contest, policy, selector
 from adaptive_gnn.planning.selector import shortlist
 from adaptive_gnn.planning.selector.menu import Shape, menu_for
 from cupy_kernels import runtime
+from cupy_kernels.errors import KernelError
 from cupy_kernels.schedule import Schedule
 from tests.support import oracle, planted
 
@@ -146,6 +149,25 @@ def test_a_candidate_that_does_not_compile_costs_nothing(
     assert not (trials or runtime.failures or selector.for_device(0).winners)
 
 
+def test_a_candidate_that_does_not_load_costs_nothing(cuda_backend, shipped, trials, monkeypatch):
+    def load(source, device):
+        runtime.failures[device] = error = KernelError("it does not load", "free some memory")
+        raise error
+
+    first = last_row(call := summing(cuda_backend))
+    launcher.load.cache_clear()
+    monkeypatch.setattr(runtime, "load", load)
+    assert last_row(call, CALLS) == first and trials and not runtime.failures
+
+
+def test_the_losers_leave_no_lists_of_tasks(cuda_backend, shipped, trials):
+    call = summing(cuda_backend)
+    earlier = [each for each in gc.get_objects() if type(each) is Ids and each._tasks]
+    assert last_row(call, CALLS)[1] == "measured"
+    ours = [each for each in gc.get_objects() if type(each) is Ids and each not in earlier]
+    assert sum(len(each._tasks or ()) for each in ours) <= 2  # the first choice's and the winner's
+
+
 def test_graphs_that_do_not_come_back_have_no_trials(cuda_backend, shipped, trials):
     conv, x = GATConv(4, 2, 2).to(cuda_backend), torch.randn(NODES, 4).to(cuda_backend)
     with ag.patch(strict=True), torch.no_grad():
@@ -172,6 +194,12 @@ def test_attention_trains_as_stock_meanwhile(cuda_backend, trials):
             settle(cuda_backend)
     rows = [row for row in ag.report().to_dict()["operators"] if "heads" in row["schedule"]]
     assert trials and [row["chosen_by"] for row in rows].count("measured") >= 2
+    with ag.patch(strict=True):
+        for is_deterministic in (False, False, False, True):
+            torch.use_deterministic_algorithms(is_deterministic, warn_only=True)
+            ag.reset_report()
+            step()
+    assert {row["chosen_by"] for row in ag.report().to_dict()["operators"]} == {"rule"}
 
 
 def test_threads_streams_and_a_capture_share_a_contest(cuda_backend, shipped, trials):

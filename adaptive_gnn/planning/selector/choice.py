@@ -32,6 +32,9 @@ _MAX_REMEMBERED = 2**14
 class Selector:
     """For one kind of GPU. The trees are read only for a problem that has no stored decision."""
 
+    holds_no_arrays = True
+    """Which spares a capture the search through its trees."""
+
     def __init__(self, gpu: devices.Gpu) -> None:
         self.gpu = gpu
         self.ignored: dict[Path, str] = {}
