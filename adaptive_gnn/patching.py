@@ -47,6 +47,7 @@ _installed: dict[str, ModuleType] = {}
 _ever_installed: set[ModuleType] = set()
 """An integration may keep what live objects depend on, and gives it up at a later call."""
 _sample_on: torch.device | None = None
+_stays_stock = False
 
 
 class _Patch:
@@ -103,6 +104,19 @@ def _rescue(module: ModuleType, error: Exception) -> None:
     importlib.import_module(REPAIRS[module.__name__]).rescue(module, error)
 
 
+def _repair_imports() -> None:
+    for name in REPAIRS:
+        import_hook.on_failure(name, _rescue)
+
+
+def stay_stock() -> None:
+    """Makes :func:`patch` do nothing in this process, for good. DGL is still helped to import."""
+    global _stays_stock
+    with _lock:
+        _stays_stock = True
+        unpatch()
+
+
 def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) -> _Patch:
     """Runs PyG's and DGL's message passing and sampling, and plain graph code, on our kernels.
 
@@ -119,9 +133,10 @@ def patch(*, strict: bool = False, sample_on: str | torch.device | None = None) 
         raise TypeError(f"strict must be True or False, got {strict!r}")
     with _lock:
         before = _Patch(options())
+        if _stays_stock:
+            return before
         mode.is_patched, reporting.strict, _sample_on = True, strict, _device(sample_on)
-        for name in REPAIRS:
-            import_hook.on_failure(name, _rescue)
+        _repair_imports()
         for name, package in EXTENSIONS.items():
             import_hook.stand_in(name, package)
         import_hook.hide_stand_ins_from(_FINDS_EXTENSIONS)
@@ -145,6 +160,8 @@ def unpatch() -> None:
         _installed.clear()
         for integration in _ever_installed:
             integration.uninstall()
+        if _stays_stock:
+            _repair_imports()
 
 
 def invalidate() -> None:

@@ -27,9 +27,12 @@ def _roots() -> list[str]:
     return sorted({str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin})
 
 
-def patch_children(*, strict: bool, counts: Path | None) -> None:
-    """A forked child inherits the patch. A new interpreter runs ``startup/sitecustomize.py``."""
-    options = json.dumps({"strict": strict, "counts": counts and str(counts)})
+def patch_children(*, strict: bool, counts: Path | None, stock: bool = False) -> None:
+    """A forked child inherits the patch. A new interpreter runs ``startup/sitecustomize.py``.
+
+    With ``stock`` it stays unpatched instead, even if it calls ``patch()``.
+    """
+    options = json.dumps({"strict": strict, "counts": counts and str(counts), "stock": stock})
     os.environ["ADAPTIVE_GNN_RUN"] = "\n".join(
         [sys.prefix, str(sys.hexversion), options, *_roots()]
     )
@@ -42,7 +45,9 @@ def patch_children(*, strict: bool, counts: Path | None) -> None:
 def join_run(options: str) -> None:
     """Turns the patch on in a new interpreter, just before it imports a framework."""
     chosen = json.loads(options)
-    if patching.options() is None:
+    if chosen["stock"]:
+        patching.stay_stock()
+    elif patching.options() is None:
         ag.patch(strict=chosen["strict"])
     if chosen["counts"]:
         _write_from_now_on(Path(chosen["counts"]))
