@@ -6,13 +6,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from adaptive_gnn.tools.cli import bench, demo, doctor, run, stores, tune
+from adaptive_gnn.tools.cli import bench, compare, demo, doctor, run, stores, tune
 from adaptive_gnn.tools.cli.errors import CommandError
 from adaptive_gnn.tools.cli.installation import version_of
 
 _COMMANDS = {
     "demo": (demo.add_arguments, "train stock PyG or DGL models with and without the patch"),
     "run": (run.add_arguments, "run a Python script with the patch on, without editing it"),
+    "compare": (
+        compare.add_arguments,
+        "run a script stock and patched: is it faster, and the same?",
+    ),
     "doctor": (doctor.add_arguments, "check the installation and say how to fix what is missing"),
     "bench": (bench.add_arguments, "time training and inference steps with and without the patch"),
     "tune": (tune.add_arguments, "time schedules on this GPU, and train the model that picks them"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import os
 import runpy
@@ -13,6 +14,12 @@ from typing import NamedTuple
 
 import adaptive_gnn as ag
 from adaptive_gnn.tools.cli.errors import CommandError
+
+
+def add_program(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-m", action="store_true", dest="is_module", help="run a module, as python -m does")
+    add("script", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
 
 
 def read_program(arguments: list[str], is_module: bool = False) -> Program | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import adaptive_gnn as ag
 from adaptive_gnn.tools.cli.child_processes import add_up, patch_children
 from adaptive_gnn.tools.cli.errors import CommandError
-from adaptive_gnn.tools.cli.program import read_program
+from adaptive_gnn.tools.cli.program import add_program, read_program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--report", action="store_true", help="at exit, print what was accelerated to stderr")
     add("--strict", action="store_true", help="raise an error where a call would run as stock")
-    add("-m", action="store_true", dest="is_module", help="run a module, as python -m does")
-    add("script", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
+    add_program(parser)
 
 
 def _execute(options: argparse.Namespace) -> int:
