@@ -22,7 +22,8 @@ from typing import Any
 _callbacks: dict[str, Callable[[str], None]] = {}
 _rescues: dict[str, Callable[[ModuleType, Exception], None]] = {}
 _advisers: dict[str, str] = {}
-"""These outlast :func:`cancel_all`."""
+_preparers: dict[str, Callable[[ModuleType], None]] = {}
+"""These two outlast :func:`cancel_all`."""
 _stand_ins: dict[str, str] = {}
 _unaware: set[str] = set()
 _aliases: dict[str, ModuleType] = {}
@@ -95,13 +96,15 @@ class _NotifyingLoader(Loader):
                 raise
         if callback := _callbacks.pop(name, None):
             callback(name)
+        if prepare := _preparers.pop(name, None):
+            prepare(module)
 
 
 class _Finder(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        watched = _callbacks, _rescues, _advisers, _stand_ins, _unaware
+        watched = _callbacks, _rescues, _advisers, _preparers, _stand_ins, _unaware
         if not any(name in names for names in watched):
             return None
         spec, finders = None, sys.meta_path.copy()  # another thread may move this one
@@ -155,6 +158,12 @@ def advise_on_failure(name: str, adviser: str) -> None:
 
 def after_import(name: str, callback: Callable[[str], None]) -> None:
     _callbacks[name] = callback
+    _watch()
+
+
+def prepare_on_import(name: str, prepare: Callable[[ModuleType], None]) -> None:
+    """As :func:`after_import`, but after the patch, and whether or not that is on."""
+    _preparers[name] = prepare
     _watch()
 
 

@@ -1,1 +1,1 @@
-"""The command line, and the workloads, datasets and tuning behind it."""
+"""The command line, and the workloads, datasets, tuning and comparing behind it."""

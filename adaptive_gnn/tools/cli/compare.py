@@ -1,4 +1,4 @@
-"""`adaptive-gnn compare script.py`: whether the patch makes a script faster, and leaves it the same."""
+"""`adaptive-gnn compare script.py`: whether the patch makes it faster, and leaves it the same."""
 
 from __future__ import annotations
 

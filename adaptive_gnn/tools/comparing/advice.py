@@ -12,7 +12,7 @@ from adaptive_gnn.tools.comparing.result import Advice, Result
 
 _MOST, _LEAST_SHARE = 5, 0.05
 _LARGE_LOADER_SHARE, _LARGE_HOST_SHARE, _LARGE_PRODUCT_SHARE = 0.2, 0.4, 0.25
-_BY_CHOICE = ("small input", "no CUDA device")
+_BY_CHOICE = ("small input", "there is no CUDA device")
 """Fallbacks that no change to the call would help."""
 _FILE_AND_LINE = re.compile(r"\S+\.py:\d+")
 
@@ -56,8 +56,8 @@ class _Adviser:
         run, seen = self._run, self._run.fallbacks
         modules = defaultdict[tuple[str, str], set[str]](set)
         for check in run.checks().values():
-            for fallback, names in check.fallbacks.items():
-                modules[fallback] |= names
+            for fallback, inside in check.fallbacks.items():
+                modules[fallback] |= inside
         lasting = seen.get("steady", seen.get("early", set())) | seen.get("loader", set())
         for where, reason in sorted(lasting):
             if reason.startswith(_BY_CHOICE):
@@ -68,8 +68,8 @@ class _Adviser:
             elif (where, reason) in seen.get("loader", ()):
                 location, share = run.loader_location, self._result.patched.loader_share or 0.0
             else:
-                inside = sum(self._shares[r.name] for r in self._result.modules if not r.parent)
-                location, share = None, 1 - inside - (self._result.patched.loader_share or 0.0)
+                called = sum(self._shares[r.name] for r in self._result.modules if not r.parent)
+                location, share = None, 1 - called - (self._result.patched.loader_share or 0.0)
             named = _FILE_AND_LINE.search(f"{where} {reason}")
             others = f" and {len(names) - 1} more" if len(names) > 1 else ""
             place = f" in {names[0]}{others}" if names and names[0] != where else ""

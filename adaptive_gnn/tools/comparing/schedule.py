@@ -37,11 +37,11 @@ class Schedule:
     def watch(self, number: int, index: int, is_on_gpu: bool) -> Watch:
         self._mind_the_time(number, _TRACED * is_on_gpu)
         end = self._order.expected_steps or self._limit
+        if is_on_gpu and end and _STEPS_BEFORE_TRACING <= end - 1 - _TRACED <= number < end - 1:
+            return Watch.BUSY
         if number + 1 == self._limit or (index in CHECKED and self._checks < _MOST_CHECKS):
             self._checks += 1
             return Watch.CHECK
-        if is_on_gpu and end and _STEPS_BEFORE_TRACING <= end - 1 - _TRACED <= number < end - 1:
-            return Watch.BUSY
         return Watch.PROFILE if index in PROFILED else Watch.NONE
 
     def _mind_the_time(self, number: int, traced: int) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from adaptive_gnn.capture.lazy.tensor import Lazy
 
-_PIECES, _NUMBERS_AT_ONCE = 4096, 2**22
+_PIECES, _SUMS, _NUMBERS_AT_ONCE = 4096, 4, 2**22
 _MOST_TENSORS, _DEEPEST = 256, 4
 _LOCAL_ALLOWANCE = 5
 """Rounding may move the worst piece so many times as far as it moves the whole."""
@@ -22,9 +22,9 @@ _LOCAL_ALLOWANCE = 5
 
 @dataclass(frozen=True)
 class Sketch:
-    """The tensor is cut into pieces, and each is summed with fixed random weights.
+    """The tensor is cut into pieces, and each is summed a few times with fixed random weights.
 
-    The difference of two such sums is about as large as that of the two pieces.
+    Two pieces' sums lie about as far apart as the pieces do. A single sum might cancel an error.
     """
 
     shape: tuple[int, ...]
@@ -39,7 +39,7 @@ class Sketch:
         return replace(self, sums=self.sums - other.sums)
 
     def zeros(self) -> Sketch:
-        return replace(self, sums=0 * self.sums, norms=0 * self.sums, non_finite=0)
+        return replace(self, sums=0 * self.sums, norms=np.zeros(len(self.sums)), non_finite=0)
 
     @property
     def norm(self) -> float:
@@ -69,8 +69,10 @@ def _sketch(tensor: Tensor) -> Sketch:
         tensor = tensor.as_subclass(Tensor)
     is_float, numbers = tensor.is_floating_point(), tensor.reshape(-1)
     length = -(-len(numbers) // _PIECES) | 1  # odd, so that a column meets different weights
-    random = np.random.default_rng(0)
-    drawn = random.choice([-1, 1], length) if is_float else random.integers(1, 2**31, length)
+    random, sign = np.random.default_rng(0), np.array([-1, 1]) / math.sqrt(_SUMS)
+    drawn = (
+        random.choice(sign, (_SUMS, length)) if is_float else random.integers(1, 2**31, (1, length))
+    )
     weights = torch.from_numpy(drawn).to(tensor.device, torch.float32 if is_float else torch.int64)
     sums, norms, non_finite = [], [], 0
     for part in numbers.split(max(_NUMBERS_AT_ONCE // length, 1) * length):
@@ -80,7 +82,7 @@ def _sketch(tensor: Tensor) -> Sketch:
             non_finite += pieces.numel() - int(pieces.isfinite().sum())
             pieces = pieces.nan_to_num(0.0, 0.0, 0.0)
             norms.append(torch.linalg.vector_norm(pieces, dim=1, dtype=torch.float64))
-        sums.append((pieces * weights).sum(1))
+        sums.append(torch.stack([(pieces * each).sum(1) for each in weights], 1))
     total = torch.cat(sums).cpu().numpy()
     if not is_float:
         return Sketch(shape, dtype, total, None)
@@ -148,7 +150,8 @@ def error(found: Sketch, expected: Sketch) -> float:
     if expected.norms is None or not expected.norms.size:
         return 0.0 if np.array_equal(found.sums, expected.sums) else math.inf
     typical = expected.norm / math.sqrt(expected.norms.size) + 1e-30
-    worst = np.max(np.abs(found.sums - expected.sums) / (expected.norms + typical))
+    distances = np.linalg.norm(found.sums - expected.sums, axis=1)
+    worst = np.max(distances / (expected.norms + typical))
     return max(overall_error([(found, expected)]), float(worst) / _LOCAL_ALLOWANCE)
 
 

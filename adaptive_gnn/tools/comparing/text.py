@@ -22,7 +22,7 @@ def _modules(result: Result) -> list[str]:
     ]
     hidden = len(result.modules) - len(rows)
     more = [f"... and {hidden} quicker ones, which --json and --html list"] if hidden else []
-    return [*_table(rows, left=2), *more, wording.MODULE_LEGEND] if rows else []
+    return [*_table(rows, left=2), *more, wording.module_legend(result)] if rows else []
 
 
 def as_text(result: Result) -> str:

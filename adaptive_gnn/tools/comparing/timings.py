@@ -79,7 +79,7 @@ def loader_share(found: dict[Kind, Pace]) -> float:
 
 
 def host_share(run: Run, found: dict[Kind, Pace]) -> float | None:
-    """In which the GPU has nothing to do. The trace gives its work, and unwatched steps the time."""
+    """In which the GPU is idle. The trace gives its work, and the unwatched steps the time."""
     traced = [step.kind for step in run.steps if step.watch is Watch.BUSY]
     if run.busy_seconds is None or not set(traced) <= set(found):
         return None

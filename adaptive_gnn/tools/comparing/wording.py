@@ -11,11 +11,6 @@ from adaptive_gnn.tools.comparing.result import Advice, Cost, ModuleRow, Result,
 
 Row = dict[str, str]
 
-MODULE_LEGEND = (
-    "Times are a step's, forward and backward, inner modules included. "
-    "A peak is what a forward call adds. Errors are relative."
-)
-
 
 def printable(text: str) -> str:
     """The user's names and messages may hold line breaks or a terminal's escape codes."""
@@ -58,7 +53,8 @@ def _failure(side: Side, subject: str) -> str:
 def speed(result: Result) -> str:
     before, after = duration(result.stock.step_ms), duration(result.patched.step_ms)
     if result.speedup:
-        return f"Speed-up {_factor(result.speedup)}: a step takes {before} stock, {after} patched."
+        step = "the mean step" if sum(bool(row.speedup) for row in result.steps) > 1 else "a step"
+        return f"Speed-up {_factor(result.speedup)}: {step} takes {before} stock, {after} patched."
     return (
         f"No speed-up is known. A patched step takes {after}." if after else "No speed-up is known."
     )
@@ -141,6 +137,14 @@ def module_cells(row: ModuleRow, result: Result) -> Row:
         "Gradient error": _error(row.gradient_error),
         "Same": {True: "yes", False: "NO", None: ""}[row.agrees],
     }
+
+
+def module_legend(result: Result) -> str:
+    steps = " or ".join(dict.fromkeys(f"({row.step})" for row in result.modules))
+    return (
+        f"Times are of one step {steps}, forward and backward, inner modules included. "
+        "A peak is what a forward call adds."
+    )
 
 
 def step_rows(result: Result) -> list[Row]:

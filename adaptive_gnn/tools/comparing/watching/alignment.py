@@ -6,7 +6,6 @@ the same tight tolerance as the first.
 
 from __future__ import annotations
 
-import pickle
 import random
 import zlib
 from contextlib import suppress
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adaptive_gnn import import_hook
 from adaptive_gnn.tools.comparing import records
 from adaptive_gnn.tools.comparing.records import Order, Turn
 
@@ -27,6 +27,7 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+    import_hook.prepare_on_import("dgl", lambda dgl: dgl.seed(seed % 2**31))
 
 
 def _random_state(gpu: torch.device | None) -> tuple[Any, ...]:
@@ -35,7 +36,9 @@ def _random_state(gpu: torch.device | None) -> tuple[Any, ...]:
 
 
 def _digest(state: tuple[Any, ...]) -> int:
-    return zlib.crc32(pickle.dumps(state))
+    python, numpy, *others = state
+    parts = [np.asarray(part) for part in (python[1], *numpy[1:], *others) if part is not None]
+    return zlib.crc32(b"".join(part.tobytes() for part in parts))
 
 
 def draws(gpu: torch.device | None) -> int:

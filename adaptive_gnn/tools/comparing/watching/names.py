@@ -26,7 +26,7 @@ _LAYERS = (
 )
 """The modules inside these are the library's business, and the patch may not call them."""
 _COMPILED = "_orig_mod"
-_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"), "<")
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 _owners: WeakKeyDictionary[Module, weakref.ref[Module] | None] = WeakKeyDictionary()
 """Each living module that holds something or is held, with the first that has held it."""
@@ -56,36 +56,6 @@ def _uncompiled(module: Module) -> Any:
     return module._modules.get(_COMPILED, module)
 
 
-def _spelled(code: CodeType, line: int) -> str:
-    return f"{code.co_filename.removeprefix(_folder)}:{line}"
-
-
-_folder = os.path.join(os.getcwd(), "")
-
-
-def line_of_user() -> str | None:
-    """The innermost line on the stack that is no library's, or failing that, no framework's."""
-    frame: FrameType | None = sys._getframe()
-    installed = None
-    while frame is not None:
-        if not is_library(frame.f_globals.get("__name__")):
-            if not frame.f_code.co_filename.startswith(_INSTALLED):
-                return _spelled(frame.f_code, frame.f_lineno)
-            if not frame.f_code.co_filename.startswith("<"):
-                installed = installed or _spelled(frame.f_code, frame.f_lineno)
-        frame = frame.f_back
-    return installed
-
-
-def _definition(kind: type) -> str | None:
-    """Of a layer's own ``message``, where a change to the layer would be made."""
-    message = getattr(kind, "message", None)
-    code = getattr(message, "__code__", None)
-    if code is None or is_library(message.__module__):
-        return None
-    return _spelled(code, code.co_firstlineno)
-
-
 @dataclass(frozen=True)
 class Subject:
     """What a step can call. ``model`` is the module that holds it, or None for a function."""
@@ -104,6 +74,7 @@ class Names:
 
     def __init__(self, parts: dict[str, Part]) -> None:
         self._parts, self._taken = parts, Counter[str]()
+        self._folder = os.path.join(os.getcwd(), "")
         self._names: WeakKeyDictionary[Module, str] = WeakKeyDictionary()
         self._subjects: WeakKeyDictionary[Any, Subject] = WeakKeyDictionary()
 
@@ -115,18 +86,43 @@ class Names:
             self._parts.setdefault(subject.part.name, subject.part)
         return subject
 
+    def _spelled(self, code: CodeType, line: int) -> str:
+        return f"{code.co_filename.removeprefix(self._folder)}:{line}"
+
+    def line_of_user(self) -> str | None:
+        """The innermost line on the stack that is no library's, or failing that, no framework's."""
+        frame: FrameType | None = sys._getframe()
+        installed = None
+        while frame is not None:
+            path = frame.f_code.co_filename
+            if not (is_library(frame.f_globals.get("__name__")) or path.startswith("<")):
+                if not path.startswith(_INSTALLED):
+                    return self._spelled(frame.f_code, frame.f_lineno)
+                installed = installed or self._spelled(frame.f_code, frame.f_lineno)
+            frame = frame.f_back
+        return installed
+
+    def _definition(self, kind: type) -> str | None:
+        """Of a layer's own ``message``, where a change to the layer would be made."""
+        message = getattr(kind, "message", None)
+        code = getattr(message, "__code__", None)
+        if code is None or is_library(message.__module__):
+            return None
+        return self._spelled(code, code.co_firstlineno)
+
     def _new(self, title: str) -> str:
         self._taken[title] += 1
         return title if self._taken[title] == 1 else f"{title}#{self._taken[title]}"
 
     def _of_function(self, title: str) -> Subject:
-        return Subject(Part(self._new(title), "function", line_of_user(), is_sealed=True), None)
+        part = Part(self._new(title), "function", self.line_of_user(), is_sealed=True)
+        return Subject(part, None)
 
     def _of_module(self, called: Module) -> Subject:
         module = _uncompiled(called)
         kind, model = type(module), _root(called if _owner(called) is not None else module)
         is_sealed = module is not called or module._compiled_call_impl is not None
-        location = _definition(kind) or line_of_user()
+        location = self._definition(kind) or self.line_of_user()
         return Subject(
             Part(self.name(module, model), kind.__name__, location, is_sealed),
             weakref.ref(model),

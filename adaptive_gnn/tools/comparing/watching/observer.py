@@ -22,7 +22,7 @@ from adaptive_gnn.tools.comparing import schedule
 from adaptive_gnn.tools.comparing.records import Kind, Order, Run, Step, Watch
 from adaptive_gnn.tools.comparing.watching.checking import Checker
 from adaptive_gnn.tools.comparing.watching.gauges import Gauges, Mark
-from adaptive_gnn.tools.comparing.watching.names import Names, Subject, line_of_user
+from adaptive_gnn.tools.comparing.watching.names import Names, Subject
 from adaptive_gnn.tools.comparing.watching.profiling import Profiler
 from adaptive_gnn.tools.comparing.watching.routes import Tally
 from adaptive_gnn.tools.comparing.watching.taps import Work
@@ -30,6 +30,7 @@ from adaptive_gnn.tools.comparing.watching.taps import Work
 _MOST_REPEATS = 64
 """Of one layer without a backward pass, before its calls count as steps of their own."""
 _BACKWARD = "backward"
+_RELAYS = ("torch.", str(__package__))
 _Site = tuple[int, int]
 
 
@@ -49,7 +50,7 @@ class _Span:
 def _site() -> _Site:
     """The instruction outside PyTorch and this package that makes the present call."""
     frame: FrameType = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("torch.", __package__)):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
         frame = frame.f_back
     return id(frame.f_code), frame.f_lasti
 
@@ -138,7 +139,7 @@ class Observer:
     def fetch(self, work: Work) -> Any:
         if self._is_inside or self._is_recorded_elsewhere():
             return self._deaf(work)
-        self._run.loader_location = self._run.loader_location or line_of_user()
+        self._run.loader_location = self._run.loader_location or self._names.line_of_user()
         stretch, start = self._stretch, self._gauges.mark()
         self._enter_stretch("loader" if stretch in ("checked", "other") else stretch)
         try:

@@ -24,7 +24,8 @@ class Profiler:
     def __init__(self, step: Step, gauges: Gauges) -> None:
         self._step, self._gauges = step, gauges
         self._stack: _Stack = ()
-        self._positions, self._makers = [0], [self._stack]
+        self._positions = [0]
+        self._makers: list[_Stack] = [()]
         self._marks: tuple[list[tuple[Mark, _Stack]], ...] = [], []
         """Forward and backward: each change of the modules at work."""
 
