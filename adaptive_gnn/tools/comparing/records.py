@@ -79,6 +79,8 @@ class Call:
     parent: CallId | None
     inputs: Sketches
     draws_before: int
+    is_sealed: bool
+    """Whether it ran compiled or replayed code, whose dropout may draw other numbers."""
     draws_after: int = 0
     outputs: Sketches = field(default_factory=dict)
     input_gradients: Sketches = field(default_factory=dict)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from adaptive_gnn.tools.comparing.records import Call, CallId, Check, Part, Run, Turn
+from adaptive_gnn.tools.comparing.records import Call, CallId, Check, Run, Turn
 from adaptive_gnn.tools.comparing.sketches import Sketch, error, overall_error, worst_error
 
 TOLERANCES = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 4e-2}
@@ -52,7 +52,7 @@ def judge(stock: Run, patched: Run, tolerance: float | None) -> Verdict:
         if turn in found:
             limit = tolerance or TOLERANCES[expected.precision]
             verdict.tolerance = max(verdict.tolerance or 0.0, limit)
-            _Trial(verdict, turn, expected, found[turn], stock.parts, limit).hold()
+            _Trial(verdict, turn, expected, found[turn], limit).hold()
     return verdict
 
 
@@ -72,15 +72,9 @@ class _Trial:
     """One step. A difference is excused only where there is evidence of another cause."""
 
     def __init__(
-        self,
-        verdict: Verdict,
-        turn: Turn,
-        stock: Check,
-        patched: Check,
-        parts: dict[str, Part],
-        tolerance: float,
+        self, verdict: Verdict, turn: Turn, stock: Check, patched: Check, tolerance: float
     ) -> None:
-        self._verdict, self._turn, self._parts, self._tolerance = verdict, turn, parts, tolerance
+        self._verdict, self._turn, self._tolerance = verdict, turn, tolerance
         self._stock, self._patched = stock, patched
         before, after = (Counter(name for name, _ in side.calls) for side in (stock, patched))
         self._shared = {key for key in stock.calls if before[key[0]] == after[key[0]]}
@@ -110,9 +104,8 @@ class _Trial:
             self._has_other_inputs = True
             self._pass_over(INPUTS)
             return
-        is_sealed = self._parts[expected.id[0]].is_sealed
         has_drawn = expected.draws_after != expected.draws_before or self._patched.was_realigned
-        if found.draws_after != expected.draws_after or (is_sealed and has_drawn):
+        if found.draws_after != expected.draws_after or (found.is_sealed and has_drawn):
             self._excuse = self._excuse or DRAWS
         if drift > _DRIFT * self._tolerance or any(self._input_error(k, False) for k in lineage):
             self._excuse = self._excuse or INPUTS

@@ -94,15 +94,20 @@ class Checker:
                 self._models[title] = model
                 self._aligned |= self._alignment.weights(title, _state(title, model))
         parent, inputs = self._open[-1].call.id if self._open else None, tensors_in(arguments)
-        call = Call((name, self._counts[name]), parent, sketches(inputs), alignment.draws(gpu))
+        key, is_sealed = (name, self._counts[name]), subject.part.is_sealed
+        call = Call(key, parent, sketches(inputs), alignment.draws(gpu), is_sealed)
         for place, tensor in inputs.items():
-            if tensor.requires_grad and tensor.grad_fn is not None and not subject.part.is_sealed:
+            if tensor.requires_grad and tensor.grad_fn is not None and not is_sealed:
                 keep = partial(self._keep_gradient, call, place)
                 self._handles.append(tensor.register_hook(keep))
         self._counts[name] += 1
         self._check.calls[call.id] = call
         self._open.append(_Open(call, is_measured=not name.startswith("replay(")))
         return call
+
+    def note_sealed(self) -> None:
+        """The module at work is calling a compiled or replayed function."""
+        self._open[-1].call.is_sealed = True
 
     def _keep_gradient(self, call: Call, place: str, gradient: Any) -> None:
         start = perf_counter()

@@ -83,7 +83,7 @@ class Names:
         if (subject := self._subjects.get(called)) is None:
             subject = self._of_function(title) if title else self._of_module(called)
             self._subjects[called] = subject
-            self._parts.setdefault(subject.part.name, subject.part)
+            self._parts[subject.part.name] = subject.part
         return subject
 
     def _spelled(self, code: CodeType, line: int) -> str:

@@ -83,7 +83,11 @@ class Observer:
             self.is_deaf, self._is_inside = before
 
     def call(self, work: Work, called: Any, arguments: Any, title: str = "") -> Any:
-        if self._is_recorded_elsewhere() or (title and self._is_inside):
+        if self._is_recorded_elsewhere():
+            return self._deaf(work)
+        if title and self._is_inside:
+            if isinstance(self._watcher, Checker):
+                self._watcher.note_sealed()
             return self._deaf(work)
         subject = self._names.of(called, title)
         if not self._is_inside:
