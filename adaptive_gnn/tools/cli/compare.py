@@ -74,11 +74,13 @@ def _execute(options: argparse.Namespace) -> int:
         if len(patched.steps) <= 1 and stock.failure:
             raise CommandError(f"the script fails stock and patched: {printable(patched.failure)}")
     result = summarise(command, stock, patched, options.tolerance)
-    print(f"\n{as_text(result)}", flush=True)
-    for path, render in ((options.json, as_json), (options.html, as_html)):
-        if path:
-            with mistakes(OSError, path=str(path)):
-                path.write_text(render(result), "utf-8")
+    try:
+        for path, render in ((options.json, as_json), (options.html, as_html)):
+            if path:
+                with mistakes(OSError, path=str(path)):
+                    path.write_text(render(result), "utf-8")
+    finally:  # neither a full disk nor a closed pipe is to cost the other its result
+        print(f"\n{as_text(result)}")
     return 1 if result.agrees is False else 2 if patched.failure else 0
 
 

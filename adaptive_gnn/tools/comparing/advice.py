@@ -79,7 +79,7 @@ class _Adviser:
     def loader(self) -> Iterator[Advice]:
         share = self._result.patched.loader_share or 0.0
         if share >= _LARGE_LOADER_SHARE:
-            text = "Steps wait for the loader. Give it workers, or transform the data beforehand."
+            text = "Steps wait for the loader. Raise num_workers, or transform data beforehand."
             samples = any("sample" in row["operator"] for row in self._run.report["operators"])
             if samples and self._run.device != "cpu":
                 text = (
