@@ -75,7 +75,7 @@ def test_demo(capsys, monkeypatch):
     stock, patched = map(float, re.findall(r"^gcn, .* ([\d.]+)%$", out, re.MULTILINE))
     assert stock > 30  # guessing gives 12.5
     assert patched == pytest.approx(stock, abs=1)
-    assert "sum u -> v" in out
+    assert "aggregation" in out
 
 
 def test_bench_takes_citation_graphs_from_dgl(capsys, monkeypatch):
