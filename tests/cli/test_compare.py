@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -61,10 +62,13 @@ TRAINS = "while True: print('noise', train())"
 def compare(cli, tmp_path, monkeypatch):
     """Compares `MODEL` and some more lines, and reads the JSON."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "integrations")]))
-    monkeypatch.setattr(command, "subprocess", SimpleNamespace(call=compared.call, DEVNULL=None))
+    path = [ROOT, ROOT / "integrations", *filter(None, [os.environ.get("PYTHONPATH")])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, path)))
+    forking = SimpleNamespace(call=compared.call, DEVNULL=None)
 
     def compare(lines, *options, steps=5, program=("train.py",), head=MODEL):
+        on_gpu = "--gpu" in program  # which a forked process may be unable to use
+        monkeypatch.setattr(command, "subprocess", subprocess if on_gpu else forking)
         (tmp_path / "train.py").write_text(head + lines)
         done = cli("compare", "--json", "out.json", "--steps", steps, *options, *program)
         if (tmp_path / "out.json").exists():
