@@ -160,13 +160,13 @@ def written_models(records: list[Record]) -> Iterator[Outcome]:
 
 def loops(records: list[Record]) -> Iterator[Outcome]:
     records = [r for r in _on_gpu(select(records, "loops")) if r.get("scale", 1) == 1]
-    sides = {record["subject"]: record["loop"] for record in records if "loop" in record}
+    sides = {(r["subject"], r["device"]): r["loop"] for r in records if "loop" in r}
 
     def gain(
         mine: str, theirs: str = "stock", part: str = "time", peer: str | None = None
     ) -> Ratio:
         def ratio(record: Record) -> Figure:
-            other = sides.get(peer or record["subject"], {})
+            other = sides.get((peer or record["subject"], record["device"]), {})
             if theirs not in other:
                 return Gap.MISSING if peer else Gap.INAPPLICABLE
             a, b = other[theirs], record["loop"][mine]

@@ -197,7 +197,9 @@ def written_models(sources: Sources) -> str:
 
 def loops(sources: Sources) -> str:
     records = passed(select(sources.gpu, "loops"))
-    return table([{"Loop": f"`{r['subject']}`"} | loop_figures(r) for r in records])
+    return table(
+        [{"Loop": f"`{r['subject']}`", "GPU": r["device"]} | loop_figures(r) for r in records]
+    )
 
 
 def loops_accuracy(sources: Sources) -> str:

@@ -17,7 +17,7 @@ _PASSES, _REVISIONS = "results-passes.jsonl", "results-revisions.jsonl"
 
 @dataclass(frozen=True)
 class Sources:
-    """A suite's records come from one GPU and one CPU: those on which it ran last.
+    """A suite's records come from one GPU and one CPU: those on which it ran last. So do a loop's.
 
     `gpu` also has a record, with the status "not measured", for each case that its suite lacks,
     and the census, wherever that ran.
@@ -55,8 +55,11 @@ def measured(records: list[Record]) -> list[Record]:
 
 
 def _latest(records: list[Record]) -> list[Record]:
-    devices = {record["suite"]: record["device"] for record in records}
-    return [record for record in records if record["device"] == devices[record["suite"]]]
+    def group(record: Record) -> tuple[str, str]:
+        return record["suite"], record["subject"] if record["suite"] == "loops" else ""
+
+    devices = {group(record): record["device"] for record in records}
+    return [record for record in records if record["device"] == devices[group(record)]]
 
 
 def _missing(records: list[Record]) -> list[Record]:

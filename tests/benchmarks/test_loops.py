@@ -39,7 +39,7 @@ def test_a_sampled_loop_is_held_to_stock_dgl():
     def record(name, **times):
         sides = {side: {"time": {"ms": ms}, "first_ms": ms} for side, ms in times.items()}
         header = {"suite": "loops", "subject": name, "status": "ok", "device_type": "cuda"}
-        return header | {"loop": sides}
+        return header | {"device": "a GPU", "loop": sides}
 
     records = [record("sampled-blocks", stock=8, patched=4, replay=8)]
     records.append(record("sampled-trimmed", patched=4, replay=2))
