@@ -40,6 +40,7 @@ class Store:
         self._manifest, self._tables = _open_tables(self.path)
         self.num_nodes, self.num_edges = self._manifest.num_nodes, self._manifest.num_edges
         self.names = Names(self.num_nodes, self._tables)
+        self.classes = copy.copy(self._manifest.classes)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"
@@ -63,6 +64,7 @@ class Store:
             "max_degree": manifest.max_degree,
             **rows,
             "names": manifest.names,
+            "classes": copy.copy(manifest.classes),
             "block_size": manifest.block_size,
             "bytes": sum(sizes.values()),
             "table_bytes": sizes,

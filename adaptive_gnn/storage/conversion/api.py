@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from adaptive_gnn import checks
-from adaptive_gnn.storage.conversion import intake, layout, writing
-from adaptive_gnn.storage.conversion.implied_edges import remaining, with_reverses
+from adaptive_gnn.storage.conversion import intake, layout, unlabelled, writing
+from adaptive_gnn.storage.conversion.implied_edges import only, remaining, with_reverses
 from adaptive_gnn.storage.conversion.nodes import find_nodes
 from adaptive_gnn.storage.conversion.workspace import Workspace
 from adaptive_gnn.storage.format.writer import StoreWriter
@@ -38,9 +38,9 @@ def convert(
     """Writes a store at ``path``, and returns it opened.
 
     ``graph`` is a ``Graph``, a PyG ``Data``, a DGL graph, an array ``[2, edges]`` or
-    ``[edges, 2]``, a tuple ``(src, dst)``, or the path of an edge list, a ``.npy`` or Parquet
-    file, or an OGB folder. ``features`` and ``labels`` are arrays with a row for each node, or
-    the paths of ``.npy``, Parquet or text files. They default to the graph's own.
+    ``[edges, 2]``, a tuple ``(src, dst)``, a SciPy matrix, or the path of an edge list, a
+    ``.npy``, ``.npz`` or Parquet file, a folder of parts, or an OGB folder. ``features`` and
+    ``labels`` are arrays with a row for each node, or such files. They default to the graph's own.
 
     ``num_nodes`` counts nodes without edges too. ``undirected`` adds the reverse of each edge
     that has none. ``memory_budget`` bounds the resident memory that the conversion adds.
@@ -71,6 +71,9 @@ def convert(
         if edges.changes is not None:
             ends = remaining(space, ends, edges.changes(), edges.implied == "links")
             has_edges = len(ends) > 0
+        if edges.are_edges is not None:
+            ends = only(space, ends, edges.are_edges())
+            has_edges = len(ends) > 0
         ends = with_reverses(space, ends, edges.implied, undirected)
         if reorder and has_edges:
             order = layout.choose_order(space, ends, nodes.count)
@@ -79,11 +82,12 @@ def convert(
         stored_ids = writing.write_structure(space, writer, ends, order)
         intake.discard(seen.pieces)
         for role, table in tables.items():
-            keys = nodes.keys.get(role)
+            table, keys = unlabelled.completed(table, nodes.keys.get(role), nodes.count)
             writing.write_rows(space, writer, role, table, keys, stored_ids, not reorder)
         for names in nodes.each_name():
             writer.add_names(names)
-        writer.publish({"reorder": bool(reorder), "undirected": bool(undirected)})
+        classes = sources["labels"].classes if "labels" in sources else None
+        writer.publish({"reorder": bool(reorder), "undirected": bool(undirected)}, classes)
     return Store(path)
 
 

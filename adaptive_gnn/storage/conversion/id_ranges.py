@@ -31,6 +31,7 @@ def plain_range(
             )
         return None
     low, high, first = ends.low[0], int(ends.high[0]), edges.first_id or 0
+    keyed = [table for table in keyed if not _leaves_nodes_out(space, table, ends, stated)]
 
     if stated is not None and (positional or not keyed or edges.first_id is not None):
         first = _first_id(edges, ends, stated, positional)
@@ -74,6 +75,21 @@ def plain_range(
             "and stay nodes"
         )
     return range(high + 1)
+
+
+def _leaves_nodes_out(space: Workspace, table: SeenRows, ends: SeenIds, stated: int | None) -> bool:
+    """Whether it labels only some of nodes that may be consecutive. It then has no say in them."""
+    low, high = ends.low[0], int(ends.high[0])
+    if not table.source.may_lack or table.keys.has_text or low < 0:
+        return False
+    if stated is not None:
+        return high <= stated and table.count < stated
+    if high >= min(max(_ALWAYS_PLAIN, 2 * ends.count), space.sort_bytes):
+        return False
+    left_out = used_ids(ends.pieces, high + 1)
+    for ids in table.keys.pieces:
+        left_out[ids[(ids >= 0) & (ids <= high)]] = False
+    return bool(left_out.any())
 
 
 def _first_id(edges: Edges, ends: SeenIds, count: int, positional: SeenRows | None) -> int:

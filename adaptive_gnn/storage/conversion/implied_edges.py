@@ -47,8 +47,11 @@ def remaining(
         flags[order] = is_last & (history["adds"] > 0)
         return flags
 
-    labels = label_groups(space, events(), edge_of, remains, "removing edges")
-    kept = (piece[np.repeat(flags > 0, 2)] for piece, flags in zip(ends, labels, strict=True))
+    return only(space, ends, label_groups(space, events(), edge_of, remains, "removing edges"))
+
+
+def only(space: Workspace, ends: Iterable[np.ndarray], chosen: Iterable[np.ndarray]) -> Spool:
+    kept = (piece[np.repeat(flags > 0, 2)] for piece, flags in zip(ends, chosen, strict=True))
     return space.spool().extend(filter(len, kept))
 
 

@@ -60,6 +60,7 @@ class SeenRows:
     count: int
     keys: SeenIds = field(default_factory=SeenIds)
     places: Iterable[np.ndarray] = ()
+    blanks: Iterable[np.ndarray] = ()  # a mask for each piece, where labels may be lacking
 
 
 def take_edges(space: Workspace, edges: Edges) -> SeenIds:
@@ -75,14 +76,18 @@ def take_edges(space: Workspace, edges: Edges) -> SeenIds:
 
 
 def take_rows(space: Workspace, rows: Rows, role: str) -> SeenRows:
-    if rows.count is not None and not rows.keyed:
+    if rows.count is not None and not rows.keyed and not rows.may_lack:
         stream = Stream(lambda: (piece.values for piece in rows.pieces()))
         return SeenRows(rows, stream, rows.dtype, rows.count)
-    values, keys, places = space.spool(), space.spool(), space.spool()
-    seen = SeenRows(rows, values, rows.dtype, 0, SeenIds(keys), places)
+    values, keys, places, blanks = (space.spool() for _ in range(4))
+    seen = SeenRows(rows, values, rows.dtype, 0, SeenIds(keys), places, blanks)
     for piece in space.track(rows.pieces(), f"reading {role}", rows.count, lambda p: len(p.values)):
         values.append(piece.values)
         seen.count += len(piece.values)
+        if rows.may_lack:
+            blanks.append(
+                np.zeros(piece.values.shape, bool) if piece.blank is None else piece.blank
+            )
         if piece.values.dtype.kind == "f":
             seen.dtype = piece.values.dtype
         if piece.keys is not None and piece.places is not None:

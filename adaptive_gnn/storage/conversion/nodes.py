@@ -1,4 +1,4 @@
-"""Decides what the nodes are, and checks that every table has exactly one row for each."""
+"""Decides what the nodes are, and checks that every table has one row for each."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def find_nodes(
             )
     _check_orders(nodes, tables)
     if keyed and stated is None:
-        _check_unconnected(nodes, edges, next(iter(keyed.values())))
+        _check_unconnected(nodes, edges, *next(iter(keyed.items())))
     if nodes.names is not None:
         tell(
             f"{edges.name}: the nodes are numbered from 0 to {nodes.count - 1:,}; "
@@ -148,7 +148,7 @@ def _check_keys(nodes: Nodes, role: str, table: SeenRows) -> None:
                 f"set the option {role}.key=COLUMN or {role}.key=none"
             )
         seen[ids] = True
-    if not seen.all():
+    if not seen.all() and not source.may_lack:
         raise InputError(
             f"{source.name} has no row for {nodes.count - table.count:,} of the {nodes.count:,} "
             f"nodes, such as {nodes.name_of(int(seen.argmin()))}"
@@ -161,7 +161,7 @@ def _check_orders(nodes: Nodes, tables: dict[str, SeenRows]) -> None:
         if table.source.keyed or table.source.order_is_stated:
             continue
         for other, keys in nodes.keys.items():
-            if not _ascend(keys):
+            if tables[other].count == nodes.count and not _ascend(keys):
                 raise InputError(
                     f"the rows of {table.source.name} could be in the order of the ids or in that "
                     f"of {tables[other].source.name}; give it a column of node names too, or for "
@@ -178,9 +178,9 @@ def _ascend(pieces: Iterable[np.ndarray]) -> bool:
     return True
 
 
-def _check_unconnected(nodes: Nodes, edges: Edges, table: SeenRows) -> None:
+def _check_unconnected(nodes: Nodes, edges: Edges, role: str, table: SeenRows) -> None:
     """A row for a name that no edge has may be a node, or a misspelling, or a row of totals."""
-    connected = used_ids(nodes.ends, nodes.count)
+    connected = used_ids(nodes.ends, nodes.count) | ~used_ids(nodes.keys[role], nodes.count)
     if connected.all():
         return
     fault = (

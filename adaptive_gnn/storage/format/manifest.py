@@ -22,6 +22,7 @@ PAGE, PAYLOAD = 4096, 4088
 """A page is its payload and then a checksum."""
 _MAX_BLOCK = 2**26
 _MAX_MANIFEST = 2**20
+CLASS_BYTES = _MAX_MANIFEST - 2**16
 
 DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name)
@@ -81,6 +82,8 @@ class Manifest:
     """``"integers"`` or ``"strings"``."""
     name_bytes: int
     notes: dict[str, Any]
+    classes: list[str] | None = None
+    """The names that the labels number. The key is written only where there are some."""
 
     @property
     def node_width(self) -> int:
@@ -110,6 +113,8 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         content = json.loads(json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}))
+        if self.classes is None:
+            del content["classes"]
         text = json.dumps(content | {"checksum": _checksum(content)}, indent=1, allow_nan=False)
         if len(text) >= _MAX_MANIFEST:
             raise ValueError(f"a manifest may have {_MAX_MANIFEST} bytes, got {len(text)}")
@@ -135,6 +140,10 @@ def _is_row_type(value: Any) -> bool:
     return str(value["dtype"]) in DTYPES and _are_counts(value["shape"])
 
 
+def _are_classes(value: object) -> bool:
+    return value is None or (isinstance(value, list) and all(type(name) is str for name in value))
+
+
 _RULES = {
     "id": lambda value: isinstance(value, str) and re.fullmatch("[0-9a-f]{16}", value),
     "block_size": lambda value: _is_count(value) and _is_block_size(value),
@@ -143,6 +152,7 @@ _RULES = {
     "labels": _is_row_type,
     "names": lambda value: value in (None, "integers", "strings"),
     "notes": lambda value: isinstance(value, dict),
+    "classes": _are_classes,
 }
 
 
@@ -164,6 +174,7 @@ def read_manifest(file: Path) -> Manifest:
     if content.pop("checksum", None) != _checksum(content) or version != VERSION:
         raise StoreError(f"{file} is damaged or was edited: its checksum does not match")
     values = {}
+    content.setdefault("classes", None)
     for name in (field.name for field in fields(Manifest)):
         if name not in content or not _RULES.get(name, _is_count)(content[name]):
             raise StoreError(f"{file} has no valid {name}: got {content.get(name)!r}")

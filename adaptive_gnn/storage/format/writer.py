@@ -93,7 +93,9 @@ class StoreWriter(ExitStack):
         self._append("name_ends", pack(ends, 8))
         self._append("names", np.frombuffer(b"".join(encoded), np.uint8))
 
-    def publish(self, notes: dict[str, Any] | None = None) -> None:
+    def publish(
+        self, notes: dict[str, Any] | None = None, classes: list[str] | None = None
+    ) -> None:
         """Checks the store and makes it appear. ``notes`` is JSON about the conversion."""
         self._end_lists(self._num_nodes, self._rows["edges"], np.empty(0, np.int64))
         manifest = Manifest(
@@ -108,6 +110,7 @@ class StoreWriter(ExitStack):
             names=self._names,
             name_bytes=self._rows["names"] if self._names == "strings" else 0,
             notes=notes or {},
+            classes=classes,
         )
         for name, (rows, _) in manifest.tables().items():
             if self._rows[name] != rows:

@@ -19,7 +19,7 @@ from adaptive_gnn.storage.readers.npy import SavedArray
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, Piece, Rows, tell
 
 _LISTED = ", ".join(DTYPES)
-_AS_BITS = {"bfloat16": torch.int16, "float8_e4m3fn": torch.int8, "float8_e5m2": torch.int8}
+AS_BITS = {"bfloat16": torch.int16, "float8_e4m3fn": torch.int8, "float8_e5m2": torch.int8}
 
 _MAPS = Path("/proc/self/maps")
 # Unlike MADV_DONTNEED, this keeps what was written to a private mapping.
@@ -45,8 +45,8 @@ class HeldArray:
             raise TypeError(f"{name} must be a dense tensor, got the layout {value.layout}")
         elif (dtype := dtype_name(value.dtype)) not in DTYPES:
             raise InputError(f"{name} must have one of the dtypes {_LISTED}, got {value.dtype}")
-        elif dtype in _AS_BITS:
-            value, self.bits_of = value.detach().resolve_neg().view(_AS_BITS[dtype]), dtype
+        elif dtype in AS_BITS:
+            value, self.bits_of = value.detach().resolve_neg().view(AS_BITS[dtype]), dtype
         self._values, self.shape = value, tuple(value.shape)
         self.dtype = _on_host(value.new_empty(0) if torch.is_tensor(value) else value).dtype
 
@@ -62,7 +62,28 @@ class HeldArray:
             yield _copy_releasing(view, release, 4 * sources.PIECE_BYTES) if release else view
 
 
-Array = HeldArray | SavedArray
+class Shards:
+    """Arrays that continue one another along their first dimension."""
+
+    bits_of = None
+
+    def __init__(self, name: str, parts: Sequence[SavedArray]) -> None:
+        self.name, self._parts, first = name, parts, parts[0]
+        for part in parts:
+            is_alike = part.dtype == first.dtype or part.dtype.kind == first.dtype.kind == "U"
+            if not part.shape or part.shape[1:] != first.shape[1:] or not is_alike:
+                raise InputError(
+                    f"{part.name} is {list(part.shape)} of {part.dtype}, and cannot continue "
+                    f"{first.name}, which is {list(first.shape)} of {first.dtype}"
+                )
+        self.dtype = max((part.dtype for part in parts), key=lambda dtype: dtype.itemsize)
+        self.shape = sum(part.shape[0] for part in parts), *first.shape[1:]
+
+    def read(self, step: int) -> Iterator[np.ndarray]:
+        return (rows for part in self._parts for rows in part.read(step))
+
+
+Array = HeldArray | SavedArray | Shards
 
 
 def _on_host(values: Any) -> np.ndarray:
@@ -87,7 +108,7 @@ def array_rows(array: Array) -> Rows:
     return Rows(array.name, pieces, shape, dtype, count, is_array=True, bits_of=array.bits_of)
 
 
-def array_edges(array: Array, is_edge_index: bool = False) -> Edges:
+def array_edges(array: HeldArray | SavedArray, is_edge_index: bool = False) -> Edges:
     """The edges in an array of the shape [2, edges] or [edges, 2]."""
     if len(array.shape) != 2 or 2 not in array.shape[: 1 if is_edge_index else 2]:
         raise InputError(
@@ -96,6 +117,20 @@ def array_edges(array: Array, is_edge_index: bool = False) -> Edges:
     if array.shape == (2, 2) and not is_edge_index:
         tell(f"{array.name} has the shape [2, 2]; its first row is taken as the sources")
     return _edges(array.name, [array.transposed() if array.shape[0] == 2 else array])
+
+
+def sharded_edges(name: str, parts: Sequence[SavedArray]) -> Edges:
+    """The edges in arrays that all have the shape [2, edges], or all [edges, 2]."""
+    by_column = all(len(part.shape) == 2 and part.shape[0] == 2 for part in parts)
+    if by_column and all(part.shape == (2, 2) for part in parts):
+        tell(
+            f"the parts of {name} have the shape [2, 2]; their first rows are taken as the sources"
+        )
+    whole = Shards(name, [part.transposed() for part in parts] if by_column else parts)
+    if whole.shape[1:] != (2,):
+        got = list(parts[0].shape)
+        raise InputError(f"{parts[0].name} must have the shape [2, edges] or [edges, 2], got {got}")
+    return _edges(name, [whole])
 
 
 def paired_edges(src: Array, dst: Array) -> Edges:

@@ -108,7 +108,9 @@ def to_numbers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Without a ``dtype``, int64 if all are whole and otherwise float32; and the same unrounded."""
     if dtype in (None, "int64") and (dtype or matches(cells, _DIGITS).all()):
-        whole = _parse(cells, cells, pa.int64(), "is not a whole number of 64 bits", blame)
+        # pandas writes the integers of a column with gaps as 7.0.
+        plain = pc.replace_substring_regex(cells, r"\.0$", "") if dtype else cells
+        whole = _parse(plain, cells, pa.int64(), "is not a whole number of 64 bits", blame)
         return whole, whole
     written = cells
     if decimal == ",":  # swapped, so that a point is a fault as well
@@ -117,6 +119,8 @@ def to_numbers(
         f"is not a number with the decimal mark {decimal!r}; write a missing value as nan, "
         f"or {options.hint('columns', 'A,B')} or {options.role}.decimal"
     )
+    if options.role == "labels":
+        why += "; labels.missing=TEXT stands for no label, and labels.classes=yes takes words"
     exact = _parse(cells, written, pa.float64(), why, blame)
     with np.errstate(over="ignore"):
         values = exact.astype(dtype or "float32")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from adaptive_gnn.storage.readers import cells, lookalikes
+from adaptive_gnn.storage.readers.adjacency import adjacency_edges
 from adaptive_gnn.storage.readers.edge_tables import table_edges
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
@@ -25,7 +26,9 @@ _TWO_KINDS = "its rows and columns are two kinds of node, and a store has one"
 
 
 def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
-    top = _top(path, options)
+    if options.format == "adjacency":
+        return adjacency_edges(path, options)
+    top = [] if path.is_dir() else _top(path, options)
     first = top[0][1] if top else ""
     if banner := _MATRIX_MARKET.match(first):
         return _matrix_market(path, options, banner[1].lower().split(), top[-1])

@@ -61,7 +61,9 @@ def _endpoints(table: Table) -> list[int]:
         numeric = [all(is_number(row[i] or "0") for row in table.sample) for i in columns]
         clear = len(columns) == 2 or all(numeric[:2]) or (all(numeric[2:]) and not any(numeric[:2]))
         if all(numeric[:3]) and (doubt := lookalikes.other_reading(table, columns, all(numeric))):
-            raise table.fault(f"{doubt}; if each row is one edge, {hint}")
+            raise table.fault(
+                f"{doubt}; if each row is one edge, {hint}; {table.options.adjacency_hint}"
+            )
     if not clear:
         known = table.titles(columns)
         raise table.fault(f"which of the columns {known} are the nodes? {hint}")

@@ -107,7 +107,9 @@ def find_header(
 
     def is_known(row: list[str]) -> bool:
         if options.role != "edges":
-            return bool(key_columns(row)) and any(row[1:])
+            is_label = row[-1].lower() in ("label", "class") and not numeric
+            is_once = sum(other[-1] == row[-1] for other in full) == 1
+            return (bool(key_columns(row)) and any(row[1:])) or (is_label and is_once)
         if _is_numbered_frame(row):
             return True
         named = endpoint_columns(row)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from adaptive_gnn.storage.readers import headers
+import numpy as np
+
+from adaptive_gnn.storage.readers import classes, headers
 from adaptive_gnn.storage.readers.fields import is_number
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import InputError, Piece, Rows, tell
@@ -22,13 +24,22 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
     columns = table.resolve(table.options.columns) or _values(table, key, other)
     if not columns:
         raise InputError(f"{table.name} has no column of values")
-    width, dtype = table.value_type(columns)
-    shape = () if width == 1 and table.options.role == "labels" else (width,)
+    are_labels, names = table.options.role == "labels", None
+    if table.options.classes and (len(columns) > 1 or table.options.dtype):
+        raise table.fault("classes are named in one column, and their numbers take no dtype")
+    if are_labels and len(columns) == 1 and classes.has_classes(table, columns[0]):
+        names = classes.find_classes(table, columns[0])
+    width, dtype = table.value_type(columns) if names is None else (1, np.dtype("int64"))
+    shape = () if width == 1 and are_labels else (width,)
     rival = _rival_key(table, key)
 
     def pieces() -> Iterator[Piece]:
         count = 0
-        for piece in table.values(key, columns):
+        if names is None:
+            found = table.values(key, columns)
+        else:
+            found = classes.numbered(table, key, columns[0], names)
+        for piece in found:
             rows = piece.values.reshape(-1, *shape)
             count += len(rows)
             if rival and rival[0] <= (table.count or count):
@@ -38,7 +49,8 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
                     f"{options.hint('key', 'COLUMN')} if it does, or else "
                     f"{options.role}.key={usual}"
                 )
-            yield piece._replace(values=rows)
+            blank = None if piece.blank is None else piece.blank.reshape(rows.shape)
+            yield piece._replace(values=rows, blank=blank)
 
     return Rows(
         table.name,
@@ -48,6 +60,9 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
         table.count,
         keyed=key is not None,
         header_doubt=doubt,
+        may_lack=are_labels,
+        fill=table.options.fill,
+        classes=names,
         place=table.place,
         reader_bytes=table.reader_bytes(columns),
         unused=table.unused([key, *columns]),
@@ -102,11 +117,13 @@ def _key(table: Table) -> int | None:
             known = table.titles(named)
             raise table.fault(f"which of the columns {known} names the node? {hint}")
         return min(named, key=lambda column: headers.is_index(table.header[column]))
-    for column in table.filled() if table.header else [0]:
-        if _mostly_differ(table, column, lambda cell: not is_number(cell) and cell[:1] not in "[{"):
+    labels = headers.label_columns(table.header)
+    for column in table.filled(without=labels) if table.header else [0]:
+        if options.role == "labels" and _repeats_beside_ids(table, column):
+            continue
+        if _mostly_differ(table, column, _could_be_a_name) and table.is_text(column):
             return column
     like_ids = [i for i, name in enumerate(table.header) if _SOME_ID.search(name)]
-    labels = headers.label_columns(table.header)
     for column in [*like_ids, 0]:
         # Some of 0.0, 0.5, 1.0 are whole, but not because they are ids.
         in_floats = all(re.search("[.,]", cell) for cell in table.sampled(column))
@@ -119,6 +136,16 @@ def _key(table: Table) -> int | None:
             )
             return column
     return None
+
+
+def _repeats_beside_ids(table: Table, column: int) -> bool:
+    """As the names of classes do, beside a first column of different integers."""
+    count = len(table.sample)
+    return len(set(table.sampled(column))) < count == len(set(table.whole_numbers(0)))
+
+
+def _could_be_a_name(cell: str) -> bool:
+    return not is_number(cell) and cell[:1] not in "[{"
 
 
 def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], object]) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptive_gnn.graph import Graph, frameworks
-from adaptive_gnn.storage.readers import arrays, npy, ogb
+from adaptive_gnn.storage.readers import arrays, casting, folders, npy, ogb
 from adaptive_gnn.storage.readers.options import Options, parse_options
 from adaptive_gnn.storage.readers.sources import (
     Dataset,
@@ -26,11 +26,12 @@ from adaptive_gnn.storage.readers.sources import (
 _KINDS = {
     rb"\x93NUMPY": "npy",
     rb"PAR1\x15": "parquet",
-    rb"PK\x03\x04": "a zip archive (.zip, .npz, .xlsx or .pt); save its content as .npy or CSV",
+    rb"PK\x03\x04": "sparse",
     rb"\x80[\x02-\x05]": "a pickle, and those are never loaded; save its content as .npy",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip, bzip2 or xz",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
 }
+_ARRAYS = "array", "npy", "sparse"
 
 
 def is_path(value: object) -> bool:
@@ -42,30 +43,65 @@ def _kind(path: Path) -> str:
     if path.is_dir():
         if any(part.suffix.lower() == ".parquet" for part in path.iterdir()):
             return "parquet"
-        raise InputError(
-            f"{path} is a folder with neither OGB's raw files nor .parquet files in it"
-        )
+        folders.check_series(path)
+        kinds = set(map(_kind, folders.files_in(path)))
+        if len(kinds) > 1 or kinds == {"sparse"}:
+            raise InputError(f"the parts in {path} must be all text, all .npy or all .parquet")
+        return kinds.pop()
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path} is a pipe or a device, and inputs are read more than once")
     with path.open("rb") as file:
         start = file.read(8)
     kind = next((kind for magic, kind in _KINDS.items() if re.match(magic, start)), None)
-    if kind not in (None, "npy", "parquet"):
+    if kind not in (None, "npy", "parquet", "sparse"):
         raise InputError(f"{path} is {kind}")
     return kind or {".npy": "npy", ".parquet": "parquet"}.get(path.suffix.lower(), "text")
 
 
-def _array(value: Any, name: str, options: Options) -> arrays.Array:
-    options.allow_only("an array")
+def _kind_of(value: Any) -> str:
+    if is_path(value):
+        return _kind(Path(value))
+    return "sparse" if hasattr(value, "tocsr") else "array"
+
+
+def _array(value: Any, name: str) -> arrays.HeldArray | npy.SavedArray:
     return npy.npy_array(Path(value)) if is_path(value) else arrays.HeldArray(value, name)
 
 
+def _shards(value: Any) -> list[npy.SavedArray]:
+    """A folder's arrays, or none for any other input."""
+    is_folder = is_path(value) and Path(value).is_dir()
+    return [npy.npy_array(part) for part in folders.files_in(Path(value))] if is_folder else []
+
+
+def _array_rows(value: Any, kind: str, name: str) -> Rows:
+    if kind == "sparse":
+        from adaptive_gnn.storage.readers import sparse
+
+        if is_path(value):
+            return sparse.matrix_rows(sparse.saved_matrix(Path(value)))
+        return sparse.matrix_rows(sparse.held_matrix(value, name, by_rows=True))
+    parts = _shards(value)
+    return arrays.array_rows(arrays.Shards(str(value), parts) if parts else _array(value, name))
+
+
+def _array_edges(graph: Any, kind: str) -> Edges:
+    if kind == "sparse":
+        from adaptive_gnn.storage.readers import sparse
+
+        if is_path(graph):
+            return sparse.matrix_edges(sparse.saved_matrix(Path(graph)))
+        return sparse.matrix_edges(sparse.held_matrix(graph, "graph", by_rows=False))
+    if parts := _shards(graph):
+        return arrays.sharded_edges(str(graph), parts)
+    return arrays.array_edges(_array(graph, "graph"))
+
+
 def _open_rows(value: Any, options: Options, other: Options | None = None) -> Rows:
-    kind = _kind(Path(value)) if is_path(value) else "array"
-    if kind in ("array", "npy"):
-        rest = replace(options, key=None) if options.by_position else options
-        rows = arrays.array_rows(_array(value, options.role, rest))
-        return replace(rows, order_is_stated=options.by_position)
+    kind = _kind_of(value)
+    if kind in _ARRAYS:
+        options.allow_only("an array", "dtype", *["key"] * options.by_position)
+        return replace(_array_rows(value, kind, options.role), order_is_stated=options.by_position)
     from adaptive_gnn.storage.readers import node_tables, parquet, text
 
     reader = parquet.ParquetTable if kind == "parquet" else text.TextTable
@@ -76,11 +112,12 @@ def _open_rows(value: Any, options: Options, other: Options | None = None) -> Ro
 
 def _open_edges(graph: Any, options: Options, undirected: bool) -> Edges:
     if isinstance(graph, tuple) and len(graph) == 2:
-        src, dst = _array(graph[0], "src", options), _array(graph[1], "dst", options)
-        return arrays.paired_edges(src, dst)
-    kind = _kind(Path(graph)) if is_path(graph) else "array"
-    if kind in ("array", "npy"):
-        return arrays.array_edges(_array(graph, "graph", options))
+        options.allow_only("an array")
+        return arrays.paired_edges(_array(graph[0], "src"), _array(graph[1], "dst"))
+    kind = _kind_of(graph)
+    if kind in _ARRAYS:
+        options.allow_only("an array")
+        return _array_edges(graph, kind)
     from adaptive_gnn.storage.readers import edge_lists, edge_tables, parquet
 
     if kind == "parquet":
@@ -144,9 +181,10 @@ def open_inputs(
             twins = (parsed[r] for r, v in given.items() if r != role and _is_same_file(v, value))
             tables[role] = _open_rows(value, parsed[role], next(twins, None))
             continue
-        parsed[role].allow_only(f"this conversion, which was given no {role}")
+        own = ["dtype"] if role in dataset.values else []
+        parsed[role].allow_only(f"this conversion, which was given no {role}", *own)
         if role in dataset.values:
             tables[role] = replace(dataset.values[role](), order_is_stated=True)
     _tell_unused(tables.values())
     tell_left_out(str(graph) if is_path(graph) else "graph", dataset.others)
-    return dataset.edges, tables
+    return dataset.edges, {role: casting.cast(rows, parsed[role]) for role, rows in tables.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -12,6 +13,8 @@ from adaptive_gnn.storage.readers.sources import InputError
 
 _VALUES = "features", "labels"
 ROLES = "edges", *_VALUES
+_DTYPES = "float16", "float32", "float64", "int64"
+_OF_ONE_ROLE = {"columns", "dtype", "classes", "missing", "fill"}
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
 
@@ -42,6 +45,12 @@ def _count(value: Any) -> int:
     return int(value)
 
 
+def _integer(value: Any) -> int:
+    if not re.fullmatch(r"-?\d{1,18}", str(value)):
+        raise ValueError("expected an integer")
+    return int(value)
+
+
 def _columns(value: Any) -> tuple[str, ...]:
     listed = value if isinstance(value, list | tuple) else str(value).split(",")
     if not listed:
@@ -66,11 +75,23 @@ class Options:
     header: bool | None = _option(_one_of(yes=True, no=False))
     columns: tuple[str, ...] | None = _option(_columns)
     ids: str | None = _option(_one_of("text"))
+    format: str | None = _option(_one_of("adjacency"), "edges")
     first_id: int | None = _option(_one_of(0, 1), "edges")
     kinds: str | None = _option(_one_of("one", "two", **{"1": "one", "2": "two"}), "edges")
     key: str | None = _option(str, *_VALUES)
     decimal: str | None = _option(_one_of(point=".", comma=","), *_VALUES)
-    dtype: str | None = _option(_one_of("float16", "float32", "float64", "int64"), *_VALUES)
+    dtype: str | None = field(
+        default=None,
+        metadata={"features": _one_of("bfloat16", *_DTYPES), "labels": _one_of(*_DTYPES)},
+    )
+    classes: bool | None = _option(_one_of(yes=True, no=False), "labels")
+    missing: str | None = _option(str, "labels")
+    fill: int | None = _option(_integer, "labels")
+
+    @property
+    def blanks(self) -> list[str]:
+        """The cells that stand for no label."""
+        return ["", self.missing or ""] if self.role == "labels" else []
 
     @property
     def by_position(self) -> bool:
@@ -79,9 +100,13 @@ class Options:
     def hint(self, name: str, *values: str) -> str:
         return "set the option " + " or ".join(f"{self.role}.{name}={value}" for value in values)
 
+    @property
+    def adjacency_hint(self) -> str:
+        return "if it is an adjacency list, " + self.hint("format", "adjacency")
+
     def sharing_a_file_with(self, other: Options) -> Options:
         """Fills in the other role's options, so that how a file is read is said only once."""
-        unset = {name for name, value in vars(self).items() if value is None} - {"columns", "dtype"}
+        unset = {name for name, value in vars(self).items() if value is None} - _OF_ONE_ROLE
         return replace(self, **{name: getattr(other, name) for name in unset})
 
     def allow_only(self, source: str, *names: str) -> None:

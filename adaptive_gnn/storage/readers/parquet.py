@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from adaptive_gnn.storage.readers.arrays import interleaved, rows_per_piece
+from adaptive_gnn.storage.readers.folders import files_in
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Ids, InputError, Piece, refusing
 from adaptive_gnn.storage.readers.tables import ARROW_BYTES, Table
@@ -52,7 +52,9 @@ class ParquetTable(Table):
     place = "row"
 
     def __init__(self, path: Path, options: Options) -> None:
-        options.allow_only(str(path), "columns", "key", "kinds")
+        options.allow_only(
+            str(path), "columns", "key", "kinds", "dtype", "classes", "missing", "fill"
+        )
         self.name, self.options = str(path), options
         self._files = _parts(path) if path.is_dir() else [path]
         self._list_widths: dict[int, int] = {}
@@ -103,15 +105,17 @@ class ParquetTable(Table):
     def reader_bytes(self, columns: Sequence[int]) -> int:
         return ARROW_BYTES + (len(columns) + 1) * min(_COLUMN_BYTES, 4 * self._largest_column)
 
-    def _batches(self, columns: Sequence[int], row_bytes: int) -> Iterator[tuple[list[Any], int]]:
-        """The columns of each batch, and the number of its first row."""
+    def _batches(
+        self, columns: Sequence[int], row_bytes: int, lacking: int = 0
+    ) -> Iterator[tuple[list[Any], int]]:
+        """The columns of each batch, and its first row's number. The first few may lack values."""
         names, first = [self.header[column] for column in columns], 1
         step, distinct = rows_per_piece(row_bytes), list(dict.fromkeys(names))
         for part in self._files:
             with _opened(part) as file:
                 for batch in file.iter_batches(step, columns=distinct, use_threads=False):
                     arrays = [_decoded(batch.column(name)) for name in names]
-                    for name, array in zip(names, arrays, strict=True):
+                    for name, array in zip(names[lacking:], arrays[lacking:], strict=True):
                         self._refuse(array.is_null(), first, name, "has no value")
                     yield arrays, first
                     first += batch.num_rows
@@ -127,7 +131,7 @@ class ParquetTable(Table):
         for column in columns:
             field = self._schema.field(column)
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-            if not pa.types.is_integer(kind) and "string" not in str(kind).partition("<")[0]:
+            if not pa.types.is_integer(kind) and not self.is_text(column):
                 raise self.fault(
                     f"the column {field.name!r} must hold integers or strings, got {kind}"
                 )
@@ -158,12 +162,40 @@ class ParquetTable(Table):
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         width, dtype = self.value_type(columns)
         keys = [] if key is None else [key]
-        for arrays, first in self._batches([*columns, *keys], 8 * width + self._id_bytes(keys)):
+        lacking = len(columns) if self.options.blanks and not self._has_lists(columns) else 0
+        row_bytes = 8 * width + self._id_bytes(keys)
+        if self.options.missing is not None:
+            raise self.fault("the option labels.missing applies to labels in a column of strings")
+        for arrays, first in self._batches([*columns, *keys], row_bytes, lacking):
+            blank = None
+            if lacking:
+                nulls = [
+                    array.is_null().to_numpy(zero_copy_only=False) for array in arrays[:lacking]
+                ]
+                blank = np.column_stack(nulls)
+                arrays[:lacking] = [
+                    a.fill_null(pa.scalar(0).cast(a.type)) for a in arrays[:lacking]
+                ]
             pairs = zip(columns, arrays, strict=False)
             parts = [self._numbers(column, array, first, dtype) for column, array in pairs]
             values = np.concatenate(parts, axis=1, dtype=dtype)
             ids = self._to_ids(arrays[-1:]) if keys else None
-            yield Piece(values, ids, np.arange(first, first + len(values)))
+            yield Piece(values, ids, np.arange(first, first + len(values)), blank)
+
+    def _has_lists(self, columns: Sequence[int]) -> bool:
+        return any(_is_list(self._schema.field(column).type) for column in columns)
+
+    def is_text(self, column: int) -> bool:
+        kind = self._schema.field(column).type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return "string" in str(kind).partition("<")[0]
+
+    def words(self, key: int | None, column: int) -> Iterator[Piece]:
+        columns = [column] if key is None else [column, key]
+        for arrays, first in self._batches(columns, self._id_bytes(columns), lacking=1):
+            words = arrays[0].cast(pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)
+            ids = None if key is None else self._to_ids(arrays[1:])
+            yield Piece(words, ids, np.arange(first, first + len(words)))
 
     def _numbers(self, column: int, array: Any, first: int, common: np.dtype) -> np.ndarray:
         name, count, width = self.header[column], len(array), self._list_widths.get(column, 1)
@@ -183,9 +215,8 @@ class ParquetTable(Table):
 
 
 def _parts(folder: Path) -> list[Path]:
-    """A folder's files, by their numbers. Spark's and Dask's markers begin with _ or a dot."""
-    parts = [part for part in folder.iterdir() if not part.name.startswith(("_", "."))]
+    parts = files_in(folder)
     for part in parts:
         if part.is_dir() or part.suffix.lower() != ".parquet":
             raise InputError(f"{folder} holds {part.name}, which is not a .parquet file")
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part.name))
+    return parts

@@ -75,6 +75,8 @@ class Edges:
     implied: Literal["none", "links", "all"] = "none"
     # Where rows remove edges too: for each piece, each row's +1 or -1 and its time.
     changes: Callable[[], Iterator[np.ndarray]] | None = None
+    # Where some pairs only name a node: for each piece, which pairs are edges.
+    are_edges: Callable[[], Iterator[np.ndarray]] | None = None
     check_kinds: KindCheck | None = None
     reader_bytes: int = 0
 
@@ -83,6 +85,7 @@ class Piece(NamedTuple):
     values: np.ndarray
     keys: Ids | None = None
     places: np.ndarray | None = None  # each row's line, or number, where there are keys
+    blank: np.ndarray | None = None  # the labels that were left empty, and are 0 in ``values``
 
 
 @dataclass
@@ -102,6 +105,9 @@ class Rows:
     header_doubt: str | None = None
     is_array: bool = False
     bits_of: str | None = None  # a dtype that NumPy lacks, whose bits the values hold
+    may_lack: bool = False  # whether a node may have no row, or a blank one
+    fill: int | None = None  # what the user wants such a node to get
+    classes: list[str] | None = None  # the names that the values number
     place: str = "row"
     reader_bytes: int = 0
     # The columns that are neither key nor value, with their titles.

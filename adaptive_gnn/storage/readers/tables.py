@@ -40,6 +40,14 @@ class Table(ABC):
     @abstractmethod
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]: ...
 
+    @abstractmethod
+    def is_text(self, column: int) -> bool:
+        """Whether its cells could be words."""
+
+    @abstractmethod
+    def words(self, key: int | None, column: int) -> Iterator[Piece]:
+        """The cells of one column, as an array of strings."""
+
     def fault(self, why: str) -> InputError:
         return InputError(f"{self.name}: {why}")
 

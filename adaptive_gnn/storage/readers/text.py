@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from adaptive_gnn.storage.readers import cells, fields
+from adaptive_gnn.storage.readers import cells, fields, lists
+from adaptive_gnn.storage.readers.folders import parts_of
 from adaptive_gnn.storage.readers.headers import are_goods, endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
@@ -33,16 +37,38 @@ def _blank(delimiters: Iterable[str]) -> str:
     return "|".join(f"^{cell}([{delimiter}]{cell})*$" for delimiter in delimiters)
 
 
+class _Batch(NamedTuple):
+    cells: Any  # row after row
+    numbers: np.ndarray  # of the rows' lines
+    path: Path
+
+
+def _has_rows(path: Path, options: Options) -> bool:
+    """Whether it has more than a header."""
+    counts = (int(lines.matching(r"\S").sum()) for lines in read_lines(path, options))
+    return any(total > 1 + (options.skip_rows or 0) for total in accumulate(counts))
+
+
 class TextTable(Table):
-    """Delimited text. Its delimiter, header and decimal mark are found from its first rows."""
+    """Delimited text. Its delimiter, header and decimal mark are found from its first rows.
+
+    A folder's parts are all read as the first one that has rows.
+    """
 
     place = "line"
     id_range: range | None = None  # where the format fixes it
 
     def __init__(self, path: Path, options: Options, whole_numbers_stay: bool = False) -> None:
-        self.name, self.options, self._path = str(path), options, path
+        self.name, self.options, self._parts = str(path), options, parts_of(path)
+        if path.is_dir():
+            self.place = "a part's line"
+            filled = (part for part in self._parts if _has_rows(part, options))
+            path = next(filled, max(self._parts, key=lambda part: part.stat().st_size))
+        self._path = path
         integers = whole_numbers_stay or options.role == "labels"
         self._dtype = options.dtype or (None if integers else "float32")
+        if self._dtype == "bfloat16":  # which NumPy lacks, so that it is cast later
+            self._dtype = "float32"
         # OGB's own loader rounds to float32.
         self._may_round = options.dtype is not None or whole_numbers_stay
         self._last_skipped = options.skip_rows or 0
@@ -64,6 +90,8 @@ class TextTable(Table):
         self._first_line = numbers[0] if numbers else 0
         index = find_header(rows, numbers, self.width, self.name, options)
         self.header = [] if index is None else rows[index]
+        self._is_ragged = len(set(map(len, rows))) > 1
+        self._has_header_row = index is not None
         if index is not None:
             self.width, self._last_skipped = len(rows[index]), numbers[index]
             if index:
@@ -79,6 +107,37 @@ class TextTable(Table):
                 self._check_comment(number, text)
         if options.role == "edges" and index is None and options.header is None:
             self.header = self._header_in_comment()
+        if len(self._parts) > 1 and index is None and options.header is None:
+            self._check_beginnings()
+
+    def _part(self, path: Path) -> tuple[TextTable, list[str]]:
+        """This table's layout on another file, and that file's first line, if it has one."""
+        part = copy.copy(self)
+        part.name, part._path, part.comments = str(path), path, []
+        part._last_skipped = self.options.skip_rows or 0
+        numbers, texts = part._first_lines()
+        part._first_line = numbers[0] if numbers else 0
+        return part, texts[:1]
+
+    def _check_beginnings(self) -> None:
+        firsts = [text for path in self._parts for text in self._part(path)[1]]
+        if len(firsts) > 1 and len(set(firsts)) == 1:
+            raise self.fault(
+                f"each part begins with {shown(firsts[0])}, which could be a header; "
+                + self.options.hint("header", "yes", "no")
+            )
+
+    def _each_part(self) -> Iterator[TextTable]:
+        for path in self._parts:
+            if path == self._path:
+                yield self
+                continue
+            part, first = self._part(path)
+            if first and self._has_header_row:
+                if fields.split_line(first[0], self.delimiter) != self.header:
+                    raise InputError(f"{path} does not begin with the header of {self._path}")
+                part._last_skipped = part._first_line
+            yield part
 
     def _header_in_comment(self) -> list[str]:
         """The names in the last comment above the rows, as SNAP and ``numpy.savetxt`` write."""
@@ -118,12 +177,14 @@ class TextTable(Table):
         row = fields.split_line(text, self.delimiter)
         if self.options.comments is None and row and len(row) == self.width:
             raise InputError(
-                f"{self.name}, line {number}: {shown(text)} could be a comment or a row; "
+                f"{self._path}, line {number}: {shown(text)} could be a comment or a row; "
                 + self.options.hint("comments", "yes", "no")
             )
 
-    def _batches(self) -> Iterator[tuple[Any, np.ndarray]]:
-        """The cells of each batch, row after row, and the rows' line numbers."""
+    def _batches(self) -> Iterator[_Batch]:
+        return (batch for part in self._each_part() for batch in part._own_batches())
+
+    def _own_batches(self) -> Iterator[_Batch]:
         told = self.options.comments is not None
         for lines, comments in self._lines():
             among = comments.where(comments.numbers > self._first_line)
@@ -133,12 +194,12 @@ class TextTable(Table):
             if len(among.numbers) and not told:
                 told = True
                 tell(
-                    f"{self.name}: lines that begin with # or %, such as line "
+                    f"{self._path}: lines that begin with # or %, such as line "
                     f"{among.numbers[0]}, are skipped"
                 )
             if not len(lines.numbers):
                 continue
-            rows = fields.split_lines(lines, self.delimiter, self.name)
+            rows = fields.split_lines(lines, self.delimiter, str(self._path))
             widths = pc.list_value_length(rows).to_numpy()
             if (widths != self.width).any():
                 index = int((widths != self.width).argmax())
@@ -146,28 +207,31 @@ class TextTable(Table):
                 why = f"expected {self.width} fields, got {widths[index]} in {text}"
                 if number == self._first_line:
                     why += f"; if it is a title, {self.options.hint('skip_rows', str(number))}"
-                raise InputError(f"{self.name}, line {number}: {why}")
-            yield pc.utf8_trim_whitespace(rows.flatten()), lines.numbers
+                if self.options.role == "edges" and self._is_ragged and self.id_range is None:
+                    why += f"; {self.options.adjacency_hint}"
+                raise InputError(f"{self._path}, line {number}: {why}")
+            yield _Batch(pc.utf8_trim_whitespace(rows.flatten()), lines.numbers, self._path)
 
-    def _take(
-        self, batch: Any, numbers: np.ndarray, columns: Sequence[int]
-    ) -> tuple[Any, cells.Blame]:
+    def _take(self, batch: _Batch, columns: Sequence[int]) -> tuple[Any, cells.Blame]:
         """The cells of these columns, and what names the line and column of one."""
 
         def blame(index: int, why: str) -> InputError:
             row, place = divmod(index, len(columns))
-            where = f"line {numbers[row]}, column {columns[place] + 1}"
-            return InputError(f"{self.name}, {where}: {why}")
+            where = f"line {batch.numbers[row]}, column {columns[place] + 1}"
+            return InputError(f"{batch.path}, {where}: {why}")
 
-        if list(columns) != list(range(self.width)):
-            batch = batch.take((np.arange(0, len(batch), self.width)[:, None] + columns).ravel())
-        return batch, blame
+        if list(columns) == list(range(self.width)):
+            return batch.cells, blame
+        firsts = np.arange(0, len(batch.cells), self.width)
+        return batch.cells.take((firsts[:, None] + columns).ravel()), blame
 
     def read(self, columns: Sequence[int]) -> Iterator[tuple[Any, cells.Blame]]:
-        return (self._take(batch, numbers, columns) for batch, numbers in self._batches())
+        return (self._take(batch, columns) for batch in self._batches())
 
     def reader_bytes(self, columns: Sequence[int]) -> int:
-        return ARROW_BYTES + (_COLUMN_BYTES * self.width >> 20 << 20)
+        return ARROW_BYTES + (
+            _COLUMN_BYTES * max(self.width, self.value_type(columns)[0]) >> 20 << 20
+        )
 
     def ids(self, columns: Sequence[int]) -> Iterator[Ids]:
         numbers_only = all(cells.are_numbers(self.sampled(column)) for column in columns)
@@ -183,7 +247,28 @@ class TextTable(Table):
             yield ids
 
     def value_type(self, columns: Sequence[int]) -> tuple[int, np.dtype]:
-        return len(columns), np.dtype(self._dtype or "int64")
+        width = sum(length or 1 for length in self._list_lengths(columns))
+        return width, np.dtype(self._dtype or "int64")
+
+    def _list_lengths(self, columns: Sequence[int]) -> list[int | None]:
+        return [lists.list_length(self.sampled(column)) for column in columns]
+
+    def is_text(self, column: int) -> bool:
+        return self._list_lengths([column]) == [None]
+
+    def _pieces(self, key: int | None) -> Iterator[tuple[_Batch, Ids | None]]:
+        numbers_only = key is not None and cells.are_numbers(self.sampled(key))
+        for batch in self._batches():
+            if key is None:
+                yield batch, None
+            else:
+                keys, blame = self._take(batch, [key])
+                yield batch, cells.to_ids(keys, numbers_only, self.options, blame)
+
+    def words(self, key: int | None, column: int) -> Iterator[Piece]:
+        for batch, ids in self._pieces(key):
+            words = pc.replace_substring(self._take(batch, [column])[0], "\xa0", " ")
+            yield Piece(words.to_numpy(zero_copy_only=False), ids, batch.numbers)
 
     def _check_two_columns(self) -> None:
         rows = [",".join(row) for row in self.sample]
@@ -196,23 +281,25 @@ class TextTable(Table):
 
     def values(self, key: int | None, columns: Sequence[int]) -> Iterator[Piece]:
         options = self.options
-        decimal = cells.find_decimal(self.sampled(*columns), self.delimiter, self.name, options)
+        lengths = self._list_lengths(columns)
+        plain = (column for column, length in zip(columns, lengths, strict=True) if not length)
+        decimal = cells.find_decimal(self.sampled(*plain), self.delimiter, self.name, options)
         if key is None and self.width == 2 and self.delimiter == "," and not options.delimiter:
             self._check_two_columns()
-        numbers_only = key is not None and cells.are_numbers(self.sampled(key))
-        rounding, has_floats = cells.Rounding(len(columns), options), False
-        for batch, numbers in self._batches():
-            chosen, blame = self._take(batch, numbers, columns)
+        rounding, has_floats = cells.Rounding(self.value_type(columns)[0], options), False
+        for batch, ids in self._pieces(key):
+            chosen, blame = self._take(batch, columns)
+            chosen, blame = lists.spread(chosen, lengths, blame)
+            blank = None
+            if options.blanks:
+                blank = pc.is_in(chosen, pa.array(options.blanks)).to_numpy(zero_copy_only=False)
+                chosen = pc.if_else(blank, "0", chosen)
             values, exact = cells.to_numbers(chosen, self._dtype, decimal, options, blame)
             if not self._may_round:
                 rounding.see(chosen, exact, blame)
                 has_floats |= values.dtype.kind == "f"
                 if rounding.changed and has_floats:
                     raise rounding.changed
-            if key is None:
-                yield Piece(values)
-                continue
-            keys, blame = self._take(batch, numbers, [key])
-            yield Piece(values, cells.to_ids(keys, numbers_only, options, blame), numbers)
+            yield Piece(values, ids, batch.numbers, blank)
         if has_floats and (flattened := rounding.flattened()):
             raise flattened

@@ -10,7 +10,7 @@ import warnings
 from tqdm import tqdm
 
 import adaptive_gnn as ag
-from adaptive_gnn.storage.readers.sources import InputNote
+from adaptive_gnn.storage.readers.sources import InputNote, listing, shown
 from adaptive_gnn.storage.sizes import format_size
 from adaptive_gnn.tools.cli.arguments import positive_int
 from adaptive_gnn.tools.cli.errors import mistakes
@@ -26,9 +26,9 @@ def _option(text: str) -> tuple[str, str]:
 def add_convert(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(execute=_convert)
     add = parser.add_argument
-    add("edges", metavar="EDGES", help="an edge list, a .npy or Parquet file, or an OGB folder")
+    add("edges", metavar="EDGES", help="an edge list, a .npy, .npz or Parquet file, or a folder")
     add("out", metavar="OUT", help="the folder of the new store")
-    add("--features", metavar="FILE", help="a row for each node: .npy, Parquet or text")
+    add("--features", metavar="FILE", help="a row for each node, in any of those forms")
     add("--labels", metavar="FILE", help="likewise")
     add("--undirected", action="store_true", help="add the reverse of each edge that has none")
     add("--num-nodes", type=positive_int, metavar="N", help="counting those without edges")
@@ -44,7 +44,7 @@ def add_convert(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT.NAME=VALUE",
         help="how to read a file, such as edges.header=no; INPUT is edges, features or labels, and "
         "NAME is encoding, delimiter, skip_rows, comments, header, columns, ids, first_id, kinds, "
-        "key, decimal or dtype",
+        "format, key, decimal, dtype, classes, missing or fill",
     )
 
 
@@ -93,6 +93,7 @@ def _inspect(options: argparse.Namespace) -> int:
         "max_degree": f"{facts['max_degree']:,}",
         "features": _rows(facts["features"], facts["num_nodes"]),
         "labels": _rows(facts["labels"], facts["num_nodes"]),
+        **({"classes": listing(map(shown, facts["classes"]))} if facts["classes"] else {}),
         "names": facts["names"] or "none; the ids are the input's own",
         "size": f"{format_size(facts['bytes'])} in blocks of {format_size(facts['block_size'])}",
     }
