@@ -148,10 +148,23 @@ def _check_keys(nodes: Nodes, role: str, table: SeenRows) -> None:
                 f"set the option {role}.key=COLUMN or {role}.key=none"
             )
         seen[ids] = True
-    if not seen.all() and not source.may_lack:
+    if source.may_lack and not seen.all():
+        _check_partial(nodes, role, table)
+    elif not seen.all():
         raise InputError(
             f"{source.name} has no row for {nodes.count - table.count:,} of the {nodes.count:,} "
             f"nodes, such as {nodes.name_of(int(seen.argmin()))}"
+        )
+
+
+def _check_partial(nodes: Nodes, role: str, table: SeenRows) -> None:
+    source, title = table.source, table.source.key_title
+    if source.doubt_if_partial:
+        raise InputError(f"{source.name}: {source.doubt_if_partial}")
+    if title and any(isinstance(names, list) and title in names for names in nodes.each_name()):
+        raise InputError(
+            f"{source.name}: its first row could be a header, or that of the node {shown(title)}; "
+            f"set the option {role}.header=yes or {role}.header=no"
         )
 
 

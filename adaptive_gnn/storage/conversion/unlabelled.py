@@ -23,6 +23,8 @@ def completed(table: SeenRows, keys: Keys, num_nodes: int) -> tuple[SeenRows, Ke
     blank = sum(int(mask.reshape(len(mask), -1).any(1).sum()) for mask in table.blanks)
     if not lacking and not blank:
         return table, keys
+    if all(mask.all() for mask in table.blanks):
+        raise InputError(f"{source.name} has no label for any node")
     dtype, fill = _filling(table)
     tell(
         f"{source.name}: {lacking + blank:,} of the {num_nodes:,} nodes lack a label; it is {fill}"

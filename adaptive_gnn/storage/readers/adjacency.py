@@ -11,14 +11,19 @@ import numpy as np
 import pyarrow.compute as pc
 
 from adaptive_gnn.storage.readers import cells, fields, headers
+from adaptive_gnn.storage.readers.arrays import rows_per_piece
 from adaptive_gnn.storage.readers.folders import parts_of
-from adaptive_gnn.storage.readers.lines import Lines, read_lines
+from adaptive_gnn.storage.readers.lines import Lines, matches, read_lines
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown
 from adaptive_gnn.storage.readers.tables import ARROW_BYTES
 
 # As in 0 1 2, or 0: 1, 2, or 0;[1, 2]
 _NUMBERS = r'^\s*"?-?\d+\s*:?[-\d\s,;|"\[\]]*$'
+# As in 0 1,10 2,5, where each neighbour has a weight.
+_PAIRS = r"^\W*\d+\D.*(\d[,;|]-?\d+\s+\d|\d\s+\d+[,;|]-?\d)"
+# A list that was not split, a comment, an arrow, a weight or padding.
+_NO_NODE = r"^[\[#]|\]$|[,;|]|^[-=]+>?$|^\d+:[\d.]+$|^-1$"
 _SAMPLE_CELLS = 1000
 
 
@@ -74,6 +79,7 @@ def _spaced(path: Path, lines: Lines, options: Options) -> Lines:
     """Whatever lies between numbers separates them. Names are separated by spaces alone."""
     is_numbers = lines.matching(_NUMBERS)
     is_doubtful = lines.matching(r"[,;|]|:(\s|$)|\t.*\S \S|\S \S.*\t") & ~is_numbers
+    is_doubtful |= lines.matching(_PAIRS)
     if is_doubtful.any():
         row = int(is_doubtful.argmax())
         raise _fault(
@@ -106,9 +112,15 @@ def _pieces(path: Path, options: Options) -> Iterator[tuple[Ids, np.ndarray]]:
                 raise _fault(path, lines, 0, f"{shown(first[0])} {why}")
         _check_heads(path, lines, names.take(heads).to_pylist())
         kept = np.flatnonzero(is_head | pc.not_equal(names, "").to_numpy(zero_copy_only=False))
-        pairs = np.column_stack([heads[row_of[kept]], kept]).ravel()
-        blame = partial(_blame, path, lines, row_of[pairs])
-        yield cells.to_ids(names.take(pairs), numbers_only, options, blame), ~is_head[kept]
+        if options.ids is None and (odd := matches(names, _NO_NODE)).any():
+            index = int(odd.argmax())
+            why = f"does not look like one node; if it is a name, {options.hint('ids', 'text')}"
+            raise _fault(path, lines, row_of[index], f"{shown(names[index].as_py())} {why}")
+        step = rows_per_piece(128 + 4 * pc.max(pc.binary_length(names)).as_py())
+        for some in np.split(kept, range(step, len(kept), step)):
+            pairs = np.column_stack([heads[row_of[some]], some]).ravel()
+            blame = partial(_blame, path, lines, row_of[pairs])
+            yield cells.to_ids(names.take(pairs), numbers_only, options, blame), ~is_head[some]
 
 
 def _blame(path: Path, lines: Lines, rows: np.ndarray, index: int, why: str) -> InputError:

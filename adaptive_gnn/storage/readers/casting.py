@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from adaptive_gnn.storage.format.manifest import DTYPES
-from adaptive_gnn.storage.readers.arrays import AS_BITS
+from adaptive_gnn.storage.readers.arrays import AS_BITS, rows_per_piece
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import InputError, Piece, Rows
+
+
+def _shortened(rows: Rows) -> Iterator[Piece]:
+    """An array's pieces, cut so that they are no larger once they are widened."""
+    step = rows_per_piece(8 * math.prod(rows.shape))
+    for piece in rows.pieces():
+        if not rows.is_array:
+            yield piece
+            continue
+        yield from (Piece(piece.values[i : i + step]) for i in range(0, len(piece.values), step))
 
 
 def cast(rows: Rows, options: Options) -> Rows:
@@ -25,7 +35,7 @@ def cast(rows: Rows, options: Options) -> Rows:
 
     def pieces() -> Iterator[Piece]:
         done = 0
-        for piece in rows.pieces():
+        for piece in _shortened(rows):
             given = torch.tensor(piece.values)
             given = given.view(DTYPES[rows.bits_of]).float() if rows.bits_of else given
             values, exact = given.to(target), given.double()
@@ -42,7 +52,7 @@ def cast(rows: Rows, options: Options) -> Rows:
             yield piece._replace(values=values.view(held).numpy())
 
     dtype = torch.empty(0, dtype=held).numpy().dtype
-    # A piece as given, copied, and as float64.
-    size = rows.reader_bytes + 24 * int(np.prod(rows.shape))
+    # A row as given, copied, and as float64.
+    size = rows.reader_bytes + 24 * math.prod(rows.shape)
     bits_of = name if name in AS_BITS else None
     return replace(rows, pieces=pieces, dtype=dtype, bits_of=bits_of, reader_bytes=size)

@@ -91,6 +91,11 @@ def to_changes(cells: Any, width: int, blame: Blame) -> np.ndarray:
 def find_decimal(sample: list[str], delimiter: str, source: str, options: Options) -> str:
     if options.decimal:
         return options.decimal
+    if options.role == "labels" and set(sample) == {"1,0", "0,1"}:
+        raise InputError(
+            f"{source}: '0,1' could be a fraction or a list; write a list in brackets, or "
+            + options.hint("decimal", "comma")
+        )
     marked = [cell for cell in sample if is_number(cell) and ("," in cell or "." in cell)]
     commas = sum("," in cell for cell in marked)
     mark = "," if 2 * commas > len(marked) else "."

@@ -13,10 +13,12 @@ import numpy as np
 from adaptive_gnn.storage.readers import cells, lookalikes
 from adaptive_gnn.storage.readers.adjacency import adjacency_edges
 from adaptive_gnn.storage.readers.edge_tables import table_edges
+from adaptive_gnn.storage.readers.folders import parts_of
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
 from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
 from adaptive_gnn.storage.readers.text import TextTable
+from adaptive_gnn.storage.readers.text_parts import text_table
 
 _MATRIX_MARKET = re.compile(r"%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\b", re.IGNORECASE)
@@ -28,8 +30,10 @@ _TWO_KINDS = "its rows and columns are two kinds of node, and a store has one"
 def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
     if options.format == "adjacency":
         return adjacency_edges(path, options)
-    top = [] if path.is_dir() else _top(path, options)
+    top = next(filter(None, (_top(part, options) for part in parts_of(path))), [])
     first = top[0][1] if top else ""
+    if path.is_dir() and (_MATRIX_MARKET.match(first) or _KONECT.match(first)):
+        raise InputError(f"{path} holds a Matrix Market or KONECT file; pass that file itself")
     if banner := _MATRIX_MARKET.match(first):
         return _matrix_market(path, options, banner[1].lower().split(), top[-1])
     if kind := _KONECT.match(first):
@@ -38,7 +42,7 @@ def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
         raise InputError(
             f"{path} does not begin with the line %%MatrixMarket matrix coordinate ..."
         )
-    table = TextTable(path, options)
+    table = text_table(path, options)
     for number, text in table.comments:
         if not undirected and re.search(r"\bundirected\b(?!.*twice)", text, re.IGNORECASE):
             tell(

@@ -22,6 +22,7 @@ _PLACEHOLDER = re.compile(rf"(v|x|c|f|col|column|field|var)?\d+|{_INDEX.pattern}
 _LABEL = re.compile(r"(node|ml|true|class|target)?(labels?|class(es)?|targets?)(id|idx|index|\d+)?")
 _GOODS = re.compile(f"(item|movie|product|book|song|track|artist|tag|business|game|video){_SUFFIX}")
 _AS_OFTEN_TIMES = re.compile("start|end")
+_LIST = re.compile(r"\[\s*[-+.\d]")
 _MISSING = re.compile(r"|-|\?|na|n/a|nan|null|none|[-+]?inf(inity)?|#.*", re.IGNORECASE)
 
 
@@ -94,9 +95,13 @@ def find_header(
         return 0 if options.header else None
     if _is_numbered_header(rows, options.role):
         return 0
+
+    def is_value(cell: str) -> bool:
+        return is_number(cell) or (options.role != "edges" and bool(_LIST.match(cell)))
+
     full = [row for row in rows if len(row) == width]
     later = full[max(1, len(full) // 2) :]
-    numeric = [i for i in range(width) if 2 * sum(is_number(row[i]) for row in later) > len(later)]
+    numeric = [i for i in range(width) if 2 * sum(is_value(row[i]) for row in later) > len(later)]
     if options.role == "edges" and options.ids:
         ends = next(filter(None, map(endpoint_columns, full[:_MOST_TITLES])), [0, 1])
         numeric = [column for column in numeric if column not in ends]
@@ -120,7 +125,7 @@ def find_header(
 
     def is_wordy(row: list[str]) -> bool:
         cells = [row[i] for i in numeric]
-        return not any(map(is_number, cells)) and not all(map(_MISSING.fullmatch, cells))
+        return not any(map(is_value, cells)) and not all(map(_MISSING.fullmatch, cells))
 
     candidates: list[int] = []
     for index, row in enumerate(rows[:_MOST_TITLES]):

@@ -18,7 +18,7 @@ _SOME_ID = re.compile(r"([\W_]id|Id|ID)$")
 
 def table_rows(table: Table, other: Options | None = None) -> Rows:
     """A table's features or labels. If it gives both, ``other`` are the other role's options."""
-    doubt, key = table.header_doubt, _key(table)
+    doubt, key = table.header_doubt, _key(table, other is not None)
     if doubt and key is None and table.width > 2:
         raise table.fault(doubt)
     columns = table.resolve(table.options.columns) or _values(table, key, other)
@@ -32,6 +32,7 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
     width, dtype = table.value_type(columns) if names is None else (1, np.dtype("int64"))
     shape = () if width == 1 and are_labels else (width,)
     rival = _rival_key(table, key)
+    is_guessed = table.header_line is not None and table.options.header is None
 
     def pieces() -> Iterator[Piece]:
         count = 0
@@ -61,6 +62,8 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
         keyed=key is not None,
         header_doubt=doubt,
         may_lack=are_labels,
+        doubt_if_partial=doubt or _index_doubt(table, key),
+        key_title=table.header[key] if is_guessed and key is not None else None,
         fill=table.options.fill,
         classes=names,
         place=table.place,
@@ -104,7 +107,7 @@ def _values(table: Table, key: int | None, other: Options | None) -> list[int]:
     return labels if role == "labels" else [column for column in free if column not in labels]
 
 
-def _key(table: Table) -> int | None:
+def _key(table: Table, gives_both: bool) -> int | None:
     """The column that names each row's node: by its name, or else by its different values."""
     options = table.options
     hint = options.hint("key", "COLUMN", "none")
@@ -118,10 +121,13 @@ def _key(table: Table) -> int | None:
             raise table.fault(f"which of the columns {known} names the node? {hint}")
         return min(named, key=lambda column: headers.is_index(table.header[column]))
     labels = headers.label_columns(table.header)
-    for column in table.filled(without=labels) if table.header else [0]:
-        if options.role == "labels" and _repeats_beside_ids(table, column):
+    for column in table.filled() if table.header else [0]:
+        is_label = column in labels or _repeats_beside_ids(table, column)
+        if column and is_label and (options.role == "labels" or gives_both):
             continue
-        if _mostly_differ(table, column, _could_be_a_name) and table.is_text(column):
+        if _mostly_differ(table, column, _could_be_a_name) and (
+            not column or table.is_text(column)
+        ):
             return column
     like_ids = [i for i, name in enumerate(table.header) if _SOME_ID.search(name)]
     for column in [*like_ids, 0]:
@@ -151,6 +157,23 @@ def _could_be_a_name(cell: str) -> bool:
 def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], object]) -> bool:
     cells = table.sampled(column)
     return 2 * len(set(filter(could_be_id, cells))) > len(cells)
+
+
+def _index_doubt(table: Table, key: int | None) -> str | None:
+    """Notices a key that may only number the rows of a data frame, beside a column of ids."""
+    others = table.filled(without=[key])
+    if key is None or table.options.key is not None or len(others) < 2:
+        return None
+    if table.header and not headers.is_index(table.header[key]):
+        return None
+    for column in sorted(set(others).difference(headers.label_columns(table.header))):
+        ids = table.whole_numbers(column)
+        if len(set(ids)) == len(table.sample) and ids != table.whole_numbers(key):
+            return (
+                f"column {table.titles([column])} could name the node of each row; "
+                f"{table.options.hint('key', 'COLUMN')} if it does, or else labels.key={key + 1}"
+            )
+    return None
 
 
 def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:

@@ -102,9 +102,9 @@ def _open_rows(value: Any, options: Options, other: Options | None = None) -> Ro
     if kind in _ARRAYS:
         options.allow_only("an array", "dtype", *["key"] * options.by_position)
         return replace(_array_rows(value, kind, options.role), order_is_stated=options.by_position)
-    from adaptive_gnn.storage.readers import node_tables, parquet, text
+    from adaptive_gnn.storage.readers import node_tables, parquet, text_parts
 
-    reader = parquet.ParquetTable if kind == "parquet" else text.TextTable
+    reader = parquet.ParquetTable if kind == "parquet" else text_parts.text_table
     options = options.sharing_a_file_with(other) if other else options
     rows = node_tables.table_rows(reader(Path(value), options), other)
     return replace(rows, order_is_stated=options.by_position)

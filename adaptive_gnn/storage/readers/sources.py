@@ -106,6 +106,9 @@ class Rows:
     is_array: bool = False
     bits_of: str | None = None  # a dtype that NumPy lacks, whose bits the values hold
     may_lack: bool = False  # whether a node may have no row, or a blank one
+    # Why its rows may belong to other nodes, which having a row for every node would have shown.
+    doubt_if_partial: str | None = None
+    key_title: str | None = None  # in a header that was guessed, and so could be a node's name
     fill: int | None = None  # what the user wants such a node to get
     classes: list[str] | None = None  # the names that the values number
     place: str = "row"

@@ -47,7 +47,10 @@ class Matrix:
 
 
 def held_matrix(matrix: Any, name: str, by_rows: bool) -> Matrix:
-    if by_rows or matrix.format not in _INDICES:
+    if matrix.format not in _INDICES:
+        matrix = matrix.tocsr(copy=True)
+        matrix.eliminate_zeros()  # with which BSR fills its blocks
+    elif by_rows:
         matrix = matrix.tocsr()
     members = (HeldArray(getattr(matrix, key), name) for key in (*_INDICES[matrix.format], "data"))
     return Matrix(name, matrix.format, matrix.shape, *members)

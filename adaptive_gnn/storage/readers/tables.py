@@ -24,6 +24,7 @@ class Table(ABC):
     options: Options
     header: list[str]  # empty where there is none
     sample: list[list[str]]  # the first rows, as text
+    header_line: int | None = None  # where the header is a row of text
     width: int
     count: int | None = None
     place: str  # what a row is called in a message

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptive_gnn.storage.readers import cells, fields, lists
-from adaptive_gnn.storage.readers.folders import parts_of
 from adaptive_gnn.storage.readers.headers import are_goods, endpoint_columns, find_header
 from adaptive_gnn.storage.readers.lines import Lines, read_lines
 from adaptive_gnn.storage.readers.options import Options
@@ -37,34 +34,20 @@ def _blank(delimiters: Iterable[str]) -> str:
     return "|".join(f"^{cell}([{delimiter}]{cell})*$" for delimiter in delimiters)
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     cells: Any  # row after row
     numbers: np.ndarray  # of the rows' lines
     path: Path
 
 
-def _has_rows(path: Path, options: Options) -> bool:
-    """Whether it has more than a header."""
-    counts = (int(lines.matching(r"\S").sum()) for lines in read_lines(path, options))
-    return any(total > 1 + (options.skip_rows or 0) for total in accumulate(counts))
-
-
 class TextTable(Table):
-    """Delimited text. Its delimiter, header and decimal mark are found from its first rows.
-
-    A folder's parts are all read as the first one that has rows.
-    """
+    """Delimited text. Its delimiter, header and decimal mark are found from its first rows."""
 
     place = "line"
     id_range: range | None = None  # where the format fixes it
 
     def __init__(self, path: Path, options: Options, whole_numbers_stay: bool = False) -> None:
-        self.name, self.options, self._parts = str(path), options, parts_of(path)
-        if path.is_dir():
-            self.place = "a part's line"
-            filled = (part for part in self._parts if _has_rows(part, options))
-            path = next(filled, max(self._parts, key=lambda part: part.stat().st_size))
-        self._path = path
+        self.name, self.options, self._path = str(path), options, path
         integers = whole_numbers_stay or options.role == "labels"
         self._dtype = options.dtype or (None if integers else "float32")
         if self._dtype == "bfloat16":  # which NumPy lacks, so that it is cast later
@@ -90,8 +73,8 @@ class TextTable(Table):
         self._first_line = numbers[0] if numbers else 0
         index = find_header(rows, numbers, self.width, self.name, options)
         self.header = [] if index is None else rows[index]
-        self._is_ragged = len(set(map(len, rows))) > 1
-        self._has_header_row = index is not None
+        self._is_ragged = sum(len(row) != self.width for row in rows[index or 0 :]) > 1
+        self.header_line = None if index is None else numbers[index]
         if index is not None:
             self.width, self._last_skipped = len(rows[index]), numbers[index]
             if index:
@@ -107,37 +90,6 @@ class TextTable(Table):
                 self._check_comment(number, text)
         if options.role == "edges" and index is None and options.header is None:
             self.header = self._header_in_comment()
-        if len(self._parts) > 1 and index is None and options.header is None:
-            self._check_beginnings()
-
-    def _part(self, path: Path) -> tuple[TextTable, list[str]]:
-        """This table's layout on another file, and that file's first line, if it has one."""
-        part = copy.copy(self)
-        part.name, part._path, part.comments = str(path), path, []
-        part._last_skipped = self.options.skip_rows or 0
-        numbers, texts = part._first_lines()
-        part._first_line = numbers[0] if numbers else 0
-        return part, texts[:1]
-
-    def _check_beginnings(self) -> None:
-        firsts = [text for path in self._parts for text in self._part(path)[1]]
-        if len(firsts) > 1 and len(set(firsts)) == 1:
-            raise self.fault(
-                f"each part begins with {shown(firsts[0])}, which could be a header; "
-                + self.options.hint("header", "yes", "no")
-            )
-
-    def _each_part(self) -> Iterator[TextTable]:
-        for path in self._parts:
-            if path == self._path:
-                yield self
-                continue
-            part, first = self._part(path)
-            if first and self._has_header_row:
-                if fields.split_line(first[0], self.delimiter) != self.header:
-                    raise InputError(f"{path} does not begin with the header of {self._path}")
-                part._last_skipped = part._first_line
-            yield part
 
     def _header_in_comment(self) -> list[str]:
         """The names in the last comment above the rows, as SNAP and ``numpy.savetxt`` write."""
@@ -181,10 +133,7 @@ class TextTable(Table):
                 + self.options.hint("comments", "yes", "no")
             )
 
-    def _batches(self) -> Iterator[_Batch]:
-        return (batch for part in self._each_part() for batch in part._own_batches())
-
-    def _own_batches(self) -> Iterator[_Batch]:
+    def _batches(self) -> Iterator[Batch]:
         told = self.options.comments is not None
         for lines, comments in self._lines():
             among = comments.where(comments.numbers > self._first_line)
@@ -210,9 +159,9 @@ class TextTable(Table):
                 if self.options.role == "edges" and self._is_ragged and self.id_range is None:
                     why += f"; {self.options.adjacency_hint}"
                 raise InputError(f"{self._path}, line {number}: {why}")
-            yield _Batch(pc.utf8_trim_whitespace(rows.flatten()), lines.numbers, self._path)
+            yield Batch(pc.utf8_trim_whitespace(rows.flatten()), lines.numbers, self._path)
 
-    def _take(self, batch: _Batch, columns: Sequence[int]) -> tuple[Any, cells.Blame]:
+    def _take(self, batch: Batch, columns: Sequence[int]) -> tuple[Any, cells.Blame]:
         """The cells of these columns, and what names the line and column of one."""
 
         def blame(index: int, why: str) -> InputError:
@@ -256,7 +205,7 @@ class TextTable(Table):
     def is_text(self, column: int) -> bool:
         return self._list_lengths([column]) == [None]
 
-    def _pieces(self, key: int | None) -> Iterator[tuple[_Batch, Ids | None]]:
+    def _pieces(self, key: int | None) -> Iterator[tuple[Batch, Ids | None]]:
         numbers_only = key is not None and cells.are_numbers(self.sampled(key))
         for batch in self._batches():
             if key is None:

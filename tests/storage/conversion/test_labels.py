@@ -85,6 +85,17 @@ def test_a_few_labels_leave_the_nodes_as_they_are(
         (FIVE, "id,label\n0,10%\n1,20%\n", "'10%' is not a number"),
         (FIVE, "id,label\n0,EU\n1,NA\n", r"'NA' could be a class .*missing=NA.*classes=yes"),
         (FIVE, "id,label\n0,Cat\n1,cat\n", "'Cat' and 'cat' could be one class"),
+        (FIVE, ",paper,label\n0,4,1\n1,2,1\n", "'paper' could name the node"),
+        (FIVE, ",paper,label\n0,3,cat\n1,4,cat\n", "'paper' could name the node"),
+        (FIVE, "0,1\n4,6\n2,2\n", r"header that pandas writes.* labels\.header=yes"),
+        (FIVE, "species\ncat\ndog\ncat\ndog\n", "'species', so it could be a header"),
+        (NAMED, "paper,topic\nann,x\nbob,x\n", "'topic', so it could be a header"),
+        ("src,dst\nkey,b\nb,c\n", "key,noun\nb,verb\nc,noun\n", "or that of the node 'key'"),
+        (FIVE, "id,label\n0,tensor(0.5000)\n1,tensor(1.)\n", "or a number"),
+        (FIVE, "id,label\n0,1.5 kg\n1,2 kg\n", "or a number"),
+        (FIVE, 'id,label\n0,"1,0"\n1,"0,1"\n', "a fraction or a list"),
+        (FIVE, "id,label\n0,cat.\n1,cat\n", "could be one class"),
+        (FIVE, "id,label\n0,\n1,\n", "has no label for any node"),
         (FIVE, "id,label\n0,cat\n1,cat|dog\n", "could be several labels"),
     ],
 )
@@ -193,3 +204,21 @@ def test_what_is_no_even_list_is_refused(convert, write, cells, message):
     text = "id\tx\n" + "".join(f"{node}\t{cell}\n" for node, cell in enumerate(cells))
     with pytest.raises(ValueError, match=message):
         convert(write("src,dst\n0,1\n1,2\n"), write(text, "x.tsv"))
+
+
+def test_true_is_one(labelled):
+    got = labelled("id,label\n0,True\n3,True\n")
+    assert (got.store.classes, got.y.tolist()) == (["False", "True"], [1, -1, -1, 1, -1])
+
+
+@pytest.mark.parametrize(
+    ("edges", "text"),
+    [
+        (NAMED, "label,f\ncy,3.5\nann,1.5\nbob,2.5\n"),
+        (NAMED, 'word,vec\ncy,"[3.5]"\nann,[1.5]\nbob,[2.5]\n'),
+        ("src,dst\n0 a,0 1\n0 1,1 1\n", "cell\tf\n1 1\t3.5\n0 a\t1.5\n0 1\t2.5\n"),
+    ],
+)
+def test_a_first_column_of_names_is_the_key(convert, write, edges, text):
+    got = convert(write(edges), write(text, "x.csv"))
+    assert got.x.tolist() == [[1.5], [2.5], [3.5]]

@@ -45,7 +45,12 @@ def test_an_adjacency_list_of_names_in_many_pieces(convert, small_pieces, write)
         ("0 1 2 4\n1 0\n2 0 3\n3 2 4\n4 0 3\n", {}, r"adjacency list.* edges\.format=adjacency"),
         ("0 1 2\n1 0 2\n2 0 1\n3 0 1\n", {}, r"adjacency list.* edges\.format=adjacency"),
         ("4 4\n2 3\n1 4\n1 4\n2 3\n", LISTS, "line 4: a second list for the node '1'"),
-        ("0 1:3 2:4\n1 0\n2 0 1\n", LISTS, "line 1: '1:3' is not a whole number"),
+        ("0 1:3 2:4\n1 0\n2 0 1\n", LISTS, "line 1: '1:3' does not look like one node"),
+        ("1\t2,10\t3,5\n2\t3,7\n", LISTS, "line 1: what separates"),
+        ("1 2 -1\n2 1 3\n", LISTS, "'-1' does not look"),
+        ("a -> b c\n", LISTS, "'->' does not look"),
+        ("a b c # hi\n", LISTS, "'#' does not look"),
+        ("a\tb,c\n", LISTS | {"edges.delimiter": "tab"}, "'b,c' does not look"),
         ("ann,bob\nbob,cy\n", LISTS, r"line 1: what separates .* edges\.delimiter="),
         ("node friends\nann bob\n", LISTS, r"could be a header.* edges\.header=yes"),
         ("# nothing\n", LISTS, "holds no data"),
@@ -77,6 +82,7 @@ def folder(write):
     [
         ["src,dst\n2,0\n1,2\n", "src,dst\n0,2\n", "src,dst\n1,0\n"],
         ["", "src,dst\n", "src,dst\n2,0\n", gzip.compress(b"src,dst\r\n1,2\r\n0,2\r\n1,0")],
+        ["sep=,\nsrc,dst\n2,0\n1,2\n", "sep=,\nsrc,dst\n0,2\n1,0\n"],
         ["2,0\n1,2", "0,2\n", "", "1,0\n"],
         ["2,0\n", "1,2\n", "0,2\n", "1,0\n"],
     ],
@@ -94,6 +100,8 @@ def test_a_folder_of_text_parts(convert, folder, parts):
     [
         (["src,dst\na,b\n", "dst,src\nc,d\n"], r"part-9\.csv does not begin with the header of"),
         (["src,dst\na,b\n", "c,d\n"], r"part-9\.csv does not begin with the header of"),
+        (["a,b\nb,c\nc,a\n", "source,target\nc,d\n"], r"part-9\.csv begins with what looks like"),
+        (["% sym unweighted\n1 2\n2 3\n"], "KONECT file; pass that file"),
         (["a,b\nb,c\nc,a\n", "a,b\nc,d\n"], r"each part begins with 'a,b'.* edges\.header=yes"),
         (["src,dst\n1,2\n", "src,dst\n3,4\n5,x\n"], r"part-9\.csv, line 3, column 2: 'x'"),
         (["src,dst\n1,2\n", "src,dst\n3,4,5\n"], r"part-9\.csv, line 2: expected 2 fields"),
@@ -148,6 +156,11 @@ def test_scipys_matrices(convert, small_pieces, tmp_path, layout, saved):
     assert np.array_equal(got.edges, [entries.row, entries.col])
     assert got.x.dtype == torch.float32 and np.array_equal(got.x, x.toarray())
     assert "not stored: the values of its entries" in got.notes
+
+
+def test_the_zeros_in_a_block_are_no_edges(convert):
+    blocks = scipy.sparse.bsr_array(np.array([[0, 1], [1, 0]]), blocksize=(2, 2))
+    assert convert(blocks).named == [(0, 1), (1, 0)]
 
 
 def test_a_matrix_keeps_its_empty_rows(convert):
