@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 
+def printable(text: str) -> str:
+    """The user's names and messages may hold line breaks or a terminal's escape codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def headings_of(rows: Sequence[Mapping[str, str]]) -> list[str]:
     """The rows' keys. A column that is empty throughout is left out."""
     keys = dict.fromkeys(key for row in rows for key in row)

@@ -6,7 +6,7 @@ import textwrap
 from html import escape
 
 from adaptive_gnn.reporting.layout import Note, Page, Table
-from adaptive_gnn.tables import format_table, headings_of
+from adaptive_gnn.tables import format_table, headings_of, printable
 
 _WIDTH = 100
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
@@ -15,24 +15,19 @@ _NAMES = ("Module", "Line", "Operator", "Schedule", "Step", "Not patched")
 _AS_CODE = "font-family: monospace; white-space: nowrap"
 
 
-def _printable(value: str) -> str:
-    """A name may hold a line break, or a terminal's escape sequence."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
-
-
 def _heading(note: Note) -> str:
     return f"{note.mark} {note.advice.reason} ({note.calls})"
 
 
 def _text_table(table: Table) -> str:
-    rows = [{key: _printable(value) for key, value in row.items()} for row in table.rows]
+    rows = [{key: printable(value) for key, value in row.items()} for row in table.rows]
     return format_table(rows, right=table.numbers) if rows else ""
 
 
 def _text_note(note: Note) -> str:
     indent = " " * (len(note.mark) + 1)
-    remedy = textwrap.wrap(_printable(note.advice.remedy), _WIDTH - len(indent))
-    return f"\n{indent}".join([_printable(_heading(note)), *remedy])
+    remedy = textwrap.wrap(printable(note.advice.remedy), _WIDTH - len(indent))
+    return f"\n{indent}".join([printable(_heading(note)), *remedy])
 
 
 def text(page: Page) -> str:
@@ -52,7 +47,7 @@ def text(page: Page) -> str:
 
 def _element(tag: str, value: str, style: str) -> str:
     """The only way by which the page's words get into the markup."""
-    return f'<{tag} style="{style}">{escape(_printable(value))}</{tag}>'
+    return f'<{tag} style="{style}">{escape(printable(value))}</{tag}>'
 
 
 def _html_table(table: Table) -> str:

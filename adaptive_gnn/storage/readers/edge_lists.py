@@ -16,7 +16,7 @@ from adaptive_gnn.storage.readers.edge_tables import table_edges
 from adaptive_gnn.storage.readers.folders import parts_of
 from adaptive_gnn.storage.readers.lines import read_lines
 from adaptive_gnn.storage.readers.options import Options
-from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, shown, tell
+from adaptive_gnn.storage.readers.sources import TWO_KINDS, Edges, Ids, InputError, shown, tell
 from adaptive_gnn.storage.readers.text import TextTable
 from adaptive_gnn.storage.readers.text_parts import text_table
 
@@ -24,7 +24,6 @@ _MATRIX_MARKET = re.compile(r"%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 _KONECT = re.compile(r"%\s*(sym|asym|bip)\b", re.IGNORECASE)
 _THREE_COUNTS = re.compile(r"%?\s*(\d+)\s+(\d+)\s+(\d+)", re.ASCII)
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
-_TWO_KINDS = "its rows and columns are two kinds of node, and a store has one"
 
 
 def text_edges(path: Path, options: Options, undirected: bool) -> Edges:
@@ -86,13 +85,13 @@ def _matrix_market(
         )
     rows, columns, entries = map(int, counts.groups())
     if rows != columns:
-        raise InputError(f"{path} is {rows} by {columns}: {_TWO_KINDS}")
+        raise InputError(f"{path} is {rows} by {columns}: {TWO_KINDS}")
     return numbered_edges(path, options, number, 1, rows, entries, banner[3] != "general")
 
 
 def _konect(path: Path, options: Options, kind: str, top: list[tuple[int, str]]) -> Edges:
     if kind == "bip":
-        raise InputError(f"{path} is bipartite: {_TWO_KINDS}")
+        raise InputError(f"{path} is bipartite: {TWO_KINDS}")
     second = top[1][1] if len(top) > 1 else ""
     counts = _THREE_COUNTS.fullmatch(second) if second.startswith("%") else None
     count, num_nodes = (

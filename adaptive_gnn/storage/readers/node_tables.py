@@ -44,12 +44,7 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
             rows = piece.values.reshape(-1, *shape)
             count += len(rows)
             if rival and rival[0] <= (table.count or count):
-                options, usual = table.options, "none" if key is None else key + 1
-                raise table.fault(
-                    f"column {table.titles([rival[1]])} could name the node of each row; "
-                    f"{options.hint('key', 'COLUMN')} if it does, or else "
-                    f"{options.role}.key={usual}"
-                )
+                raise table.fault(_rival_doubt(table, rival[1], key))
             blank = None if piece.blank is None else piece.blank.reshape(rows.shape)
             yield piece._replace(values=rows, blank=blank)
 
@@ -62,7 +57,7 @@ def table_rows(table: Table, other: Options | None = None) -> Rows:
         keyed=key is not None,
         header_doubt=doubt,
         may_lack=are_labels,
-        doubt_if_partial=doubt or _index_doubt(table, key),
+        doubt_if_partial=doubt or (None if key is None else _index_doubt(table, key)),
         key_title=table.header[key] if is_guessed and key is not None else None,
         fill=table.options.fill,
         classes=names,
@@ -122,8 +117,8 @@ def _key(table: Table, gives_both: bool) -> int | None:
         return min(named, key=lambda column: headers.is_index(table.header[column]))
     labels = headers.label_columns(table.header)
     for column in table.filled() if table.header else [0]:
-        is_label = column in labels or _repeats_beside_ids(table, column)
-        if column and is_label and (options.role == "labels" or gives_both):
+        may_be_label = column and (options.role == "labels" or gives_both)
+        if may_be_label and (column in labels or _repeats_beside_ids(table, column)):
             continue
         if _mostly_differ(table, column, _could_be_a_name) and (
             not column or table.is_text(column)
@@ -159,21 +154,32 @@ def _mostly_differ(table: Table, column: int, could_be_id: Callable[[str], objec
     return 2 * len(set(filter(could_be_id, cells))) > len(cells)
 
 
-def _index_doubt(table: Table, key: int | None) -> str | None:
-    """Notices a key that may only number the rows of a data frame, beside a column of ids."""
+def _could_hold_ids(table: Table, key: int | None) -> Iterator[tuple[int, list[int]]]:
+    """The columns of different integers, with their samples, beside no key or a frame's index."""
     others = table.filled(without=[key])
-    if key is None or table.options.key is not None or len(others) < 2:
-        return None
-    if table.header and not headers.is_index(table.header[key]):
-        return None
+    if table.options.key is not None or len(others) < 2:
+        return
+    if key is not None and table.header and not headers.is_index(table.header[key]):
+        return
     for column in sorted(set(others).difference(headers.label_columns(table.header))):
         ids = table.whole_numbers(column)
-        if len(set(ids)) == len(table.sample) and ids != table.whole_numbers(key):
-            return (
-                f"column {table.titles([column])} could name the node of each row; "
-                f"{table.options.hint('key', 'COLUMN')} if it does, or else labels.key={key + 1}"
-            )
-    return None
+        if ids and len(set(ids)) == len(ids):
+            yield column, ids
+
+
+def _rival_doubt(table: Table, column: int, key: int | None) -> str:
+    options, usual = table.options, "none" if key is None else key + 1
+    return (
+        f"column {table.titles([column])} could name the node of each row; "
+        f"{options.hint('key', 'COLUMN')} if it does, or else {options.role}.key={usual}"
+    )
+
+
+def _index_doubt(table: Table, key: int) -> str | None:
+    """Notices a key that may only number the rows of a data frame, beside a column of ids."""
+    keys = table.whole_numbers(key)
+    rivals = (column for column, ids in _could_hold_ids(table, key) if ids != keys)
+    return next((_rival_doubt(table, column, key) for column in rivals), None)
 
 
 def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:
@@ -182,16 +188,12 @@ def _rival_key(table: Table, key: int | None) -> tuple[int, int] | None:
     Rows in their order, or by a data frame's index, fit any graph of as many nodes. No later check
     would notice that they were meant to go by another column.
     """
-    others = table.filled(without=[key])
-    if table.options.key is not None or len(others) < 2 or len(table.sample) < 2:
-        return None
-    if key is not None and table.header and not headers.is_index(table.header[key]):
+    if len(table.sample) < 2:
         return None
     rivals, keys = [], [] if key is None else table.whole_numbers(key)
-    for column in set(others).difference(headers.label_columns(table.header)):
-        ids = table.whole_numbers(column)
-        if ids and min(ids) >= 0 and len(set(ids)) == len(ids):
-            shifts = {id - other for id, other in zip(ids, keys, strict=False)}
-            agrees = counts_rows(ids) if key is None else len(shifts) <= 1
-            rivals += [] if agrees else [(max(ids), column)]
+    for column, ids in _could_hold_ids(table, key):
+        shifts = {id - other for id, other in zip(ids, keys, strict=False)}
+        agrees = counts_rows(ids) if key is None else len(shifts) <= 1
+        if min(ids) >= 0 and not agrees:
+            rivals.append((max(ids), column))
     return min(rivals, default=None)

@@ -78,9 +78,7 @@ def _array_rows(value: Any, kind: str, name: str) -> Rows:
     if kind == "sparse":
         from adaptive_gnn.storage.readers import sparse
 
-        if is_path(value):
-            return sparse.matrix_rows(sparse.saved_matrix(Path(value)))
-        return sparse.matrix_rows(sparse.held_matrix(value, name, by_rows=True))
+        return sparse.matrix_rows(value, name)
     parts = _shards(value)
     return arrays.array_rows(arrays.Shards(str(value), parts) if parts else _array(value, name))
 
@@ -89,9 +87,7 @@ def _array_edges(graph: Any, kind: str) -> Edges:
     if kind == "sparse":
         from adaptive_gnn.storage.readers import sparse
 
-        if is_path(graph):
-            return sparse.matrix_edges(sparse.saved_matrix(Path(graph)))
-        return sparse.matrix_edges(sparse.held_matrix(graph, "graph", by_rows=False))
+        return sparse.matrix_edges(graph, "graph")
     if parts := _shards(graph):
         return arrays.sharded_edges(str(graph), parts)
     return arrays.array_edges(_array(graph, "graph"))

@@ -129,8 +129,7 @@ class ParquetTable(Table):
         """Checks that these columns hold ids, and says about how much a row of them takes."""
         size = 0
         for column in columns:
-            field = self._schema.field(column)
-            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            field, kind = self._schema.field(column), self._decoded_type(column)
             if not pa.types.is_integer(kind) and not self.is_text(column):
                 raise self.fault(
                     f"the column {field.name!r} must hold integers or strings, got {kind}"
@@ -185,10 +184,12 @@ class ParquetTable(Table):
     def _has_lists(self, columns: Sequence[int]) -> bool:
         return any(_is_list(self._schema.field(column).type) for column in columns)
 
-    def is_text(self, column: int) -> bool:
+    def _decoded_type(self, column: int) -> Any:
         kind = self._schema.field(column).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        return "string" in str(kind).partition("<")[0]
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    def is_text(self, column: int) -> bool:
+        return "string" in str(self._decoded_type(column)).partition("<")[0]
 
     def words(self, key: int | None, column: int) -> Iterator[Piece]:
         columns = [column] if key is None else [column, key]

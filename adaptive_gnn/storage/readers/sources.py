@@ -13,6 +13,7 @@ import numpy as np
 
 # The size of one piece of binary input. It does not follow the budget, so that the store does not.
 PIECE_BYTES = 1 << 20
+TWO_KINDS = "its rows and columns are two kinds of node, and a store has one"
 
 # Node ids: int64, or names in UTF-8 with a NUL between each two.
 Ids: TypeAlias = np.ndarray | bytes

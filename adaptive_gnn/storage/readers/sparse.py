@@ -12,7 +12,15 @@ import scipy.sparse
 
 from adaptive_gnn.storage.readers import arrays, npy
 from adaptive_gnn.storage.readers.arrays import Array, HeldArray
-from adaptive_gnn.storage.readers.sources import Edges, Ids, InputError, Piece, Rows, tell_left_out
+from adaptive_gnn.storage.readers.sources import (
+    TWO_KINDS,
+    Edges,
+    Ids,
+    InputError,
+    Piece,
+    Rows,
+    tell_left_out,
+)
 
 _INDICES = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
 
@@ -46,7 +54,7 @@ class Matrix:
         return offsets
 
 
-def held_matrix(matrix: Any, name: str, by_rows: bool) -> Matrix:
+def _held(matrix: Any, name: str, by_rows: bool) -> Matrix:
     if matrix.format not in _INDICES:
         matrix = matrix.tocsr(copy=True)
         matrix.eliminate_zeros()  # with which BSR fills its blocks
@@ -56,7 +64,7 @@ def held_matrix(matrix: Any, name: str, by_rows: bool) -> Matrix:
     return Matrix(name, matrix.format, matrix.shape, *members)
 
 
-def saved_matrix(path: Path) -> Matrix:
+def _saved(path: Path) -> Matrix:
     members = npy.npz_arrays(path)
     if not {"format", "shape", "data"} <= members.keys():
         raise InputError(
@@ -70,14 +78,16 @@ def saved_matrix(path: Path) -> Matrix:
     return Matrix(str(path), layout, shape, *(members[k]() for k in (*_INDICES[layout], "data")))
 
 
-def matrix_edges(matrix: Matrix) -> Edges:
+def _open(value: Any, name: str, by_rows: bool) -> Matrix:
+    return _held(value, name, by_rows) if hasattr(value, "tocsr") else _saved(Path(value))
+
+
+def matrix_edges(value: Any, name: str) -> Edges:
     """Each stored entry ``i, j`` is an edge from ``i`` to ``j``, in the stored order."""
+    matrix = _open(value, name, by_rows=False)
     (rows, columns), step = matrix.shape, arrays.rows_per_piece(16)
     if rows != columns:
-        raise InputError(
-            f"{matrix.name} is {rows} by {columns}: its rows and columns are two kinds of node, "
-            "and a store has one"
-        )
+        raise InputError(f"{matrix.name} is {rows} by {columns}: {TWO_KINDS}")
     if any((values != 1).any() for values in matrix.data.read(step)):
         tell_left_out(matrix.name, ["the values of its entries"])
 
@@ -97,7 +107,8 @@ def matrix_edges(matrix: Matrix) -> Edges:
     return Edges(matrix.name, pieces, count, num_nodes=rows, first_id=0, reader_bytes=size)
 
 
-def matrix_rows(matrix: Matrix) -> Rows:
+def matrix_rows(value: Any, name: str) -> Rows:
+    matrix = _open(value, name, by_rows=True)
     if matrix.format != "csr":
         raise InputError(
             f"{matrix.name} is in the format {matrix.format}, whose rows cannot be read in turn; "

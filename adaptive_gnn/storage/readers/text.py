@@ -55,6 +55,7 @@ class TextTable(Table):
         # OGB's own loader rounds to float32.
         self._may_round = options.dtype is not None or whole_numbers_stay
         self._last_skipped = options.skip_rows or 0
+        self._lengths: dict[int, int | None] = {}
         self.comments: list[tuple[int, str]] = []  # those above the table
         self._blank = _blank(options.delimiter or ",;| ")
         numbers, texts = self._first_lines()
@@ -200,7 +201,9 @@ class TextTable(Table):
         return width, np.dtype(self._dtype or "int64")
 
     def _list_lengths(self, columns: Sequence[int]) -> list[int | None]:
-        return [lists.list_length(self.sampled(column)) for column in columns]
+        for column in set(columns).difference(self._lengths):
+            self._lengths[column] = lists.list_length(self.sampled(column))
+        return [self._lengths[column] for column in columns]
 
     def is_text(self, column: int) -> bool:
         return self._list_lengths([column]) == [None]

@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from adaptive_gnn.tables import printable
 from adaptive_gnn.tools.cli.arguments import positive_float, positive_int
 from adaptive_gnn.tools.cli.errors import CommandError, mistakes
 from adaptive_gnn.tools.cli.program import add_program, read_program
@@ -20,7 +21,6 @@ from adaptive_gnn.tools.comparing.files import as_html, as_json
 from adaptive_gnn.tools.comparing.records import Order, Run
 from adaptive_gnn.tools.comparing.summary import summarise
 from adaptive_gnn.tools.comparing.text import as_text
-from adaptive_gnn.tools.comparing.wording import printable
 
 _STEPS, _SECONDS = 300, 60
 _LAST_LINES, _LAST_BYTES = 15, 2**14

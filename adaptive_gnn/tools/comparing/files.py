@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from adaptive_gnn.tables import headings_of, printable
 from adaptive_gnn.tools.comparing import wording
 from adaptive_gnn.tools.comparing.result import Result
 
@@ -31,11 +32,12 @@ def as_html(result: Result) -> str:
     import jinja2
 
     def shown(value: Any) -> Any:
-        return wording.printable(value) if type(value) is str else value
+        return printable(value) if type(value) is str else value
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=shown, trim_blocks=True
     )
+    environment.globals["headings_of"] = headings_of
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     tree = wording.module_tree(result)
     charted = [row for row, _ in wording.module_tree(result, _MOST_BARS) if wording.weight(row)]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from adaptive_gnn.capture.lazy.tensor import Lazy
+from adaptive_gnn.ir.operator import dtype_name
 
 _PIECES, _SUMS, _NUMBERS_AT_ONCE = 4096, 4, 2**22
 _MOST_TENSORS, _DEEPEST = 256, 4
@@ -60,7 +61,7 @@ def sketch(tensor: Tensor) -> Sketch | None:
 
 
 def _sketch(tensor: Tensor) -> Sketch:
-    shape, dtype = tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+    shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
     if tensor.layout is not torch.strided:
         tensor = (tensor.coalesce() if tensor.is_sparse else tensor).values()
     if tensor.is_complex():

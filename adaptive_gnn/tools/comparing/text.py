@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from adaptive_gnn.tables import format_table
+from adaptive_gnn.tables import format_table, printable
 from adaptive_gnn.tools.comparing import wording
 from adaptive_gnn.tools.comparing.result import Result
-from adaptive_gnn.tools.comparing.wording import Row, printable
+from adaptive_gnn.tools.comparing.wording import Row
 
 _MOST_MODULES = 30
 

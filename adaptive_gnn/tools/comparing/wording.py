@@ -12,11 +12,6 @@ from adaptive_gnn.tools.comparing.result import Advice, Cost, ModuleRow, Result,
 Row = dict[str, str]
 
 
-def printable(text: str) -> str:
-    """The user's names and messages may hold line breaks or a terminal's escape codes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def duration(ms: float | None) -> str:
     if ms is None:
         return ""

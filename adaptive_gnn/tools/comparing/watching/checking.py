@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from adaptive_gnn.ir.operator import dtype_name
 from adaptive_gnn.tools.comparing.records import Call, Check, Order, Step
 from adaptive_gnn.tools.comparing.sketches import Sketches, sketch, sketches, tensors_in
 from adaptive_gnn.tools.comparing.verdict import TOLERANCES
@@ -170,7 +171,7 @@ def _reduced_precisions(gpu: torch.device | None) -> Iterator[str]:
     """Those that PyTorch's settings allow at present."""
     place = "cpu" if gpu is None else "cuda"
     if torch.is_autocast_enabled(place):
-        yield str(torch.get_autocast_dtype(place)).removeprefix("torch.")
+        yield dtype_name(torch.get_autocast_dtype(place))
     if gpu is not None:
         matmul = torch.backends.cuda.matmul
         # Where the newer setting exists and has been used, reading the older one raises.
